@@ -1,0 +1,26 @@
+"""The errors that reach the user as a message instead of our traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class BadInput(ValueError):
+    """Something the user gave is wrong. The message holds the cause and the fix."""
+
+
+class RunFailure(RuntimeError):
+    """The run cannot go on. If the user's code raised, that error is the `__cause__`."""
+
+
+def nearest(word: str, choices: Iterable[str]) -> str | None:
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    matches = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.6)
+    return by_lower_case[matches[0]] if matches else None
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence that names the nearest choice, or all of them if none is near."""
+    choices = sorted(choices)
+    if match := nearest(word, choices):
+        return f"Did you mean {match}?"
+    return f"Choose from: {', '.join(choices)}." if choices else "There are none."

@@ -1,0 +1,1 @@
+"""Returns, distributions, moments and schedules."""

@@ -1,0 +1,27 @@
+"""Values that change linearly over a run."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from rltrain.options import NonNegative, Options, described
+
+
+class Schedule(Options):
+    start: NonNegative
+    end: NonNegative
+    fraction: Annotated[float, Field(gt=0, le=1)] = 1.0  # the share of the run that it takes
+
+
+Scheduled = Annotated[
+    NonNegative | Schedule,
+    described("a number of 0 or more, or a schedule such as {start: 3e-4, end: 0, fraction: 1}"),
+]
+
+
+def value_at(value: Scheduled, progress: float) -> float:
+    """The value when `progress`, a share of the run, is done."""
+    if not isinstance(value, Schedule):
+        return value
+    share = min(progress / value.fraction, 1.0)
+    return (1 - share) * value.start + share * value.end

@@ -1,0 +1,108 @@
+"""Typed, validated sections of the config. Defaults live in `configs/`, not here."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, TypeVar, get_args
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, WrapValidator
+
+from rltrain.errors import BadInput, suggest
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+
+
+def described(expected: str) -> WrapValidator:
+    """Report a failed union as one plain sentence instead of an error for each member."""
+
+    def validate(value: Any, handler: Any) -> Any:
+        try:
+            return handler(value)
+        except ValidationError:
+            raise ValueError(f"should be {expected}") from None
+
+    return WrapValidator(validate)
+
+
+def _whole(value: Any) -> Any:
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def seconds(duration: str) -> float:
+    """Read a duration such as `90s` or `3h50m`."""
+    units = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
+    part = r"(\d+(?:\.\d+)?)([dhms])"
+    if not re.fullmatch(f"(?:{part})+", duration):
+        raise ValueError("should be a duration such as 90s or 3h50m")
+    return sum(float(number) * units[unit] for number, unit in re.findall(part, duration))
+
+
+def _duration(value: Any) -> Any:
+    if seconds(str(value)) <= 0:
+        raise ValueError("should be longer than zero")
+    return value
+
+
+Natural = Annotated[int, Field(ge=0), BeforeValidator(_whole)]
+Count = Annotated[int, Field(ge=1), BeforeValidator(_whole)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+Duration = Annotated[str, BeforeValidator(_duration)]
+
+OptionsT = TypeVar("OptionsT", bound=Options)
+
+
+def parse(model: type[OptionsT], values: Mapping[str, Any], section: str = "") -> OptionsT:
+    """Validate `values`, or raise `BadInput` with a line for each key that is wrong."""
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        prefix = f"{section}." if section else ""
+        lines = [_explain(model, problem, prefix) for problem in error.errors()]
+        raise BadInput("\n".join(lines)) from None
+
+
+def keys_of(model: type[Options], prefix: str = "") -> list[str]:
+    """Every dotted key of `model`."""
+    keys = []
+    for name, field in model.model_fields.items():
+        keys.append(prefix + name)
+        for kind in (field.annotation, *get_args(field.annotation)):
+            if isinstance(kind, type) and not get_args(kind) and issubclass(kind, Options):
+                keys += keys_of(kind, f"{prefix}{name}.")
+    return keys
+
+
+def _explain(model: type[Options], problem: Mapping[str, Any], prefix: str) -> str:
+    key = prefix + ".".join(map(str, problem["loc"]))
+    value = problem["input"]
+    if problem["type"] == "extra_forbidden":
+        while isinstance(value, dict) and value:  # name the whole key that the user typed
+            name, value = next(iter(value.items()))
+            key += f".{name}"
+        return f"Unknown key {key}. {_suggest_key(key, keys_of(model, prefix))}"
+    if problem["type"] == "missing":
+        return f"{key} needs a value."
+    reason = {
+        "int_type": "should be a whole number",
+        "list_type": "should be a list, in brackets",
+        "model_type": "should be a mapping of keys",
+    }.get(problem["type"], re.sub("^(Input|Value error,) ", "", problem["msg"]))
+    if not problem["loc"]:  # a rule over several keys, which names them itself
+        return f"{reason}."
+    return f"{key}={'null' if value is None else value} {reason}."
+
+
+def _suggest_key(key: str, known: list[str]) -> str:
+    parent, _, name = key.rpartition(".")
+    if misplaced := [other for other in known if other.rpartition(".")[2] == name]:
+        return f"Did you mean {' or '.join(misplaced)}?"
+    siblings = [other for other in known if other.rpartition(".")[0] == parent]
+    if not parent or not siblings:
+        return suggest(key, siblings or known)
+    # Compare last words only: a shared prefix would make every sibling look near.
+    sentence = suggest(name, [other.rpartition(".")[2] for other in siblings])
+    return sentence.replace("mean ", f"mean {parent}.")
