@@ -1,0 +1,1 @@
+"""Devices, compiling, the optimiser, seeds and signals."""

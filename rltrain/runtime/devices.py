@@ -1,0 +1,79 @@
+"""Resolves the `device` section. Every `auto` follows from the config and the hardware alone."""
+
+import os
+from typing import Annotated, Literal
+
+import psutil
+import torch
+
+from rltrain.errors import BadInput
+from rltrain.options import Count, Options, described
+
+COMPILE_FROM_STEPS = 10_000  # a shorter run is a trial, which should start at once
+FUSE_FROM_STEPS = 500_000  # torch.compile is not cached, and costs up to 30 s in every GPU run
+SMALL_ACTING = 5_000_000  # multiply-adds; below this, a GPU's latency outweighs its speed
+SMALL_UPDATE = 10_000_000  # multiply-adds; below this, threads cost more than they give
+
+
+class DeviceOptions(Options):
+    inference: str
+    training: str
+    compile: Annotated[bool | Literal["auto"], described("auto, true or false")]
+    precision: Literal["fp32", "tf32", "bf16"]
+    threads: Annotated[Count | Literal["auto"], described("auto or a count of 1 or more")]
+
+
+def training_device(options: DeviceOptions) -> torch.device:
+    automatic = "cuda" if torch.cuda.is_available() else "cpu"
+    name = automatic if options.training == "auto" else options.training
+    device = _checked_device("device.training", name)
+    if options.precision == "tf32" and device.type != "cuda":
+        raise BadInput("device.precision=tf32 only exists on a CUDA GPU. Use fp32 or bf16.")
+    return device
+
+
+def inference_device(options: DeviceOptions, training: torch.device, work: int) -> torch.device:
+    """`work` is the multiply-adds of one step of acting."""
+    if options.inference != "auto":
+        return _checked_device("device.inference", options.inference)
+    return torch.device("cpu") if work < SMALL_ACTING else training
+
+
+def thread_count(options: DeviceOptions, training: torch.device, work: int) -> int:
+    """`work` is the multiply-adds of one update's forward pass."""
+    if options.threads != "auto":
+        return options.threads
+    return available_cores() if training.type == "cpu" and work >= SMALL_UPDATE else 1
+
+
+def wants_compiling(options: DeviceOptions, steps: int) -> bool:
+    return steps >= COMPILE_FROM_STEPS if options.compile == "auto" else options.compile
+
+
+def available_cores() -> int:
+    physical = psutil.cpu_count(logical=False) or 1
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else physical
+    return min(physical, allowed)
+
+
+def set_gpu_arithmetic(options: DeviceOptions) -> None:
+    torch.backends.cuda.matmul.allow_tf32 = options.precision != "fp32"
+    torch.backends.cudnn.allow_tf32 = options.precision != "fp32"
+    torch.backends.cudnn.deterministic = True
+
+
+def _checked_device(key: str, name: str) -> torch.device:
+    kind, colon, index = name.partition(":")
+    if kind not in ("cpu", "cuda", "mps") or (colon and not index.isdecimal()):
+        raise BadInput(f"{key}={name} is not a device. Choose from: auto, cpu, cuda, cuda:N, mps.")
+    if kind == "cpu":
+        return torch.device(kind, 0) if colon else torch.device(kind)
+    count = torch.cuda.device_count() if kind == "cuda" else int(torch.backends.mps.is_available())
+    if count == 0:
+        raise BadInput(
+            f"{key} is {name}, but torch {torch.__version__} finds no such GPU here. "
+            "Use device=cpu or device=auto, or install a build of torch for your GPU."
+        )
+    if int(index or 0) >= count:
+        raise BadInput(f"{key}={name} does not exist. The last one is {kind}:{count - 1}.")
+    return torch.device(kind, int(index or 0))

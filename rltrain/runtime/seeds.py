@@ -1,0 +1,31 @@
+"""Every random stream of a run, derived from its one seed."""
+
+import random
+import zlib
+
+import numpy as np
+import torch
+
+
+class Seeds:
+    """Independent streams, each named by a purpose and optionally by numbers."""
+
+    def __init__(self, seed: int) -> None:
+        self.seed = seed
+
+    def generator(self, purpose: str) -> np.random.Generator:
+        return np.random.Generator(np.random.PCG64(self._sequence(purpose)))
+
+    def integers(self, count: int, purpose: str, *numbers: int) -> list[int]:
+        """Seeds for envs. They have 32 bits, because many envs hand them to NumPy's legacy API."""
+        return self._sequence(purpose, *numbers).generate_state(count).tolist()
+
+    def seed_globals(self) -> None:
+        """For weight initialisation, and for envs that draw from a global generator."""
+        for_python, for_numpy, for_torch = self.integers(3, "globals")
+        random.seed(for_python)
+        np.random.seed(for_numpy)
+        torch.manual_seed(for_torch)
+
+    def _sequence(self, purpose: str, *numbers: int) -> np.random.SeedSequence:
+        return np.random.SeedSequence(self.seed, spawn_key=(zlib.crc32(purpose.encode()), *numbers))

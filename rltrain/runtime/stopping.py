@@ -1,0 +1,55 @@
+"""Requests to stop a run cleanly: signals, the `stop` file and the time limit."""
+
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from types import FrameType
+
+import psutil
+
+_SIGNALS = ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2")
+TRY_AGAIN = 75  # EX_TEMPFAIL
+
+
+@dataclass(frozen=True)
+class Stop:
+    reason: str
+    exit_status: int
+
+
+class StopRequests:
+    def __init__(self, stop_file: Path, time_limit: float | None) -> None:
+        """`time_limit` is in seconds from the start of this process."""
+        self._stop_file = stop_file
+        self._deadline = time_limit and psutil.Process().create_time() + time_limit
+        self._stop: Stop | None = None
+
+    def poll(self) -> Stop | None:
+        if self._stop is None:
+            if self._stop_file.exists():
+                self._stop_file.unlink(missing_ok=True)
+                self._stop = Stop("the stop file", TRY_AGAIN)
+            elif self._deadline and time.time() >= self._deadline:
+                self._stop = Stop("time_limit", TRY_AGAIN)
+        return self._stop
+
+    @contextmanager
+    def catching_signals(self) -> Iterator[None]:
+        on_main_thread = threading.current_thread() is threading.main_thread()
+        numbers = [getattr(signal, n) for n in _SIGNALS if on_main_thread and hasattr(signal, n)]
+        previous = {number: signal.signal(number, self._on_signal) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+
+    def _on_signal(self, number: int, frame: FrameType | None) -> None:
+        stop = Stop(signal.Signals(number).name, 128 + number)
+        if number == signal.SIGINT and self._stop == stop:
+            raise KeyboardInterrupt  # a second Ctrl-C does not wait for the round to end
+        self._stop = stop

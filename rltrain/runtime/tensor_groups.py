@@ -1,0 +1,53 @@
+"""Named scalars that cross between Python and a compiled step."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rltrain.maths.schedules import Scheduled, value_at
+from rltrain.runtime.transfer import Staged
+
+
+class Hyperparameters:
+    """Numbers and schedules held as tensors, so that compiled code serves every value."""
+
+    def __init__(self, device: torch.device, **values: Scheduled) -> None:
+        self._values = values
+        self._staged = Staged([len(values)], torch.float32, device)
+        self._views = dict(zip(values, self._staged.tensor.unbind(), strict=True))
+        self.advance(0.0)
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self._views[name]
+
+    def advance(self, progress: float) -> None:
+        """Set each value for `progress`, the share of the run that is done."""
+        self.current = {name: value_at(value, progress) for name, value in self._values.items()}
+        self._staged.array[:] = list(self.current.values())
+        self._staged.upload()
+
+
+class Averages:
+    """Means of metrics that are summed on the device and read back only when logged."""
+
+    def __init__(self, device: torch.device, names: Iterable[str]) -> None:
+        self._names = list(names)
+        self._sums = torch.zeros(len(self._names) + 1, device=device)  # the last is the count
+
+    def add(self, **values: Tensor) -> None:
+        row = [values[name].detach().float() for name in self._names]
+        self._sums.add_(torch.stack([*row, torch.ones_like(row[0])]))
+
+    def take(self) -> dict[str, float]:
+        """The means since the last call."""
+        *sums, count = self._sums.tolist()
+        self._sums.zero_()
+        return {name: s / count for name, s in zip(self._names, sums, strict=True) if count}
+
+    def state_dict(self) -> dict[str, Any]:
+        return dict(zip([*self._names, "count"], self._sums.tolist(), strict=True))
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._sums.copy_(torch.tensor([state.get(name, 0.0) for name in [*self._names, "count"]]))

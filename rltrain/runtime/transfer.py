@@ -1,0 +1,54 @@
+"""Moving data and weights between the host and devices, always into the same tensors."""
+
+import copy
+from collections.abc import Sequence
+from typing import Generic, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from rltrain.runtime.optimizer import pack
+
+HOST = torch.device("cpu")
+ModuleT = TypeVar("ModuleT", bound=nn.Module)
+
+
+class Staged:
+    """A tensor on a device with a NumPy array on the host. On the CPU they share memory."""
+
+    def __init__(self, shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> None:
+        self._host = torch.zeros(tuple(shape), dtype=dtype, pin_memory=device.type == "cuda")
+        self.array = self._host.numpy()
+        self.tensor = self._host if device == HOST else self._host.to(device, copy=True)
+
+    def upload(self) -> None:
+        if self.tensor is not self._host:
+            self.tensor.copy_(self._host)
+
+    def download(self) -> None:
+        if self.tensor is not self._host:
+            self._host.copy_(self.tensor)
+
+
+class Replica(Generic[ModuleT]):
+    """A module on the inference device that follows its original on the training device.
+
+    Devices are compared as written, so `cpu:0` beside `cpu` takes the two-device path.
+    """
+
+    def __init__(self, original: ModuleT, source: torch.device, target: torch.device) -> None:
+        self.module = original
+        self._sources: list[Tensor] = []
+        if source != target:
+            self.module = copy.deepcopy(original).to(target, torch.float32)
+            self._sources = [tensor.detach().view(-1) for tensor in _floats(original)]
+            self._flat = pack(_floats(self.module))
+
+    def sync(self) -> None:
+        """Send weights and normaliser statistics across, in one copy."""
+        if self._sources:
+            self._flat.copy_(torch.cat([source.float() for source in self._sources]))
+
+
+def _floats(module: nn.Module) -> list[Tensor]:
+    return [t for t in (*module.parameters(), *module.buffers()) if t.is_floating_point()]
