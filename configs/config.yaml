@@ -1,0 +1,65 @@
+# The keys that do not depend on a group's choice. Later wins: this file, the groups, the preset,
+# the user's file, the command line.
+defaults:
+  - _self_
+  - algo: ppo
+  - env: null
+  - network: auto
+  - device: auto
+  - optional preset: ${algo}/${env}
+  - override hydra/hydra_logging: none
+  - override hydra/job_logging: none
+
+steps: 1_000_000  # env steps over all envs, rounded up to a whole round
+seed: 0
+dir: null  # the run's folder (with -m, the sweep's); null makes a new one under runs/
+resume: false  # auto continues what is in dir, or starts it
+label: null  # the run's name in figures
+time_limit: null  # 90s or 3h50m, from the process's start: save and stop
+
+env:
+  id: null  # set by env=
+  num_envs: 8
+  kwargs: {}  # passed to the env
+  max_episode_steps: null  # null keeps the env's own time limit
+  cost_key: cost  # the info key of a step's cost
+  log_keys: []  # info keys to log at each episode's end
+
+network:
+  hidden: [64, 64]
+  critic_hidden: null  # null: the same as hidden, or no layers of its own if shared
+  activation: tanh  # tanh, relu, elu, gelu or silu
+  shared: false  # the critic builds on the actor's hidden layers
+  orthogonal: true  # orthogonal initialisation; false keeps torch's
+
+device:
+  compile: auto  # auto compiles runs of 10,000 steps or more, where it can
+  precision: fp32  # fp32, tf32 or bf16
+  threads: auto  # auto: one for small updates, every core for large ones
+
+eval:
+  every: 50_000  # steps; 0 for the final evaluation only
+  episodes: 10  # of a periodic evaluation; 0 for no evaluation at all
+  final_episodes: 100  # from other starts than the periodic ones
+  deterministic: true
+  stop_at: null  # finish once a periodic evaluation reaches this mean return
+  length_cap: 30_000  # an evaluation episode is cut after this many steps
+  env:  # overrides env.* for evaluation
+    num_envs: 10
+
+log:
+  every: 2_000  # steps
+
+checkpoint:
+  every: 5m  # a duration, or a number of steps
+  keep: 2
+
+# The run folder is ours, so Hydra makes none.
+hydra:
+  output_subdir: null
+  run:
+    dir: .
+  sweep:
+    subdir: .
+  job:
+    chdir: false

@@ -1,0 +1,3 @@
+# Everything on the CPU.
+inference: cpu
+training: cpu

@@ -1,0 +1,3 @@
+# Everything on a CUDA GPU.
+inference: cuda
+training: cuda

@@ -1,0 +1,3 @@
+# Everything on an Apple GPU, eagerly.
+inference: mps
+training: mps

@@ -1,0 +1,3 @@
+# Act on the CPU, learn on a CUDA GPU.
+inference: cpu
+training: cuda

@@ -1,0 +1,2 @@
+# An encoder that suits each part of the observation.
+encoder: auto

@@ -1,0 +1,2 @@
+# Every part of the observation is flattened into the MLP.
+encoder: mlp

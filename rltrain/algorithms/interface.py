@@ -1,0 +1,91 @@
+"""What an algorithm is given, and what it has to offer."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Protocol, TypeVar
+
+import torch
+from pydantic import Field
+from torch import nn
+
+from rltrain.data.rollout import Rollout
+from rltrain.envs.spaces import Actions, Observations
+from rltrain.maths.schedules import Scheduled
+from rltrain.networks.actor_critic import ActorCritic
+from rltrain.networks.body import MLP, NetworkOptions
+from rltrain.networks.normalizers import NormalizerOptions
+from rltrain.options import Count, Options, Positive, Share
+from rltrain.runtime.compiler import Compiler
+from rltrain.runtime.optimizer import AdamOptions
+from rltrain.runtime.seeds import Seeds
+
+ModuleT = TypeVar("ModuleT", bound=nn.Module)
+
+
+class AlgorithmOptions(Options):
+    """The keys of the `algo` section that every algorithm has."""
+
+    name: str
+    target: Annotated[str, Field(alias="_target_")]
+    lr: Scheduled
+    critic_lr: Scheduled | None
+    gamma: Share
+    batch_size: Count
+    rollout_steps: Count
+    normalize_obs: bool
+    obs_normalizer: NormalizerOptions
+    normalize_reward: bool
+    reward_clip: Positive | None
+    reward_scale: Positive
+    optimizer: AdamOptions
+
+    def unused_keys(self, actions: Actions) -> dict[str, str]:
+        """Keys that have no effect in this run, each with the reason."""
+        unused = {}
+        if not self.normalize_obs:
+            unused["obs_normalizer"] = "algo.normalize_obs is false"
+        if not self.normalize_reward:
+            unused["reward_clip"] = "algo.normalize_reward is false"
+        return unused
+
+
+@dataclass(frozen=True)
+class Setup:
+    observations: Observations
+    actions: Actions
+    num_envs: int
+    network: NetworkOptions
+    device: torch.device  # the training device
+    bf16: bool
+    seeds: Seeds
+    compiler: Compiler
+    notify: Callable[[str], None]
+
+    def place(self, module: ModuleT) -> ModuleT:
+        """Move `module` to the training device, at the run's precision."""
+        for layer in module.modules():
+            if isinstance(layer, MLP):
+                layer.bf16 = self.bf16
+        if self.device.type == "mps":  # it has no float64, which normalisers use elsewhere
+            module.float()
+        return module.to(self.device)
+
+
+class Algorithm(Protocol):
+    options_type: ClassVar[type[AlgorithmOptions]]
+    model: ActorCritic  # its actor collects, and it is what a policy file holds
+
+    def __init__(self, options: Any, setup: Setup) -> None:
+        """Build the networks, and add each update step to `setup.compiler`."""
+
+    def update(self, rollout: Rollout, progress: float) -> None:
+        """Learn from one round. `progress` is the share of the run done before it."""
+
+    def take_metrics(self) -> dict[str, float]:
+        """The metrics since the last call. Calling it must not change what is learned."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """Everything that `update` changes, as tensors and plain data."""
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Load in place: compiled steps hold on to the tensors."""

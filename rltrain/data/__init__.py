@@ -1,0 +1,1 @@
+"""What the collector hands to algorithms and logs."""

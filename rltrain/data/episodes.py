@@ -1,0 +1,68 @@
+"""Scores of episodes, always in the env's own units."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+Episode = dict[str, Any]  # a row of episodes.csv
+
+_SUCCESS_KEYS = ("is_success", "success")
+
+
+class EpisodeTally:
+    """Sums up the episode that each env is in."""
+
+    def __init__(self, envs: int, gamma: float = 1.0, log_keys: Sequence[str] = ()) -> None:
+        self._gamma = gamma
+        self._log_keys = log_keys
+        self._length = np.zeros(envs, np.int64)
+        self._discount = np.ones(envs)
+        self._sums = {"return": np.zeros(envs), "discounted_return": np.zeros(envs)}
+
+    def add(self, reward: np.ndarray, cost: np.ndarray | None) -> None:
+        sums = self._sums
+        sums["return"] += reward
+        sums["discounted_return"] += self._discount * reward
+        if cost is not None:
+            sums["cost"] = sums.get("cost", 0.0) + cost
+            sums["discounted_cost"] = sums.get("discounted_cost", 0.0) + self._discount * cost
+        self._length += 1
+        self._discount *= self._gamma
+
+    def finish(self, env: int, last_info: Mapping[str, Any]) -> Episode:
+        """The episode of `env`, whose tally starts again."""
+        episode: Episode = {"env": env, "return": 0.0, "length": int(self._length[env])}
+        for name, sums in self._sums.items():
+            episode[name], sums[env] = float(sums[env]), 0.0
+        self._length[env], self._discount[env] = 0, 1.0
+        for key in _SUCCESS_KEYS:
+            if key in last_info:
+                episode.setdefault("success", int(bool(last_info[key])))
+        for key in self._log_keys:
+            if key in last_info:
+                episode.setdefault(key, _plain(last_info[key]))
+        return episode
+
+
+def means(episodes: Iterable[Episode]) -> dict[str, float]:
+    """The mean of each numeric field, over the episodes that have it."""
+    episodes = list(episodes)
+    columns: dict[str, list[float]] = {}
+    for episode in episodes:
+        for name, value in episode.items():
+            if name not in ("step", "env") and not isinstance(value, str):
+                columns.setdefault(name, []).append(value)
+    # An env may report these only when they happen.
+    counted_always = ("success", "cost", "discounted_cost")
+    return {
+        name: sum(values) / len(episodes if name in counted_always else values)
+        for name, values in columns.items()
+    }
+
+
+def _plain(value: Any) -> int | float | str:
+    array = np.asarray(value) if isinstance(value, int | float | np.generic | np.ndarray) else None
+    if array is None or array.size != 1 or array.dtype.kind not in "biuf":
+        return str(value)
+    return float(array.item()) if array.dtype.kind == "f" else int(array.item())

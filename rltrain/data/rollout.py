@@ -1,0 +1,62 @@
+"""One round of experience, raw and exact."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from rltrain.runtime.transfer import Staged
+
+Layout = tuple[Sequence[int], torch.dtype]  # of one env's value at one step
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """Time-major tensors, `[T, N, ...]`, on the training device. Valid until the next round."""
+
+    obs: dict[str, Tensor]
+    next_obs: dict[str, Tensor]  # where an episode ends, its true last observation
+    sample: Tensor  # the policy's own draw, before any clip, tanh or rescaling
+    log_prob: Tensor
+    reward: Tensor
+    terminated: Tensor
+    truncated: Tensor
+    episode_start: Tensor  # `obs` is the first of its episode
+
+
+class RolloutBuffer:
+    """The host arrays that the collector fills."""
+
+    def __init__(
+        self, steps: int, envs: int, obs: Mapping[str, Layout], sample: Layout, device: torch.device
+    ) -> None:
+        self._all: list[Staged] = []
+
+        def column(shape: Sequence[int], dtype: torch.dtype) -> Staged:
+            self._all.append(Staged([steps, envs, *shape], dtype, device))
+            return self._all[-1]
+
+        self.steps = steps
+        self.obs = {key: column(*layout) for key, layout in obs.items()}
+        self.next_obs = {key: column(*layout) for key, layout in obs.items()}
+        self.sample = column(*sample)
+        self.log_prob = column([], torch.float32)
+        self.reward = column([], torch.float32)
+        self.terminated = column([], torch.bool)
+        self.truncated = column([], torch.bool)
+        self.episode_start = column([], torch.bool)
+
+    def upload(self) -> Rollout:
+        for staged in self._all:
+            staged.upload()
+        return Rollout(
+            obs={key: staged.tensor for key, staged in self.obs.items()},
+            next_obs={key: staged.tensor for key, staged in self.next_obs.items()},
+            sample=self.sample.tensor,
+            log_prob=self.log_prob.tensor,
+            reward=self.reward.tensor,
+            terminated=self.terminated.tensor,
+            truncated=self.truncated.tensor,
+            episode_start=self.episode_start.tensor,
+        )

@@ -1,0 +1,1 @@
+"""Making envs, stepping them together and describing their spaces."""

@@ -1,0 +1,81 @@
+"""Scores a policy on envs of its own."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from rltrain.acting import Acting
+from rltrain.data.episodes import Episode, EpisodeTally, means
+from rltrain.envs.vector import VectorEnv
+from rltrain.errors import RunFailure
+from rltrain.runtime.seeds import Seeds
+
+Scores = dict[str, float]  # the fields of `rltrain eval --json`
+
+
+class Evaluator:
+    """Each episode has its own seed and is played to its end.
+
+    So every evaluation has the same starts, and short episodes do not crowd out long ones.
+    """
+
+    def __init__(
+        self,
+        envs: VectorEnv,
+        acting: Acting,
+        seeds: Seeds,
+        deterministic: bool,
+        length_cap: int,
+        notify: Callable[[str], None],
+    ) -> None:
+        self._envs, self._acting, self._seeds, self._notify = envs, acting, seeds, notify
+        self._deterministic, self._length_cap = deterministic, length_cap
+
+    def evaluate(self, count: int, *, final: bool) -> Scores:
+        """The final evaluation has other starts than the periodic ones."""
+        purpose = "final evaluation" if final else "evaluation"
+        generator = self._seeds.generator(f"{purpose} noise")
+        width = self._envs.count
+        starts = self._seeds.integers(math.ceil(count / width) * width, purpose)
+        episodes: list[Episode] = []
+        for first in range(0, count, width):
+            wanted = min(width, count - first)
+            episodes += self._play(starts[first : first + width], wanted, generator)
+        return _scores(episodes)
+
+    def _play(self, seeds: list[int], wanted: int, generator: np.random.Generator) -> list[Episode]:
+        """One episode from each of the first `wanted` envs."""
+        head, tally = self._acting.actor.head, EpisodeTally(len(seeds))
+        ended: dict[int, Episode] = {}
+        obs = self._envs.reset(seeds)
+        for _ in range(self._length_cap):
+            noise = 0.0 if self._deterministic else head.draw_noise(generator, [len(seeds)])
+            outcome = self._envs.step(self._acting(obs, noise)[0])
+            obs = outcome.obs
+            tally.add(outcome.reward, outcome.cost)
+            for env, info in outcome.last_infos.items():
+                if env < wanted and env not in ended:
+                    ended[env] = tally.finish(env, info)
+            if len(ended) == wanted:
+                break
+        else:
+            self._notify(
+                f"Evaluation episodes were cut at eval.length_cap={self._length_cap} steps. "
+                "Raise it, or give the env a limit with env.max_episode_steps."
+            )
+        return [ended.get(env) or tally.finish(env, {}) for env in range(wanted)]
+
+
+def _scores(episodes: list[Episode]) -> Scores:
+    mean = means(episodes)
+    if not math.isfinite(mean["return"]):
+        raise RunFailure("An evaluation env gave NaN or infinity in its reward.")
+    scores = {
+        "episodes": len(episodes),
+        "return_mean": mean["return"],
+        "return_std": float(np.std([episode["return"] for episode in episodes])),
+        "length_mean": mean["length"],
+    }
+    optional = {"cost_mean": "cost", "success_rate": "success"}
+    return scores | {field: mean[name] for field, name in optional.items() if name in mean}

@@ -1,0 +1,1 @@
+"""The modules that policies are made of."""

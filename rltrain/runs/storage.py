@@ -1,0 +1,77 @@
+"""Files that appear whole or not at all, and versioned tensor files that load safely."""
+
+import os
+import pickle
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import rltrain
+from rltrain.errors import BadInput
+
+# Raise a version when its format changes, and keep reading the old one (docs/runs.md).
+FORMAT_VERSIONS = {"run": 1, "checkpoint": 1, "policy": 1}
+
+
+class DamagedFile(BadInput):
+    """The file is cut short, corrupted or not ours."""
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Write a file that takes the place of `path` only once it is complete and on the disk."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as file:
+        file.write(text.encode(errors="backslashreplace"))
+
+
+def stamp(kind: str) -> dict[str, Any]:
+    return {"format": f"rltrain-{kind}", "format_version": FORMAT_VERSIONS[kind]}
+
+
+def check_stamp(contents: object, kind: str, path: Path) -> None:
+    found = contents if isinstance(contents, dict) else {}
+    if found.get("format") != f"rltrain-{kind}" or type(found.get("format_version")) is not int:
+        raise DamagedFile(f"{path} is not an rltrain {kind} file.")
+    if found["format_version"] > FORMAT_VERSIONS[kind]:
+        raise BadInput(
+            f"{path} has {kind} format {found['format_version']}, but rltrain "
+            f"{rltrain.__version__} reads up to {FORMAT_VERSIONS[kind]}. Upgrade rltrain."
+        )
+
+
+def save_tensors(path: Path, kind: str, contents: dict[str, Any]) -> None:
+    """`contents` holds tensors and plain Python data only."""
+    import torch  # reading a run's records should not wait for it
+
+    with replacing(path) as file:
+        torch.save(stamp(kind) | contents, file)
+
+
+def load_tensors(path: Path, kind: str) -> dict[str, Any]:
+    import torch
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if archive.testzip():  # torch does not check the checksums that it writes
+                raise zipfile.BadZipFile
+        contents = torch.load(path, map_location="cpu", weights_only=True)
+    except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, EOFError, ValueError):
+        raise DamagedFile(f"{path} is damaged, or is not an rltrain {kind} file.") from None
+    except OSError as error:
+        raise BadInput(f"Cannot read {path}: {error.strerror}.") from None
+    check_stamp(contents, kind, path)
+    return contents
