@@ -3,7 +3,7 @@
 defaults:
   - _self_
   - algo: ppo
-  - env: null
+  - env: none
   - network: auto
   - device: auto
   - optional preset: ${algo}/${env}
@@ -18,7 +18,6 @@ label: null  # the run's name in figures
 time_limit: null  # 90s or 3h50m, from the process's start: save and stop
 
 env:
-  id: null  # set by env=
   num_envs: 8
   kwargs: {}  # passed to the env
   max_episode_steps: null  # null keeps the env's own time limit

@@ -9,6 +9,7 @@ import torch
 from rltrain.acting import Acting
 from rltrain.data.episodes import Episode, EpisodeTally
 from rltrain.data.rollout import Rollout, RolloutBuffer
+from rltrain.envs.spaces import Arrays
 from rltrain.envs.vector import VectorEnv
 from rltrain.errors import RunFailure
 from rltrain.runtime.seeds import Seeds
@@ -30,7 +31,8 @@ class Collector:
         self._buffer = RolloutBuffer(rollout_steps, envs.count, *layouts, training_device)
         self.step = 0  # over all envs
         self.seconds = {"envs": 0.0, "acting": 0.0}  # of the latest round
-        self._start_episodes()
+        self._episode_start = np.ones(envs.count, bool)
+        self._obs = self._start_episodes()
 
     def collect(self) -> tuple[Rollout, list[Episode]]:
         """One round, and the episodes that ended in it."""
@@ -76,13 +78,13 @@ class Collector:
         """The envs start new episodes, from seeds that the run has not used."""
         self.step = state["step"]
         self._generator.bit_generator.state = state["generator"]
-        self._start_episodes()
+        self._obs = self._start_episodes()
 
-    def _start_episodes(self) -> None:
-        self._obs = self._envs.reset(self._seeds.integers(self._envs.count, "envs", self.step))
-        self._episode_start = np.ones(self._envs.count, bool)
+    def _start_episodes(self) -> Arrays:
+        self._episode_start[:] = True
         for env in range(self._envs.count):
             self._tally.finish(env, {})
+        return self._envs.reset(self._seeds.integers(self._envs.count, "envs", self.step))
 
     def _check_finite(self) -> None:
         buffer = self._buffer
@@ -92,11 +94,11 @@ class Collector:
             ("reward", buffer.reward),
         ]
         faults = [
-            (*np.argwhere(~np.isfinite(staged.array))[0][:2], name)
+            (np.argwhere(~np.isfinite(staged.array))[0, :2].tolist(), name)
             for name, staged in fields
             if not np.isfinite(staged.array).all()
         ]
         if faults:
-            t, env, name = min(faults)  # the earliest, since the later ones may follow from it
+            (t, env), name = min(faults)  # the earliest, since the later ones may follow from it
             step = self.step - (buffer.steps - 1 - t) * self._envs.count
             raise RunFailure(f"Env {env} gave NaN or infinity in its {name} at step {step}.")

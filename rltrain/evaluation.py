@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -9,9 +10,20 @@ from rltrain.acting import Acting
 from rltrain.data.episodes import Episode, EpisodeTally, means
 from rltrain.envs.vector import VectorEnv
 from rltrain.errors import RunFailure
+from rltrain.options import Count, Natural, Options
 from rltrain.runtime.seeds import Seeds
 
 Scores = dict[str, float]  # the fields of `rltrain eval --json`
+
+
+class EvalOptions(Options):
+    every: Natural
+    episodes: Natural
+    final_episodes: Count
+    deterministic: bool
+    stop_at: float | None
+    length_cap: Count
+    env: dict[str, Any]
 
 
 class Evaluator:

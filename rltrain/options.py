@@ -1,7 +1,7 @@
 """Typed, validated sections of the config. Defaults live in `configs/`, not here."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, WrapValidator
@@ -55,13 +55,22 @@ Duration = Annotated[str, BeforeValidator(_duration)]
 OptionsT = TypeVar("OptionsT", bound=Options)
 
 
-def parse(model: type[OptionsT], values: Mapping[str, Any], section: str = "") -> OptionsT:
-    """Validate `values`, or raise `BadInput` with a line for each key that is wrong."""
+def parse(
+    model: type[OptionsT],
+    values: Mapping[str, Any],
+    section: str = "",
+    other_keys: Sequence[str] = (),
+) -> OptionsT:
+    """Validate `values`, or raise `BadInput` with a line for each key that is wrong.
+
+    `other_keys` are those of other sections, to suggest for a key in the wrong place.
+    """
     try:
         return model.model_validate(values)
     except ValidationError as error:
         prefix = f"{section}." if section else ""
-        lines = [_explain(model, problem, prefix) for problem in error.errors()]
+        known = [*keys_of(model, prefix), *other_keys]
+        lines = [_explain(problem, prefix, known) for problem in error.errors()]
         raise BadInput("\n".join(lines)) from None
 
 
@@ -69,21 +78,21 @@ def keys_of(model: type[Options], prefix: str = "") -> list[str]:
     """Every dotted key of `model`."""
     keys = []
     for name, field in model.model_fields.items():
-        keys.append(prefix + name)
+        keys.append(prefix + (field.alias or name))
         for kind in (field.annotation, *get_args(field.annotation)):
             if isinstance(kind, type) and not get_args(kind) and issubclass(kind, Options):
                 keys += keys_of(kind, f"{prefix}{name}.")
     return keys
 
 
-def _explain(model: type[Options], problem: Mapping[str, Any], prefix: str) -> str:
+def _explain(problem: Mapping[str, Any], prefix: str, known: list[str]) -> str:
     key = prefix + ".".join(map(str, problem["loc"]))
     value = problem["input"]
     if problem["type"] == "extra_forbidden":
         while isinstance(value, dict) and value:  # name the whole key that the user typed
             name, value = next(iter(value.items()))
             key += f".{name}"
-        return f"Unknown key {key}. {_suggest_key(key, keys_of(model, prefix))}"
+        return f"Unknown key {key}. {_suggest_key(key, known)}"
     if problem["type"] == "missing":
         return f"{key} needs a value."
     reason = {
@@ -91,8 +100,6 @@ def _explain(model: type[Options], problem: Mapping[str, Any], prefix: str) -> s
         "list_type": "should be a list, in brackets",
         "model_type": "should be a mapping of keys",
     }.get(problem["type"], re.sub("^(Input|Value error,) ", "", problem["msg"]))
-    if not problem["loc"]:  # a rule over several keys, which names them itself
-        return f"{reason}."
     return f"{key}={'null' if value is None else value} {reason}."
 
 

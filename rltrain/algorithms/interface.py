@@ -25,6 +25,12 @@ ModuleT = TypeVar("ModuleT", bound=nn.Module)
 class AlgorithmOptions(Options):
     """The keys of the `algo` section that every algorithm has."""
 
+    # What the saved networks and normalisers were built or scaled by; a resume cannot change it.
+    fixed_keys: ClassVar[tuple[str, ...]] = (
+        *("name", "_target_", "normalize_obs", "obs_normalizer"),
+        *("normalize_reward", "reward_scale"),
+    )
+
     name: str
     target: Annotated[str, Field(alias="_target_")]
     lr: Scheduled

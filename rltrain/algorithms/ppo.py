@@ -34,6 +34,8 @@ _MINIBATCH_METRICS = (
 
 
 class PPOOptions(AlgorithmOptions):
+    fixed_keys = (*AlgorithmOptions.fixed_keys, "squash", "initial_log_std")
+
     epochs: Count
     gae_lambda: Share
     clip_range: Scheduled
@@ -145,7 +147,9 @@ class PPO:
 
     def run_epochs(self) -> None:
         options, device = self.options, self.minibatch.device
-        order = shuffled_rows(self.generator, len(self.returns), len(self.minibatch), options.epochs)
+        order = shuffled_rows(
+            self.generator, len(self.returns), len(self.minibatch), options.epochs
+        )
         minibatches = torch.from_numpy(order).flatten(0, 1).to(device)
         noise = None
         if self.model.architecture.head.kind == "squashed_gaussian":

@@ -1,6 +1,5 @@
 """An env's spaces as plain data, which a policy file can hold."""
 
-import math
 from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
@@ -132,7 +131,7 @@ def describe_actions(space: Space) -> Actions:
     dtype = str(space.dtype)
     if isinstance(space, spaces.Discrete):
         return DiscreteActions(choices=int(space.n), start=int(space.start), dtype=dtype)
-    if isinstance(space, spaces.Box) and math.prod(space.shape):
+    if isinstance(space, spaces.Box) and space.low.size:
         low, high = (bound.astype(float).ravel().tolist() for bound in (space.low, space.high))
         return BoxActions(shape=list(map(int, space.shape)), low=low, high=high, dtype=dtype)
     raise BadInput(f"The action space {space} is not supported yet. Use a Box or a Discrete one.")

@@ -1,7 +1,8 @@
 """Resolves the `device` section. Every `auto` follows from the config and the hardware alone."""
 
 import os
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
 import psutil
 import torch
@@ -21,6 +22,24 @@ class DeviceOptions(Options):
     compile: Annotated[bool | Literal["auto"], described("auto, true or false")]
     precision: Literal["fp32", "tf32", "bf16"]
     threads: Annotated[Count | Literal["auto"], described("auto or a count of 1 or more")]
+
+
+def check(options: DeviceOptions) -> None:
+    inference_device(options, training_device(options), work=0)
+
+
+def reusing(options: DeviceOptions, earlier: Mapping[str, Any]) -> DeviceOptions:
+    """Give each `auto` the value that it had before a resume, if this machine allows them all."""
+    keys = ("training", "inference", "threads")
+    kept = {key: earlier[key] for key in keys if key in earlier and getattr(options, key) == "auto"}
+    if kept.get("threads", 1) > available_cores():
+        del kept["threads"]
+    reused = options.model_copy(update=kept)
+    try:
+        check(reused)
+    except BadInput:
+        return options
+    return reused
 
 
 def training_device(options: DeviceOptions) -> torch.device:
@@ -46,8 +65,10 @@ def thread_count(options: DeviceOptions, training: torch.device, work: int) -> i
     return available_cores() if training.type == "cpu" and work >= SMALL_UPDATE else 1
 
 
-def wants_compiling(options: DeviceOptions, steps: int) -> bool:
-    return steps >= COMPILE_FROM_STEPS if options.compile == "auto" else options.compile
+def wants_compiling(options: DeviceOptions, steps: int, earlier: Mapping[str, Any]) -> bool:
+    if options.compile != "auto":
+        return options.compile
+    return earlier.get("compile", steps >= COMPILE_FROM_STEPS)
 
 
 def available_cores() -> int:

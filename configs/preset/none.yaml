@@ -1,0 +1,3 @@
+# @package _global_
+# No preset: only the defaults of each group.
+{}

@@ -1,0 +1,136 @@
+"""Builds a trainer from a config."""
+
+import math
+from collections.abc import Mapping
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+
+from rltrain.acting import Acting
+from rltrain.algorithms.interface import Setup
+from rltrain.collector import Collector
+from rltrain.config import Config
+from rltrain.data.episodes import EpisodeTally
+from rltrain.envs.making import EnvOptions, make_envs
+from rltrain.envs.vector import VectorEnv
+from rltrain.errors import BadInput
+from rltrain.evaluation import Evaluator
+from rltrain.monitor import Monitor
+from rltrain.networks.actor_critic import Architecture
+from rltrain.policy import snapshot
+from rltrain.runs.checkpoints import Checkpoints
+from rltrain.runs.folder import RunFolder
+from rltrain.runs.records import Records
+from rltrain.runs.terminal import Terminal
+from rltrain.runtime import devices
+from rltrain.runtime.compiler import Compiler
+from rltrain.runtime.seeds import Seeds
+from rltrain.runtime.transfer import Replica
+from rltrain.scoreboard import Scoreboard
+from rltrain.trainer import Trainer
+
+
+@dataclass(frozen=True)
+class Built:
+    trainer: Trainer
+    compiler: Compiler  # holds the trainer's steps, not yet compiled
+    training: torch.device
+    inference: torch.device
+    threads: int
+
+
+def build(
+    config: Config,
+    folder: RunFolder,
+    terminal: Terminal,
+    cleanup: ExitStack,
+    earlier: Mapping[str, Any],
+) -> Built:
+    """`earlier` holds what each `auto` of the `device` section became before a resume."""
+    run, seeds, compiler = config.run, Seeds(config.run.seed), Compiler()
+    device = devices.reusing(run.device, earlier)
+    training = devices.training_device(device)
+    devices.set_gpu_arithmetic(device)
+
+    seeds.seed_globals()
+    envs = cleanup.enter_context(closing(make_envs(run.env, terminal.notify)))
+    seeds.seed_globals()  # making envs may have drawn from them
+    cleanup.callback(torch.set_num_threads, torch.get_num_threads())
+    torch.set_num_threads(1)  # initial weights would depend on the count
+    setup = Setup(
+        observations=envs.observations,
+        actions=envs.actions,
+        num_envs=envs.count,
+        network=run.network,
+        device=training,
+        bf16=device.precision == "bf16",
+        seeds=seeds,
+        compiler=compiler,
+        notify=terminal.notify,
+    )
+    algorithm = config.algorithm(config.algo, setup)
+    model = algorithm.model
+
+    round_steps = config.algo.rollout_steps * envs.count
+    batch_size = min(config.algo.batch_size, round_steps)
+    threads = devices.thread_count(device, training, _size(model) * batch_size)
+    torch.set_num_threads(threads)
+    inference = devices.inference_device(device, training, _size(model.actor) * envs.count)
+    replica = Replica(model.actor, training, inference)
+
+    evaluator = None
+    if run.eval.episodes:
+        most = max(run.eval.episodes, run.eval.final_episodes)
+        eval_envs = evaluation_envs(config.eval_env, most, model.architecture, cleanup)
+        acting = Acting(replica.module, envs.observations, eval_envs.count, inference)
+        evaluator = Evaluator(
+            eval_envs, acting, seeds, run.eval.deterministic, run.eval.length_cap, terminal.notify
+        )
+
+    origin = {
+        "seed": run.seed,
+        "env": config.eval_env.model_dump(),
+        "length_cap": run.eval.length_cap,
+    }
+    trainer = Trainer(
+        steps=math.ceil(run.steps / round_steps) * round_steps,
+        log_every=run.log.every,
+        eval=run.eval,
+        collector=Collector(
+            envs,
+            Acting(replica.module, envs.observations, envs.count, inference, compiler),
+            EpisodeTally(envs.count, config.algo.gamma, run.env.log_keys),
+            seeds,
+            config.algo.rollout_steps,
+            training,
+        ),
+        algorithm=algorithm,
+        replica=replica,
+        evaluator=evaluator,
+        monitor=Monitor(Records(folder.path), terminal, run.env.log_keys),
+        scoreboard=Scoreboard(folder.path, lambda step: snapshot(model, {"step": step, **origin})),
+        checkpoints=Checkpoints(folder.path, run.checkpoint),
+        folder=folder,
+    )
+    return Built(trainer, compiler, training, inference, threads)
+
+
+def evaluation_envs(
+    options: EnvOptions, episodes: int, architecture: Architecture, cleanup: ExitStack
+) -> VectorEnv:
+    options = options.model_copy(update={"num_envs": min(options.num_envs, episodes)})
+    envs = cleanup.enter_context(closing(make_envs(options)))
+    if (envs.observations, envs.actions) != (architecture.observations, architecture.actions):
+        raise BadInput(
+            f"The policy maps {architecture.observations} to {architecture.actions}, but the "
+            f"evaluation env has {envs.observations} and {envs.actions}. "
+            "Evaluate on an env with the same spaces."
+        )
+    return envs
+
+
+def _size(module: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in module.parameters())

@@ -1,0 +1,68 @@
+"""Sorts the words of a training command into flags, config files and overrides."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from rltrain.cli.main import COMMANDS
+from rltrain.errors import BadInput, nearest
+
+
+class FlagParser(argparse.ArgumentParser):
+    """Flags may stand anywhere between the other words, which end up in `words`."""
+
+    def __init__(self) -> None:
+        super().__init__(add_help=False, allow_abbrev=False)
+        self.add_argument("words", nargs="*")
+
+    def read(self, words: Sequence[str]) -> argparse.Namespace:
+        flags, unknown = self.parse_known_intermixed_args(words)
+        if unknown:
+            name = unknown[0].lstrip("-").partition("=")[0]
+            raise BadInput(
+                f"Unknown flag {unknown[0]}. Keys have no dashes: {name.replace('-', '_')}=VALUE. "
+                "See rltrain --help."
+            )
+        return flags
+
+    def error(self, message: str) -> NoReturn:
+        raise BadInput(f"{message}. See rltrain --help.")
+
+
+def read_training_flags(words: Sequence[str]) -> argparse.Namespace:
+    """Hydra's flags, and `files` and `overrides`."""
+    parser = FlagParser()
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--multirun", "-m", action="store_true")
+    mode.add_argument("--run", "-r", action="store_true")
+    mode.add_argument("--cfg", "-c", choices=["job", "hydra", "all"])
+    mode.add_argument("--info", "-i", nargs="?", const="all", choices=_INFO_TOPICS)
+    parser.add_argument("--resolve", action="store_true")
+    parser.add_argument("--package", "-p")
+    parser.add_argument("--config-dir", "-cd")
+    parser.add_argument("--config-name", "-cn", "--config-path", "-cp")
+    flags = parser.read(words)
+    if flags.config_name:
+        raise BadInput("Give your config file as an argument: rltrain my_experiment.yaml")
+    if (flags.resolve or flags.package) and not flags.cfg:
+        raise BadInput("--resolve and --package only go with --cfg job.")
+    flags.multirun |= "hydra.mode=MULTIRUN" in flags.words
+    flags.files = [Path(word).expanduser() for word in flags.words if _is_file(word)]
+    flags.overrides = [word for word in flags.words if not _is_file(word)]
+    if len(flags.files) > 1 and not flags.multirun:
+        raise BadInput("A run takes one config file. To run each of several, add -m.")
+    if words[0].isalpha() and not any(word.startswith("=") for word in words):
+        match = nearest(words[0], COMMANDS)
+        hint = f"Did you mean {match}?" if match else "To train: rltrain algo=ppo env=CartPole-v1"
+        raise BadInput(f"Unknown command {words[0]}. {hint}")
+    return flags
+
+
+_INFO_TOPICS = ["all", "config", "defaults", "defaults-tree", "plugins", "searchpath"]
+
+
+def _is_file(word: str) -> bool:
+    if not word.lower().endswith((".yaml", ".yml")):
+        return False
+    return "=" not in word or Path(word).expanduser().is_file()

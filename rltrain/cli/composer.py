@@ -1,0 +1,153 @@
+"""Composes run configs with Hydra."""
+
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from importlib import resources
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from hydra import version
+from hydra._internal.hydra import Hydra
+from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import SearchPathQuery
+from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException, MissingConfigException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from rltrain.cli.config_files import as_hydra_config
+from rltrain.cli.overrides import GROUPS, choice_name, split
+from rltrain.errors import BadInput, suggest
+
+PRIMARY = "rltrain"  # config.yaml, with its defaults list arranged for this command
+FILE_GROUP = "config_file"
+
+
+class Composer:
+    """Later wins: group defaults, the preset, the user's file, the command line."""
+
+    def __init__(self, overrides: Sequence[str], config_dir: str | None = None) -> None:
+        version.setbase("1.3")
+        search_path = create_config_search_path("pkg://rltrain.configs")
+        if config_dir is not None:
+            folder = Path(config_dir).expanduser().absolute()
+            if not folder.is_dir():
+                raise BadInput(f"--config-dir {config_dir} is not a folder. Check the path.")
+            search_path.prepend("command-line", f"file://{folder}", SearchPathQuery("schema"))
+        GlobalHydra.instance().clear()
+        self.hydra = Hydra.create_main_hydra2("rltrain", search_path)
+        self._chosen = {split(word)[0] for word in overrides} & set(GROUPS)
+        self._search_overrides = [w for w in overrides if split(w)[0] == "hydra.searchpath"]
+        ConfigStore.instance().store(PRIMARY, _primary_config(self._chosen))
+
+    def add_file(self, name: str, values: dict[str, Any]) -> str:
+        """Offer a file's values as a choice of `FILE_GROUP`, and return that choice."""
+        config, store = as_hydra_config(values), ConfigStore.instance()
+        algo = values.get("algo")
+        if isinstance(algo, dict) and {"name", "_target_"} <= set(algo):
+            # A stored run names its class, so it opens without its --config-dir.
+            identity = {"name": str(algo["name"]), "_target_": config["algo"].pop("_target_")}
+            if not self.has("algo", identity["name"]):
+                store.store(choice_name("algo", identity["name"]), identity, "algo")
+            elif "algo" not in self._chosen:
+                config["algo"] |= identity
+        choice = choice_name(FILE_GROUP, name.replace(".", "_"))
+        store.store(choice, config, FILE_GROUP, package="_global_")
+        return choice
+
+    def compose(self, overrides: Sequence[str]) -> DictConfig:
+        with hydra_errors():
+            try:
+                return self.hydra.compose_config(PRIMARY, list(overrides), RunMode.RUN)
+            except MissingConfigException as error:
+                group, _, choice = (error.missing_cfg_file or "").partition("/")
+                if group != "env":
+                    raise
+            # An env needs no YAML: its name is its id.
+            ConfigStore.instance().store(choice, {"id": unquote(choice)}, "env")
+            return self.hydra.compose_config(PRIMARY, list(overrides), RunMode.RUN)
+
+    def values(self, overrides: Sequence[str]) -> dict[str, Any]:
+        config = self.compose(overrides)
+        HydraConfig.instance().set_config(config)
+        return self.plain(config)
+
+    def plain(self, config: DictConfig) -> dict[str, Any]:
+        """The resolved values of the job that Hydra is running, and the name of its preset."""
+        with hydra_errors():
+            job = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+            values: Any = OmegaConf.to_container(job, resolve=True, throw_on_missing=True)
+        if not isinstance(values.get("env"), dict) or values["env"].get("id") is None:
+            raise BadInput("Choose an env, for example: rltrain algo=ppo env=CartPole-v1")
+        choices = HydraConfig.get().runtime.choices
+        preset = choices["preset"]
+        if not self.has("preset", preset):
+            if "preset" in self._chosen or preset != f"{choices['algo']}/{choices['env']}":
+                known = [
+                    f"{a}/{n}" for a in self.options("algo") for n in self.options(f"preset/{a}")
+                ]
+                raise BadInput(f"Unknown preset {preset}. {suggest(preset, [*known, 'none'])}")
+            preset = "none"
+        return values | {"preset": None if preset == "none" else preset}
+
+    def run(self, overrides: Sequence[str], job: Callable[[], int]) -> int:
+        """Run `job` as Hydra's, so that its callbacks and `hydra.job` settings apply."""
+
+        def task(config: DictConfig) -> int | Exception:
+            try:
+                return job()
+            except Exception as error:  # Hydra would print a line of its own
+                return error
+
+        result = self.hydra.run(PRIMARY, task, list(overrides), False).return_value
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+    def options(self, group: str) -> list[str]:
+        with hydra_errors():
+            return self.hydra.config_loader.get_group_options(
+                group, config_name=PRIMARY, overrides=self._search_overrides
+            )
+
+    def has(self, group: str, choice: str) -> bool:
+        folder, _, name = f"{group}/{choice}".rpartition("/")
+        return name in self.options(folder)
+
+
+@contextmanager
+def hydra_errors() -> Iterator[None]:
+    try:
+        yield
+    except MissingConfigException as error:
+        group, _, choice = (error.missing_cfg_file or "").rpartition("/")
+        if not error.options:
+            raise BadInput(str(error).splitlines()[0]) from None
+        choice = unquote(choice)
+        raise BadInput(f"Unknown {group} {choice}. {suggest(choice, error.options)}") from None
+    except (HydraException, OmegaConfBaseException) as error:
+        cause = f" ({str(error.__cause__).splitlines()[0]})" if error.__cause__ else ""
+        message = re.sub(r"\n\s*(object_type|reference_type|See https).*", "", str(error))
+        raise BadInput(message + cause) from None
+
+
+def _primary_config(chosen: Collection[str]) -> DictConfig:
+    text = resources.files("rltrain.configs").joinpath("config.yaml").read_text(encoding="utf-8")
+    config: Any = OmegaConf.to_container(OmegaConf.create(text))
+
+    def rank(entry: str | dict[str, Any]) -> int:
+        name = entry if isinstance(entry, str) else next(iter(entry))
+        if name.startswith("override"):
+            return 3
+        # Presets exist to refine the algo and the env, so those two stay in front of them.
+        if name in chosen and name in ("network", "device"):
+            return 2
+        return 1 if name == FILE_GROUP else 0
+
+    config["defaults"] = sorted([*config["defaults"], {FILE_GROUP: None}], key=rank)
+    return OmegaConf.create(config)

@@ -1,0 +1,74 @@
+"""`rltrain eval RUN_OR_POLICY [KEY=VALUE...] [--json]`."""
+
+import json
+import shlex
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from rltrain.acting import Acting
+from rltrain.builder import evaluation_envs
+from rltrain.cli.arguments import FlagParser
+from rltrain.cli.overrides import nested_values
+from rltrain.config import override_env
+from rltrain.envs.making import EnvOptions
+from rltrain.errors import BadInput
+from rltrain.evaluation import Evaluator, Scores
+from rltrain.options import Count, Natural, Options, parse
+from rltrain.policy import load
+from rltrain.runs import provenance
+from rltrain.runs.folder import RunFolder
+from rltrain.runs.terminal import Terminal, format_scores
+from rltrain.runtime.seeds import Seeds
+from rltrain.runtime.transfer import HOST
+
+
+class EvalCommand(Options):
+    checkpoint: str | None = None
+    episodes: Count = 100
+    deterministic: bool = True
+    seed: Natural | None = None  # by default the run's, which repeats its final evaluation
+    length_cap: Count | None = None
+    env: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies it)
+
+
+def main(words: Sequence[str]) -> int:
+    parser = FlagParser()
+    parser.add_argument("--json", action="store_true")
+    flags = parser.read(words[1:])
+    if not flags.words:
+        raise BadInput("Name a run's folder or a policy file: rltrain eval RUN_OR_POLICY")
+    path, *overrides = flags.words
+    overrides = [f"env.id={word[4:]}" if word.startswith("env=") else word for word in overrides]
+    command = parse(EvalCommand, nested_values(overrides))
+    with redirect_stdout(sys.stderr):  # an env's prints are not results
+        scores = _evaluate(Path(path).expanduser(), command)
+    print(json.dumps(scores) if flags.json else format_scores(scores))
+    return 0
+
+
+def _evaluate(path: Path, command: EvalCommand) -> Scores:
+    policy, terminal = load(path, command.checkpoint), Terminal()
+    origin, architecture = policy.origin, policy.model.architecture
+    env = parse(EnvOptions, override_env(origin["env"], command.env), "env")
+    if not path.is_dir() and ":" in env.id and "id" not in command.env:
+        raise BadInput(
+            f"The policy's env is code, which a policy file alone may not run. If you trust it, "
+            f"add {shlex.quote(f'env={env.id}')}, or give the run's folder."
+        )
+    if (folder := RunFolder(path)).holds_run():
+        provenance.notice_change(folder.read_info()["env_file"], terminal.notify)
+    seeds = Seeds(origin["seed"] if command.seed is None else command.seed)
+    seeds.seed_globals()
+    with ExitStack() as cleanup:
+        cleanup.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(1)
+        envs = evaluation_envs(env, command.episodes, architecture, cleanup)
+        acting = Acting(policy.model.actor, architecture.observations, envs.count, HOST)
+        cap = command.length_cap or origin["length_cap"]
+        evaluator = Evaluator(envs, acting, seeds, command.deterministic, cap, terminal.notify)
+        return evaluator.evaluate(command.episodes, final=True)

@@ -1,0 +1,32 @@
+"""The `rltrain` command: picks the subcommand, and turns errors into exit statuses."""
+
+import importlib
+import signal
+import sys
+from collections.abc import Sequence
+
+import rltrain
+from rltrain.cli.help import HELP
+from rltrain.cli.output import print_failure
+from rltrain.errors import BadInput
+
+COMMANDS = {"resume": "rltrain.cli.resume", "eval": "rltrain.cli.evaluate"}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    if not words or words == ["help"] or {"-h", "--help"} & set(words):
+        print(HELP)
+        return 0
+    if "--version" in words:
+        print(f"rltrain {rltrain.__version__}")
+        return 0
+    try:
+        # Imported on demand, so that the help appears at once.
+        return importlib.import_module(COMMANDS.get(words[0], "rltrain.cli.train")).main(words)
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 128 + signal.SIGINT
+    except Exception as error:
+        print_failure(error)
+        return 2 if isinstance(error, BadInput) else 1

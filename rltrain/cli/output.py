@@ -1,0 +1,52 @@
+"""Results and errors, as the command line prints them."""
+
+import shlex
+import sys
+import traceback
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import rltrain
+from rltrain.errors import BadInput, RunFailure
+
+if TYPE_CHECKING:
+    from rltrain.runner import Run
+
+
+def print_failure(error: Exception) -> None:
+    """Only the user's own code, or a bug of ours, gets a traceback."""
+    if isinstance(error, RunFailure) and error.__cause__:
+        _print_users_traceback(error.__cause__)
+    elif not isinstance(error, BadInput | RunFailure):
+        traceback.print_exception(error)
+    print(f"Error: {error}", file=sys.stderr)
+
+
+def print_summary(run: "Run") -> None:
+    from rltrain.runs.terminal import format_scores
+
+    info, folder = run.info, shlex.quote(str(run.dir))
+    if run.stop:
+        print(f"Stopped by {run.stop.reason} at step {info['step']:,}, and saved. To go on:")
+        print(f"  rltrain resume {folder}")
+        return
+    print(f"Finished {info['step']:,} steps in {info['seconds']:.1f} s: {run.dir}")
+    if final := info["final_evaluation"]:
+        print(f"  last.pt  {format_scores(final)}")
+    if best := info["best_evaluation"]:
+        print(f"  best.pt  {format_scores(best)}, at step {best['step']:,}")
+    print("Next:")
+    print(f"  rltrain eval {folder}")
+    print(f"  rltrain resume {folder} steps={2 * info['step']}")
+    print(f"  tensorboard --logdir {folder}")
+
+
+def _print_users_traceback(error: BaseException) -> None:
+    report = traceback.TracebackException.from_exception(error)
+    ours = Path(rltrain.__file__).parent
+    report.stack[:] = [
+        frame
+        for frame in report.stack
+        if ours not in Path(frame.filename).parents and not frame.filename.startswith("<frozen")
+    ]
+    print("".join(report.format()), end="", file=sys.stderr)

@@ -1,0 +1,110 @@
+"""Reads `key=value` words as people type them, and spells them as Hydra's grammar needs."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+from urllib.parse import quote
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.errors import HydraException
+
+from rltrain.errors import BadInput
+
+GROUPS = ("algo", "env", "network", "device", "preset")
+_TEXT_KEYS = ("dir", "label")
+_OVERRIDE = re.compile(r"(?P<prefix>\+{0,2}|~)(?P<key>[\w.@/-]+)=(?P<value>.*)", re.DOTALL)
+
+
+def split(word: str) -> tuple[str, str]:
+    """The key, without a `+` or `~`, and the value as it was typed."""
+    if match := _OVERRIDE.fullmatch(word):
+        return match["key"], match["value"]
+    if re.fullmatch(r"~[\w./]+", word):
+        return word[1:], ""
+    raise BadInput(f"Cannot read {word!r}. Write key=value, with no spaces around the = sign.")
+
+
+def for_hydra(word: str, sweeping: bool) -> str:
+    key, value = split(word)
+    if key in ("hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir"):
+        raise BadInput(f"{key} does not choose the folder here. Use dir=FOLDER.")
+    if word == "~preset":
+        return "preset=none"
+    if word.startswith("~") or key.startswith(("hydra.", "hydra/")):
+        return word
+    if not value:
+        raise BadInput(f"{key}= needs a value.")
+    if key in GROUPS:
+        return f"{key}={','.join(_choices(key, value, sweeping))}"
+    if key in _TEXT_KEYS and value != "null":
+        texts = value.split(",") if sweeping and key != "dir" else [value]
+        return f"++{key}={','.join(_quoted(_unquoted(text)) for text in texts)}"
+    # `++` lets any key through; the typed config then names the nearest one to a typo.
+    return f"++{key}={_value(key, value, sweeping)}"
+
+
+def parse_one(word: str) -> Override:
+    return OverridesParser.create().parse_override(word)
+
+
+def nested_values(words: Iterable[str]) -> dict[str, Any]:
+    """Plain values by section, for commands that compose no config."""
+    values: dict[str, Any] = {}
+    for word in words:
+        key, value = split(word)
+        *sections, name = key.split(".")
+        section = values
+        for step in sections:
+            section = section.setdefault(step, {})
+            if not isinstance(section, dict):
+                raise BadInput(f"{key} conflicts with an earlier {step}=. Keep one of them.")
+        section[name] = parse_one(f"key={_value(key, value, sweeping=False)}").value()
+    return values
+
+
+def choice_name(group: str, choice: str) -> str:
+    """Hydra's name for a choice. An env's path could not be one as it is."""
+    if group == "preset" and choice == "null":
+        return "none"
+    if re.fullmatch(r"[\w-][\w.-]*(/[\w-][\w.-]*)*", choice, re.ASCII):
+        return choice
+    return quote(choice, safe="").replace(".", "%2E").replace("~", "%7E")
+
+
+def _choices(group: str, value: str, sweeping: bool) -> list[str]:
+    if _unquoted(value) != value or (group == "env" and value.count(".py:") == 1 and not sweeping):
+        return [choice_name(group, _unquoted(value))]
+    choices = re.sub(r"^choice\((.*)\)$", r"\1", value).split(",")
+    if len(choices) > 1 and not sweeping:
+        raise BadInput(f"{group}={value} has several choices. To run each of them, add -m.")
+    return [choice_name(group, choice.strip()) for choice in choices]
+
+
+def _value(key: str, value: str, sweeping: bool) -> str:
+    try:
+        is_sweep = parse_one(f"key={value}").is_sweep_override()
+    except HydraException:
+        if value.startswith(("[", "{", "'", '"')) and not re.search(r"[\]}][^\]}]+$", value):
+            raise BadInput(
+                f"Cannot read {key}={value}. Close each bracket, put text in quotes, "
+                "and quote the whole word for the shell."
+            ) from None
+        return _quoted(value)  # text with accents, brackets or an = sign
+    if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})*,0\d\d(,\d{3})*", value):
+        raise BadInput(f"Commas separate a sweep's values. Write {key}={value.replace(',', '_')}.")
+    if is_sweep and not sweeping:
+        raise BadInput(
+            f"{key}={value} has several values. For a list, write '{key}=[{value}]'. "
+            "To run each of them, add -m."
+        )
+    return value
+
+
+def _quoted(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
+
+
+def _unquoted(text: str) -> str:
+    match = re.fullmatch(r"'([^']*)'|\"([^\"]*)\"", text)
+    return text[1:-1] if match else text

@@ -1,0 +1,158 @@
+"""The run config: from plain values to typed, validated sections."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from rltrain.algorithms.interface import Algorithm, AlgorithmOptions
+from rltrain.envs.making import EnvOptions, import_module
+from rltrain.errors import BadInput, suggest
+from rltrain.evaluation import EvalOptions
+from rltrain.networks.body import NetworkOptions
+from rltrain.options import Count, Duration, Natural, Options, described, keys_of, parse
+from rltrain.runs.checkpoints import CheckpointOptions
+from rltrain.runtime.devices import DeviceOptions
+
+SB3_NAMES = {
+    "activation_fn": "network.activation",
+    "ent_coef": "algo.entropy_weight",
+    "env_kwargs": "env.kwargs",
+    "eval_freq": "eval.every",
+    "learning_rate": "algo.lr",
+    "log_interval": "log.every",
+    "log_std_init": "algo.initial_log_std",
+    "max_grad_norm": "algo.optimizer.max_grad_norm",
+    "n_envs": "env.num_envs",
+    "n_epochs": "algo.epochs",
+    "n_eval_episodes": "eval.episodes",
+    "n_steps": "algo.rollout_steps",
+    "n_timesteps": "steps",
+    "net_arch": "network.hidden",
+    "norm_obs": "algo.normalize_obs",
+    "norm_reward": "algo.normalize_reward",
+    "ortho_init": "network.orthogonal",
+    "policy": "network",
+    "policy_kwargs": "network.hidden, network.activation and the other network keys",
+    "save_freq": "checkpoint.every",
+    "tensorboard_log": "dir",
+    "total_timesteps": "steps",
+    "vf_coef": "algo.value_weight",
+}
+
+
+class LogOptions(Options):
+    every: Count
+
+
+class RunOptions(Options):
+    steps: Count
+    seed: Natural
+    dir: str | None
+    resume: Annotated[Literal["auto", False], described("auto or false")]
+    label: str | None
+    time_limit: Duration | None
+    preset: str | None
+    algo: dict[str, Any]  # the algorithm has its own type for these
+    env: EnvOptions
+    network: NetworkOptions
+    device: DeviceOptions
+    eval: EvalOptions
+    log: LogOptions
+    checkpoint: CheckpointOptions
+
+
+@dataclass(frozen=True)
+class Config:
+    run: RunOptions
+    algorithm: type[Algorithm]
+    algo: AlgorithmOptions
+    eval_env: EnvOptions
+
+    def stored(self) -> dict[str, Any]:
+        """The values for config.yaml, free of where and when the run was started."""
+        values = self.run.model_dump()
+        values.update(dir=None, resume=False, time_limit=None)
+        if "id" in self.run.eval.env:
+            values["eval"]["env"]["id"] = self.eval_env.id
+        return values | {"algo": self.algo.model_dump(by_alias=True)}
+
+    def unused_keys(self) -> dict[str, str]:
+        """Keys outside `algo` that have no effect in this run, each with the reason."""
+        if self.run.eval.episodes > 0:
+            return {}
+        others = set(EvalOptions.model_fields) - {"episodes"}
+        return {f"eval.{key}": "eval.episodes=0 turns all evaluation off" for key in others}
+
+
+def read_config(values: Mapping[str, Any]) -> Config:
+    algorithm = _algorithm_class(values.get("algo"))
+    algo_keys = keys_of(algorithm.options_type, "algo.")
+    _refuse_sb3_names(values, [*keys_of(RunOptions), *algo_keys])
+    run = parse(RunOptions, values, other_keys=algo_keys)
+    algo = parse(algorithm.options_type, run.algo, "algo", other_keys=keys_of(RunOptions))
+    eval_env = parse(EnvOptions, override_env(run.env.model_dump(), run.eval.env), "eval.env")
+    if run.resume and run.dir is None:
+        raise BadInput("resume=auto needs to know where to look. Add dir=FOLDER.")
+    if run.eval.stop_at is not None and not (run.eval.every and run.eval.episodes):
+        raise BadInput("eval.stop_at needs periodic evaluations. Set eval.every and eval.episodes.")
+    return Config(run, algorithm, algo, eval_env)
+
+
+def override_env(env: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+    """An `env` section with some keys replaced. Single `kwargs` can be replaced too."""
+    merged = env | overrides
+    if isinstance(overrides.get("kwargs"), dict):
+        merged["kwargs"] = env["kwargs"] | overrides["kwargs"]
+    return merged
+
+
+def changes_on_resume(before: Config, after: Config) -> dict[str, list[Any]]:
+    """The old and new value of each changed key. Raises if one cannot apply to a started run."""
+    old, new = dict(leaves(before.stored())), dict(leaves(after.stored()))
+    changes = {
+        key: [old.get(key), new.get(key)] for key in old | new if old.get(key) != new.get(key)
+    }
+    fixed = ["seed", "preset", "network", "env.id", "env.kwargs", "env.num_envs"]
+    fixed += ["env.max_episode_steps", *(f"algo.{key}" for key in after.algo.fixed_keys)]
+    for key, (was, _) in changes.items():
+        if any(is_under(key, section) for section in fixed):
+            raise BadInput(
+                f"{key} cannot change in a run that has started; it was {was}. "
+                "Keep it as it was, or start a new run in another dir."
+            )
+    return changes
+
+
+def leaves(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in values.items():
+        if isinstance(value, Mapping):
+            yield from leaves(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value
+
+
+def is_under(key: str, section: str) -> bool:
+    return f"{key}.".startswith(f"{section}.")
+
+
+def _algorithm_class(section: Any) -> type[Algorithm]:
+    target = section.get("_target_") if isinstance(section, dict) else None
+    if not isinstance(target, str) or "." not in target:
+        raise BadInput("algo._target_ should name a class, such as my_package.my_module.MyAlgo.")
+    module_name, _, name = target.rpartition(".")
+    module = import_module(module_name)
+    algorithms = {key: item for key, item in vars(module).items() if hasattr(item, "options_type")}
+    if name not in algorithms:
+        raise BadInput(f"algo._target_={target} is not an algorithm. {suggest(name, algorithms)}")
+    return algorithms[name]
+
+
+def _refuse_sb3_names(values: Mapping[str, Any], known: list[str]) -> None:
+    for key, _ in leaves(values):
+        words = key.split(".")
+        for depth, word in enumerate(words):
+            typed = ".".join(words[: depth + 1])
+            if word == "kwargs":  # the env's own names
+                break
+            if word in SB3_NAMES and typed not in known:
+                raise BadInput(f"{typed} is Stable-Baselines3's name. Use {SB3_NAMES[word]}.")

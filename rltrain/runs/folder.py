@@ -1,0 +1,122 @@
+"""The run folder: claiming it, and its `run.json` and `config.yaml`."""
+
+import itertools
+import json
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from rltrain.errors import BadInput
+from rltrain.runs.storage import DamagedFile, check_stamp, stamp, write_text
+
+_OUR_FILES = (
+    *("config.yaml", "metrics.csv", "episodes.csv", "eval.csv", "train.log", "curve.png"),
+    *("last.pt", "best.pt", "checkpoints", "tensorboard"),
+)
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.shown = path  # as the user wrote it
+        self.path = path.absolute()  # an env may change the working directory
+        self.config_file = self.path / "config.yaml"
+        self._info_file = self.path / "run.json"
+
+    def holds_run(self) -> bool:
+        return self._info_file.exists()
+
+    def check_free(self, resume: bool) -> None:
+        if self.holds_run():
+            if not resume:
+                raise BadInput(
+                    f"{self.shown} already holds a run. "
+                    "Add resume=auto to continue it, or choose another dir."
+                )
+        elif taken := [name for name in _OUR_FILES if (self.path / name).exists()]:
+            raise BadInput(f"A run would overwrite {self.shown / taken[0]}. Choose another dir.")
+
+    @contextmanager
+    def claimed(self, resume: bool) -> Iterator[None]:
+        """Hold the folder against other processes. If no run starts, nothing is left behind."""
+        created = [path for path in (self.path, *self.path.parents) if not path.exists()]
+        lock = FileLock(self.path / ".lock", blocking=False)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout:
+            raise BadInput(
+                f"Another process is training in {self.shown}. Stop it, or choose another dir."
+            ) from None
+        except OSError as error:
+            raise BadInput(f"Cannot write to dir={self.shown}: {error.strerror}.") from None
+        try:
+            self.check_free(resume)
+            yield
+        finally:
+            if not self.holds_run():
+                with suppress(OSError):
+                    Path(lock.lock_file).unlink()
+                    for path in created:
+                        path.rmdir()
+            lock.release()
+
+    def read_info(self) -> dict[str, Any]:
+        try:
+            info = json.loads(self._info_file.read_text(encoding="utf-8-sig"))
+        except ValueError as error:
+            raise DamagedFile(f"{self._info_file} is damaged: {error}") from None
+        check_stamp(info, "run", self._info_file)
+        return info
+
+    def update_info(self, **fields: Any) -> None:
+        info = (self.read_info() if self.holds_run() else stamp("run")) | fields
+        write_text(self._info_file, json.dumps(info, indent=2, ensure_ascii=False) + "\n")
+
+    def write_config(self, values: dict[str, Any]) -> None:
+        text = yaml.dump(values, Dumper=_ConfigDumper, sort_keys=False, allow_unicode=True)
+        write_text(self.config_file, text)
+
+
+def new_folder_path(name: str) -> Path:
+    """A free path under `runs/`. It is made at once, so that no other process picks it."""
+    stem = f"{folder_name(name)}-{time.strftime('%Y%m%d-%H%M%S')}"
+    for attempt in itertools.count(1):
+        path = Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")
+        try:
+            path.mkdir(parents=True)
+            break
+        except FileExistsError:
+            continue
+        except OSError as error:
+            raise BadInput(f"Cannot make {path}: {error.strerror}. Add dir=FOLDER.") from None
+    return path
+
+
+def remove_if_unused(new_path: Path) -> None:
+    """Undo `new_folder_path`, unless something was written there."""
+    with suppress(OSError):
+        new_path.rmdir()
+        new_path.parent.rmdir()
+
+
+def folder_name(text: str) -> str:
+    return re.sub(r"[^\w.=,+-]+", "_", text).strip("_")
+
+
+class _ConfigDumper(yaml.SafeDumper):
+    """Writes text so that it is read back as the same text."""
+
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        escaped = re.sub(r"(\\*)\$\{", r"\1\1\\${", text)  # else it is an interpolation
+        looks_like_number = re.fullmatch(r"[-+]?[\d_.]+[eE][-+]?\d+", text)
+        style = "'" if looks_like_number else None
+        return self.represent_scalar("tag:yaml.org,2002:str", escaped, style)
+
+
+_ConfigDumper.add_representer(str, _ConfigDumper.represent_text)

@@ -1,0 +1,61 @@
+"""What a run ran on, for `run.json`."""
+
+import hashlib
+import platform
+import subprocess
+from collections.abc import Callable
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+
+import rltrain
+
+_PACKAGES = ("torch", "gymnasium", "numpy", "hydra-core", "ale-py", "mujoco", "box2d")
+
+
+def versions() -> dict[str, str]:
+    found = {"rltrain": rltrain.__version__, "python": platform.python_version()}
+    for package in _PACKAGES:
+        for distribution in metadata.distributions(name=package):
+            found.setdefault(package, distribution.version)
+    return found
+
+
+def hardware(training: torch.device) -> dict[str, Any]:
+    return {
+        "platform": platform.platform(),
+        "cpu": _cpu_name(),
+        "cores": psutil.cpu_count(),
+        "memory_gb": round(psutil.virtual_memory().total / 2**30, 1),
+        "gpu": torch.cuda.get_device_name(training) if training.type == "cuda" else None,
+    }
+
+
+def source_file(path: Path) -> dict[str, str | None]:
+    try:
+        git = ["git", "-C", str(path.parent), "rev-parse", "HEAD"]
+        commit = subprocess.run(git, capture_output=True, text=True, check=True).stdout.strip()
+    except (OSError, subprocess.CalledProcessError):
+        commit = None
+    return {"path": str(path), "sha256": _digest(path), "git_commit": commit}
+
+
+def notice_change(recorded: dict[str, str] | None, notify: Callable[[str], None]) -> None:
+    """`recorded` is an earlier result of `source_file`."""
+    path = Path(recorded["path"]) if recorded else None
+    if recorded and path and path.is_file() and _digest(path) != recorded["sha256"]:
+        notify(f"{path} has changed since the run started.")
+
+
+def _digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def _cpu_name() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text(encoding="utf-8").splitlines() if cpuinfo.exists() else []
+    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return next(names, platform.machine())

@@ -1,0 +1,50 @@
+"""What a run's evaluations have shown, and its policy files."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from rltrain.runs.storage import save_tensors
+
+
+class Scoreboard:
+    """`snapshot` gives the contents of a policy file for the current weights, at a step."""
+
+    def __init__(self, folder: Path, snapshot: Callable[[int], dict[str, Any]]) -> None:
+        self._folder, self._snapshot = folder, snapshot
+        self.latest: dict[str, float] | None = None  # of the periodic evaluations
+        self.final: dict[str, float] | None = None
+        self.best: dict[str, float] | None = None
+        self._best_policy: dict[str, Any] | None = None
+
+    def add(self, step: int, scores: dict[str, float], *, final: bool) -> None:
+        scores = {"step": step, **scores}
+        if final:
+            self.final = scores
+        else:
+            self.latest = scores
+        # A tie goes to the policy that has trained longer.
+        if self.best is None or scores["return_mean"] >= self.best["return_mean"]:
+            self.best, self._best_policy = scores, self._snapshot(step)
+            self.write_best()
+
+    def final_at(self, step: int) -> dict[str, float] | None:
+        """The final evaluation, unless the run has trained on since."""
+        return self.final if self.final and self.final["step"] == step else None
+
+    def write_best(self) -> None:
+        if self._best_policy is None:
+            (self._folder / "best.pt").unlink(missing_ok=True)
+        else:
+            save_tensors(self._folder / "best.pt", "policy", self._best_policy)
+
+    def write_last(self, step: int) -> None:
+        save_tensors(self._folder / "last.pt", "policy", self._snapshot(step))
+
+    def state_dict(self) -> dict[str, Any]:
+        scores = {"latest": self.latest, "final": self.final, "best": self.best}
+        return scores | {"best_policy": self._best_policy}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.latest, self.final, self.best = state["latest"], state["final"], state["best"]
+        self._best_policy = state["best_policy"]

@@ -1,0 +1,102 @@
+"""The training loop. It serves every algorithm and names none."""
+
+from dataclasses import dataclass
+from time import perf_counter
+
+from rltrain.algorithms.interface import Algorithm
+from rltrain.collector import Collector
+from rltrain.evaluation import EvalOptions, Evaluator
+from rltrain.monitor import Monitor
+from rltrain.runs.checkpoints import Checkpoints, passes_multiple
+from rltrain.runs.folder import RunFolder
+from rltrain.runtime.state import StateGroup
+from rltrain.runtime.stopping import Stop, StopRequests
+from rltrain.runtime.transfer import Replica
+from rltrain.scoreboard import Scoreboard
+
+
+@dataclass(kw_only=True)
+class Trainer:
+    steps: int  # a whole number of rounds
+    log_every: int
+    eval: EvalOptions
+    collector: Collector
+    algorithm: Algorithm
+    replica: Replica
+    evaluator: Evaluator | None
+    monitor: Monitor
+    scoreboard: Scoreboard
+    checkpoints: Checkpoints
+    folder: RunFolder
+
+    def run(self, stops: StopRequests) -> Stop | None:
+        """Train to the end, or until a stop is asked for. Either way the run is saved."""
+        self.replica.sync()
+        while not self.is_done():
+            if stop := stops.poll():
+                self.save()
+                return stop
+            before = self.step
+            self.train_one_round()
+            evaluating = passes_multiple(before, self.step, self.eval.every)
+            if evaluating and not self.is_done():
+                self.evaluate(final=False)
+            if self.is_done():
+                break
+            if evaluating or passes_multiple(before, self.step, self.log_every):
+                self.log()
+            if self.checkpoints.is_due(before, self.step):
+                self.save()
+        self.finish()
+        return None
+
+    def train_one_round(self) -> None:
+        progress = self.step / self.steps
+        rollout, episodes = self.collector.collect()
+        started = perf_counter()
+        self.algorithm.update(rollout, progress)
+        self.replica.sync()
+        seconds = self.collector.seconds | {"update": perf_counter() - started}
+        self.monitor.add_round(self.step, episodes, seconds)
+
+    def finish(self) -> None:
+        # A resumed run may have done either of these at this step already.
+        if self.evaluator and not self.scoreboard.final_at(self.step):
+            self.save()  # a fault in the evaluation must not cost the training
+            self.evaluate(final=True)
+        if self.monitor.logged_step < self.step:
+            self.log()
+        self.save()
+
+    def evaluate(self, *, final: bool) -> None:
+        if self.evaluator is None:
+            return
+        episodes = self.eval.final_episodes if final else self.eval.episodes
+        scores = self.evaluator.evaluate(episodes, final=final)
+        self.monitor.add_evaluation(self.step, scores)
+        self.scoreboard.add(self.step, scores, final=final)
+
+    def log(self) -> None:
+        self.monitor.log(self.step, self.algorithm.take_metrics())
+
+    def save(self) -> None:
+        self.checkpoints.save(self.step, self.state().state_dict())
+        self.scoreboard.write_last(self.step)
+        self.folder.update_info(step=self.step)
+
+    def is_done(self) -> bool:
+        latest, goal = self.scoreboard.latest, self.eval.stop_at
+        reached = latest is not None and goal is not None and latest["return_mean"] >= goal
+        return reached or self.step >= self.steps
+
+    @property
+    def step(self) -> int:
+        return self.collector.step
+
+    def state(self) -> StateGroup:
+        return StateGroup(
+            collector=self.collector,
+            algorithm=self.algorithm,
+            monitor=self.monitor,
+            scoreboard=self.scoreboard,
+        )
