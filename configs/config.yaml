@@ -44,7 +44,7 @@ eval:
   stop_at: null  # finish once a periodic evaluation reaches this mean return
   length_cap: 30_000  # an evaluation episode is cut after this many steps
   env:  # overrides env.* for evaluation
-    num_envs: 10
+    num_envs: 20
 
 log:
   every: 2_000  # steps

@@ -60,16 +60,17 @@ class Evaluator:
         """One episode from each of the first `wanted` envs."""
         head, tally = self._acting.actor.head, EpisodeTally(len(seeds))
         ended: dict[int, Episode] = {}
-        obs = self._envs.reset(seeds)
+        obs, playing = self._envs.reset(seeds), list(range(wanted))
         for _ in range(self._length_cap):
             noise = 0.0 if self._deterministic else head.draw_noise(generator, [len(seeds)])
-            outcome = self._envs.step(self._acting(obs, noise)[0])
+            outcome = self._envs.step(self._acting(obs, noise)[0], only=playing)
             obs = outcome.obs
             tally.add(outcome.reward, outcome.cost)
             for env, info in outcome.last_infos.items():
-                if env < wanted and env not in ended:
+                if env in playing:
+                    playing.remove(env)
                     ended[env] = tally.finish(env, info)
-            if len(ended) == wanted:
+            if not playing:
                 break
         else:
             self._notify(

@@ -1,9 +1,11 @@
 """The `rltrain` command: picks the subcommand, and turns errors into exit statuses."""
 
+import gc
 import importlib
 import signal
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 import rltrain
 from rltrain.cli.help import HELP
@@ -11,6 +13,14 @@ from rltrain.cli.output import print_failure
 from rltrain.errors import BadInput
 
 COMMANDS = {"resume": "rltrain.cli.resume", "eval": "rltrain.cli.evaluate"}
+
+
+def run_as_process() -> NoReturn:
+    """The entry point. Tracking torch's million objects for cycles would cost it a second."""
+    gc.set_threshold(50_000)
+    status = main()
+    gc.freeze()
+    sys.exit(status)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

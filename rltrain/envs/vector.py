@@ -43,7 +43,8 @@ class VectorEnv(Protocol):
 
     def reset(self, seeds: Sequence[int]) -> Arrays: ...
 
-    def step(self, actions: np.ndarray) -> Outcome: ...
+    def step(self, actions: np.ndarray, only: Sequence[int] | None = None) -> Outcome:
+        """With `only`, the other envs may be left alone, and their results mean nothing."""
 
     def close(self) -> None: ...
 
@@ -79,14 +80,15 @@ class SerialEnvs:
             self._reset(index, seed)
         return self._outcome.obs
 
-    def step(self, actions: np.ndarray) -> Outcome:
+    def step(self, actions: np.ndarray, only: Sequence[int] | None = None) -> Outcome:
         outcome = self._outcome
         outcome.last_infos = {}
         if outcome.cost is not None:
             outcome.cost[:] = 0.0
-        for index, action in enumerate(self.actions.for_envs(actions)):
+        own_actions = self.actions.for_envs(actions)
+        for index in range(self.count) if only is None else only:
             try:
-                result = self._envs[index].step(action)
+                result = self._envs[index].step(own_actions[index])
             except Exception as error:
                 raise RunFailure(f"Env {index} raised an error in step().") from error
             try:

@@ -43,15 +43,20 @@ def load_native(library: Path) -> Callable[[list[Tensor]], object]:
 
 def build_native(module: torch.nn.Module, inputs: list[Tensor]) -> Path:
     """Compile `module` with AOTInductor, and return the library's path in inductor's folder."""
-    from torch._inductor import aot_compile
+    from torch._inductor import aot_compile, list_options
 
     options = {
         # With more threads, results depend on the run's thread count and do not repeat.
         "cpp.threads": 1,
         # Trust the CPU's flags: probing each instruction set costs seconds.
         "cpp.vec_isa_ok": True,
+        # tanh from one exp: several times as fast, and within 2e-7 of the exact value.
+        "cpp.use_decompose_tanh": True,
+        "aot_inductor.enable_line_tables": False,
         # Only pays over many builds in one process, and leaves 280 MB behind.
         "aot_inductor.precompile_headers": False,
     }
+    known = list_options()  # they vary between torch versions
+    options = {name: value for name, value in options.items() if name in known}
     graph = torch.export.export(module, tuple(inputs)).module()
     return Path(str(aot_compile(graph, tuple(inputs), options=options)))
