@@ -106,7 +106,7 @@ def _explain(problem: Mapping[str, Any], prefix: str, known: list[str]) -> str:
 def _suggest_key(key: str, known: list[str]) -> str:
     parent, _, name = key.rpartition(".")
     if misplaced := [other for other in known if other.rpartition(".")[2] == name]:
-        return f"Did you mean {' or '.join(misplaced)}?"
+        return suggest(key, misplaced) if len(misplaced) > 1 else f"Did you mean {misplaced[0]}?"
     siblings = [other for other in known if other.rpartition(".")[0] == parent]
     if not parent or not siblings:
         return suggest(key, siblings or known)

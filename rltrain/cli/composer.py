@@ -47,17 +47,17 @@ class Composer:
 
     def add_file(self, name: str, values: dict[str, Any]) -> str:
         """Offer a file's values as a choice of `FILE_GROUP`, and return that choice."""
-        config, store = as_hydra_config(values), ConfigStore.instance()
+        config = as_hydra_config(values)
         algo = values.get("algo")
         if isinstance(algo, dict) and {"name", "_target_"} <= set(algo):
             # A stored run names its class, so it opens without its --config-dir.
             identity = {"name": str(algo["name"]), "_target_": config["algo"].pop("_target_")}
             if not self.has("algo", identity["name"]):
-                store.store(choice_name("algo", identity["name"]), identity, "algo")
+                _offer("algo", choice_name("algo", identity["name"]), identity)
             elif "algo" not in self._chosen:
                 config["algo"] |= identity
         choice = choice_name(FILE_GROUP, name.replace(".", "_"))
-        store.store(choice, config, FILE_GROUP, package="_global_")
+        _offer(FILE_GROUP, choice, config, package="_global_")
         return choice
 
     def compose(self, overrides: Sequence[str]) -> DictConfig:
@@ -69,7 +69,7 @@ class Composer:
                 if group != "env":
                     raise
             # An env needs no YAML: its name is its id.
-            ConfigStore.instance().store(choice, {"id": unquote(choice)}, "env")
+            _offer("env", choice, {"id": unquote(choice)})
             return self.hydra.compose_config(PRIMARY, list(overrides), RunMode.RUN)
 
     def values(self, overrides: Sequence[str]) -> dict[str, Any]:
@@ -134,6 +134,12 @@ def hydra_errors() -> Iterator[None]:
         cause = f" ({str(error.__cause__).splitlines()[0]})" if error.__cause__ else ""
         message = re.sub(r"\n\s*(object_type|reference_type|See https).*", "", str(error))
         raise BadInput(message + cause) from None
+
+
+def _offer(group: str, choice: str, config: dict[str, Any], package: str | None = None) -> None:
+    """Add a choice that has no YAML file. To Hydra, a slash in it means a folder."""
+    folder, _, name = f"{group}/{choice}".rpartition("/")
+    ConfigStore.instance().store(f"{name}.yaml", config, folder, package or group)
 
 
 def _primary_config(chosen: Collection[str]) -> DictConfig:

@@ -111,7 +111,7 @@ def _find(env_id: str) -> str | Callable[..., Any]:
 
 
 def _unknown_id(name: str) -> str:
-    versions = [spec.id for spec in gym.registry.values() if spec.name.lower() == name.lower()]
+    versions = [known for known in gym.registry if known.lower().startswith(f"{name.lower()}-v")]
     match = versions[-1] if versions else nearest(name, gym.registry)
     hint = f"Did you mean {match}? " if match else ""
     return f"Unknown env {name}. {hint}For your own, write env=./file.py:Class or env=module:Id."

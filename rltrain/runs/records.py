@@ -1,5 +1,6 @@
 """A run's CSV files and TensorBoard events."""
 
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -22,10 +23,12 @@ class Records:
         """Start writing after `step`, dropping whatever the files hold beyond the loaded state."""
         for table in self._tables.values():
             table.rewind(table.length)
+        folder = self._folder / "tensorboard"
+        # Event files are read in the order of their names, which hold the time in whole seconds.
+        if any(folder.glob(f"events.out.tfevents.{int(time.time())}.*")):
+            time.sleep(1 - time.time() % 1)
         # TensorBoard ignores a run's first purge marker, so a new run writes one too.
-        self._events = SummaryWriter(
-            str(self._folder / "tensorboard"), purge_step=step and step + 1, flush_secs=10
-        )
+        self._events = SummaryWriter(str(folder), purge_step=step and step + 1, flush_secs=10)
 
     def log(self, step: int, seconds: float, metrics: Mapping[str, float]) -> None:
         self.metrics.append([{"step": step, "time": round(seconds, 3), **metrics}])

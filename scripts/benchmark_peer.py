@@ -1,0 +1,40 @@
+"""Trains one peer for benchmark.py, and prints the step and the time at the end of each round."""
+
+import importlib
+import json
+import sys
+import time
+from typing import Any
+
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.env_util import make_vec_env
+
+
+class Stopwatch(BaseCallback):
+    def __init__(self) -> None:
+        super().__init__()
+        self.marks: list[tuple[int, float]] = []
+
+    def _on_rollout_start(self) -> None:  # the previous round's update has just ended
+        self.marks.append((self.model.num_timesteps, time.perf_counter()))
+
+    def _on_step(self) -> bool:
+        return True
+
+
+def as_setting(value: Any) -> Any:
+    if isinstance(value, dict) and "falling_from" in value:
+        return lambda remaining: remaining * value["falling_from"]
+    return value
+
+
+def main(module: str, env: str, steps: int, settings: dict[str, Any]) -> None:
+    settings = {name: as_setting(value) for name, value in settings.items()}
+    envs, stopwatch = make_vec_env(env, n_envs=8, seed=0), Stopwatch()
+    model = importlib.import_module(module).PPO("MlpPolicy", envs, device="cpu", **settings)
+    model.learn(steps, callback=stopwatch)
+    print(json.dumps(stopwatch.marks))
+
+
+if __name__ == "__main__":
+    main(**json.loads(sys.argv[1]))

@@ -1,0 +1,87 @@
+"""What PPO learns, each time beside a control that should not."""
+
+import numpy as np
+import pytest
+
+import rltrain
+from tests.helpers import SMALL, column, info, toy
+
+FAST = (*SMALL, "algo.lr={start:0.02,end:0}", "algo.batch_size=32", "eval.every=0")
+
+
+def final_return(cli, *words):
+    cli(*FAST, "env.num_envs=8", "algo.batch_size=64", "algo.epochs=4", *words, "dir=run")
+    return info("run")["final_evaluation"]["return_mean"]
+
+
+@pytest.mark.parametrize(
+    ("words", "value"),
+    [
+        (["env.max_episode_steps=1"], 10),
+        (["env.max_episode_steps=8"], 10),
+        (["env.kwargs.terminate_after=1"], 1),
+        (["env.kwargs.terminate_after=1", "env.max_episode_steps=1"], 1),
+        (["env.max_episode_steps=8", "algo.reward_scale=0.1"], 10),
+        (["env.max_episode_steps=8", "algo.normalize_reward=true"], 10),
+        (["env.kwargs.terminate_after=1", "algo.normalize_reward=true"], 1),
+    ],
+)
+def test_time_limits_bootstrap_and_terminations_do_not(cli, words, value):
+    plain = "algo.normalize_obs=false", "algo.normalize_reward=false", "eval.episodes=0"
+    cli(toy("Constant"), *FAST, *plain, "algo.gamma=0.9", "steps=4800", *words, "dir=run")
+    assert rltrain.load("run").value(np.ones(1)) == pytest.approx(value, rel=0.02)
+
+
+def test_a_truncation_reads_the_last_observation_and_not_the_next_start(build):
+    words = "env.max_episode_steps=2", "algo.normalize_reward=false", "algo.gamma=0.5"
+    trainer = build(toy("Counter"), *words).trainer
+    ppo = trainer.algorithm
+    ppo.model.value = lambda obs: 100 * obs["obs"].clamp(min=0).squeeze(-1)
+    ppo.prepare(trainer.collector.collect()[0])
+    assert ppo.returns.view(16, 2)[1::2].flatten().tolist() == pytest.approx([1 + 0.5 * 200] * 16)
+
+
+@pytest.mark.parametrize(("normalize", "learns"), [("true", True), ("false", False)])
+def test_a_dict_with_a_far_off_dial_needs_the_observation_normaliser(cli, normalize, learns):
+    words = "env.kwargs.offset=1000", f"algo.normalize_obs={normalize}", "steps=6000"
+    score = final_return(cli, toy("Signpost"), *words, "algo.entropy_weight=0.1", "network.activation=relu")
+    assert score == 1 if learns else score < 0.8
+
+
+@pytest.mark.parametrize(
+    ("word", "learns"),
+    [("algo.squash=false", True), ("algo.squash=true", True), ("algo.lr=0", False)],
+)
+def test_joints_with_ranges_of_their_own_are_learned(cli, word, learns):
+    score = final_return(cli, toy("Reach"), "steps=6000", word)
+    assert score > -0.05 if learns else score < -0.15
+
+
+@pytest.mark.parametrize(("normalize", "learns"), [("true", True), ("false", False)])
+def test_huge_rewards_need_the_reward_normaliser(cli, normalize, learns):
+    words = "env.kwargs.reward=1e5", "env.kwargs.terminate_after=3", "algo.gamma=1", "steps=3000"
+    final_return(
+        cli, toy("Constant"), *words, "algo.gae_lambda=1", f"algo.normalize_reward={normalize}"
+    )
+    assert (rltrain.load("run").value(np.ones(1)) == pytest.approx(2e5, rel=0.1)) == learns
+
+
+def test_cartpole_is_solved_compiled_and_the_same_command_repeats(cli, tmp_path):
+    first, second = (cli("algo=ppo", "env=CartPole-v1", "device=cpu", f"dir={d}") for d in "ab")
+    assert info("a")["resolved"]["compile"] is True
+    assert "Building" in first.err
+    assert "Building" not in second.err
+    assert info("a")["final_evaluation"]["episodes"] == 100
+    assert info("a")["final_evaluation"]["return_mean"] >= 495
+    assert column("a/episodes.csv", "return")[0] < 100
+    assert (tmp_path / "a/episodes.csv").read_bytes() == (tmp_path / "b/episodes.csv").read_bytes()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize(
+    ("env", "least"), [("CartPole-v1", 495), ("Pendulum-v1", -200), ("Acrobot-v1", -90)]
+)
+def test_the_presets_reach_their_scores(cli, env, least, seed):
+    cli("algo=ppo", f"env={env}", f"seed={seed}", "dir=run")
+    assert info("run")["final_evaluation"]["return_mean"] >= least

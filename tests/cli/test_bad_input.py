@@ -1,0 +1,154 @@
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from tests.helpers import QUICK, TOYS, info, toy
+
+CARTPOLE = "env=CartPole-v1"
+MISTAKES = [
+    (["algo=pop", CARTPOLE], "Unknown algo pop. Did you mean ppo?"),
+    (["algo=ppo"], "Choose an env"),
+    (["env=CartPol-v1"], "Did you mean CartPole-v1?"),
+    (["env=pendulum"], "Did you mean Pendulum-v1?"),
+    (["env=./nowhere.py:Maze"], "does not exist"),
+    ([f"env={TOYS}"], "Name the class"),
+    ([toy("Sinpost")], "Did you mean Signpost?"),
+    (["env=no_such_package.envs:Maze"], "There is no module"),
+    (["env=builtins:object"], "gymnasium.Env"),
+    ([toy("Faulty")], "Add env.kwargs.fault="),
+    ([toy("Constant"), "env.kwargs.rewrd=1"], "Did you mean reward?"),
+    (["env=Pendulum-v1", "env.kwargs.gravity=1"], "takes no env.kwargs.gravity"),
+    ([toy("Unbounded"), "algo.squash=true"], "needs bounds"),
+    ([CARTPOLE, "network=mpl"], "Did you mean mlp?"),
+    ([CARTPOLE, "device=gpu"], "Unknown device gpu"),
+    ([CARTPOLE, "preset=ppo/Cartpole"], "Did you mean ppo/CartPole-v1?"),
+    ([CARTPOLE, "algo.gama=0.9"], "Unknown key algo.gama. Did you mean algo.gamma?"),
+    ([CARTPOLE, "+algo.gama=0.9"], "Did you mean algo.gamma?"),
+    ([CARTPOLE, "++sede=1"], "Did you mean seed?"),
+    ([CARTPOLE, "evl.every=1"], "Did you mean eval.every?"),
+    ([CARTPOLE, "gamma=0.9"], "Did you mean algo.gamma?"),
+    ([CARTPOLE, "algo.num_envs=3"], "Did you mean env.num_envs?"),
+    ([CARTPOLE, "eval.env.kwarg.a=1"], "Unknown key eval.env.kwarg.a"),
+    ([CARTPOLE, "eval.env.id=Acrobot-v1"], "same spaces"),
+    ([CARTPOLE, "algo.learning_rate=0.1"], "Use algo.lr."),
+    ([CARTPOLE, "+total_timesteps=5"], "Use steps."),
+    ([CARTPOLE, "algo.gamma=1.5"], "algo.gamma=1.5 should be less than or equal to 1"),
+    ([CARTPOLE, "algo.gamma=nan"], "algo.gamma=nan should be"),
+    ([CARTPOLE, "algo.lr=-1"], "algo.lr=-1 should be a number of 0 or more"),
+    ([CARTPOLE, "algo.lr=fast"], "or a schedule"),
+    ([CARTPOLE, "algo.lr={start:1"], "Close each bracket"),
+    ([CARTPOLE, "algo.normalize_obs=maybe"], "boolean"),
+    ([CARTPOLE, "steps=1.5"], "whole number"),
+    ([CARTPOLE, "steps=true"], "whole number"),
+    ([CARTPOLE, "steps=0"], "greater than or equal to 1"),
+    ([CARTPOLE, "steps="], "needs a value"),
+    ([CARTPOLE, "steps=${nothing}"], "nothing"),
+    ([CARTPOLE, "steps=1,000,000"], "steps=1_000_000"),
+    ([CARTPOLE, "-m", "steps=1,000,000"], "steps=1_000_000"),
+    ([CARTPOLE, "network.hidden=64,64"], "network.hidden=[64,64]"),
+    ([CARTPOLE, "-m", "network.hidden=64,32"], "should be a list"),
+    ([CARTPOLE, "network.hidden=[64,0]"], "network.hidden.1=0"),
+    ([CARTPOLE, "network.activation=rleu"], "'relu'"),
+    ([CARTPOLE, "seed=1,2"], "add -m"),
+    ([CARTPOLE, "-m", "seed=1,1"], "twice"),
+    ([CARTPOLE, "-m", "algo.gamma=0.9,2", "dir=sweep"], "algo.gamma=2"),
+    (["-m", "env=CartPole-v1,Nope-v0"], "Unknown env Nope-v0"),
+    ([CARTPOLE, "time_limit=90"], "90s"),
+    ([CARTPOLE, "checkpoint.every=soon"], "a duration"),
+    ([CARTPOLE, "resume=auto"], "Add dir="),
+    ([CARTPOLE, "eval.every=0", "eval.stop_at=1"], "needs periodic evaluations"),
+    ([CARTPOLE, "device.compile=maybe"], "auto, true or false"),
+    ([CARTPOLE, "device.training=tpu"], "is not a device"),
+    ([CARTPOLE, "device=cpu", "device.precision=tf32"], "only exists on a CUDA GPU"),
+    ([CARTPOLE, f"dir={TOYS}/run"], "Cannot write to"),
+    ([CARTPOLE, "hydra.run.dir=x"], "Use dir="),
+    ([CARTPOLE, "--seed", "1"], "seed=VALUE"),
+    ([CARTPOLE, "steps", "=", "5"], "no spaces around"),
+    ([CARTPOLE, "--config-dir", "nowhere"], "is not a folder"),
+    (["missing.yaml"], "does not exist"),
+    (["evl", "run"], "Did you mean eval?"),
+    (["eval"], "Name a run"),
+    (["eval", "nowhere"], "does not exist"),
+    (["eval", str(TOYS)], "not an rltrain policy"),
+    (["resume"], "Name the run"),
+    (["resume", "."], "holds no run"),
+]
+
+
+@pytest.mark.parametrize(("words", "message"), MISTAKES, ids=[m for _, m in MISTAKES])
+def test_a_mistake_gets_its_cause_and_leaves_nothing(cli, words, message):
+    result = cli(*words, expect=2)
+    assert message in result.err
+    assert "Traceback" not in result.err
+    assert len(result.err.splitlines()) <= 4
+    assert result.out == ""
+    assert list(Path().iterdir()) == []
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+@pytest.mark.parametrize("word", ["device=cuda", "device=split", "device.inference=cuda:1"])
+def test_a_missing_gpu(cli, word):
+    assert "Use device=cpu" in cli(CARTPOLE, word, expect=2).err
+
+
+@pytest.mark.parametrize(
+    ("env", "extra", "module"),
+    [("LunarLander-v3", "box2d", "Box2D"), ("Hopper-v5", "mujoco", "mujoco")],
+)
+def test_a_missing_extra_gets_its_install_command(cli, monkeypatch, env, extra, module):
+    monkeypatch.setitem(sys.modules, module, None)
+    assert f'pip install "gymnasium[{extra}]"' in cli(f"env={env}", expect=2).err
+
+
+def test_a_folder_with_a_run_or_with_the_users_files_is_left_alone(cli):
+    cli(CARTPOLE, *QUICK, "dir=run")
+    before = {path: path.read_bytes() for path in Path("run").rglob("*") if path.is_file()}
+    assert "resume=auto" in cli(CARTPOLE, *QUICK, "dir=run", expect=2).err
+    assert {path: path.read_bytes() for path in before} == before
+    Path("config.yaml").write_text("mine")
+    assert "would overwrite config.yaml" in cli(CARTPOLE, "dir=.", expect=2).err
+
+
+@pytest.mark.parametrize("fault", ["init", "step"])
+def test_an_error_in_the_env_shows_the_users_traceback(cli, fault):
+    result = cli(toy("Faulty"), *QUICK, f"env.kwargs.fault={fault}", "dir=run", expect=1)
+    frames = [line for line in result.err.splitlines() if line.startswith('  File "')]
+    assert frames
+    assert all(str(TOYS) in frame for frame in frames)
+    assert "ZeroDivisionError: the maze has no exit" in result.err
+    assert info("run")["status"] == "failed" if fault == "step" else not Path("run").exists()
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ("obs", "Env 0 gave NaN or infinity in its observation 'obs' at step 80"),
+        ("reward", "Env 0 gave NaN or infinity in its reward at step 80"),
+        ("old_api", "should return (observation, reward, terminated, truncated, info)"),
+    ],
+)
+def test_bad_data_from_the_env_fails_the_run_and_the_checkpoint_stands(cli, fault, message):
+    words = f"env.kwargs.fault={fault}", "env.kwargs.at=40", "checkpoint.every=32", "dir=run"
+    assert message in cli(toy("Faulty"), *QUICK, *words, expect=1).err
+    assert (info("run")["status"], info("run")["step"]) == ("failed", 64)
+    cli("resume", "run")
+
+
+def test_a_diverged_loss_fails_the_run(cli):
+    words = "env.kwargs.reward=1e30", "algo.normalize_reward=false"
+    assert "diverged" in cli(toy("Constant"), *QUICK, *words, expect=1).err
+
+
+@pytest.mark.parametrize(
+    ("words", "notice"),
+    [
+        (["algo.squash=true"], "algo.squash has no effect, because the actions are discrete"),
+        (["algo.kl_stops_critic=true"], "algo.target_kl is not set"),
+        (["algo.normalize_obs=false", "algo.obs_normalizer.clip=1"], "clip has no effect"),
+        (["algo.batch_size=500"], "algo.batch_size is cut to 32"),
+    ],
+)
+def test_no_option_is_silently_ignored(cli, words, notice):
+    assert notice in cli(CARTPOLE, *QUICK, *words).err

@@ -1,0 +1,122 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.helpers import QUICK, ROOT, compose, info, rows, toy
+
+
+def shown(cli, *words):
+    return yaml.safe_load(cli(*words, "--cfg", "job").out)
+
+
+def write(path, text):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text(text, encoding="utf-8")
+
+
+def test_the_help_is_ours_and_waits_for_no_library():
+    code = (
+        "import sys; from rltrain.cli.main import main; main(['env=x', '--help']); "
+        "print({'torch', 'hydra', 'numpy'} & set(sys.modules))"
+    )
+    output = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert "rltrain algo=ppo env=CartPole-v1" in output
+    assert output.endswith("set()\n")
+
+
+@pytest.mark.parametrize("number", ["1e3", "1_000", "1000.0"])
+def test_whole_numbers_may_be_spelled_as_people_do(number):
+    keys = "steps", "seed", "checkpoint.every", "algo.batch_size", "device.threads"
+    config = compose("env=CartPole-v1", *(f"{key}={number}" for key in keys))
+    run = config.run
+    values = run.steps, run.seed, run.checkpoint.every, config.algo.batch_size, run.device.threads
+    assert list(map(repr, values)) == ["1000"] * 5
+
+
+@pytest.mark.parametrize(
+    ("words", "preset", "epochs"),
+    [
+        (["env=CartPole-v1"], "ppo/CartPole-v1", 20),
+        (["env=CartPole-v1", "algo.epochs=3"], "ppo/CartPole-v1", 3),
+        (["env=CartPole-v1", "preset=none"], None, 10),
+        (["env=CartPole-v1", "preset=null"], None, 10),
+        (["env=CartPole-v1", "~preset"], None, 10),
+        (["env=MountainCar-v0"], None, 10),
+        (["env=ALE/Pong-v5"], None, 10),
+        (["env=MountainCar-v0", "preset=ppo/CartPole-v1"], "ppo/CartPole-v1", 20),
+    ],
+)
+def test_presets(words, preset, epochs):
+    config = compose(*words)
+    assert (config.run.preset, config.algo.epochs) == (preset, epochs)
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("configs/preset/*/*.yaml")), ids=lambda p: p.stem)
+def test_every_preset_is_valid_and_found_by_its_env(path):
+    algo = path.parent.name
+    assert compose(f"algo={algo}", f"env={path.stem}").run.preset == f"{algo}/{path.stem}"
+
+
+def test_a_file_beats_the_preset_and_the_command_line_beats_the_file(cli):
+    write("my.yaml", "env: CartPole-v1\nalgo: {epochs: 3, gamma: 0.5, lr: 0.1}\nlog:\n")
+    algo = shown(cli, "algo.gamma=0.25", "my.yaml")["algo"]
+    assert [algo[key] for key in ("gae_lambda", "epochs", "lr", "gamma")] == [0.8, 3, 0.1, 0.25]
+    other = shown(cli, "my.yaml", "env=Acrobot-v1")
+    assert (other["env"]["id"], other["algo"]["gae_lambda"]) == ("Acrobot-v1", 0.94)
+
+
+def test_a_group_on_the_command_line_is_not_undone(cli):
+    write("own/network/wide.yaml", "encoder: mlp\nhidden: [512]\n")
+    write("my.yaml", "network: {hidden: [8], activation: relu}\ndevice: {training: cuda}\n")
+    config = shown(cli, "my.yaml", "network=wide", "device=cpu", "-cd", "own")
+    assert (config["network"]["hidden"], config["network"]["activation"]) == ([512], "relu")
+    assert config["device"]["training"] == "cpu"
+
+
+@pytest.mark.parametrize("flags", [["--config-dir", "own"], ["hydra.searchpath=[file://own]"]])
+def test_the_users_own_groups_are_found(cli, flags):
+    write("own/env/Short.yaml", "id: CartPole-v1\nmax_episode_steps: 5\n")
+    write("own/preset/ppo/Short.yaml", "# @package _global_\nseed: 7\n")
+    write("own/experiment/long.yaml", "# @package _global_\nsteps: 12345\n")
+    config = shown(cli, "env=Short", *flags, "+experiment=long")
+    assert (config["env"]["max_episode_steps"], config["seed"], config["steps"]) == (5, 7, 12345)
+
+
+def test_a_users_algorithm_resumes_without_its_config_dir(cli):
+    write("own_algorithm.py", "from rltrain.algorithms.ppo import PPO\nclass Mine(PPO): ...\n")
+    write("own/algo/mine.yaml", "defaults: [ppo, _self_]\nname: mine\n_target_: own_algorithm.Mine")
+    cli("algo=mine", "env=CartPole-v1", *QUICK, "dir=run", "--config-dir", "own")
+    assert "rltrain: mine" in cli("resume", "run", "steps=128").err
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_files_are_read_as_people_save_them(cli, encoding):
+    text = "algo: ppo\r\nenv: CartPole-v1\r\nsteps: 1e6\r\nlabel: été\r\n"
+    Path("my file.yaml").write_bytes(text.encode(encoding))
+    config = shown(cli, "my file.yaml")
+    assert (config["steps"], config["label"]) == (1_000_000, "été")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("a: 1\n b: [", "line 2"), ("- 1", "keys and values"), ("a: 1\na: 2", "duplicate")],
+)
+def test_a_broken_file_is_named_with_the_cause(cli, text, cause):
+    write("my.yaml", text)
+    error = cli("my.yaml", expect=2).err
+    assert "my.yaml" in error
+    assert cause in error
+
+
+@pytest.mark.parametrize("note", ["'1e3'", r"'\${HOME}'", "'no'"])
+def test_a_runs_config_repeats_the_run(cli, note):
+    words = f"env.kwargs.note={note}", "env.log_keys=[note]", "algo.lr={start:1e-2,end:1e-5}"
+    cli(toy("Reporter"), *QUICK, *words, "dir=first")
+    cli("first/config.yaml", "dir=second")
+    assert rows("first/episodes.csv")[0]["note"] == note.strip("'\\")
+    for name in ("config.yaml", "episodes.csv", "last.pt"):
+        assert Path("first", name).read_bytes() == Path("second", name).read_bytes()
+    assert info("second")["label"] is None

@@ -1,0 +1,48 @@
+from contextlib import ExitStack
+
+import pytest
+import torch
+from hypothesis import settings
+
+from rltrain import builder
+from rltrain.cli.main import main
+from rltrain.runs.folder import RunFolder
+from rltrain.runs.terminal import Terminal
+from tests.helpers import SMALL, Result, compose
+
+settings.register_profile("quick", max_examples=50, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+torch.set_num_threads(1)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA GPU")
+
+
+@pytest.fixture(autouse=True)
+def _own_folders(tmp_path, tmp_path_factory, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("RLTRAIN_CACHE", str(tmp_path_factory.getbasetemp() / "native cache"))
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command in this process, which saves importing torch each time."""
+
+    def run(*words, expect=0):
+        capsys.readouterr()
+        result = Result(main(words), *capsys.readouterr())
+        assert result.status == expect, result.err
+        return result
+
+    return run
+
+
+@pytest.fixture
+def build(tmp_path):
+    """Builds a small run's objects as the runner does."""
+    with ExitStack() as cleanup:
+        yield lambda *words: builder.build(
+            compose(*SMALL, *words), RunFolder(tmp_path), Terminal(), cleanup, {}
+        )

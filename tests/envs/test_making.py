@@ -1,0 +1,56 @@
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.helpers import QUICK, TOYS, column, info, toy
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["env=CartPole-v1", "env.max_episode_steps=4"],
+        ["env=Blackjack-v1"],
+        ["env=FrozenLake-v1", "env.kwargs.map_name=8x8", "env.max_episode_steps=4"],
+        ["env=ALE/Pong-v5", "env.kwargs.obs_type=ram", "env.max_episode_steps=4"],
+        ["env=gymnasium.envs:CartPole-v1", "env.max_episode_steps=4"],
+        ["env=tests.toy_envs:short_cartpole", "env.kwargs.limit=4"],
+        [toy("Constant"), "env.kwargs.terminate_after=4"],
+        [toy("Constant"), "env.max_episode_steps=4"],
+    ],
+)
+def test_every_form_of_id_trains(cli, words):
+    cli(*QUICK, *words, "dir=run")
+    assert 1 <= max(column("run/episodes.csv", "length")) <= 4
+
+
+@pytest.mark.parametrize("folder", ["my envs", "a=b,c", "é [1] (x)", "it's ~%20", "../up"])
+def test_odd_paths_work_for_envs_and_runs(cli, tmp_path, monkeypatch, folder):
+    (tmp_path / "cwd" / folder).mkdir(parents=True)
+    monkeypatch.chdir(tmp_path / "cwd")
+    shutil.copy(TOYS, Path(folder, "maze.py"))
+    cli(f"env=./{folder}/maze.py:Reach", *QUICK, f"dir={folder}/run")
+    run = Path(folder, "run").resolve()
+    monkeypatch.chdir(tmp_path)
+    cli("resume", str(run), "steps=128")
+    assert info(run)["step"] == 128
+    assert "over 2 episodes" in cli("eval", str(run), "episodes=2").out
+
+
+def test_a_tilde_is_the_home_folder(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    Path("home").mkdir()
+    shutil.copy(TOYS, "home/maze.py")
+    cli("env=~/maze.py:Reach", *QUICK, "dir=~/run")
+    assert info("home/run")["status"] == "finished"
+
+
+def test_an_env_file_imports_its_neighbours_and_a_later_edit_is_reported(cli):
+    Path("envs").mkdir()
+    shutil.copy(TOYS, "envs/neighbour_of_maze.py")
+    Path("envs/maze.py").write_text("from neighbour_of_maze import Reach\n", encoding="utf-8-sig")
+    cli("env=envs/maze.py:Reach", *QUICK, "dir=run")
+    assert "has changed" not in cli("eval", "run").err
+    Path("envs/maze.py").write_text("from neighbour_of_maze import Reach  # edited\n")
+    assert "maze.py has changed" in cli("eval", "run").err
+    assert "maze.py has changed" in cli("resume", "run", "steps=128").err

@@ -1,0 +1,85 @@
+import csv
+import json
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from rltrain.cli.composer import Composer
+from rltrain.cli.overrides import for_hydra
+from rltrain.config import read_config
+
+ROOT = Path(__file__).parents[1]
+TOYS = ROOT / "tests" / "toy_envs.py"
+
+# Rounds of 32 steps.
+SMALL = (
+    *("preset=none", "env.num_envs=2", "algo.rollout_steps=16", "algo.batch_size=16"),
+    *("algo.epochs=2", "network.hidden=[16]", "device=cpu"),
+)
+QUICK = (*SMALL, "steps=96", "eval.episodes=2", "eval.final_episodes=3", "log.every=32")
+
+
+@dataclass
+class Result:
+    status: int
+    out: str
+    err: str
+
+
+def toy(name):
+    return f"env={TOYS}:{name}"
+
+
+def compose(*words):
+    overrides = [for_hydra(word, sweeping=False) for word in words]
+    return read_config(Composer(overrides).values(overrides))
+
+
+def rows(path):
+    with Path(path).open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def column(path, name):
+    return [float(row[name]) for row in rows(path) if row[name]]
+
+
+def info(folder):
+    return json.loads(Path(folder, "run.json").read_text(encoding="utf-8"))
+
+
+def weights(folder, name="last"):
+    return torch.load(Path(folder, f"{name}.pt"), weights_only=True)["weights"]
+
+
+def start(*words, **options):
+    """rltrain as a real process."""
+    command = [sys.executable, "-m", "rltrain", *words]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen(command, **pipes, **options)
+
+
+def finish(process):
+    out, err = process.communicate(timeout=400)
+    return Result(process.returncode, out, err)
+
+
+def wait_until(condition, process):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert process.poll() is None, process.communicate()
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def train_rounds(trainer, count):
+    """Run the loop's core, without its records."""
+    for _ in range(count):
+        trainer.replica.sync()
+        progress = trainer.step / trainer.steps
+        trainer.algorithm.update(trainer.collector.collect()[0], progress)
+    trainer.replica.sync()

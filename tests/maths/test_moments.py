@@ -1,0 +1,24 @@
+import pytest
+import torch
+from scipy import stats
+
+from rltrain.maths.moments import explained_variance, standardize
+
+
+def test_standardize_ignores_padding_and_leaves_its_input():
+    values = torch.tensor([1.0, 2.0, 6.0, 999.0])
+    result = standardize(values, torch.tensor([1, 1, 1, 0]) / 3)
+    assert result[:3].tolist() == pytest.approx(stats.zscore([1, 2, 6]), abs=1e-6)
+    assert values.tolist() == [1, 2, 6, 999]
+
+
+def test_standardize_keeps_a_single_sample():
+    assert standardize(torch.tensor([-3.0, 5.0]), torch.tensor([1.0, 0.0]))[0] == -3
+
+
+@pytest.mark.parametrize(
+    ("predictions", "targets", "expected"),
+    [([0, 4], [0, 4], 1), ([9, 9], [0, 4], 0), ([1, 3], [0, 4], 0.75), ([1, 2], [3, 3], 0)],
+)
+def test_explained_variance(predictions, targets, expected):
+    assert explained_variance(*torch.tensor([predictions, targets]).float()) == expected

@@ -1,0 +1,130 @@
+"""What a CUDA graph or native code needs of a step, checked without either."""
+
+import itertools
+
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+from rltrain.runtime import devices
+from rltrain.runtime.recording import Untraceable, define_replay, record
+from tests.helpers import ROOT, toy, train_rounds
+
+ALGORITHMS = [path.stem for path in (ROOT / "configs" / "algo").glob("*.yaml")]
+VARIANTS = [
+    [toy("Signpost"), "algo.target_kl=0.01", "algo.kl_stops_critic=true"],
+    [toy("Reach"), "algo.squash=true", "network.shared=true"],
+    ["env=Pendulum-v1", "algo.normalize_obs=false"],
+]
+calls = itertools.count()
+
+
+def set_element(x, index):
+    x[index] = 0.0
+
+
+FAULTS = {
+    "item": (lambda x, i: x.sum().item(), "back to Python"),
+    "if": (lambda x, i: bool(x.sum() > 0), "back to Python"),
+    "tolist": (lambda x, i: x.tolist(), "back to Python"),
+    "numpy": (lambda x, i: x.numpy(), "back to Python"),
+    "validation": (lambda x, i: torch.distributions.Normal(x, x.exp()), "back to Python"),
+    "mask": (lambda x, i: x[x > 0], "shape depends on data"),
+    "bincount": (lambda x, i: i.bincount(), "shape depends on data"),
+    "literal": (lambda x, i: x * torch.tensor(2.0), "Python data"),
+    "list index": (lambda x, i: x[:, [0, 2]], "Python data"),
+    "assignment": (set_element, "Python data"),
+    "scalar deviation": (
+        lambda x, i: torch.distributions.Normal(x, 1.0, validate_args=False),
+        "Python data",
+    ),
+    "sample": (
+        lambda x, i: torch.distributions.Normal(x, x.exp(), validate_args=False).sample(),
+        "random",
+    ),
+    "generator": (lambda x, i: torch.rand(3, generator=torch.Generator()), "random"),
+    "python counter": (lambda x, i: x * next(calls), "changes between calls"),
+}
+
+
+@pytest.fixture
+def build_on_meta(build, monkeypatch):
+    """On the meta device there is no value to read, and a host tensor stands out."""
+    monkeypatch.setattr(devices, "_checked_device", lambda key, name: torch.device("meta"))
+    return build
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_every_step_stays_on_its_device(build_on_meta, algorithm, variant):
+    programs = build_on_meta(f"algo={algorithm}", *variant).compiler.programs
+    assert len(programs) >= 2
+    for program in programs:
+        recording = record(program.step)
+        assert {tensor.device.type for tensor in recording.inputs} == {"meta"}
+        assert "'cpu'" not in recording.source
+
+
+def test_a_planted_host_tensor_is_refused(build_on_meta):
+    built, host = build_on_meta("env=CartPole-v1"), torch.ones(16)
+    body = built.trainer.algorithm.model.actor.body
+    body.register_forward_hook(lambda module, inputs, output: output * host.to(output.device))
+    for program in built.compiler.programs:
+        with pytest.raises(Untraceable, match="different devices"):
+            record(program.step)
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_planted_fault_is_refused(build, name):
+    fault, cause = FAULTS[name]
+    built, index = build("env=CartPole-v1"), torch.tensor([0, 1])
+
+    def hook(module, inputs, output):
+        fault(output.detach().clone(), index)
+
+    built.trainer.algorithm.model.actor.body.register_forward_hook(hook)
+    for program in built.compiler.programs:
+        with pytest.raises(Untraceable, match=cause):
+            record(program.step)
+
+
+def test_rebinding_a_tensor_is_refused():
+    state = {"total": torch.zeros(2)}
+    with pytest.raises(Untraceable, match="in place"):
+        record(lambda: state.update(total=state["total"] + 1))
+
+
+@pytest.mark.parametrize("variant", [*VARIANTS, ["env=CartPole-v1", "device.precision=bf16"]])
+def test_a_replay_trains_exactly_like_the_step(build, variant):
+    eager, replayed = build(*variant), build(*variant)
+    for program in replayed.compiler.programs:
+        recording = record(program.step)
+        replay = define_replay(recording.source)
+        program.code = lambda replay=replay, inputs=recording.inputs: replay(*inputs)
+    for built in (eager, replayed):
+        train_rounds(built.trainer, 3)
+    states = (built.trainer.algorithm.model.state_dict() for built in (eager, replayed))
+    assert_close(*states, rtol=0, atol=0)
+
+
+def test_torch_compile_takes_a_replay_as_one_graph(build):
+    """The front half of the path for long GPU runs."""
+    eager, traced = build(*VARIANTS[1]), build(*VARIANTS[1])
+    recording = record(traced.compiler.programs[0].step)
+    replay = torch.compile(define_replay(recording.source), fullgraph=True, backend="aot_eager")
+    traced.compiler.programs[0].code = lambda: replay(*recording.inputs)
+    for built in (eager, traced):
+        train_rounds(built.trainer, 2)
+    assert_close(*(built.trainer.algorithm.model.state_dict() for built in (eager, traced)))
+
+
+def test_buffers_stay_live_and_recording_leaves_them_alone():
+    norm, inputs = nn.BatchNorm1d(2), torch.tensor([[1.0, 2.0], [3.0, 6.0]])
+    with torch.no_grad():
+        recording = record(lambda: norm(inputs))
+    assert norm.running_mean.tolist() == [0, 0]
+    assert norm.num_batches_tracked == 0
+    inputs *= 10
+    define_replay(recording.source)(*recording.inputs)
+    assert norm.running_mean.tolist() == pytest.approx([2, 4])
