@@ -1,10 +1,7 @@
 # @package _global_
-# From the RL Baselines3 Zoo's settings, with plain Gaussian exploration and more steps.
+# The RL Baselines3 Zoo's settings rely on gSDE. Without it, their gamma of 0.9 is so
+# short-sighted that some seeds trade balancing for spinning.
 steps: 300_000
-env:
-  num_envs: 4
 algo:
-  rollout_steps: 1024
-  gamma: 0.95
+  gamma: 0.97
   lr: {start: 1e-3, end: 0.0}
-  initial_log_std: -0.5
