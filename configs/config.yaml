@@ -23,17 +23,22 @@ env:
   max_episode_steps: null  # null keeps the env's own time limit
   cost_key: cost  # the info key of a step's cost
   log_keys: []  # info keys to log at each episode's end
+  privileged: []  # keys of a Dict observation that only critics see
+  tasks: []  # envs that one policy learns together: ids, or {id, kwargs, max_episode_steps}
 
 network:
   hidden: [64, 64]
   critic_hidden: null  # null: the same as hidden, or no layers of its own if shared
   activation: tanh  # tanh, relu, elu, gelu or silu
-  shared: false  # the critic builds on the actor's hidden layers
+  layer_norm: false  # after each hidden layer: true, false, or critic for the critics alone
+  shared: false  # PPO: the critic builds on the actor's hidden layers
   orthogonal: true  # orthogonal initialisation; false keeps torch's
+  critic_reads: all  # all, or privileged for the env.privileged keys alone
+  task_embedding: 32  # the size of each task's learned vector
 
 device:
   compile: auto  # auto compiles runs of 10,000 steps or more, where it can
-  precision: fp32  # fp32, tf32 or bf16
+  precision: fp32  # fp32, tf32, bf16, or auto for bf16 on a GPU that has it
   threads: auto  # auto: one for small updates, every core for large ones
 
 eval:

@@ -1,50 +1,53 @@
-"""The actor on the inference device, behind NumPy arrays."""
+"""The actor on the inference device, behind the arrays or tensors that the envs use."""
+
+from typing import Any
 
 import numpy as np
 import torch
 
-from rltrain.envs.spaces import Arrays, Observations
+from rltrain.envs.spaces import Arrays
+from rltrain.envs.vector import VectorEnv
 from rltrain.networks.actor_critic import Actor
 from rltrain.runtime.compiler import Compiler
 from rltrain.runtime.transfer import Staged
 
+Decision = tuple[Any, Any, Any]  # the env's actions, the samples and their log-probabilities
+
 
 class Acting:
-    """Acts for a fixed number of envs. The arrays that it returns are reused by the next call."""
+    """Acts for every env of a vector. What it returns is reused by the next call."""
 
     def __init__(
-        self,
-        actor: Actor,
-        observations: Observations,
-        count: int,
-        device: torch.device,
-        compiler: Compiler | None = None,
+        self, actor: Actor, envs: VectorEnv, device: torch.device, compiler: Compiler | None = None
     ) -> None:
+        def rows(shape: Any, dtype: torch.dtype) -> Staged:
+            return Staged([envs.count, *shape], dtype, device, via_host=envs.device is None)
+
         self.actor = actor
-        self._obs = {
-            key: Staged([count, *shape], dtype, device)
-            for key, (shape, dtype) in observations.layouts().items()
-        }
-        self._noise = Staged([count, actor.head.size], torch.float32, device)
-        shape, dtype = actor.head.layout
-        self._action, self._sample = (Staged([count, *shape], dtype, device) for _ in range(2))
-        self._log_prob = Staged([count], torch.float32, device)
+        layouts = envs.observations.for_actor().layouts()
+        self._obs = {key: rows(*layout) for key, layout in layouts.items()}
+        self._noise = Staged([envs.count, actor.head.size], torch.float32, device)
+        self._action, self._sample = rows(*actor.head.layout), rows(*actor.head.layout)
+        self._log_prob = rows([], torch.float32)
         self._outputs = self._action, self._sample, self._log_prob
         self._run = compiler.add(self.act) if compiler else self.act
 
-    def __call__(
-        self, obs: Arrays, noise: np.ndarray | float
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The env's actions, the samples and their log-probabilities. No noise gives the mode."""
+    def __call__(self, obs: Arrays, noise: np.ndarray | float) -> Decision:
+        """No noise gives the most likely actions."""
         for key, staged in self._obs.items():
             staged.array[:] = obs[key]
             staged.upload()
         self._noise.array[:] = noise
         self._noise.upload()
         self._run()
-        for staged in self._outputs:
-            staged.download()
-        return self._action.array, self._sample.array, self._log_prob.array
+        return self._decision()
+
+    def impose(self, samples: np.ndarray) -> Decision:
+        """Take `samples` instead of asking the policy. They have no log-probability."""
+        self._sample.tensor.copy_(torch.from_numpy(samples))
+        self._action.tensor.copy_(self.actor.head.to_env(self._sample.tensor))
+        self._log_prob.tensor.zero_()
+        return self._decision()
 
     @torch.no_grad()
     def act(self) -> None:
@@ -52,3 +55,8 @@ class Acting:
         obs = {key: staged.tensor for key, staged in self._obs.items()}
         for staged, result in zip(self._outputs, self.actor(obs, self._noise.tensor), strict=True):
             staged.tensor.copy_(result)
+
+    def _decision(self) -> Decision:
+        for staged in self._outputs:
+            staged.download()
+        return self._action.array, self._sample.array, self._log_prob.array

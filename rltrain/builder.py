@@ -1,8 +1,8 @@
 """Builds a trainer from a config."""
 
 import math
-from collections.abc import Mapping
-from contextlib import ExitStack, closing
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,8 @@ from rltrain.algorithms.interface import Setup
 from rltrain.collector import Collector
 from rltrain.config import Config
 from rltrain.data.episodes import EpisodeTally
-from rltrain.envs.making import EnvOptions, make_envs
+from rltrain.envs.making import make_envs
+from rltrain.envs.spec import EnvOptions
 from rltrain.envs.vector import VectorEnv
 from rltrain.errors import BadInput
 from rltrain.evaluation import Evaluator
@@ -33,6 +34,19 @@ from rltrain.scoreboard import Scoreboard
 from rltrain.trainer import Trainer
 
 
+@contextmanager
+def _refusing_what_does_not_fit() -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if not (isinstance(error, MemoryError) or "allocate" in str(error)):
+            raise
+        raise BadInput(
+            "The run does not fit in memory. Lower network.hidden, env.num_envs, "
+            "algo.rollout_steps or algo.batch_size."
+        ) from None
+
+
 @dataclass(frozen=True)
 class Built:
     trainer: Trainer
@@ -40,8 +54,11 @@ class Built:
     training: torch.device
     inference: torch.device
     threads: int
+    precision: str
+    banner_rows: dict[str, str]
 
 
+@_refusing_what_does_not_fit()
 def build(
     config: Config,
     folder: RunFolder,
@@ -53,10 +70,21 @@ def build(
     run, seeds, compiler = config.run, Seeds(config.run.seed), Compiler()
     device = devices.reusing(run.device, earlier)
     training = devices.training_device(device)
-    devices.set_gpu_arithmetic(device)
+    precision, env_device = (
+        devices.precision(device, training),
+        devices.env_device(device, training),
+    )
+    devices.set_gpu_arithmetic(precision)
 
     seeds.seed_globals()
-    envs = cleanup.enter_context(closing(make_envs(run.env, terminal.notify)))
+    envs = cleanup.enter_context(
+        closing(make_envs(run.env, env_device, terminal.notify, probe=True))
+    )
+    rows = {
+        "env": f"{', '.join(run.env.ids())} x {envs.count}",
+        "observations": str(envs.observations),
+        "actions": str(envs.actions),
+    }
     seeds.seed_globals()  # making envs may have drawn from them
     cleanup.callback(torch.set_num_threads, torch.get_num_threads())
     torch.set_num_threads(1)  # initial weights would depend on the count
@@ -66,26 +94,29 @@ def build(
         num_envs=envs.count,
         network=run.network,
         device=training,
-        bf16=device.precision == "bf16",
+        bf16=precision == "bf16",
         seeds=seeds,
         compiler=compiler,
         notify=terminal.notify,
+        describe=rows.__setitem__,
     )
     algorithm = config.algorithm(config.algo, setup)
     model = algorithm.model
 
     round_steps = config.algo.rollout_steps * envs.count
-    batch_size = min(config.algo.batch_size, round_steps)
-    threads = devices.thread_count(device, training, _size(model) * batch_size)
+    threads = devices.thread_count(device, training, _size(model) * config.algo.batch_size)
     torch.set_num_threads(threads)
     inference = devices.inference_device(device, training, _size(model.actor) * envs.count)
+    if envs.device is not None:  # its tensors stay where they are
+        inference = env_device
     replica = Replica(model.actor, training, inference)
 
     evaluator = None
     if run.eval.episodes:
         most = max(run.eval.episodes, run.eval.final_episodes)
-        eval_envs = evaluation_envs(config.eval_env, most, model.architecture, cleanup)
-        acting = Acting(replica.module, envs.observations, eval_envs.count, inference)
+        eval_envs = evaluation_envs(config.eval_env, most, model.architecture, env_device, cleanup)
+        rows["env"] += f", and x {eval_envs.count} for evaluation"
+        acting = Acting(replica.module, eval_envs, inference)
         evaluator = Evaluator(
             eval_envs, acting, seeds, run.eval.deterministic, run.eval.length_cap, terminal.notify
         )
@@ -101,8 +132,11 @@ def build(
         eval=run.eval,
         collector=Collector(
             envs,
-            Acting(replica.module, envs.observations, envs.count, inference, compiler),
-            EpisodeTally(envs.count, config.algo.gamma, run.env.log_keys),
+            Acting(replica.module, envs, inference, compiler),
+            algorithm.exploration,
+            EpisodeTally(
+                envs.count, envs.observations.tasks(), config.algo.gamma, run.env.log_keys
+            ),
             seeds,
             config.algo.rollout_steps,
             training,
@@ -110,19 +144,23 @@ def build(
         algorithm=algorithm,
         replica=replica,
         evaluator=evaluator,
-        monitor=Monitor(Records(folder.path), terminal, run.env.log_keys),
+        monitor=Monitor(Records(folder.path), terminal, run.env),
         scoreboard=Scoreboard(folder.path, lambda step: snapshot(model, {"step": step, **origin})),
         checkpoints=Checkpoints(folder.path, run.checkpoint),
         folder=folder,
     )
-    return Built(trainer, compiler, training, inference, threads)
+    return Built(trainer, compiler, training, inference, threads, precision, rows)
 
 
 def evaluation_envs(
-    options: EnvOptions, episodes: int, architecture: Architecture, cleanup: ExitStack
+    options: EnvOptions,
+    episodes: int,
+    architecture: Architecture,
+    device: torch.device,
+    cleanup: ExitStack,
 ) -> VectorEnv:
     options = options.model_copy(update={"num_envs": min(options.num_envs, episodes)})
-    envs = cleanup.enter_context(closing(make_envs(options)))
+    envs = cleanup.enter_context(closing(make_envs(options, device)))
     if (envs.observations, envs.actions) != (architecture.observations, architecture.actions):
         raise BadInput(
             f"The policy maps {architecture.observations} to {architecture.actions}, but the "

@@ -5,17 +5,29 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from rltrain.algorithms.interface import Algorithm, AlgorithmOptions
-from rltrain.envs.making import EnvOptions, import_module
+from rltrain.envs.finding import import_module
+from rltrain.envs.spec import EnvOptions
 from rltrain.errors import BadInput, suggest
 from rltrain.evaluation import EvalOptions
-from rltrain.networks.body import NetworkOptions
+from rltrain.networks.layers import NetworkOptions
 from rltrain.options import Count, Duration, Natural, Options, described, keys_of, parse
 from rltrain.runs.checkpoints import CheckpointOptions
 from rltrain.runtime.devices import DeviceOptions
 
 SB3_NAMES = {
     "activation_fn": "network.activation",
-    "ent_coef": "algo.entropy_weight",
+    "action_noise": "algo.noise",
+    "ent_coef": "algo.entropy_weight, or for SAC algo.temperature",
+    "exploration_final_eps": "algo.epsilon",
+    "exploration_fraction": "algo.epsilon",
+    "exploration_initial_eps": "algo.epsilon",
+    "gradient_steps": "algo.updates_per_step",
+    "learning_starts": "algo.warmup_steps",
+    "n_critics": "algo.critic.count",
+    "policy_delay": "algo.actor_delay",
+    "target_policy_noise": "algo.target_noise",
+    "target_update_interval": "algo.target_every",
+    "train_freq": "algo.rollout_steps",
     "env_kwargs": "env.kwargs",
     "eval_freq": "eval.every",
     "learning_rate": "algo.lr",
@@ -25,7 +37,7 @@ SB3_NAMES = {
     "n_envs": "env.num_envs",
     "n_epochs": "algo.epochs",
     "n_eval_episodes": "eval.episodes",
-    "n_steps": "algo.rollout_steps",
+    "n_steps": "algo.rollout_steps, or for n-step returns algo.n_step",
     "n_timesteps": "steps",
     "net_arch": "network.hidden",
     "norm_obs": "algo.normalize_obs",
@@ -72,16 +84,19 @@ class Config:
         """The values for config.yaml, free of where and when the run was started."""
         values = self.run.model_dump()
         values.update(dir=None, resume=False, time_limit=None)
-        if "id" in self.run.eval.env:
-            values["eval"]["env"]["id"] = self.eval_env.id
+        for key in {"id", "tasks"} & set(self.run.eval.env):  # with their paths made absolute
+            values["eval"]["env"][key] = self.eval_env.model_dump()[key]
         return values | {"algo": self.algo.model_dump(by_alias=True)}
 
     def unused_keys(self) -> dict[str, str]:
         """Keys outside `algo` that have no effect in this run, each with the reason."""
-        if self.run.eval.episodes > 0:
-            return {}
-        others = set(EvalOptions.model_fields) - {"episodes"}
-        return {f"eval.{key}": "eval.episodes=0 turns all evaluation off" for key in others}
+        unused = {}
+        if self.run.eval.episodes == 0:
+            others = set(EvalOptions.model_fields) - {"episodes"}
+            unused = {f"eval.{key}": "eval.episodes=0 turns all evaluation off" for key in others}
+        if len(self.run.env.tasks) < 2:
+            unused["network.task_embedding"] = "there is one task"
+        return unused
 
 
 def read_config(values: Mapping[str, Any]) -> Config:
@@ -90,37 +105,14 @@ def read_config(values: Mapping[str, Any]) -> Config:
     _refuse_sb3_names(values, [*keys_of(RunOptions), *algo_keys])
     run = parse(RunOptions, values, other_keys=algo_keys)
     algo = parse(algorithm.options_type, run.algo, "algo", other_keys=keys_of(RunOptions))
-    eval_env = parse(EnvOptions, override_env(run.env.model_dump(), run.eval.env), "eval.env")
+    eval_env = parse(EnvOptions, run.env.with_overrides(run.eval.env), "eval.env")
+    if run.network.critic_reads == "privileged" and (run.network.shared or not run.env.privileged):
+        raise BadInput("network.critic_reads=privileged needs env.privileged and shared=false.")
     if run.resume and run.dir is None:
         raise BadInput("resume=auto needs to know where to look. Add dir=FOLDER.")
     if run.eval.stop_at is not None and not (run.eval.every and run.eval.episodes):
         raise BadInput("eval.stop_at needs periodic evaluations. Set eval.every and eval.episodes.")
     return Config(run, algorithm, algo, eval_env)
-
-
-def override_env(env: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
-    """An `env` section with some keys replaced. Single `kwargs` can be replaced too."""
-    merged = env | overrides
-    if isinstance(overrides.get("kwargs"), dict):
-        merged["kwargs"] = env["kwargs"] | overrides["kwargs"]
-    return merged
-
-
-def changes_on_resume(before: Config, after: Config) -> dict[str, list[Any]]:
-    """The old and new value of each changed key. Raises if one cannot apply to a started run."""
-    old, new = dict(leaves(before.stored())), dict(leaves(after.stored()))
-    changes = {
-        key: [old.get(key), new.get(key)] for key in old | new if old.get(key) != new.get(key)
-    }
-    fixed = ["seed", "preset", "network", "env.id", "env.kwargs", "env.num_envs"]
-    fixed += ["env.max_episode_steps", *(f"algo.{key}" for key in after.algo.fixed_keys)]
-    for key, (was, _) in changes.items():
-        if any(is_under(key, section) for section in fixed):
-            raise BadInput(
-                f"{key} cannot change in a run that has started; it was {was}. "
-                "Keep it as it was, or start a new run in another dir."
-            )
-    return changes
 
 
 def leaves(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -131,8 +123,8 @@ def leaves(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, A
             yield f"{prefix}{name}", value
 
 
-def is_under(key: str, section: str) -> bool:
-    return f"{key}.".startswith(f"{section}.")
+def is_under(key: str, *sections: str) -> bool:
+    return any(f"{key}.".startswith(f"{section}.") for section in sections)
 
 
 def _algorithm_class(section: Any) -> type[Algorithm]:

@@ -12,6 +12,13 @@ class RunFailure(RuntimeError):
     """The run cannot go on. If the user's code raised, that error is the `__cause__`."""
 
 
+class Interrupted(KeyboardInterrupt):
+    """A signal ended the run without a save."""
+
+    def __init__(self, signal_number: int) -> None:
+        self.signal_number = signal_number
+
+
 def nearest(word: str, choices: Iterable[str]) -> str | None:
     by_lower_case = {choice.lower(): choice for choice in choices}
     matches = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.6)

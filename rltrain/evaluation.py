@@ -8,12 +8,13 @@ import numpy as np
 
 from rltrain.acting import Acting
 from rltrain.data.episodes import Episode, EpisodeTally, means
+from rltrain.envs.spaces import all_finite
 from rltrain.envs.vector import VectorEnv
 from rltrain.errors import RunFailure
 from rltrain.options import Count, Natural, Options
 from rltrain.runtime.seeds import Seeds
 
-Scores = dict[str, float]  # the fields of `rltrain eval --json`
+Scores = dict[str, Any]  # the fields of `rltrain eval --json`
 
 
 class EvalOptions(Options):
@@ -24,6 +25,10 @@ class EvalOptions(Options):
     stop_at: float | None
     length_cap: Count
     env: dict[str, Any]
+
+
+class CutShort(Exception):
+    """A stop was asked for during an evaluation."""
 
 
 class Evaluator:
@@ -44,27 +49,46 @@ class Evaluator:
         self._envs, self._acting, self._seeds, self._notify = envs, acting, seeds, notify
         self._deterministic, self._length_cap = deterministic, length_cap
 
-    def evaluate(self, count: int, *, final: bool) -> Scores:
+    def evaluate(
+        self, count: int, *, final: bool, stop: Callable[[], object] = lambda: None
+    ) -> Scores:
         """The final evaluation has other starts than the periodic ones."""
         purpose = "final evaluation" if final else "evaluation"
         generator = self._seeds.generator(f"{purpose} noise")
-        width = self._envs.count
+        width, tasks = self._envs.count, self._envs.observations.tasks()
+        count = math.ceil(count / tasks) * tasks
         starts = self._seeds.integers(math.ceil(count / width) * width, purpose)
         episodes: list[Episode] = []
         for first in range(0, count, width):
             wanted = min(width, count - first)
-            episodes += self._play(starts[first : first + width], wanted, generator)
-        return _scores(episodes)
+            episodes += self._play(starts[first : first + width], wanted, generator, stop)
+        if tasks == 1:
+            return _scores(episodes)
+        by_task = [[each for each in episodes if each["task"] == task] for task in range(tasks)]
+        return _scores(episodes) | {"tasks": [_scores(own) for own in by_task]}
 
-    def _play(self, seeds: list[int], wanted: int, generator: np.random.Generator) -> list[Episode]:
+    def _play(
+        self,
+        seeds: list[int],
+        wanted: int,
+        generator: np.random.Generator,
+        stop: Callable[[], object],
+    ) -> list[Episode]:
         """One episode from each of the first `wanted` envs."""
-        head, tally = self._acting.actor.head, EpisodeTally(len(seeds))
+        head = self._acting.actor.head
+        tally = EpisodeTally(len(seeds), self._envs.observations.tasks())
         ended: dict[int, Episode] = {}
         obs, playing = self._envs.reset(seeds), list(range(wanted))
         for _ in range(self._length_cap):
+            if stop():
+                raise CutShort
             noise = 0.0 if self._deterministic else head.draw_noise(generator, [len(seeds)])
             outcome = self._envs.step(self._acting(obs, noise)[0], only=playing)
             obs = outcome.obs
+            if not all(map(all_finite, (outcome.reward, *outcome.next_obs.values()))):
+                raise RunFailure(
+                    "An evaluation env gave NaN or infinity in a reward or observation."
+                )
             tally.add(outcome.reward, outcome.cost)
             for env, info in outcome.last_infos.items():
                 if env in playing:
@@ -82,8 +106,6 @@ class Evaluator:
 
 def _scores(episodes: list[Episode]) -> Scores:
     mean = means(episodes)
-    if not math.isfinite(mean["return"]):
-        raise RunFailure("An evaluation env gave NaN or infinity in its reward.")
     scores = {
         "episodes": len(episodes),
         "return_mean": mean["return"],

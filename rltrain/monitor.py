@@ -1,13 +1,12 @@
 """Turns what happens in the loop into metrics, records and progress."""
 
-import math
 import time
 from collections import Counter, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from rltrain.data.episodes import Episode, means
-from rltrain.errors import RunFailure
+from rltrain.envs.spec import EnvOptions
 from rltrain.runs.records import Records
 from rltrain.runs.terminal import Terminal, format_scores
 
@@ -15,9 +14,13 @@ _WINDOW = 100  # episodes
 
 
 class Monitor:
-    def __init__(self, records: Records, terminal: Terminal, log_keys: Sequence[str]) -> None:
-        self._records, self._terminal, self._log_keys = records, terminal, log_keys
+    def __init__(self, records: Records, terminal: Terminal, env: EnvOptions) -> None:
+        self._records, self._terminal = records, terminal
+        self._asked_for = {key: key for key in env.log_keys}  # the info key of each column
+        if env.cost_key != "cost":
+            self._asked_for["cost"] = env.cost_key
         self._recent: deque[Episode] = deque(maxlen=_WINDOW)
+        self._recent_by_task: dict[int, deque[Episode]] = {}
         self._pending: dict[str, float] = {}  # evaluation metrics for the next log
         self.seconds = 0.0  # trained, over all of the run's processes
         self.logged_step = 0
@@ -31,32 +34,35 @@ class Monitor:
         self._tick()
         self._spent.update(seconds)
         self._recent.extend(episodes)
+        for episode in episodes:
+            if "task" in episode:
+                self._recent_by_task.setdefault(episode["task"], deque(maxlen=_WINDOW)).append(
+                    episode
+                )
         self._records.episodes.append(episodes)
         if self._terminal.progress_is_due(step):
             self._terminal.show_progress(step, means(self._recent).get("return"))
 
-    def add_evaluation(self, step: int, scores: dict[str, float]) -> None:
-        self._records.evaluations.append([{"step": step, **scores}])
+    def add_evaluation(self, step: int, scores: dict[str, Any]) -> None:
         self._terminal.say(f"Evaluation at step {step:,}: {format_scores(scores)}")
-        for field, value in scores.items():
-            if field != "episodes":
-                self._pending[f"eval/{field.removesuffix('_mean').removesuffix('_rate')}"] = value
+        self._records.evaluations.append([{"step": step, **_flat(scores)}])
+        self._pending |= _as_metrics("eval", scores)
+
+    def add_final_evaluation(self, scores: dict[str, Any]) -> None:
+        self._terminal.say(f"Final evaluation: {format_scores(scores)}")
+        self._pending |= _as_metrics("final", scores)
 
     def log(self, step: int, training: Mapping[str, float]) -> None:
         self._tick()
         metrics = {f"episode/{name}": value for name, value in means(self._recent).items()}
+        for task, recent in sorted(self._recent_by_task.items()):
+            metrics |= {f"episode/task_{task}/{name}": x for name, x in means(recent).items()}
         metrics |= self._pending | self._speeds(step)
         metrics |= {f"train/{name}": value for name, value in training.items()}
         self._records.log(step, self.seconds, metrics)
         self._pending, self.logged_step = {}, step
         self._start_interval(step)
         self._notice_missing_keys()
-        for name, value in training.items():
-            if name.endswith("loss") and not math.isfinite(value):
-                raise RunFailure(
-                    f"Training diverged: train/{name} is {value} at step {step}. "
-                    "Lower algo.lr, or turn on algo.normalize_obs and algo.normalize_reward."
-                )
 
     def close(self) -> None:
         self._records.close()
@@ -66,13 +72,19 @@ class Monitor:
         return {
             "seconds": self.seconds,
             "logged_step": self.logged_step,
+            "pending": self._pending,
             "recent": list(self._recent),
+            "recent_by_task": {task: list(own) for task, own in self._recent_by_task.items()},
             "records": self._records.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.seconds, self.logged_step = state["seconds"], state["logged_step"]
+        self._pending = state["pending"]
         self._recent = deque(state["recent"], _WINDOW)
+        self._recent_by_task = {
+            k: deque(own, _WINDOW) for k, own in state["recent_by_task"].items()
+        }
         self._records.load_state_dict(state["records"])
 
     def _tick(self) -> None:
@@ -91,6 +103,21 @@ class Monitor:
         return {"speed/steps_per_second": (step - self._interval_step) / elapsed, **shares}
 
     def _notice_missing_keys(self) -> None:
-        for key in self._log_keys:
-            if self._recent and not any(key in episode for episode in self._recent):
-                self._terminal.notify(f"env.log_keys: no recent episode ended with info[{key!r}].")
+        for column, key in self._asked_for.items():
+            if self._recent and not any(column in episode for episode in self._recent):
+                self._terminal.notify(f"No recent episode has reported info[{key!r}].")
+
+
+def _flat(scores: dict[str, Any]) -> dict[str, float]:
+    fields = {field: value for field, value in scores.items() if field != "tasks"}
+    for task, own in enumerate(scores.get("tasks", [])):
+        fields |= {f"task_{task}/{field}": value for field, value in own.items()}
+    return fields
+
+
+def _as_metrics(section: str, scores: dict[str, Any]) -> dict[str, float]:
+    return {
+        f"{section}/{field.removesuffix('_mean').removesuffix('_rate')}": value
+        for field, value in _flat(scores).items()
+        if not field.endswith("episodes")
+    }

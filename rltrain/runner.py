@@ -4,15 +4,16 @@ import shlex
 import traceback
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from rltrain import resuming
 from rltrain.builder import Built, build
-from rltrain.config import Config, changes_on_resume, is_under, leaves
-from rltrain.envs.making import env_file, env_maker, env_name
-from rltrain.errors import BadInput
+from rltrain.config import Config, is_under
+from rltrain.envs.making import env_makers
+from rltrain.errors import BadInput, RunFailure
 from rltrain.options import seconds
 from rltrain.runs import provenance
 from rltrain.runs.curve import draw_curve
@@ -35,36 +36,47 @@ class Request:
 class Run:
     dir: Path
     info: dict[str, Any]  # the contents of run.json
-    stop: Stop | None = None
+    stop: Stop | None = None  # a finished run has one too, if it came too late to matter
 
 
 def check(request: Request) -> None:
     """Raise the `BadInput` that can be found without making anything."""
     run = request.config.run
     if request.stored:
-        changes_on_resume(request.stored, request.config)
+        resuming.changes_between(request.stored, request.config)
     if run.dir is not None:
         RunFolder(Path(run.dir).expanduser()).check_free(resume=request.stored is not None)
-    devices.check(run.device)
-    env_maker(run.env)
+    env_makers(run.env)
     if run.eval.episodes:
-        env_maker(request.config.eval_env)
+        env_makers(request.config.eval_env)
+
+
+def rehearse(config: Config) -> None:
+    """Raise the `BadInput` that only this machine and a real env can show. Writes nothing."""
+    fewest = config.run.env.model_copy(update={"num_envs": len(config.run.env.specs())})
+    one_eval_env = config.eval_env.model_copy(update={"num_envs": 1})
+    config = replace(
+        config, run=config.run.model_copy(update={"env": fewest}), eval_env=one_eval_env
+    )
+    with ExitStack() as cleanup, suppress(RunFailure):  # that is the run's own to report
+        build(config, RunFolder(Path()), Terminal(quiet=True), cleanup, {})
 
 
 def train(request: Request) -> Run:
     check(request)
     config, run, terminal = request.config, request.config.run, Terminal()
-    with ExitStack() as cleanup:
+    stops = StopRequests(seconds(run.time_limit) if run.time_limit else None)
+    with stops.catching_signals(), ExitStack() as cleanup:
         if run.dir is None:
-            folder = RunFolder(new_folder_path(f"{config.algo.name}-{env_name(run.env.id)}"))
+            folder = RunFolder(new_folder_path(f"{config.algo.name}-{run.env.name()}"))
             cleanup.callback(remove_if_unused, folder.path)
         else:
             folder = RunFolder(Path(run.dir).expanduser())
         cleanup.enter_context(folder.claimed(resume=request.stored is not None))
 
         earlier = folder.read_info() if request.stored else {}
-        changes = changes_on_resume(request.stored, config) if request.stored else {}
-        if earlier.get("status") == "finished" and not changes:
+        changes = resuming.changes_between(request.stored, config) if request.stored else {}
+        if earlier and resuming.has_nothing_to_do(config, earlier, changes):
             terminal.say(f"{folder.shown} has already finished. To train on, raise steps.")
             return Run(folder.shown, earlier)
 
@@ -73,56 +85,27 @@ def train(request: Request) -> Run:
         resolved = earlier.get("resolved", {}) if same_devices else {}
         built = build(config, folder, terminal, cleanup, resolved)
         if request.stored:
-            _restore(built, config, earlier, changes, terminal)
+            resuming.restore(built.trainer, config, earlier, changes, terminal)
         terminal.say(_banner(built, config, folder))
         _notice_unused_keys(request, built, terminal)
         compiled = _compile(built, config, resolved, terminal)
 
-        limit = seconds(run.time_limit) if run.time_limit else None
-        stops = StopRequests(folder.path / "stop", limit)
-        cleanup.enter_context(stops.catching_signals())
+        stops.watch(folder.path / "stop")
         folder.update_info(**_start_info(request, built, compiled, earlier, changes))
         folder.write_config(config.stored())
         terminal.log_to(folder.path / "train.log")
-        stop = _run(built, stops, folder, terminal)
-        draw_curve(folder.path, run.label or f"{config.algo.name} on {env_name(run.env.id)}")
-        return Run(folder.shown, folder.read_info(), stop)
-
-
-def _restore(
-    built: Built, config: Config, earlier: Mapping[str, Any], changes: Any, terminal: Terminal
-) -> None:
-    trainer = built.trainer
-    if state := trainer.checkpoints.load_newest(terminal.notify):
-        try:
-            trainer.state().load_state_dict(state)
-        except (KeyError, RuntimeError) as error:
-            raise BadInput(
-                f"The checkpoint does not fit the run's config and env: {error}\n"
-                "Undo any edit of config.yaml or of the env's spaces."
-            ) from None
-        terminal.say(f"Resuming at step {trainer.step:,}. The envs start new episodes.")
-    else:
-        terminal.say("The run has no checkpoint yet, so it starts again.")
-    if earlier["status"] == "finished" and trainer.is_done():
-        raise BadInput(
-            f"The run finished at step {trainer.step:,}, so the change would have no effect. "
-            "To train on, raise steps (and eval.stop_at, if it ended there)."
-        )
-    if "steps" in changes and any(key.endswith(".end") for key, _ in leaves(config.stored())):
-        terminal.notify("steps has changed, so the schedules are stretched over the new total.")
-    provenance.notice_change(earlier["env_file"], terminal.notify)
+        _run(built, stops, folder, terminal)
+        draw_curve(folder.path, run.label or f"{config.algo.name} on {run.env.name()}")
+        return Run(folder.shown, folder.read_info(), stops.poll())
 
 
 def _banner(built: Built, config: Config, folder: RunFolder) -> str:
-    run, architecture = config.run, built.trainer.algorithm.model.architecture
+    run = config.run
     rows = {
-        "env": f"{run.env.id} x {run.env.num_envs}",
-        "observations": architecture.observations,
-        "actions": architecture.actions,
+        **built.banner_rows,
         "preset": run.preset or "none",
         "devices": f"acting on {built.inference}, learning on {built.training}, "
-        f"{run.device.precision}, {built.threads} thread{'s' if built.threads > 1 else ''}",
+        f"{built.precision}, {built.threads} thread{'s' if built.threads > 1 else ''}",
         "folder": folder.shown,
     }
     heading = f"rltrain: {config.algo.name} for {built.trainer.steps:,} steps, seed {run.seed}"
@@ -141,6 +124,10 @@ def _notice_unused_keys(request: Request, built: Built, terminal: Terminal) -> N
 def _compile(built: Built, config: Config, earlier: Mapping[str, Any], terminal: Terminal) -> bool:
     options, steps = config.run.device, config.run.steps
     if not devices.wants_compiling(options, steps, earlier):
+        if devices.wants_compiling(options, steps, {}):
+            terminal.notify(
+                "The run trained eagerly, and still does. device.compile=true is faster."
+            )
         return False
     try:
         built.compiler.compile(steps >= devices.FUSE_FROM_STEPS, terminal.building)
@@ -150,8 +137,7 @@ def _compile(built: Built, config: Config, earlier: Mapping[str, Any], terminal:
                 f"device.compile=true, but {error}. device.compile=false trains eagerly."
             ) from None
         terminal.notify(f"Training eagerly, which is slower: {error}.")
-        return False
-    return True
+    return built.compiler.compiled_any()
 
 
 def _start_info(
@@ -175,17 +161,18 @@ def _start_info(
             "training": str(built.training),
             "inference": str(built.inference),
             "threads": built.threads,
+            "precision": built.precision,
             "compile": compiled,
         },
     }
     if earlier:
         resume = {"step": step, "changes": changes, "exact": False, **process}
         return info | {"resumes": [*earlier["resumes"], resume]}
-    file = env_file(config.run.env.id)
-    return info | process | {"env_file": file and provenance.source_file(file), "resumes": []}
+    files = [provenance.source_file(file) for file in config.run.env.files()]
+    return info | process | {"env_files": files, "resumes": []}
 
 
-def _run(built: Built, stops: StopRequests, folder: RunFolder, terminal: Terminal) -> Stop | None:
+def _run(built: Built, stops: StopRequests, folder: RunFolder, terminal: Terminal) -> None:
     trainer = built.trainer
     trainer.monitor.start(trainer.step)
     try:
@@ -209,4 +196,3 @@ def _run(built: Built, stops: StopRequests, folder: RunFolder, terminal: Termina
         final_evaluation=trainer.scoreboard.final_at(trainer.step),
         best_evaluation=trainer.scoreboard.best,
     )
-    return stop

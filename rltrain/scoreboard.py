@@ -12,17 +12,13 @@ class Scoreboard:
 
     def __init__(self, folder: Path, snapshot: Callable[[int], dict[str, Any]]) -> None:
         self._folder, self._snapshot = folder, snapshot
-        self.latest: dict[str, float] | None = None  # of the periodic evaluations
+        self.latest: dict[str, float] | None = None
         self.final: dict[str, float] | None = None
         self.best: dict[str, float] | None = None
         self._best_policy: dict[str, Any] | None = None
 
-    def add(self, step: int, scores: dict[str, float], *, final: bool) -> None:
-        scores = {"step": step, **scores}
-        if final:
-            self.final = scores
-        else:
-            self.latest = scores
+    def add(self, step: int, scores: dict[str, float]) -> None:
+        self.latest = scores = {"step": step, **scores}
         # A tie goes to the policy that has trained longer.
         if self.best is None or scores["return_mean"] >= self.best["return_mean"]:
             self.best, self._best_policy = scores, self._snapshot(step)

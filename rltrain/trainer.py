@@ -5,9 +5,10 @@ from time import perf_counter
 
 from rltrain.algorithms.interface import Algorithm
 from rltrain.collector import Collector
-from rltrain.evaluation import EvalOptions, Evaluator
+from rltrain.evaluation import CutShort, EvalOptions, Evaluator, Scores
+from rltrain.maths.schedules import passes_multiple
 from rltrain.monitor import Monitor
-from rltrain.runs.checkpoints import Checkpoints, passes_multiple
+from rltrain.runs.checkpoints import Checkpoints
 from rltrain.runs.folder import RunFolder
 from rltrain.runtime.state import StateGroup
 from rltrain.runtime.stopping import Stop, StopRequests
@@ -39,42 +40,55 @@ class Trainer:
             before = self.step
             self.train_one_round()
             evaluating = passes_multiple(before, self.step, self.eval.every)
-            if evaluating and not self.is_done():
-                self.evaluate(final=False)
+            if evaluating:
+                self.evaluate()
             if self.is_done():
                 break
             if evaluating or passes_multiple(before, self.step, self.log_every):
                 self.log()
             if self.checkpoints.is_due(before, self.step):
                 self.save()
-        self.finish()
-        return None
+        return self.finish(stops)
 
     def train_one_round(self) -> None:
         progress = self.step / self.steps
-        rollout, episodes = self.collector.collect()
+        rollout, episodes = self.collector.collect(progress)
         started = perf_counter()
         self.algorithm.update(rollout, progress)
         self.replica.sync()
         seconds = self.collector.seconds | {"update": perf_counter() - started}
         self.monitor.add_round(self.step, episodes, seconds)
 
-    def finish(self) -> None:
-        # A resumed run may have done either of these at this step already.
+    def finish(self, stops: StopRequests) -> Stop | None:
+        """A resumed run may have done some of this at this step already."""
         if self.evaluator and not self.scoreboard.final_at(self.step):
-            self.save()  # a fault in the evaluation must not cost the training
-            self.evaluate(final=True)
+            self.save()  # a fault or a stop in the evaluations must not cost the training
+            if self.eval.every:
+                self.evaluate()
+            try:
+                scores = self.evaluator.evaluate(
+                    self.eval.final_episodes, final=True, stop=stops.poll
+                )
+            except CutShort:
+                self.save()
+                return stops.poll()
+            self.monitor.add_final_evaluation(scores)
+            self.scoreboard.final = {"step": self.step, **scores}
+            if not self.eval.every:
+                self.record(scores)
         if self.monitor.logged_step < self.step:
             self.log()
         self.save()
+        return None
 
-    def evaluate(self, *, final: bool) -> None:
-        if self.evaluator is None:
-            return
-        episodes = self.eval.final_episodes if final else self.eval.episodes
-        scores = self.evaluator.evaluate(episodes, final=final)
+    def evaluate(self) -> None:
+        latest = self.scoreboard.latest
+        if self.evaluator and not (latest and latest["step"] == self.step):
+            self.record(self.evaluator.evaluate(self.eval.episodes, final=False))
+
+    def record(self, scores: Scores) -> None:
         self.monitor.add_evaluation(self.step, scores)
-        self.scoreboard.add(self.step, scores, final=final)
+        self.scoreboard.add(self.step, scores)
 
     def log(self) -> None:
         self.monitor.log(self.step, self.algorithm.take_metrics())
@@ -96,7 +110,7 @@ class Trainer:
     def state(self) -> StateGroup:
         return StateGroup(
             collector=self.collector,
-            algorithm=self.algorithm,
+            algorithm=self.algorithm.state,
             monitor=self.monitor,
             scoreboard=self.scoreboard,
         )

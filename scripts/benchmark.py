@@ -23,40 +23,57 @@ from pathlib import Path
 
 PEERS = {"sb3": "stable_baselines3", "sbx": "sbx"}
 PEER_SCRIPT = Path(__file__).with_name("benchmark_peer.py")
-WARM_UP_STEPS = 4_096
-PEER_STEPS = 32_768  # for the peers and for eager rltrain
-COMPILED_STEPS = 163_840  # about as long in seconds
 
 Figures = dict[str, float]
 
 
 @dataclass(frozen=True)
 class Workload:
+    algo: str
     env: str
+    envs: int
     overrides: str  # for rltrain
     peer_settings: dict[str, object]  # the same, in Stable-Baselines3's names
+    steps: int  # of the peers and of eager rltrain; the first eighth is warm-up
+    compiled_steps: int = 0  # more, so that it takes about as long
+
+    def words(self) -> list[str]:
+        chosen = [f"algo={self.algo}", f"env={self.env}", f"env.num_envs={self.envs}"]
+        return [*chosen, *self.overrides.split()]
 
 
-def ppo_workload(env: str) -> Workload:
-    return Workload(
-        env,
-        "algo=ppo env.num_envs=8 algo.rollout_steps=256 algo.batch_size=64 algo.epochs=10 "
-        "network.hidden=[64,64] preset=none eval.episodes=0",
-        {
-            "n_steps": 256,
-            "batch_size": 64,
-            "n_epochs": 10,
-            "policy_kwargs": {"net_arch": [64, 64]},
-        },
+PLAIN = "preset=none eval.episodes=0"
+
+
+def ppo(env: str, compiled_steps: int) -> Workload:
+    ours = "algo.rollout_steps=256 algo.batch_size=64 algo.epochs=10 network.hidden=[64,64]"
+    theirs = {"n_steps": 256, "batch_size": 64, "n_epochs": 10}
+    network = {"policy_kwargs": {"net_arch": [64, 64]}}
+    return Workload("ppo", env, 8, f"{PLAIN} {ours}", theirs | network, 32_768, compiled_steps)
+
+
+def off_policy(algo: str, batch: int, hidden: list[int], steps: int, compiled: int) -> Workload:
+    ours = (
+        f"{PLAIN} algo.batch_size={batch} algo.warmup_steps=100 algo.updates_per_step=1 "
+        f"network.hidden={str(hidden).replace(' ', '')} log.every=200"
     )
+    theirs = {"batch_size": batch, "learning_starts": 100, "policy_kwargs": {"net_arch": hidden}}
+    return Workload(algo, "Pendulum-v1", 1, ours, theirs, steps, compiled)
 
 
-WORKLOADS = {"ppo-cartpole": ppo_workload("CartPole-v1"), "ppo-hopper": ppo_workload("Hopper-v5")}
+WORKLOADS = {
+    "ppo-cartpole": ppo("CartPole-v1", compiled_steps=163_840),
+    "ppo-hopper": ppo("Hopper-v5", compiled_steps=65_536),
+    "td3-small": off_policy("td3", 64, [64, 32], steps=3_200, compiled=16_000),
+    "sac-pendulum": off_policy("sac", 256, [256, 256], steps=1_600, compiled=3_200),
+}
 
 # The README's first command, against the RL Baselines3 Zoo's settings, which its preset shares.
 FIRST_RUN = Workload(
+    "ppo",
     "CartPole-v1",
-    "algo=ppo",
+    8,
+    "",
     {
         "n_steps": 32,
         "batch_size": 256,
@@ -66,6 +83,7 @@ FIRST_RUN = Workload(
         "learning_rate": {"falling_from": 1e-3},
         "clip_range": {"falling_from": 0.2},
     },
+    steps=100_000,
 )
 
 
@@ -87,24 +105,30 @@ def measure(command: list[str], cache: Path | None = None) -> tuple[Figures, str
 
 def run_rltrain(workload: Workload, cache: Path, *overrides: str) -> Figures:
     with tempfile.TemporaryDirectory() as folder:
-        words = [*workload.overrides.split(), f"env={workload.env}", f"dir={folder}", *overrides]
+        words = [*workload.words(), f"dir={folder}", *overrides]
         figures, _ = measure([sys.executable, "-m", "rltrain", "device=cpu", *words], cache)
         with Path(folder, "metrics.csv").open() as file:
             marks = [(int(row["step"]), float(row["time"])) for row in csv.DictReader(file)]
-    return figures | {"steps/s": steady_speed(marks)}
+    return figures | {"steps/s": steady_speed(marks, workload)}
 
 
-def run_peer(peer: str, workload: Workload, steps: int) -> Figures:
-    job = {"module": PEERS[peer], "env": workload.env, "steps": steps}
+def run_peer(peer: str, workload: Workload) -> Figures:
+    job = {
+        "module": PEERS[peer],
+        "algo": workload.algo,
+        "env": workload.env,
+        "envs": workload.envs,
+        "steps": workload.steps,
+    }
     request = json.dumps(job | {"settings": workload.peer_settings})
     figures, output = measure([sys.executable, str(PEER_SCRIPT), request])
-    return figures | {"steps/s": steady_speed(json.loads(output.splitlines()[-1]))}
+    return figures | {"steps/s": steady_speed(json.loads(output.splitlines()[-1]), workload)}
 
 
-def steady_speed(marks: list[tuple[int, float]]) -> float:
+def steady_speed(marks: list[tuple[int, float]], workload: Workload) -> float:
     """`marks` holds the step and the time at the ends of rounds."""
     (first_step, first_time), *_, (last_step, last_time) = (
-        mark for mark in marks if mark[0] >= WARM_UP_STEPS
+        mark for mark in marks if mark[0] >= workload.steps // 8
     )
     return (last_step - first_step) / (last_time - first_time)
 
@@ -139,13 +163,13 @@ def print_table(title: str, results: dict[str, list[Figures]], figure: str) -> N
 
 def compare_speed(name: str, peers: list[str], repeats: int, cache: Path) -> None:
     work = WORKLOADS[name]
-    compiled = f"steps={COMPILED_STEPS}", "device.compile=true"
-    eager = f"steps={PEER_STEPS}", "device.compile=false"
-    run_rltrain(work, cache, compiled[1], f"steps={2 * WARM_UP_STEPS}")  # fills the cache
+    compiled = f"steps={work.compiled_steps}", "device.compile=true"
+    eager = f"steps={work.steps}", "device.compile=false"
+    run_rltrain(work, cache, compiled[1], f"steps={work.steps // 4}")  # fills the cache
     contenders = {
         "rltrain": lambda: run_rltrain(work, cache, *compiled),
         "rltrain, eager": lambda: run_rltrain(work, cache, *eager),
-        **{peer: lambda peer=peer: run_peer(peer, work, PEER_STEPS) for peer in peers},
+        **{peer: lambda peer=peer: run_peer(peer, work) for peer in peers},
     }
     print_table(name, take_turns(contenders, repeats), "steps/s")
 
@@ -160,7 +184,7 @@ def compare_first_run(peers: list[str], repeats: int, scratch: Path) -> None:
     contenders = {
         "rltrain, empty cache": cold,
         "rltrain, warm cache": lambda: run_rltrain(FIRST_RUN, caches[-1]),
-        **{peer: lambda peer=peer: run_peer(peer, FIRST_RUN, 100_000) for peer in peers},
+        **{peer: lambda peer=peer: run_peer(peer, FIRST_RUN) for peer in peers},
     }
     print_table("first-run", take_turns(contenders, repeats), "seconds")
 

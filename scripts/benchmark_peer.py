@@ -28,10 +28,11 @@ def as_setting(value: Any) -> Any:
     return value
 
 
-def main(module: str, env: str, steps: int, settings: dict[str, Any]) -> None:
+def main(module: str, algo: str, env: str, envs: int, steps: int, settings: dict[str, Any]) -> None:
     settings = {name: as_setting(value) for name, value in settings.items()}
-    envs, stopwatch = make_vec_env(env, n_envs=8, seed=0), Stopwatch()
-    model = importlib.import_module(module).PPO("MlpPolicy", envs, device="cpu", **settings)
+    vector, stopwatch = make_vec_env(env, n_envs=envs, seed=0), Stopwatch()
+    algorithm = getattr(importlib.import_module(module), algo.upper())
+    model = algorithm("MlpPolicy", vector, device="cpu", **settings)
     model.learn(steps, callback=stopwatch)
     print(json.dumps(stopwatch.marks))
 

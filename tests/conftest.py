@@ -8,7 +8,7 @@ from rltrain import builder
 from rltrain.cli.main import main
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.terminal import Terminal
-from tests.helpers import SMALL, Result, compose
+from tests.helpers import Result, compose, small
 
 settings.register_profile("quick", max_examples=50, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -44,5 +44,5 @@ def build(tmp_path):
     """Builds a small run's objects as the runner does."""
     with ExitStack() as cleanup:
         yield lambda *words: builder.build(
-            compose(*SMALL, *words), RunFolder(tmp_path), Terminal(), cleanup, {}
+            compose(*small(*words)), RunFolder(tmp_path), Terminal(), cleanup, {}
         )

@@ -20,7 +20,14 @@ SMALL = (
     *("preset=none", "env.num_envs=2", "algo.rollout_steps=16", "algo.batch_size=16"),
     *("algo.epochs=2", "network.hidden=[16]", "device=cpu"),
 )
-QUICK = (*SMALL, "steps=96", "eval.episodes=2", "eval.final_episodes=3", "log.every=32")
+# Rounds of 8 steps.
+SMALL_OFF_POLICY = (
+    *("preset=none", "env.num_envs=2", "algo.rollout_steps=4", "algo.batch_size=16", "device=cpu"),
+    *("algo.warmup_steps=8", "algo.buffer_size=4000", "network.hidden=[16,16]"),
+    "network.critic_hidden=null",
+)
+BRIEF = ("steps=96", "eval.episodes=2", "eval.final_episodes=3", "log.every=32")
+QUICK = (*SMALL, *BRIEF)
 
 
 @dataclass
@@ -28,6 +35,12 @@ class Result:
     status: int
     out: str
     err: str
+
+
+def small(*words):
+    """`words` over the small settings of the algorithm that they name."""
+    off_policy = any(word.startswith("algo=") and word != "algo=ppo" for word in words)
+    return (*(SMALL_OFF_POLICY if off_policy else SMALL), *words)
 
 
 def toy(name):
@@ -81,5 +94,5 @@ def train_rounds(trainer, count):
     for _ in range(count):
         trainer.replica.sync()
         progress = trainer.step / trainer.steps
-        trainer.algorithm.update(trainer.collector.collect()[0], progress)
+        trainer.algorithm.update(trainer.collector.collect(progress)[0], progress)
     trainer.replica.sync()

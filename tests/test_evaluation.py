@@ -13,7 +13,7 @@ from tests.toy_envs import Constant
 def test_short_episodes_do_not_crowd_out_long_ones(build):
     envs = SerialEnvs([Constant(terminate_after=1), Constant(terminate_after=100)])
     actor = build(toy("Constant")).trainer.algorithm.model.actor
-    acting = Acting(actor, envs.observations, 2, torch.device("cpu"))
+    acting = Acting(actor, envs, torch.device("cpu"))
     scores = Evaluator(envs, acting, Seeds(0), True, 1000, print).evaluate(2, final=False)
     assert scores == {"episodes": 2, "return_mean": 50.5, "return_std": 49.5, "length_mean": 50.5}
 
@@ -59,6 +59,6 @@ def test_watching_a_run_does_not_change_it(cli):
 def test_stop_at_finishes_the_run_early(cli):
     cli("env=CartPole-v1", *QUICK, "eval.every=32", "eval.stop_at=5", "dir=run")
     assert (info("run")["status"], info("run")["step"]) == ("finished", 32)
-    assert column("run/eval.csv", "episodes") == [2, 3]
+    assert column("run/eval.csv", "episodes") == [2]
     cli("resume", "run", "eval.stop_at=null")
     assert info("run")["step"] == 96

@@ -1,8 +1,11 @@
 """Small envs with known answers. Tests name them as `tests/toy_envs.py:Class`, as a user would."""
 
+from pathlib import Path
+
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
+from gymnasium.wrappers import TimeLimit, TransformObservation
 
 
 class Constant(gym.Env):
@@ -58,6 +61,9 @@ class Faulty(Constant):
                 raise ZeroDivisionError("the maze has no exit")
             if self.fault == "old_api":
                 return obs, reward, False, {}
+            if self.fault == "cost":
+                return obs, reward, False, False, {"cost": None}
+            obs = obs[0] if self.fault == "shape" else obs
             obs = obs * np.nan if self.fault == "obs" else obs
             reward = np.inf if self.fault == "reward" else reward
         return obs, reward, *rest
@@ -122,6 +128,81 @@ class Reach(gym.Env):
 
 class Unbounded(Constant):
     action_space = spaces.Box(-np.inf, np.inf, (1,))
+
+
+class Effort(Constant):
+    """Like `Constant`, with a continuous action that makes no difference."""
+
+    action_space = spaces.Box(-1, 1, (1,))
+
+
+class Secret(gym.Env):
+    """One step: copy the hint. A large prize on top is known only from `answer`."""
+
+    observation_space = spaces.Dict(hint=spaces.Box(-1, 1, (1,)), answer=spaces.Box(-1, 1, (1,)))
+    action_space = spaces.Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        hint, answer = self.np_random.uniform(-0.8, 0.8, (2, 1)).astype(np.float32)
+        self.obs = {"hint": hint, "answer": answer}
+        return self.obs, {}
+
+    def step(self, action):
+        reward = 3 * self.obs["answer"] - np.abs(action - self.obs["hint"])
+        return self.obs, reward, True, False, {}
+
+
+class Lean(Constant):
+    """One step: lean to `side`. The reward is at most `scale`."""
+
+    action_space = spaces.Box(-1, 1, (1,))
+
+    def __init__(self, side=1, scale=1.0, discrete=False):
+        super().__init__(terminate_after=1)
+        self.side, self.scale = side, scale
+        if discrete:
+            self.action_space = spaces.Discrete(3, start=-1)
+
+    def step(self, action):
+        obs, _, *rest = super().step(action)
+        return obs, self.scale * (1 - abs(np.ravel(action)[0] - self.side)), *rest
+
+
+class Strays(Constant):
+    observation_space = spaces.Discrete(3)
+
+    def observe(self):
+        return self.age
+
+
+class Hoarder(Constant):
+    def __init__(self, goals):
+        goals.append(0)
+        super().__init__(reward=len(goals), terminate_after=1)
+
+
+class SlowToEvaluate(Constant):
+    """With `endless`, it says that it has been stepped."""
+
+    def __init__(self, endless=False):
+        super().__init__(terminate_after=None if endless else 2)
+
+    def step(self, action):
+        if self.terminate_after is None:
+            Path("evaluating").touch()
+        return super().step(action)
+
+
+def gymnasium_vector(num_envs, mode="SameStep", declared=True, final_obs=True):
+    makers = [lambda: TransformObservation(TimeLimit(Counter(), 3), np.copy, None)] * num_envs
+    env = gym.vector.SyncVectorEnv(makers, autoreset_mode=gym.vector.AutoresetMode(mode))
+    if not declared:
+        env.metadata = {}
+    if not final_obs:
+        step = env.step
+        env.step = lambda actions: (*step(actions)[:4], {})
+    return env
 
 
 def short_cartpole(limit=7):

@@ -2,22 +2,26 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Protocol, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, Protocol, TypeVar
 
 import torch
 from pydantic import Field
 from torch import nn
 
+from rltrain.algorithms.exploration import Sampling
 from rltrain.data.rollout import Rollout
 from rltrain.envs.spaces import Actions, Observations
 from rltrain.maths.schedules import Scheduled
-from rltrain.networks.actor_critic import ActorCritic
-from rltrain.networks.body import MLP, NetworkOptions
+from rltrain.networks.actor_critic import Architecture, Model
+from rltrain.networks.critics import EnsembleOptions
+from rltrain.networks.heads import HeadOptions
+from rltrain.networks.layers import MLP, NetworkOptions
 from rltrain.networks.normalizers import NormalizerOptions
-from rltrain.options import Count, Options, Positive, Share
+from rltrain.options import Count, Options, Positive, Share, described
 from rltrain.runtime.compiler import Compiler
 from rltrain.runtime.optimizer import AdamOptions
 from rltrain.runtime.seeds import Seeds
+from rltrain.runtime.state import Stateful
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
@@ -40,10 +44,13 @@ class AlgorithmOptions(Options):
     rollout_steps: Count
     normalize_obs: bool
     obs_normalizer: NormalizerOptions
-    normalize_reward: bool
+    normalize_reward: Annotated[bool | Literal["auto"], described("true, false or auto")]
     reward_clip: Positive | None
     reward_scale: Positive
     optimizer: AdamOptions
+
+    def rates(self) -> dict[str, Scheduled]:
+        return {"lr": self.lr, "critic_lr": self.lr if self.critic_lr is None else self.critic_lr}
 
     def unused_keys(self, actions: Actions) -> dict[str, str]:
         """Keys that have no effect in this run, each with the reason."""
@@ -66,6 +73,19 @@ class Setup:
     seeds: Seeds
     compiler: Compiler
     notify: Callable[[str], None]
+    describe: Callable[[str, str], None]  # adds a row to the start banner
+
+    def architecture(
+        self, options: AlgorithmOptions, head: HeadOptions, ensemble: EnsembleOptions | None = None
+    ) -> Architecture:
+        return Architecture(
+            observations=self.observations,
+            actions=self.actions,
+            network=self.network,
+            normalizer=options.obs_normalizer if options.normalize_obs else None,
+            head=head,
+            ensemble=ensemble,
+        )
 
     def place(self, module: ModuleT) -> ModuleT:
         """Move `module` to the training device, at the run's precision."""
@@ -79,7 +99,18 @@ class Setup:
 
 class Algorithm(Protocol):
     options_type: ClassVar[type[AlgorithmOptions]]
-    model: ActorCritic  # its actor collects, and it is what a policy file holds
+
+    @property
+    def model(self) -> Model:
+        """Its actor collects, and it is what a policy file holds."""
+
+    @property
+    def exploration(self) -> Sampling:
+        """The collector uses and saves it."""
+
+    @property
+    def state(self) -> Stateful:
+        """Everything that `update` changes."""
 
     def __init__(self, options: Any, setup: Setup) -> None:
         """Build the networks, and add each update step to `setup.compiler`."""
@@ -89,9 +120,3 @@ class Algorithm(Protocol):
 
     def take_metrics(self) -> dict[str, float]:
         """The metrics since the last call. Calling it must not change what is learned."""
-
-    def state_dict(self) -> dict[str, Any]:
-        """Everything that `update` changes, as tensors and plain data."""
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Load in place: compiled steps hold on to the tensors."""

@@ -1,21 +1,23 @@
 """Proximal Policy Optimization (Schulman et al., 2017)."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 
+from rltrain.algorithms.exploration import Sampling
 from rltrain.algorithms.interface import AlgorithmOptions, Setup
+from rltrain.algorithms.rewards import Rewards
 from rltrain.data.minibatches import PADDING, shuffled_rows
 from rltrain.data.rollout import Rollout
-from rltrain.envs.spaces import Actions, DiscreteActions
+from rltrain.envs.spaces import TASK, Actions, DiscreteActions
 from rltrain.errors import BadInput
 from rltrain.maths.moments import explained_variance, standardize
 from rltrain.maths.returns import generalized_advantages
 from rltrain.maths.schedules import Scheduled
-from rltrain.networks.actor_critic import ActorCritic, Architecture
-from rltrain.networks.heads import HeadOptions, bounded_ranges
-from rltrain.networks.normalizers import RewardNormalizer
+from rltrain.networks.actor_critic import ActorCritic
+from rltrain.networks.bounds import is_bounded_box
+from rltrain.networks.heads import HeadOptions
 from rltrain.options import Count, NonNegative, Positive, Share
 from rltrain.runtime.optimizer import Adam, flat_gradients
 from rltrain.runtime.state import StateGroup
@@ -61,17 +63,16 @@ class PPO:
 
     def __init__(self, options: PPOOptions, setup: Setup) -> None:
         self.options = options
-        self.model = setup.place(ActorCritic(_architecture(options, setup)))
-        self.reward_normalizer = setup.place(
-            RewardNormalizer(setup.num_envs, options.gamma, options.reward_clip)
-        )
+        architecture = setup.architecture(options, _head(options, setup.actions))
+        self.model = setup.place(ActorCritic(architecture))
+        self.exploration = Sampling(self.model.actor.head, setup.num_envs, setup.seeds)
+        self.rewards = Rewards(options, setup, self.model)
         self.actor_optimizer = Adam(self.model.actor.parameters(), options.optimizer)
         self.critic_optimizer = Adam(self.model.critic.parameters(), options.optimizer)
         self.generator = setup.seeds.generator("minibatches")
         self.schedules = Hyperparameters(
             setup.device,
-            lr=options.lr,
-            critic_lr=options.lr if options.critic_lr is None else options.critic_lr,
+            **options.rates(),
             clip_range=options.clip_range,
             entropy_weight=options.entropy_weight,
         )
@@ -82,9 +83,9 @@ class PPO:
         )
         self.minibatch_metrics = Averages(setup.device, _MINIBATCH_METRICS)
         self.round_metrics = Averages(setup.device, ["explained_variance"])
-        self._state = StateGroup(
+        self.state = StateGroup(
             model=self.model,
-            reward_normalizer=self.reward_normalizer,
+            rewards=self.rewards,
             actor_optimizer=self.actor_optimizer,
             critic_optimizer=self.critic_optimizer,
             generator=self.generator,
@@ -117,19 +118,15 @@ class PPO:
     @torch.no_grad()
     def prepare(self, rollout: Rollout) -> None:
         """Work out advantages and value targets, and lay the round out as rows."""
-        rewards = rollout.reward
-        self.model.critic.unit.fill_(1 / self.options.reward_scale)
-        if self.options.normalize_reward:
-            self.reward_normalizer.update(rollout)
-            rewards = self.reward_normalizer(rewards)
-            self.model.critic.unit.mul_(self.reward_normalizer.divisor())
+        self.rewards.update(rollout)
+        rewards = self.rewards(rollout.reward, rollout.obs.get(TASK))
         obs, next_obs = (
             self.model.actor.normalizer({key: part.flatten(0, 1) for key, part in raw.items()})
             for raw in (rollout.obs, rollout.next_obs)
         )
         values = self.model.value(obs)
         advantages = generalized_advantages(
-            rewards * self.options.reward_scale,
+            rewards,
             values.view_as(rewards),
             self.model.value(next_obs).view_as(rewards),
             rollout.terminated,
@@ -217,27 +214,13 @@ class PPO:
     def take_metrics(self) -> dict[str, float]:
         return self.minibatch_metrics.take() | self.round_metrics.take() | self.schedules.current
 
-    def state_dict(self) -> dict[str, Any]:
-        return self._state.state_dict()
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._state.load_state_dict(state)
-
-
-def _architecture(options: PPOOptions, setup: Setup) -> Architecture:
-    if isinstance(setup.actions, DiscreteActions):
-        head = HeadOptions(kind="categorical")
-    elif options.squash and not bounded_ranges(setup.actions).all():
+def _head(options: PPOOptions, actions: Actions) -> HeadOptions:
+    if isinstance(actions, DiscreteActions):
+        return HeadOptions(kind="categorical")
+    if options.squash and not is_bounded_box(actions):
         raise BadInput("algo.squash=true needs bounds on every action. Use algo.squash=false.")
-    else:
-        head = HeadOptions(
-            kind="squashed_gaussian" if options.squash else "gaussian",
-            initial_log_std=options.initial_log_std,
-        )
-    return Architecture(
-        observations=setup.observations,
-        actions=setup.actions,
-        network=setup.network,
-        normalizer=options.obs_normalizer if options.normalize_obs else None,
-        head=head,
+    return HeadOptions(
+        kind="squashed_gaussian" if options.squash else "gaussian",
+        initial_log_std=options.initial_log_std,
     )

@@ -50,12 +50,14 @@ class Composer:
         config = as_hydra_config(values)
         algo = values.get("algo")
         if isinstance(algo, dict) and {"name", "_target_"} <= set(algo):
-            # A stored run names its class, so it opens without its --config-dir.
+            # A stored run names its class, and holds all values, so it needs no --config-dir.
             identity = {"name": str(algo["name"]), "_target_": config["algo"].pop("_target_")}
             if not self.has("algo", identity["name"]):
                 _offer("algo", choice_name("algo", identity["name"]), identity)
             elif "algo" not in self._chosen:
                 config["algo"] |= identity
+            if (preset := values.get("preset")) and not self.has("preset", preset):
+                _offer("preset", choice_name("preset", preset), {}, package="_global_")
         choice = choice_name(FILE_GROUP, name.replace(".", "_"))
         _offer(FILE_GROUP, choice, config, package="_global_")
         return choice
@@ -82,7 +84,8 @@ class Composer:
         with hydra_errors():
             job = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
             values: Any = OmegaConf.to_container(job, resolve=True, throw_on_missing=True)
-        if not isinstance(values.get("env"), dict) or values["env"].get("id") is None:
+        env = values.get("env")
+        if not (isinstance(env, dict) and (env.get("id") or env.get("tasks"))):
             raise BadInput("Choose an env, for example: rltrain algo=ppo env=CartPole-v1")
         choices = HydraConfig.get().runtime.choices
         preset = choices["preset"]
@@ -130,7 +133,9 @@ def hydra_errors() -> Iterator[None]:
             raise BadInput(str(error).splitlines()[0]) from None
         choice = unquote(choice)
         raise BadInput(f"Unknown {group} {choice}. {suggest(choice, error.options)}") from None
-    except (HydraException, OmegaConfBaseException) as error:
+    except BadInput:
+        raise
+    except (HydraException, OmegaConfBaseException, AssertionError, ValueError) as error:
         cause = f" ({str(error.__cause__).splitlines()[0]})" if error.__cause__ else ""
         message = re.sub(r"\n\s*(object_type|reference_type|See https).*", "", str(error))
         raise BadInput(message + cause) from None

@@ -8,10 +8,8 @@ import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from rltrain.cli.overrides import GROUPS, choice_name
+from rltrain.cli.overrides import GROUPS, NAMING_KEYS, choice_name
 from rltrain.errors import BadInput
-
-_NAMING_KEY = {"algo": "name", "env": "id"}  # in a mapping, these make the group's choice
 
 
 def read_file(path: Path) -> dict[str, Any]:
@@ -25,7 +23,41 @@ def read_file(path: Path) -> dict[str, Any]:
         raise BadInput(f"Cannot read the config file {path}: {reason}") from None
     if not isinstance(loaded, dict):
         raise BadInput(f"{path} should hold keys and values, such as `env: CartPole-v1`.")
-    return {str(key): value for key, value in loaded.items()}
+    values: dict[str, Any] = {}
+    for key, value in loaded.items():
+        _put(values, str(key), value)
+    _complete_schedules(values.get("algo"))
+    return values
+
+
+def _put(values: dict[str, Any], key: str, value: Any) -> None:
+    """A key may have dots, as on the command line, even beside `algo: ppo`."""
+    name, _, rest = key.partition(".")
+    if rest:
+        inner: dict[str, Any] = {}
+        _put(inner, rest, value)
+        value = inner
+    if name not in values:
+        values[name] = value
+        return
+    sections = [
+        {NAMING_KEYS[name]: each} if name in NAMING_KEYS and isinstance(each, str) else each
+        for each in (values[name], value)
+    ]
+    if not all(isinstance(section, dict) for section in sections):
+        raise BadInput(f"The config file sets both {name} and a key inside it. Keep one of them.")
+    values[name] = sections[0]
+    for inner_key, inner_value in sections[1].items():
+        _put(values[name], inner_key, inner_value)
+
+
+def _complete_schedules(section: Any) -> None:
+    """Mappings merge, so a schedule would silently keep the `fraction` of the one it replaces."""
+    if isinstance(section, dict):
+        if section.keys() == {"start", "end"}:
+            section["fraction"] = 1.0
+        for value in section.values():
+            _complete_schedules(value)
 
 
 def as_hydra_config(values: dict[str, Any]) -> dict[str, Any]:
@@ -37,8 +69,8 @@ def as_hydra_config(values: dict[str, Any]) -> dict[str, Any]:
         section = config.get(group)
         if isinstance(section, dict):
             config[group] = dict(section)
-            if _NAMING_KEY.get(group) in section:
-                choices[group] = config[group].pop(_NAMING_KEY[group])
+            if NAMING_KEYS.get(group) in section:
+                choices[group] = config[group].pop(NAMING_KEYS[group])
         elif section is not None or (group == "preset" and group in config):
             choices[group] = config.pop(group) or "none"
     for name in (*GROUPS, "eval", "log", "checkpoint"):

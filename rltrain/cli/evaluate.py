@@ -1,7 +1,6 @@
 """`rltrain eval RUN_OR_POLICY [KEY=VALUE...] [--json]`."""
 
 import json
-import shlex
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, redirect_stdout
@@ -14,8 +13,7 @@ from rltrain.acting import Acting
 from rltrain.builder import evaluation_envs
 from rltrain.cli.arguments import FlagParser
 from rltrain.cli.overrides import nested_values
-from rltrain.config import override_env
-from rltrain.envs.making import EnvOptions
+from rltrain.envs.spec import EnvOptions, Task
 from rltrain.errors import BadInput
 from rltrain.evaluation import Evaluator, Scores
 from rltrain.options import Count, Natural, Options, parse
@@ -54,21 +52,28 @@ def main(words: Sequence[str]) -> int:
 def _evaluate(path: Path, command: EvalCommand) -> Scores:
     policy, terminal = load(path, command.checkpoint), Terminal()
     origin, architecture = policy.origin, policy.model.architecture
-    env = parse(EnvOptions, override_env(origin["env"], command.env), "env")
-    if not path.is_dir() and ":" in env.id and "id" not in command.env:
+    env = parse(EnvOptions, parse(EnvOptions, origin["env"]).with_overrides(command.env), "env")
+    if "id" in command.env and all(task.id for task in env.tasks or [Task()]):
+        raise BadInput("Each of the policy's tasks names its own env. Use env.tasks=[...] instead.")
+    typed = parse(EnvOptions, env.model_dump() | {"id": None, "tasks": []} | command.env, "env")
+    named_by_file = set(env.ids()) - {typed.id, *(task.id for task in typed.tasks)}
+    if not path.is_dir() and (code := sorted(name for name in named_by_file if ":" in name)):
         raise BadInput(
-            f"The policy's env is code, which a policy file alone may not run. If you trust it, "
-            f"add {shlex.quote(f'env={env.id}')}, or give the run's folder."
+            f"The policy's env {code[0]} is code, which a policy file alone may not run. "
+            "If you trust it, name it with env= (or env.tasks=), or give the run's folder."
         )
     if (folder := RunFolder(path)).holds_run():
-        provenance.notice_change(folder.read_info()["env_file"], terminal.notify)
+        recorded = folder.read_info()["env_files"]
+        provenance.notice_changes(
+            [Path(file["path"]) for file in recorded], recorded, terminal.notify
+        )
     seeds = Seeds(origin["seed"] if command.seed is None else command.seed)
     seeds.seed_globals()
     with ExitStack() as cleanup:
         cleanup.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(1)
-        envs = evaluation_envs(env, command.episodes, architecture, cleanup)
-        acting = Acting(policy.model.actor, architecture.observations, envs.count, HOST)
+        envs = evaluation_envs(env, command.episodes, architecture, HOST, cleanup)
+        acting = Acting(policy.model.actor, envs, HOST)
         cap = command.length_cap or origin["length_cap"]
         evaluator = Evaluator(envs, acting, seeds, command.deterministic, cap, terminal.notify)
         return evaluator.evaluate(command.episodes, final=True)

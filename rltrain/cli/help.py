@@ -5,17 +5,17 @@ rltrain: a fast reinforcement-learning trainer
 
 Train
   rltrain algo=ppo env=CartPole-v1
-  rltrain algo=ppo env=Pendulum-v1 steps=1e5 algo.lr=1e-3 seed=3
+  rltrain algo=sac env=Pendulum-v1 steps=1e5 algo.lr=1e-3 seed=3
   rltrain algo=ppo env=./maze.py:Maze env.kwargs.size=9 'network.hidden=[128,128]'
   rltrain my_experiment.yaml seed=3        a file of the same keys, such as a run's config.yaml
-  rltrain -m algo=ppo env=CartPole-v1 seed=1,2,3 dir=runs/cartpole        a sweep
+  rltrain -m algo=sac,td3 env=Pendulum-v1 seed=1,2,3 dir=runs/pendulum        a sweep
 
 Use a run
   rltrain resume RUN [steps=2e6]
   rltrain eval RUN_OR_POLICY [checkpoint=best] [episodes=100] [deterministic=false] [--json]
 
 Groups
-  algo      ppo
+  algo      ppo, sac, td3, ddpg, fast_td3, fast_sac, dqn
   env       a Gymnasium id, module:Id, package.module:factory or ./file.py:Class
   network   auto, mlp
   device    auto, cpu, cuda, split (act on the CPU, learn on the GPU), mps

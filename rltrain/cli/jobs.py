@@ -39,4 +39,4 @@ def stored_values(
 def run_alone(request: Request) -> int:
     run = train(request)
     print_summary(run)
-    return run.stop.exit_status if run.stop else 0
+    return run.stop.exit_status if run.stop and run.info["status"] == "stopped" else 0

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import rltrain
 from rltrain.cli.help import HELP
-from rltrain.cli.output import print_failure
+from rltrain.cli.output import print_failure, show
 from rltrain.errors import BadInput
 
 COMMANDS = {"resume": "rltrain.cli.resume", "eval": "rltrain.cli.evaluate"}
@@ -34,9 +34,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         # Imported on demand, so that the help appears at once.
         return importlib.import_module(COMMANDS.get(words[0], "rltrain.cli.train")).main(words)
-    except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
-        return 128 + signal.SIGINT
+    except KeyboardInterrupt as interrupt:
+        show("Interrupted.", sys.stderr)
+        return 128 + getattr(interrupt, "signal_number", signal.SIGINT)
     except Exception as error:
         print_failure(error)
         return 2 if isinstance(error, BadInput) else 1

@@ -1,10 +1,11 @@
 """Results and errors, as the command line prints them."""
 
+import os
 import shlex
 import sys
 import traceback
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
 import rltrain
 from rltrain.errors import BadInput, RunFailure
@@ -13,32 +14,41 @@ if TYPE_CHECKING:
     from rltrain.runner import Run
 
 
+def show(line: str, stream: TextIO | None = None) -> None:
+    """Ctrl-C also ends a `| tee`, which must not change how we exit."""
+    stream = stream or sys.stdout
+    try:
+        print(line, file=stream, flush=True)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 def print_failure(error: Exception) -> None:
     """Only the user's own code, or a bug of ours, gets a traceback."""
     if isinstance(error, RunFailure) and error.__cause__:
         _print_users_traceback(error.__cause__)
     elif not isinstance(error, BadInput | RunFailure):
         traceback.print_exception(error)
-    print(f"Error: {error}", file=sys.stderr)
+    show(f"Error: {error}", sys.stderr)
 
 
 def print_summary(run: "Run") -> None:
     from rltrain.runs.terminal import format_scores
 
     info, folder = run.info, shlex.quote(str(run.dir))
-    if run.stop:
-        print(f"Stopped by {run.stop.reason} at step {info['step']:,}, and saved. To go on:")
-        print(f"  rltrain resume {folder}")
+    if run.stop and info["status"] == "stopped":
+        show(f"Stopped by {run.stop.reason} at step {info['step']:,}, and saved. To go on:")
+        show(f"  rltrain resume {folder}")
         return
-    print(f"Finished {info['step']:,} steps in {info['seconds']:.1f} s: {run.dir}")
+    show(f"Finished {info['step']:,} steps in {info['seconds']:.1f} s: {run.dir}")
     if final := info["final_evaluation"]:
-        print(f"  last.pt  {format_scores(final)}")
+        show(f"  last.pt  {format_scores(final)}")
     if best := info["best_evaluation"]:
-        print(f"  best.pt  {format_scores(best)}, at step {best['step']:,}")
-    print("Next:")
-    print(f"  rltrain eval {folder}")
-    print(f"  rltrain resume {folder} steps={2 * info['step']}")
-    print(f"  tensorboard --logdir {folder}")
+        show(f"  best.pt  {format_scores(best)}, at step {best['step']:,}")
+    show("Next:")
+    show(f"  rltrain eval {folder}")
+    show(f"  rltrain resume {folder} steps={2 * info['step']}")
+    show(f"  tensorboard --logdir {folder}")
 
 
 def _print_users_traceback(error: BaseException) -> None:

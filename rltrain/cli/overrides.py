@@ -12,6 +12,7 @@ from hydra.errors import HydraException
 from rltrain.errors import BadInput
 
 GROUPS = ("algo", "env", "network", "device", "preset")
+NAMING_KEYS = {"algo": "name", "env": "id"}  # setting one of these makes the group's choice
 _TEXT_KEYS = ("dir", "label")
 _OVERRIDE = re.compile(r"(?P<prefix>\+{0,2}|~)(?P<key>[\w.@/-]+)=(?P<value>.*)", re.DOTALL)
 
@@ -35,13 +36,15 @@ def for_hydra(word: str, sweeping: bool) -> str:
         return word
     if not value:
         raise BadInput(f"{key}= needs a value.")
+    key = {f"{group}.{name}": group for group, name in NAMING_KEYS.items()}.get(key, key)
     if key in GROUPS:
         return f"{key}={','.join(_choices(key, value, sweeping))}"
     if key in _TEXT_KEYS and value != "null":
         texts = value.split(",") if sweeping and key != "dir" else [value]
         return f"++{key}={','.join(_quoted(_unquoted(text)) for text in texts)}"
     # `++` lets any key through; the typed config then names the nearest one to a typo.
-    return f"++{key}={_value(key, value, sweeping)}"
+    value = _value(key, value, sweeping)
+    return f"++{key}={_whole_schedules(value) if key.startswith('algo.') else value}"
 
 
 def parse_one(word: str) -> Override:
@@ -65,7 +68,7 @@ def nested_values(words: Iterable[str]) -> dict[str, Any]:
 
 def choice_name(group: str, choice: str) -> str:
     """Hydra's name for a choice. An env's path could not be one as it is."""
-    if group == "preset" and choice == "null":
+    if group in ("preset", "env") and choice == "null":
         return "none"
     if re.fullmatch(r"[\w-][\w.-]*(/[\w-][\w.-]*)*", choice, re.ASCII):
         return choice
@@ -76,6 +79,10 @@ def _choices(group: str, value: str, sweeping: bool) -> list[str]:
     if _unquoted(value) != value or (group == "env" and value.count(".py:") == 1 and not sweeping):
         return [choice_name(group, _unquoted(value))]
     choices = re.sub(r"^choice\((.*)\)$", r"\1", value).split(",")
+    if value == "null" and group not in ("preset", "env"):
+        raise BadInput(f"{group} cannot be null. Leave it out to get the default.")
+    if group == "device" and ":" in value:
+        raise BadInput(f"device= takes a kind of device. Use device.training={value}.")
     if len(choices) > 1 and not sweeping:
         raise BadInput(f"{group}={value} has several choices. To run each of them, add -m.")
     return [choice_name(group, choice.strip()) for choice in choices]
@@ -99,6 +106,16 @@ def _value(key: str, value: str, sweeping: bool) -> str:
             "To run each of them, add -m."
         )
     return value
+
+
+def _whole_schedules(value: str) -> str:
+    """Mappings merge, so a schedule would silently keep the `fraction` of the one it replaces."""
+
+    def complete(mapping: re.Match[str]) -> str:
+        names = set(re.findall(r"(\w+)\s*:", mapping[1]))
+        return f"{{{mapping[1]},fraction:1.0}}" if names == {"start", "end"} else mapping[0]
+
+    return re.sub(r"\{([^{}]*)\}", complete, value)
 
 
 def _quoted(text: str) -> str:

@@ -15,10 +15,10 @@ from omegaconf import DictConfig
 
 from rltrain.cli.composer import FILE_GROUP, PRIMARY, Composer, hydra_errors
 from rltrain.cli.jobs import make_request
-from rltrain.cli.output import print_failure
+from rltrain.cli.output import print_failure, show
 from rltrain.cli.overrides import for_hydra, parse_one, split
 from rltrain.errors import BadInput
-from rltrain.runner import Request, check, train
+from rltrain.runner import Request, check, rehearse, train
 from rltrain.runs.folder import RunFolder, folder_name, new_folder_path, remove_if_unused
 from rltrain.runs.terminal import format_score
 from rltrain.runtime.stopping import Stop
@@ -49,8 +49,7 @@ class Sweep:
             names = [Path(str(request.config.run.dir)).name for request in requests]
             if complete and (twice := [name for name, n in Counter(names).items() if n > 1]):
                 raise BadInput(f"The sweep has the job {twice[0]} twice. List each value once.")
-            for request in requests:
-                check(request)
+            self._check(requests)
             folder = for_hydra(f"dir={self._folder}", False).replace("++dir", "hydra.sweep.dir", 1)
             with hydra_errors():
                 self._composer.hydra.multirun(PRIMARY, self._job, [*self._overrides, folder], False)
@@ -70,6 +69,14 @@ class Sweep:
             return jobs, False
         with hydra_errors():
             return BasicSweeper.split_arguments(self._parsed, None)[0], True
+
+    def _check(self, requests: list[Request]) -> None:
+        for request in requests:
+            check(request)
+        if HydraConfig.get().launcher._target_.endswith(".BasicLauncher"):  # jobs run right here
+            kinds = {repr(r.config.stored() | {"seed": 0}): r.config for r in requests}
+            for config in kinds.values():
+                rehearse(config)
 
     def _request(self, values: dict[str, Any], overrides: Sequence[str]) -> Request:
         folder = self._folder / self._name(overrides, values.get("seed"))
@@ -101,20 +108,18 @@ class Sweep:
 
     def _report(self, names: list[str]) -> int:
         width, statuses = max(map(len, ["job", *names])), set()
-        print(f"{'job':<{width}}  {'status':<11}  final return")
+        show(f"{'job':<{width}}  {'status':<11}  final return")
         for name in names:
             folder = RunFolder(self._folder / name)
             info = folder.read_info() if folder.holds_run() else {}
             status = "failed" if name in self._failed else info.get("status", "not started")
             final = info.get("final_evaluation")
             score = format_score(final["return_mean"]) if final else "-"
-            print(f"{name:<{width}}  {status:<11}  {score}")
+            show(f"{name:<{width}}  {status:<11}  {score}")
             statuses.add(status)
-        print(f"The runs are in {self._folder}")
+        show(f"The runs are in {self._folder}")
         if statuses != {"finished"}:
-            print(
-                f"To go on, repeat the command with dir={self._folder} resume=auto", file=sys.stderr
-            )
-        if self._stop:
+            show(f"To go on, repeat the command with dir={self._folder} resume=auto", sys.stderr)
+        if self._stop and statuses != {"finished"}:
             return self._stop.exit_status
         return 0 if statuses == {"finished"} else 1

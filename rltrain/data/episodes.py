@@ -5,15 +5,23 @@ from typing import Any
 
 import numpy as np
 
+from rltrain.errors import RunFailure
+
 Episode = dict[str, Any]  # a row of episodes.csv
 
+COLUMNS = ("step", "env", "task", "return", "length", "discounted_return", "discounted_cost")
+
+_LONGEST_TEXT = 10_000  # Python's csv module refuses to read much longer fields
 _SUCCESS_KEYS = ("is_success", "success")
 
 
 class EpisodeTally:
     """Sums up the episode that each env is in."""
 
-    def __init__(self, envs: int, gamma: float = 1.0, log_keys: Sequence[str] = ()) -> None:
+    def __init__(
+        self, envs: int, tasks: int, gamma: float = 1.0, log_keys: Sequence[str] = ()
+    ) -> None:
+        self._tasks = tasks
         self._gamma = gamma
         self._log_keys = log_keys
         self._length = np.zeros(envs, np.int64)
@@ -25,6 +33,10 @@ class EpisodeTally:
         sums["return"] += reward
         sums["discounted_return"] += self._discount * reward
         if cost is not None:
+            if not np.isfinite(cost).all():
+                raise RunFailure(
+                    f"Env {np.isfinite(cost).argmin()} gave a cost that is not a finite number."
+                )
             sums["cost"] = sums.get("cost", 0.0) + cost
             sums["discounted_cost"] = sums.get("discounted_cost", 0.0) + self._discount * cost
         self._length += 1
@@ -33,12 +45,14 @@ class EpisodeTally:
     def finish(self, env: int, last_info: Mapping[str, Any]) -> Episode:
         """The episode of `env`, whose tally starts again."""
         episode: Episode = {"env": env, "return": 0.0, "length": int(self._length[env])}
+        if self._tasks > 1:
+            episode["task"] = env % self._tasks
         for name, sums in self._sums.items():
             episode[name], sums[env] = float(sums[env]), 0.0
         self._length[env], self._discount[env] = 0, 1.0
         for key in _SUCCESS_KEYS:
             if key in last_info:
-                episode.setdefault("success", int(bool(last_info[key])))
+                episode.setdefault("success", int(np.asarray(last_info[key], bool).all()))
         for key in self._log_keys:
             if key in last_info:
                 episode.setdefault(key, _plain(last_info[key]))
@@ -51,7 +65,7 @@ def means(episodes: Iterable[Episode]) -> dict[str, float]:
     columns: dict[str, list[float]] = {}
     for episode in episodes:
         for name, value in episode.items():
-            if name not in ("step", "env") and not isinstance(value, str):
+            if name not in ("step", "env", "task") and not isinstance(value, str):
                 columns.setdefault(name, []).append(value)
     # An env may report these only when they happen.
     counted_always = ("success", "cost", "discounted_cost")
@@ -64,5 +78,5 @@ def means(episodes: Iterable[Episode]) -> dict[str, float]:
 def _plain(value: Any) -> int | float | str:
     array = np.asarray(value) if isinstance(value, int | float | np.generic | np.ndarray) else None
     if array is None or array.size != 1 or array.dtype.kind not in "biuf":
-        return str(value)
+        return str(value)[:_LONGEST_TEXT]
     return float(array.item()) if array.dtype.kind == "f" else int(array.item())

@@ -26,31 +26,34 @@ class Rollout:
 
 
 class RolloutBuffer:
-    """The host arrays that the collector fills."""
+    """The arrays that the collector fills."""
 
     def __init__(
-        self, steps: int, envs: int, obs: Mapping[str, Layout], sample: Layout, device: torch.device
+        self,
+        steps: int,
+        envs: int,
+        obs: Mapping[str, Layout],
+        sample: Layout,
+        device: torch.device,
+        from_tensors: bool,
     ) -> None:
+        """With `from_tensors`, observations and samples never pass through the host."""
         self._all: list[Staged] = []
 
-        def column(shape: Sequence[int], dtype: torch.dtype) -> Staged:
-            self._all.append(Staged([steps, envs, *shape], dtype, device))
+        def column(shape: Sequence[int], dtype: torch.dtype, via_host: bool = True) -> Staged:
+            self._all.append(Staged([steps, envs, *shape], dtype, device, via_host))
             return self._all[-1]
 
         self.steps = steps
-        self.obs = {key: column(*layout) for key, layout in obs.items()}
-        self.next_obs = {key: column(*layout) for key, layout in obs.items()}
-        self.sample = column(*sample)
-        self.log_prob = column([], torch.float32)
+        self.obs = {key: column(*layout, not from_tensors) for key, layout in obs.items()}
+        self.next_obs = {key: column(*layout, not from_tensors) for key, layout in obs.items()}
+        self.sample = column(*sample, not from_tensors)
+        self.log_prob = column([], torch.float32, not from_tensors)
         self.reward = column([], torch.float32)
         self.terminated = column([], torch.bool)
         self.truncated = column([], torch.bool)
         self.episode_start = column([], torch.bool)
-
-    def upload(self) -> Rollout:
-        for staged in self._all:
-            staged.upload()
-        return Rollout(
+        self._rollout = Rollout(
             obs={key: staged.tensor for key, staged in self.obs.items()},
             next_obs={key: staged.tensor for key, staged in self.next_obs.items()},
             sample=self.sample.tensor,
@@ -60,3 +63,8 @@ class RolloutBuffer:
             truncated=self.truncated.tensor,
             episode_start=self.episode_start.tensor,
         )
+
+    def upload(self) -> Rollout:
+        for staged in self._all:
+            staged.upload()
+        return self._rollout

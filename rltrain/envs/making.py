@@ -1,138 +1,98 @@
 """From the `env` section to a vector of envs."""
 
-import hashlib
-import importlib
-import importlib.util
 import inspect
-import sys
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import gymnasium as gym
+import torch
 from gymnasium.envs.registration import load_env_creator
-from pydantic import field_validator
 
+from rltrain.envs.batched import BatchedEnvs
+from rltrain.envs.finding import find_env
+from rltrain.envs.spec import EnvOptions, EnvSpec, env_name
+from rltrain.envs.tasks import TaskEnvs
 from rltrain.envs.vector import SerialEnvs, VectorEnv
-from rltrain.errors import BadInput, RunFailure, nearest, suggest
-from rltrain.options import Count, Options
+from rltrain.errors import BadInput, RunFailure, suggest
 
 _EXTRAS = ("box2d", "mujoco")
 
 
-class EnvOptions(Options):
-    id: str
-    num_envs: Count
-    kwargs: dict[str, Any]
-    max_episode_steps: Count | None
-    cost_key: str
-    log_keys: list[str]
+def make_envs(
+    options: EnvOptions,
+    device: torch.device,
+    notify: Callable[[str], None] = lambda notice: None,
+    probe: bool = False,
+) -> VectorEnv:
+    """`device` and `probe` are for a batched env: where to put it, and whether to try it first."""
+    makers = env_makers(options)
+    reading = options.cost_key, options.privileged, notify
+    if makers[0].batched:
+        env = makers[0].make(num_envs=options.num_envs, device=str(device))
+        batched = BatchedEnvs(env, options.num_envs, *reading)
+        if probe:
+            batched.probe()
+        return batched
 
-    @field_validator("id")
-    @classmethod
-    def _absolute(cls, env_id: str) -> str:
-        """A stored config has to work from any folder."""
-        file = env_file(env_id)
-        return f"{file}:{env_id.rpartition(':')[2]}" if file else env_id
+    count = math.ceil(options.num_envs / len(makers)) * len(makers)
+    if count != options.num_envs:
+        notify(f"env.num_envs is raised to {count}, so that each task has as many.")
+    envs = [makers[index % len(makers)].make() for index in range(count)]
+    for task, env in enumerate(envs[: len(makers)]):
+        for name in ("observation_space", "action_space"):
+            if getattr(env, name) != getattr(envs[0], name):
+                raise BadInput(
+                    f"Tasks need equal spaces, but task 0 has the {name} {getattr(envs[0], name)} "
+                    f"and task {task} has {getattr(env, name)}. Wrap them to match."
+                )
+    serial = SerialEnvs(envs, *reading)
+    return TaskEnvs(serial, len(makers)) if len(makers) > 1 else serial
 
 
-def env_file(env_id: str) -> Path | None:
-    """The file that an id of the form `./file.py:Name` names."""
-    source = env_id.rpartition(":")[0]
-    return Path(source).expanduser().resolve() if source.endswith(".py") else None
+def env_makers(options: EnvOptions) -> list["EnvMaker"]:
+    makers = [EnvMaker(spec) for spec in options.specs()]
+    if len(makers) > 1 and any(maker.batched for maker in makers):
+        raise BadInput("env.tasks takes single envs, not vector envs. Name one env for each task.")
+    return makers
 
 
-def env_name(env_id: str) -> str:
-    return env_id.rpartition(":")[2]
+class EnvMaker:
+    """Finds an env and checks its arguments, without making it yet."""
 
+    def __init__(self, spec: EnvSpec) -> None:
+        self._spec = spec
+        with _blaming_the_env(spec.id):
+            self._found = found = find_env(spec.id)
+            creator = found if callable(found) else _creator_of(gym.spec(found))
+        self.batched = callable(found) and "num_envs" in inspect.signature(creator).parameters
+        supplied = set() if callable(found) else set(gym.spec(found).kwargs)
+        if self.batched:
+            supplied = {"num_envs", "device"}
+            if supplied & set(spec.kwargs) or spec.max_episode_steps:
+                raise BadInput(
+                    "A vector env gets num_envs from env.num_envs and device from "
+                    "device.inference, and keeps its own time limit. Leave out those env.kwargs "
+                    "and env.max_episode_steps."
+                )
+        _check_kwargs(creator, spec, supplied)
 
-def make_envs(options: EnvOptions, notify: Callable[[str], None] = lambda _: None) -> VectorEnv:
-    make = env_maker(options)
-    return SerialEnvs([make() for _ in range(options.num_envs)], options.cost_key, notify)
-
-
-def env_maker(options: EnvOptions) -> Callable[[], gym.Env]:
-    """Find the env and check its arguments now; the result makes one env for each call."""
-    with _blaming_the_env(options.id):
-        found = _find(options.id)
-        creator = found if callable(found) else _creator_of(gym.spec(found))
-    _check_kwargs(creator, options, {} if callable(found) else gym.spec(found).kwargs)
-
-    def make() -> gym.Env:
-        limit = options.max_episode_steps
-        with _blaming_the_env(options.id):
+    def make(self, **batch: Any) -> Any:
+        spec, found = self._spec.model_copy(deep=True), self._found  # an env may change its kwargs
+        with _blaming_the_env(spec.id):
             if not callable(found):
                 # We check observations ourselves, and the stock checker only warns.
-                return gym.make(found, limit, disable_env_checker=True, **options.kwargs)
-            env = found(**options.kwargs)
-        _check_env(env, options.id)
-        return gym.wrappers.TimeLimit(env, limit) if limit else env
-
-    return make
-
-
-def import_module(name: str) -> ModuleType:
-    """Import a module that the user named, also from the working directory."""
-    if str(Path.cwd()) not in sys.path:  # as under `python -m rltrain`
-        sys.path.append(str(Path.cwd()))
-    if not all(word.isidentifier() for word in name.split(".")):
-        raise BadInput(f"{name} is not a module's name. For a file, write ./file.py:Name.")
-    try:
-        return importlib.import_module(name)
-    except ModuleNotFoundError as error:
-        if not f"{name}.".startswith(f"{error.name}."):
-            raise  # an import inside the user's module
-        raise BadInput(f"There is no module {name}. Install it, or check its spelling.") from None
-
-
-def _find(env_id: str) -> str | Callable[..., Any]:
-    """A registered id, or the user's class or factory."""
-    source, _, name = env_id.rpartition(":")
-    if env_id.endswith(".py"):
-        raise BadInput(f"Name the class or factory in the file too: env={env_id}:MyEnv")
-    if not source:
-        if name not in gym.registry:
-            importlib.import_module("ale_py")  # registers the Atari ids
-        if name not in gym.registry:
-            raise BadInput(_unknown_id(name))
-        return name
-    file = env_file(env_id)
-    module = _import_file(file) if file else import_module(source)
-    if callable(getattr(module, name, None)):
-        return getattr(module, name)
-    if name in gym.registry:
-        return name
-    own = [n for n, v in vars(module).items() if getattr(v, "__module__", "") == module.__name__]
-    near_id = nearest(name, gym.registry)
-    hint = suggest(name, [*own, near_id] if near_id else own)
-    raise BadInput(f"{source} has no class, factory or registered env named {name}. {hint}")
-
-
-def _unknown_id(name: str) -> str:
-    versions = [known for known in gym.registry if known.lower().startswith(f"{name.lower()}-v")]
-    match = versions[-1] if versions else nearest(name, gym.registry)
-    hint = f"Did you mean {match}? " if match else ""
-    return f"Unknown env {name}. {hint}For your own, write env=./file.py:Class or env=module:Id."
-
-
-def _import_file(file: Path) -> ModuleType:
-    if not file.is_file():
-        raise BadInput(f"The env file {file} does not exist. Check the path.")
-    name = f"_rltrain_env_{hashlib.sha256(bytes(file)).hexdigest()[:12]}"
-    if name not in sys.modules:
-        sys.path.append(str(file.parent))  # for the file's own imports
-        spec = importlib.util.spec_from_file_location(name, file)
-        assert spec
-        assert spec.loader
-        sys.modules[name] = importlib.util.module_from_spec(spec)
-        try:
-            spec.loader.exec_module(sys.modules[name])
-        except BaseException:
-            del sys.modules[name]
-            raise
-    return sys.modules[name]
+                limit = spec.max_episode_steps
+                return gym.make(found, limit, disable_env_checker=True, **spec.kwargs)
+            if "device" not in inspect.signature(found).parameters:  # an env of NumPy arrays
+                batch.pop("device", None)
+            env = found(**batch, **spec.kwargs)
+        if not self.batched:
+            _check_env(env, spec.id)
+        return (
+            gym.wrappers.TimeLimit(env, spec.max_episode_steps) if spec.max_episode_steps else env
+        )
 
 
 def _creator_of(spec: gym.envs.registration.EnvSpec) -> Callable[..., Any]:
@@ -142,22 +102,25 @@ def _creator_of(spec: gym.envs.registration.EnvSpec) -> Callable[..., Any]:
     return load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
 
 
-def _check_kwargs(creator: Callable[..., Any], options: EnvOptions, preset: dict[str, Any]) -> None:
+def _check_kwargs(creator: Callable[..., Any], spec: EnvSpec, supplied: set[str]) -> None:
     parameters = inspect.signature(creator).parameters.values()
     named = {p.name: p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
-    name = env_name(options.id)
+    name = env_name(spec.id)
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
-        for key in options.kwargs:
+        for key in spec.kwargs:
             if key not in named:
                 raise BadInput(f"{name} takes no env.kwargs.{key}. {suggest(key, named)}")
     for key, parameter in named.items():
-        if parameter.default is parameter.empty and key not in preset | options.kwargs:
+        if parameter.default is parameter.empty and key not in {*supplied, *spec.kwargs}:
             raise BadInput(f"{name} needs the argument {key}. Add env.kwargs.{key}=VALUE.")
 
 
 def _check_env(env: object, env_id: str) -> None:
     if not isinstance(env, gym.Env):
-        raise BadInput(f"{env_id} gave a {type(env).__name__}. It should give a gymnasium.Env.")
+        raise BadInput(
+            f"{env_id} gave a {type(env).__name__}. It should give a gymnasium.Env, "
+            "or take num_envs and give a vector env."
+        )
     for name in ("observation_space", "action_space"):
         if not isinstance(getattr(env, name, None), gym.Space):
             raise BadInput(f"{env_id} has no {name}. Set it to a gymnasium space in __init__.")

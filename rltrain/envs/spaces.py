@@ -1,6 +1,7 @@
 """An env's spaces as plain data, which a policy file can hold."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -9,21 +10,23 @@ from gymnasium import Space, spaces
 from pydantic import ConfigDict
 
 from rltrain.data.rollout import Layout
-from rltrain.errors import BadInput
+from rltrain.errors import BadInput, suggest
 from rltrain.options import Options
 
-Arrays = dict[str, np.ndarray]
+Arrays = dict[str, Any]  # NumPy arrays, or the tensors of an env that works on tensors
 Path = list[str | int]
+TASK = "@task"  # the key of the task's number, where there are several
 
 
 class Part(Options):
     """One leaf of an observation."""
 
     path: Path  # the keys that lead to it in the env's observation
-    kind: Literal["box", "discrete"]
+    kind: Literal["box", "discrete", "task"]
     shape: list[int]
     choices: int = 0
     start: int = 0
+    privileged: bool = False  # only critics read it
 
     @property
     def dtype(self) -> str:
@@ -35,13 +38,23 @@ class Part(Options):
         return observation
 
     def __str__(self) -> str:
-        return f"Box{tuple(self.shape)}" if self.kind == "box" else f"Discrete({self.choices})"
+        if self.kind == "task":
+            return f"one of {self.choices} tasks"
+        space = f"Box{tuple(self.shape)}" if self.kind == "box" else f"Discrete({self.choices})"
+        name = f"{'.'.join(map(str, self.path))}: " if self.path else ""
+        return name + space + " (privileged)" * self.privileged
 
 
 class Observations(Options):
     """Every observation is a flat dict. One that is not a Dict or Tuple has the key `obs`."""
 
     parts: dict[str, Part]
+
+    def tasks(self) -> int:
+        return self.parts[TASK].choices if TASK in self.parts else 1
+
+    def for_actor(self) -> "Observations":
+        return Observations(parts={key: p for key, p in self.parts.items() if not p.privileged})
 
     def layouts(self) -> dict[str, Layout]:
         return {key: (part.shape, getattr(torch, part.dtype)) for key, part in self.parts.items()}
@@ -53,6 +66,8 @@ class Observations(Options):
         """One raw observation as a batch of one, after checking its keys and shapes."""
         batch = {}
         for key, part in self.parts.items():
+            if key == TASK:  # the env knows nothing of it
+                continue
             try:
                 value = np.array(part.pick(observation), dtype=part.dtype)
             except (LookupError, TypeError, ValueError) as error:
@@ -66,7 +81,7 @@ class Observations(Options):
         return batch
 
     def __str__(self) -> str:
-        return ", ".join(f"{key}: {p}" if p.path else str(p) for key, p in self.parts.items())
+        return ", ".join(map(str, self.parts.values()))
 
 
 class DiscreteActions(Options):
@@ -103,11 +118,18 @@ class BoxActions(Options):
 Actions = DiscreteActions | BoxActions
 
 
-def describe_observations(space: Space, notify: Callable[[str], None]) -> Observations:
+def all_finite(values: Any) -> bool:
+    """For arrays and tensors alike."""
+    return bool((abs(values) < math.inf).all())
+
+
+def describe_observations(
+    space: Space, notify: Callable[[str], None], privileged: Sequence[str] = ()
+) -> Observations:
     parts: dict[str, Part] = {}
     for path, leaf in _leaves(space, []):
         key = ".".join(map(str, path)) or "obs"
-        if key in parts:
+        if key in parts or key == TASK:
             raise BadInput(f"Two parts of the observation flatten to the key {key!r}. Rename one.")
         if isinstance(leaf, spaces.Text):
             notify(f"The observation's {key!r} is text, which the policy does not read.")
@@ -124,7 +146,7 @@ def describe_observations(space: Space, notify: Callable[[str], None]) -> Observ
             )
     if not parts:
         raise BadInput("The observation has no numeric part. Add a Box or a Discrete one.")
-    return Observations(parts=parts)
+    return Observations(parts=_marking_privileged(parts, privileged))
 
 
 def describe_actions(space: Space) -> Actions:
@@ -135,6 +157,18 @@ def describe_actions(space: Space) -> Actions:
         low, high = (bound.astype(float).ravel().tolist() for bound in (space.low, space.high))
         return BoxActions(shape=list(map(int, space.shape)), low=low, high=high, dtype=dtype)
     raise BadInput(f"The action space {space} is not supported yet. Use a Box or a Discrete one.")
+
+
+def _marking_privileged(parts: dict[str, Part], names: Sequence[str]) -> dict[str, Part]:
+    marked = dict(parts)
+    for name in names:
+        keys = [key for key in parts if f"{key}.".startswith(f"{name}.")]
+        if not keys:
+            raise BadInput(f"env.privileged: the observation has no {name}. {suggest(name, parts)}")
+        marked |= {key: parts[key].model_copy(update={"privileged": True}) for key in keys}
+    if all(part.privileged for part in marked.values()):
+        raise BadInput("env.privileged leaves the actor nothing to observe. List fewer keys.")
+    return marked
 
 
 def _leaves(space: Space, path: Path) -> Iterator[tuple[Path, Space]]:

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 import gymnasium as gym
 import numpy as np
+import torch
 
 from rltrain.envs.spaces import (
     Actions,
@@ -40,6 +41,7 @@ class VectorEnv(Protocol):
     count: int
     observations: Observations
     actions: Actions
+    device: torch.device | None  # of its observations and actions, if they are tensors
 
     def reset(self, seeds: Sequence[int]) -> Arrays: ...
 
@@ -56,12 +58,14 @@ class SerialEnvs:
         self,
         envs: Sequence[gym.Env],
         cost_key: str = "cost",
+        privileged: Sequence[str] = (),
         notify: Callable[[str], None] = lambda notice: None,
     ) -> None:
         self._envs = envs
         self._cost_key = cost_key
         self.count = len(envs)
-        self.observations = describe_observations(envs[0].observation_space, notify)
+        self.device: torch.device | None = None
+        self.observations = describe_observations(envs[0].observation_space, notify, privileged)
         self.actions = describe_actions(envs[0].action_space)
         self._outcome = Outcome(
             next_obs=self.observations.allocate(self.count),
@@ -72,6 +76,7 @@ class SerialEnvs:
             truncated=np.zeros(self.count, bool),
             last_infos={},
         )
+        self._shapes_checked = False
         parts = self.observations.parts
         self._next_obs = [(parts[key].pick, rows) for key, rows in self._outcome.next_obs.items()]
 
@@ -114,15 +119,19 @@ class SerialEnvs:
         self, index: int, obs: Any, reward: Any, terminated: Any, truncated: Any, info: Any
     ) -> None:
         outcome = self._outcome
+        if not self._shapes_checked:  # once: a row of another shape may broadcast silently
+            self.observations.flatten(obs)
+            self._shapes_checked = True
         for pick, rows in self._next_obs:
             rows[index] = pick(obs)
-        outcome.reward[index] = reward
-        outcome.terminated[index] = terminated
-        outcome.truncated[index] = truncated
+        row = slice(index, index + 1)  # unlike an index, it also takes an array of one number
+        outcome.reward[row] = reward
+        outcome.terminated[row] = terminated
+        outcome.truncated[row] = truncated
         if self._cost_key in info:
             if outcome.cost is None:
                 outcome.cost = np.zeros(self.count)
-            outcome.cost[index] = info[self._cost_key]
+            outcome.cost[row] = info[self._cost_key]
         if terminated or truncated:
             outcome.last_infos[index] = dict(info)
 

@@ -14,6 +14,12 @@ from torch.nn.functional import softplus
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
+def pick(table: Tensor, columns: Tensor) -> Tensor:
+    """One entry of each row. Gather's gradient would be a scatter, which a GPU does not repeat."""
+    choices = torch.arange(table.shape[-1], device=columns.device)
+    return torch.where(choices == columns.unsqueeze(-1), table, 0.0).sum(-1)
+
+
 class Distribution(Protocol):
     def sample(self, noise: Tensor) -> Tensor:
         """The sample for `noise`, which is `[B, size]`. Zero noise gives the mode."""
@@ -34,9 +40,7 @@ class Categorical:
         return (self.log_probs + noise).argmax(-1)
 
     def log_prob(self, sample: Tensor) -> Tensor:
-        # Unlike gather's, this gradient needs no scatter, which does not repeat on a GPU.
-        choices = torch.arange(self.log_probs.shape[-1], device=sample.device)
-        return torch.where(choices == sample.unsqueeze(-1), self.log_probs, 0.0).sum(-1)
+        return pick(self.log_probs, sample)
 
     def entropy(self, noise: Tensor) -> Tensor:
         return -(self.log_probs.exp() * self.log_probs).sum(-1)
@@ -77,6 +81,36 @@ class SquashedGaussian:
 
     def entropy(self, noise: Tensor) -> Tensor:
         return self.base.entropy(noise) + _log_tanh_slope(self.base.sample(noise))
+
+
+class _PointMass:
+    """A policy that does not choose at random: its noise is exploration from outside."""
+
+    def log_prob(self, sample: Tensor) -> Tensor:
+        return torch.zeros(len(sample), device=sample.device)
+
+    def entropy(self, noise: Tensor) -> Tensor:
+        return torch.zeros(len(noise), device=noise.device)
+
+
+@dataclass(frozen=True)
+class Deterministic(_PointMass):
+    """Its noise is added to the action, which stays in [-1, 1]."""
+
+    action: Tensor
+
+    def sample(self, noise: Tensor) -> Tensor:
+        return (self.action + noise).clamp(-1, 1)
+
+
+@dataclass(frozen=True)
+class Greedy(_PointMass):
+    """Takes the action of the highest value, or the one at which the noise is not zero."""
+
+    values: Tensor
+
+    def sample(self, noise: Tensor) -> Tensor:
+        return torch.where(noise > 0, torch.inf, self.values).argmax(-1)
 
 
 def _log_tanh_slope(u: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Values that change linearly over a run."""
+"""Values that change linearly over a run, and things that fall due in it."""
 
 from typing import Annotated
 
@@ -25,3 +25,8 @@ def value_at(value: Scheduled, progress: float) -> float:
         return value
     share = min(progress / value.fraction, 1.0)
     return (1 - share) * value.start + share * value.end
+
+
+def passes_multiple(before: int, step: int, every: int) -> bool:
+    """Whether a multiple of `every` lies in (before, step]. Never, if `every` is 0."""
+    return every > 0 and step // every > before // every

@@ -2,29 +2,16 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
-from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
-from rltrain.envs.spaces import Observations, Part
-from rltrain.options import Count, Options
-
-_ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU, "gelu": nn.GELU, "silu": nn.SiLU}
-
-
-class NetworkOptions(Options):
-    encoder: Literal["auto", "mlp"]
-    hidden: list[Count]
-    critic_hidden: list[Count] | None
-    activation: Literal["tanh", "relu", "elu", "gelu", "silu"]
-    shared: bool
-    orthogonal: bool
+from rltrain.envs.spaces import Part
+from rltrain.networks.layers import MLP, NetworkOptions
 
 
 class Flatten(nn.Module):
-    def __init__(self, part: Part) -> None:
+    def __init__(self, part: Part, options: NetworkOptions) -> None:
         super().__init__()
         self.size = math.prod(part.shape)
 
@@ -33,7 +20,7 @@ class Flatten(nn.Module):
 
 
 class OneHot(nn.Module):
-    def __init__(self, part: Part) -> None:
+    def __init__(self, part: Part, options: NetworkOptions) -> None:
         super().__init__()
         self.size, self._start = part.choices, part.start
 
@@ -42,46 +29,41 @@ class OneHot(nn.Module):
         return (values.unsqueeze(-1) == choices).float()
 
 
-_ENCODERS: dict[str, type[Flatten | OneHot]] = {"box": Flatten, "discrete": OneHot}
+class TaskEmbedding(nn.Module):
+    """A learned vector for each task, of length 1 at most."""
 
-
-class MLP(nn.Module):
-    def __init__(self, inputs: int, hidden: Sequence[int], options: NetworkOptions) -> None:
+    def __init__(self, part: Part, options: NetworkOptions) -> None:
         super().__init__()
-        sizes = [inputs, *hidden]
-        self.size = sizes[-1]
-        self.bf16 = False  # multiply in bfloat16; weights and results stay float32
-        self.layers = nn.Sequential()
-        for before, after in pairwise(sizes):
-            self.layers.append(linear(before, after, math.sqrt(2), options))
-            self.layers.append(_ACTIVATIONS[options.activation]())
+        self.size = options.task_embedding
+        self.one_hot = OneHot(part, options)  # a lookup's gradient would not repeat on a GPU
+        self.vectors = nn.Parameter(torch.randn(part.choices, self.size) / math.sqrt(self.size))
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        if not self.bf16:
-            return self.layers(inputs)
-        with torch.autocast(inputs.device.type, torch.bfloat16, cache_enabled=False):
-            return self.layers(inputs).float()
+    def forward(self, tasks: Tensor) -> Tensor:
+        lengths = self.vectors.square().sum(-1, keepdim=True).clamp(min=1).sqrt()
+        return self.one_hot(tasks) @ (self.vectors / lengths)
+
+
+Encoder = Flatten | OneHot | TaskEmbedding
+_ENCODERS: dict[str, type[Encoder]] = {"box": Flatten, "discrete": OneHot, "task": TaskEmbedding}
 
 
 class Body(nn.Module):
     def __init__(
-        self, observations: Observations, hidden: Sequence[int], options: NetworkOptions
+        self,
+        parts: Mapping[str, Part],
+        hidden: Sequence[int],
+        options: NetworkOptions,
+        extra_size: int = 0,
     ) -> None:
+        """`extra_size` is of an input beside the observation: an action, or shared features."""
         super().__init__()
-        self._keys = list(observations.parts)
-        encoders = [_ENCODERS[part.kind](part) for part in observations.parts.values()]
+        self._keys = list(parts)
+        encoders = [_ENCODERS[part.kind](part, options) for part in parts.values()]
         self.encoders = nn.ModuleList(encoders)
-        self.mlp = MLP(sum(encoder.size for encoder in encoders), hidden, options)
+        self.mlp = MLP(sum(encoder.size for encoder in encoders) + extra_size, hidden, options)
         self.size = self.mlp.size
 
-    def forward(self, obs: Mapping[str, Tensor]) -> Tensor:
+    def forward(self, obs: Mapping[str, Tensor], *extra: Tensor) -> Tensor:
         codes = [encode(obs[key]) for key, encode in zip(self._keys, self.encoders, strict=True)]
+        codes += extra
         return self.mlp(codes[0] if len(codes) == 1 else torch.cat(codes, -1))
-
-
-def linear(inputs: int, outputs: int, gain: float, options: NetworkOptions) -> nn.Linear:
-    layer = nn.Linear(inputs, outputs)
-    if options.orthogonal:
-        nn.init.orthogonal_(layer.weight, gain)
-        nn.init.zeros_(layer.bias)
-    return layer

@@ -1,4 +1,7 @@
-"""Normalisers of observations and rewards. Only `update` changes them, never a forward pass."""
+"""Normalisers of observations and rewards, with statistics for each task.
+
+Only `update` changes them, never a forward pass. Where there is one task, `tasks` is None.
+"""
 
 from collections.abc import Mapping, Sequence
 
@@ -6,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from rltrain.data.rollout import Rollout
-from rltrain.envs.spaces import Observations
+from rltrain.envs.spaces import TASK, Observations
 from rltrain.maths.moments import merge_moments
 from rltrain.maths.returns import running_returns
 from rltrain.options import Count, Options, Positive, Share
@@ -21,8 +24,12 @@ class NormalizerOptions(Options):
     freeze_after: Count | None
 
 
+def of_task(table: Tensor, tasks: Tensor | None) -> Tensor:
+    return table[0 if tasks is None else tasks]
+
+
 class RunningMoments(nn.Module):
-    """The mean and variance of all that it has seen, merged exactly.
+    """The mean and variance of all that each task has seen, merged exactly.
 
     With an `ema_rate`, each batch weighs at least that much: an exponential moving average.
     """
@@ -32,96 +39,138 @@ class RunningMoments(nn.Module):
     variance: Tensor
 
     def __init__(
-        self, shape: Sequence[int], ema_rate: float = 0.0, freeze_after: int | None = None
+        self,
+        shape: Sequence[int],
+        tasks: int = 1,
+        ema_rate: float = 0.0,
+        freeze_after: int | None = None,
     ) -> None:
         super().__init__()
         self._ema_rate = ema_rate
         self._freeze_after = freeze_after or torch.inf
-        self.register_buffer("count", torch.zeros((), dtype=torch.float64))
-        self.register_buffer("mean", torch.zeros(shape, dtype=torch.float64))
-        self.register_buffer("variance", torch.ones(shape, dtype=torch.float64))
+        self.register_buffer("count", torch.zeros(tasks, dtype=torch.float64))
+        self.register_buffer("mean", torch.zeros(tasks, *shape, dtype=torch.float64))
+        self.register_buffer("variance", torch.ones(tasks, *shape, dtype=torch.float64))
 
-    def update(self, values: Tensor) -> None:
-        """`values` may have any leading dimensions."""
-        batch = values.reshape(-1, *self.mean.shape).to(self.mean.dtype)
-        live = self.count < self._freeze_after
-        share = (len(batch) / (self.count + len(batch))).clamp(min=self._ema_rate) * live
-        mean, variance = merge_moments(
-            self.mean, self.variance, batch.mean(0), batch.var(0, correction=0), share
-        )
-        self.mean.copy_(mean)
-        self.variance.copy_(variance)
-        self.count.add_(live * len(batch))
+    def update(self, values: Tensor, tasks: Tensor | None = None) -> None:
+        """`values` may have any leading dimensions, which are those of `tasks`."""
+        mean, variance = (x.view(len(self.count), -1) for x in (self.mean, self.variance))
+        batch = values.reshape(-1, mean.shape[1]).to(mean.dtype)
+        member = _membership(tasks, len(self.count), len(batch), batch)
+        counts = member.sum(1) * (self.count.sum() < self._freeze_after)
+        averaging = member / counts.clamp(min=1)[:, None]
+        batch_mean = averaging @ batch
+        batch_variance = averaging @ (batch - member.T @ batch_mean).square()
+        share = (counts / (self.count + counts)).clamp(min=self._ema_rate)
+        merged = merge_moments(mean, variance, batch_mean, batch_variance, share[:, None])
+        for old, new in zip((mean, variance), merged, strict=True):
+            old.copy_(torch.where(counts[:, None] > 0, new, old))
+        self.count.add_(counts)
 
 
 class BoxNormalizer(nn.Module):
     clip: Tensor
 
-    def __init__(self, shape: Sequence[int], options: NormalizerOptions) -> None:
+    def __init__(self, shape: Sequence[int], options: NormalizerOptions, tasks: int = 1) -> None:
         super().__init__()
-        self.moments = RunningMoments(shape, options.ema_rate, options.freeze_after)
+        self.moments = RunningMoments(shape, tasks, options.ema_rate, options.freeze_after)
         self._center = options.center
         self.register_buffer("clip", torch.tensor(options.clip or torch.inf), persistent=False)
 
-    def forward(self, values: Tensor) -> Tensor:
+    def forward(self, values: Tensor, tasks: Tensor | None = None) -> Tensor:
         if self._center:
-            values = values - self.moments.mean.float()
-        return (values / self._deviation()).clamp(-self.clip, self.clip)
+            values = values - of_task(self.moments.mean.float(), tasks)
+        return (values / self._deviation(tasks)).clamp(-self.clip, self.clip)
 
-    def inverse(self, normalized: Tensor) -> Tensor:
+    def inverse(self, normalized: Tensor, tasks: Tensor | None = None) -> Tensor:
         """Undoes `forward` for values that it did not clip."""
-        values = normalized * self._deviation()
-        return values + self.moments.mean.float() if self._center else values
+        values = normalized * self._deviation(tasks)
+        return values + of_task(self.moments.mean.float(), tasks) if self._center else values
 
-    def _deviation(self) -> Tensor:
-        return (self.moments.variance.float() + _VARIANCE_FLOOR).sqrt()
+    def _deviation(self, tasks: Tensor | None) -> Tensor:
+        return of_task((self.moments.variance.float() + _VARIANCE_FLOOR).sqrt(), tasks)
 
 
 class ObservationNormalizer(nn.Module):
-    """Normalises the Box parts of an observation; without options, nothing."""
+    """Normalises the Box parts that an observation has; without options, nothing."""
 
     def __init__(self, observations: Observations, options: NormalizerOptions | None) -> None:
         super().__init__()
-        parts = observations.parts.items()
         self._by_key = {
-            key: BoxNormalizer(part.shape, options)
-            for key, part in parts
+            key: BoxNormalizer(part.shape, options, observations.tasks())
+            for key, part in observations.parts.items()
             if options and part.kind == "box"
         }
         self.parts = nn.ModuleList(self._by_key.values())  # a ModuleDict refuses keys with dots
 
     def forward(self, obs: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        return {**obs, **{key: part(obs[key]) for key, part in self._by_key.items()}}
+        parts, tasks = self._by_key, obs.get(TASK)
+        return {key: parts[key](x, tasks) if key in parts else x for key, x in obs.items()}
 
     def inverse(self, obs: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        return {**obs, **{key: part.inverse(obs[key]) for key, part in self._by_key.items()}}
+        parts, tasks = self._by_key, obs.get(TASK)
+        return {key: parts[key].inverse(x, tasks) if key in parts else x for key, x in obs.items()}
 
     def update(self, obs: Mapping[str, Tensor]) -> None:
         for key, part in self._by_key.items():
-            part.moments.update(obs[key])
+            part.moments.update(obs[key], obs.get(TASK))
 
 
 class RewardNormalizer(nn.Module):
-    """Divides rewards by the deviation of the envs' running discounted returns."""
+    """Divides rewards by the deviation of the envs' running discounted returns.
+
+    With a `largest_value`, it divides by enough to keep every return seen so far within that.
+    """
 
     returns: Tensor
+    unbroken_returns: Tensor  # carried through time limits, as values are
+    peak: Tensor
+    divisor: Tensor
+    clip: Tensor
 
-    def __init__(self, envs: int, gamma: float, clip: float | None) -> None:
+    def __init__(
+        self,
+        envs: int,
+        gamma: float,
+        clip: float | None,
+        tasks: int = 1,
+        largest_value: float | None = None,
+    ) -> None:
         super().__init__()
-        self._gamma = gamma
-        self._clip = clip or torch.inf
-        self.moments = RunningMoments([])
+        self._gamma, self._largest_value = gamma, largest_value
+        self.moments = RunningMoments([], tasks)
         self.register_buffer("returns", torch.zeros(envs))
+        self.register_buffer("unbroken_returns", torch.zeros(envs))
+        self.register_buffer("peak", torch.zeros(tasks))
+        self.register_buffer("divisor", torch.ones(tasks))
+        self.register_buffer("clip", torch.tensor(clip or torch.inf), persistent=False)
 
     def update(self, rollout: Rollout) -> None:
+        tasks = rollout.obs.get(TASK)
         returns = running_returns(rollout.reward, rollout.episode_start, self.returns, self._gamma)
-        self.moments.update(returns)
         self.returns.copy_(returns[-1])
-
-    def divisor(self) -> Tensor:
+        self.moments.update(returns, tasks)
         # Returns that hardly vary would blow rewards up, and the clip would then flatten them.
         floor = self.moments.mean.abs() / 10
-        return (self.moments.variance + _VARIANCE_FLOOR).sqrt().maximum(floor).float()
+        if self._largest_value:
+            self._update_peak(rollout, tasks)
+            floor = floor.maximum(self.peak / self._largest_value)
+        self.divisor.copy_((self.moments.variance + _VARIANCE_FLOOR).sqrt().maximum(floor))
 
-    def forward(self, rewards: Tensor) -> Tensor:
-        return (rewards / self.divisor()).clamp(-self._clip, self._clip)
+    def forward(self, rewards: Tensor, tasks: Tensor | None = None) -> Tensor:
+        return (rewards / of_task(self.divisor, tasks)).clamp(-self.clip, self.clip)
+
+    def _update_peak(self, rollout: Rollout, tasks: Tensor | None) -> None:
+        ended = rollout.terminated
+        restarts = torch.cat([torch.zeros_like(ended[:1]), ended[:-1]])
+        returns = running_returns(rollout.reward, restarts, self.unbroken_returns, self._gamma)
+        self.unbroken_returns.copy_(returns[-1] * ~ended[-1])
+        member = _membership(tasks, len(self.peak), returns.numel(), returns)
+        self.peak.copy_(self.peak.maximum((member * returns.abs().flatten()).amax(1)))
+
+
+def _membership(tasks: Tensor | None, count: int, rows: int, like: Tensor) -> Tensor:
+    """`[count, rows]`: 1 where the row is of the task."""
+    if tasks is None:
+        return like.new_ones(1, rows)
+    return (torch.arange(count, device=like.device)[:, None] == tasks.flatten()).to(like.dtype)

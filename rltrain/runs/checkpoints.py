@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
+from rltrain.maths.schedules import passes_multiple
 from rltrain.options import Count, Duration, Options, described, seconds
 from rltrain.runs.storage import DamagedFile, load_tensors, save_tensors
 
@@ -18,13 +19,14 @@ class Checkpoints:
     def __init__(self, run_folder: Path, options: CheckpointOptions) -> None:
         self._folder = run_folder / "checkpoints"
         self._options = options
+        self._seconds = seconds(options.every) if isinstance(options.every, str) else 0.0
         self._saved_at = time.monotonic()
 
     def is_due(self, before: int, step: int) -> bool:
         every = self._options.every
         if isinstance(every, int):
             return passes_multiple(before, step, every)
-        return time.monotonic() - self._saved_at >= seconds(every)
+        return time.monotonic() - self._saved_at >= self._seconds
 
     def save(self, step: int, state: dict[str, Any]) -> None:
         self._folder.mkdir(exist_ok=True)
@@ -49,14 +51,9 @@ class Checkpoints:
         if damaged:
             raise DamagedFile(
                 f"Every checkpoint in {self._folder} is damaged. "
-                "Restore one, or delete them to train from the start."
+                "Restore one, or start a new run in another dir."
             )
         return None
 
     def _newest_first(self) -> list[Path]:
         return sorted((p for p in self._folder.glob("*.pt") if p.stem.isdecimal()), reverse=True)
-
-
-def passes_multiple(before: int, step: int, every: int) -> bool:
-    """Whether a multiple of `every` lies in (before, step]. Never, if `every` is 0."""
-    return every > 0 and step // every > before // every

@@ -29,7 +29,10 @@ class RunFolder:
         self._info_file = self.path / "run.json"
 
     def holds_run(self) -> bool:
-        return self._info_file.exists()
+        try:
+            return self._info_file.exists()
+        except OSError as error:
+            raise BadInput(f"Cannot use the folder {self.shown}: {error.strerror}.") from None
 
     def check_free(self, resume: bool) -> None:
         if self.holds_run():
@@ -91,10 +94,9 @@ def new_folder_path(name: str) -> Path:
         try:
             path.mkdir(parents=True)
             break
-        except FileExistsError:
-            continue
         except OSError as error:
-            raise BadInput(f"Cannot make {path}: {error.strerror}. Add dir=FOLDER.") from None
+            if not (isinstance(error, FileExistsError) and path.exists()):
+                raise BadInput(f"Cannot make {path}: {error.strerror}. Add dir=FOLDER.") from None
     return path
 
 

@@ -43,11 +43,13 @@ def source_file(path: Path) -> dict[str, str | None]:
     return {"path": str(path), "sha256": _digest(path), "git_commit": commit}
 
 
-def notice_change(recorded: dict[str, str] | None, notify: Callable[[str], None]) -> None:
-    """`recorded` is an earlier result of `source_file`."""
-    path = Path(recorded["path"]) if recorded else None
-    if recorded and path and path.is_file() and _digest(path) != recorded["sha256"]:
-        notify(f"{path} has changed since the run started.")
+def notice_changes(
+    files: list[Path], recorded: list[dict[str, str]], notify: Callable[[str], None]
+) -> None:
+    """`recorded` holds the earlier results of `source_file` for `files`, which may have moved."""
+    for path, earlier in zip(files, recorded, strict=False):
+        if path.is_file() and _digest(path) != earlier["sha256"]:
+            notify(f"{path} has changed since the run started.")
 
 
 def _digest(path: Path) -> str:

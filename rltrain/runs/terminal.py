@@ -1,10 +1,12 @@
 """Notices and progress, on standard error and in `train.log`."""
 
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
@@ -13,11 +15,18 @@ _SECONDS_BETWEEN_LINES = 5.0
 _SECONDS_BETWEEN_FRAMES = 0.2
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Ctrl-C also ends a `| tee`. Rich would exit here, before the run is saved."""
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+
+
 class Terminal:
-    def __init__(self) -> None:
+    def __init__(self, quiet: bool = False) -> None:
         # Users' paths and labels are text, never markup.
-        self._console = Console(
-            stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True
+        self._console = _Console(
+            stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True
         )
         self._log_file: Path | None = None
         self._unlogged: list[str] = []
@@ -98,13 +107,11 @@ def format_score(value: float) -> str:
     return f"{value:.1f}" if abs(value) >= 10 else f"{value:.3g}"
 
 
-def format_scores(scores: dict[str, float]) -> str:
+def format_scores(scores: dict[str, Any]) -> str:
     """An evaluation in one line."""
-    extras = {"length_mean": "length", "cost_mean": "cost", "success_rate": "success"}
-    return (
-        f"return {format_score(scores['return_mean'])} ± {format_score(scores['return_std'])}, "
-        + "".join(
-            f"{word} {format_score(scores[k])}, " for k, word in extras.items() if k in scores
-        )
-        + f"over {scores['episodes']} episodes"
-    )
+    words = {"length_mean": "length", "cost_mean": "cost", "success_rate": "success"}
+    parts = [f"return {format_score(scores['return_mean'])} ± {format_score(scores['return_std'])}"]
+    parts += [f"{word} {format_score(scores[key])}" for key, word in words.items() if key in scores]
+    by_task = ", ".join(format_score(task["return_mean"]) for task in scores.get("tasks", []))
+    ending = f" (by task: {by_task})" if by_task else ""
+    return f"{', '.join(parts)}, over {scores['episodes']} episodes{ending}"

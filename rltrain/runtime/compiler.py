@@ -1,10 +1,11 @@
 """Runs steps eagerly, as native code or as CUDA graphs, behind one callable."""
 
+from collections import defaultdict
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext, suppress
 
 from rltrain.runtime.cuda_graph import graphed_step
-from rltrain.runtime.native import CannotCompile, native_steps
+from rltrain.runtime.native import CannotCompile, Waiting, native_steps
 from rltrain.runtime.recording import Recording, Step, Untraceable, record
 
 
@@ -29,39 +30,43 @@ class Compiler:
         self.programs.append(Program(step))
         return self.programs[-1]
 
-    def compile(
-        self,
-        fuse: bool = False,
-        while_building: Callable[[], AbstractContextManager[object]] = nullcontext,
-    ) -> None:
-        """Compile every program, or none and raise `CannotCompile`."""
-        by_device: dict[str, dict[Program, Recording]] = {"cpu": {}, "cuda": {}}
+    def compile(self, fuse: bool = False, while_building: Waiting = nullcontext) -> None:
+        """Compile what can be. If anything stays eager, raise `CannotCompile` with a reason."""
+        by_device: dict[str, dict[Program, Recording]] = defaultdict(dict)
+        problems: list[str] = []
         for program in self.programs:
-            recording = _record(program.step)
-            device = recording.inputs[0].device.type
-            if device not in by_device:
-                raise CannotCompile(f"there is no compiled path for {device}")
-            by_device[device][program] = recording
+            try:
+                recording = record(program.step)
+                by_device[recording.inputs[0].device.type][program] = recording
+            except Untraceable as error:
+                problems.append(f"{program.step.__qualname__} cannot be traced: {error}")
+        for device, recordings in by_device.items():
+            try:
+                codes = _build(device, list(recordings.values()), fuse, while_building)
+            except CannotCompile as error:
+                problems.append(str(error))
+                continue
+            for program, code in zip(recordings, codes, strict=True):
+                program.code = code
+        if problems:
+            raise CannotCompile(problems[0])
 
-        code: dict[Program, Callable[[], object]] = {}
-        if on_cpu := by_device["cpu"]:
-            code |= zip(on_cpu, native_steps(list(on_cpu.values()), while_building), strict=True)
-        if on_gpu := by_device["cuda"]:
-            with while_building() if fuse else nullcontext():
-                code |= {program: _graph(recording, fuse) for program, recording in on_gpu.items()}
-        for program in self.programs:
-            program.code = code[program]
+    def compiled_any(self) -> bool:
+        return any(program.code is not program.step for program in self.programs)
 
 
-def _record(step: Step) -> Recording:
+def _build(
+    device: str, recordings: list[Recording], fuse: bool, while_building: Waiting
+) -> list[Callable[[], object]]:
+    if device == "cpu":
+        return native_steps(recordings, while_building)
+    if device != "cuda":
+        raise CannotCompile(f"there is no compiled path for {device}")
+    if fuse:
+        # torch.compile needs Triton and a C compiler. A plain graph needs neither.
+        with while_building(), suppress(RuntimeError):
+            return [graphed_step(recording, fuse=True) for recording in recordings]
     try:
-        return record(step)
-    except Untraceable as error:
-        raise CannotCompile(f"{step.__qualname__} cannot be traced: {error}") from error
-
-
-def _graph(recording: Recording, fuse: bool) -> Callable[[], object]:
-    try:
-        return graphed_step(recording, fuse)
+        return [graphed_step(recording, fuse=False) for recording in recordings]
     except RuntimeError as error:
         raise CannotCompile(f"CUDA graph capture failed: {error}".splitlines()[0]) from error

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 import psutil
 import torch
+from pydantic import Field
 
 from rltrain.errors import BadInput
 from rltrain.options import Count, Options, described
@@ -20,8 +21,10 @@ class DeviceOptions(Options):
     inference: str
     training: str
     compile: Annotated[bool | Literal["auto"], described("auto, true or false")]
-    precision: Literal["fp32", "tf32", "bf16"]
-    threads: Annotated[Count | Literal["auto"], described("auto or a count of 1 or more")]
+    precision: Literal["auto", "fp32", "tf32", "bf16"]
+    threads: Annotated[
+        Annotated[Count, Field(le=1024)] | Literal["auto"], described("auto, or 1 to 1024")
+    ]
 
 
 def check(options: DeviceOptions) -> None:
@@ -58,6 +61,18 @@ def inference_device(options: DeviceOptions, training: torch.device, work: int) 
     return torch.device("cpu") if work < SMALL_ACTING else training
 
 
+def env_device(options: DeviceOptions, training: torch.device) -> torch.device:
+    """Where a batched env is asked to keep its tensors."""
+    return inference_device(options, training, work=SMALL_ACTING)
+
+
+def precision(options: DeviceOptions, training: torch.device) -> str:
+    if options.precision != "auto":
+        return options.precision
+    has_bf16 = training.type == "cuda" and torch.cuda.get_device_capability(training) >= (8, 0)
+    return "bf16" if has_bf16 else "fp32"
+
+
 def thread_count(options: DeviceOptions, training: torch.device, work: int) -> int:
     """`work` is the multiply-adds of one update's forward pass."""
     if options.threads != "auto":
@@ -77,9 +92,9 @@ def available_cores() -> int:
     return min(physical, allowed)
 
 
-def set_gpu_arithmetic(options: DeviceOptions) -> None:
-    torch.backends.cuda.matmul.allow_tf32 = options.precision != "fp32"
-    torch.backends.cudnn.allow_tf32 = options.precision != "fp32"
+def set_gpu_arithmetic(precision: str) -> None:
+    torch.backends.cuda.matmul.allow_tf32 = precision != "fp32"
+    torch.backends.cudnn.allow_tf32 = precision != "fp32"
     torch.backends.cudnn.deterministic = True
 
 

@@ -17,6 +17,8 @@ from rltrain.runtime.native_cache import CacheEntry, cache_folder, cache_key
 from rltrain.runtime.recording import Recording
 from rltrain.runtime.torch_private import can_load_native, load_native
 
+Waiting = Callable[[], AbstractContextManager[object]]  # shows the user that a build is on
+
 _LOG = "build.log"
 
 
@@ -25,7 +27,7 @@ class CannotCompile(Exception):
 
 
 def native_steps(
-    recordings: Sequence[Recording], while_building: Callable[[], AbstractContextManager[object]]
+    recordings: Sequence[Recording], while_building: Waiting
 ) -> list[Callable[[], object]]:
     """A native function for each recording, built first where the cache lacks it."""
     _check_toolchain()

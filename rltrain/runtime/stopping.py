@@ -11,6 +11,8 @@ from types import FrameType
 
 import psutil
 
+from rltrain.errors import Interrupted
+
 _SIGNALS = ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2")
 TRY_AGAIN = 75  # EX_TEMPFAIL
 
@@ -22,15 +24,19 @@ class Stop:
 
 
 class StopRequests:
-    def __init__(self, stop_file: Path, time_limit: float | None) -> None:
+    def __init__(self, time_limit: float | None) -> None:
         """`time_limit` is in seconds from the start of this process."""
-        self._stop_file = stop_file
         self._deadline = time_limit and psutil.Process().create_time() + time_limit
+        self._stop_file: Path | None = None
         self._stop: Stop | None = None
+
+    def watch(self, stop_file: Path) -> None:
+        """From now on a signal waits for `poll`. Until now there was nothing to save."""
+        self._stop_file = stop_file
 
     def poll(self) -> Stop | None:
         if self._stop is None:
-            if self._stop_file.exists():
+            if self._stop_file and self._stop_file.exists():
                 self._stop_file.unlink(missing_ok=True)
                 self._stop = Stop("the stop file", TRY_AGAIN)
             elif self._deadline and time.time() >= self._deadline:
@@ -50,6 +56,7 @@ class StopRequests:
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         stop = Stop(signal.Signals(number).name, 128 + number)
-        if number == signal.SIGINT and self._stop == stop:
-            raise KeyboardInterrupt  # a second Ctrl-C does not wait for the round to end
+        second_ctrl_c = number == signal.SIGINT and self._stop == stop
+        if second_ctrl_c or self._stop_file is None:
+            raise Interrupted(number)
         self._stop = stop

@@ -1,11 +1,13 @@
 """Named scalars that cross between Python and a compiled step."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from rltrain.errors import RunFailure
 from rltrain.maths.schedules import Scheduled, value_at
 from rltrain.runtime.transfer import Staged
 
@@ -30,7 +32,10 @@ class Hyperparameters:
 
 
 class Averages:
-    """Means of metrics that are summed on the device and read back only when logged."""
+    """Means of metrics that are summed on the device and read back only when logged or saved.
+
+    Reading a loss that is not finite raises, so a diverged run never replaces a checkpoint.
+    """
 
     def __init__(self, device: torch.device, names: Iterable[str]) -> None:
         self._names = list(names)
@@ -42,12 +47,22 @@ class Averages:
 
     def take(self) -> dict[str, float]:
         """The means since the last call."""
-        *sums, count = self._sums.tolist()
+        *sums, count = self._read()
         self._sums.zero_()
         return {name: s / count for name, s in zip(self._names, sums, strict=True) if count}
 
     def state_dict(self) -> dict[str, Any]:
-        return dict(zip([*self._names, "count"], self._sums.tolist(), strict=True))
+        return dict(zip([*self._names, "count"], self._read(), strict=True))
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._sums.copy_(torch.tensor([state.get(name, 0.0) for name in [*self._names, "count"]]))
+
+    def _read(self) -> list[float]:
+        sums = self._sums.tolist()
+        for name, total in zip(self._names, sums, strict=False):
+            if name.endswith("loss") and not math.isfinite(total):
+                raise RunFailure(
+                    f"Training diverged: train/{name} is {total}. Resume with a lower algo.lr, "
+                    "or start again with algo.normalize_obs and algo.normalize_reward."
+                )
+        return sums

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -14,12 +14,18 @@ ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
 
 class Staged:
-    """A tensor on a device with a NumPy array on the host. On the CPU they share memory."""
+    """A tensor on a device with a NumPy `array` on the host. On the CPU they share memory.
 
-    def __init__(self, shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> None:
-        self._host = torch.zeros(tuple(shape), dtype=dtype, pin_memory=device.type == "cuda")
-        self.array = self._host.numpy()
-        self.tensor = self._host if device == HOST else self._host.to(device, copy=True)
+    For data that is already made of tensors, `via_host=False` makes `array` the tensor itself.
+    """
+
+    def __init__(
+        self, shape: Sequence[int], dtype: torch.dtype, device: torch.device, via_host: bool = True
+    ) -> None:
+        pinned, home = via_host and device.type == "cuda", HOST if via_host else device
+        self._host = torch.zeros(tuple(shape), dtype=dtype, device=home, pin_memory=pinned)
+        self.array: Any = self._host.numpy() if via_host else self._host
+        self.tensor = self._host if device == home else self._host.to(device, copy=True)
 
     def upload(self) -> None:
         if self.tensor is not self._host:

@@ -44,7 +44,9 @@ def test_a_truncation_reads_the_last_observation_and_not_the_next_start(build):
 @pytest.mark.parametrize(("normalize", "learns"), [("true", True), ("false", False)])
 def test_a_dict_with_a_far_off_dial_needs_the_observation_normaliser(cli, normalize, learns):
     words = "env.kwargs.offset=1000", f"algo.normalize_obs={normalize}", "steps=6000"
-    score = final_return(cli, toy("Signpost"), *words, "algo.entropy_weight=0.1", "network.activation=relu")
+    score = final_return(
+        cli, toy("Signpost"), *words, "algo.entropy_weight=0.1", "network.activation=relu"
+    )
     assert score == 1 if learns else score < 0.8
 
 

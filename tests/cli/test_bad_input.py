@@ -21,6 +21,31 @@ MISTAKES = [
     ([toy("Constant"), "env.kwargs.rewrd=1"], "Did you mean reward?"),
     (["env=Pendulum-v1", "env.kwargs.gravity=1"], "takes no env.kwargs.gravity"),
     ([toy("Unbounded"), "algo.squash=true"], "needs bounds"),
+    (["algo=sac", CARTPOLE], "Use algo=ppo or algo=dqn"),
+    (["algo=td3", toy("Unbounded")], "needs bounds"),
+    (["algo=dqn", "env=Pendulum-v1"], "Use algo=sac"),
+    (["algo=dqn", CARTPOLE, "algo.epsilon=2"], "at most 1"),
+    (["algo=dqn", toy("Signpost"), "env.privileged=[sign]"], "no separate critic"),
+    (["algo=sac", "env=Pendulum-v1", "network.shared=true"], "algo.critic.sharing"),
+    (["algo=sac", "env=Pendulum-v1", "algo.temperature=0"], "learn_temperature=false"),
+    (["algo=sac", "env=Pendulum-v1", "algo.buffer_size=1e12"], "needs 21,000.0 GB"),
+    (["algo=sac", "env=Pendulum-v1", "algo.buffer_size=2", "algo.n_step=3"], "Raise it"),
+    (["algo=td3", "env=Pendulum-v1", "algo.learning_starts=1"], "Use algo.warmup_steps"),
+    (["env.tasks=[CartPole-v1,Acrobot-v1]"], "Tasks need equal spaces"),
+    (["env.tasks=[{kwargs:{}},CartPole-v1]"], "Choose an env"),
+    (["env=TorchPendulum", "env.tasks=[{},{}]"], "takes single envs"),
+    (["env=TorchPendulum", "env.max_episode_steps=5"], "keeps its own time limit"),
+    ([toy("Secret"), "env.privileged=[anser]"], "Did you mean answer?"),
+    ([toy("Secret"), "env.privileged=[answer,hint]"], "leaves the actor nothing"),
+    ([toy("Secret"), "network.critic_reads=privileged"], "needs env.privileged"),
+    (["algo=null", CARTPOLE], "algo cannot be null"),
+    (["algo.name=sac", CARTPOLE], "needs continuous actions"),
+    (["-m", "algo=ppo,sac", CARTPOLE], "needs continuous actions"),
+    ([CARTPOLE, "network.hidden.x=3"], "'x'"),
+    ([CARTPOLE, "algo.rollout_steps=1e12"], "does not fit in memory"),
+    ([CARTPOLE, "env.log_keys=[step]"], "our own columns"),
+    ([CARTPOLE, "device=cuda:1"], "device.training=cuda:1"),
+    ([CARTPOLE, f"dir={'x' * 300}"], "too long"),
     ([CARTPOLE, "network=mpl"], "Did you mean mlp?"),
     ([CARTPOLE, "device=gpu"], "Unknown device gpu"),
     ([CARTPOLE, "preset=ppo/Cartpole"], "Did you mean ppo/CartPole-v1?"),
@@ -124,8 +149,9 @@ def test_an_error_in_the_env_shows_the_users_traceback(cli, fault):
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
-        ("obs", "Env 0 gave NaN or infinity in its observation 'obs' at step 80"),
-        ("reward", "Env 0 gave NaN or infinity in its reward at step 80"),
+        ("obs", "At step 80, env 0 gave NaN or infinity in its observation 'obs'"),
+        ("reward", "At step 80, env 0 gave NaN or infinity in its reward"),
+        ("cost", "Env 0 gave a cost that is not a finite number"),
         ("old_api", "should return (observation, reward, terminated, truncated, info)"),
     ],
 )
@@ -136,9 +162,27 @@ def test_bad_data_from_the_env_fails_the_run_and_the_checkpoint_stands(cli, faul
     cli("resume", "run")
 
 
-def test_a_diverged_loss_fails_the_run(cli):
-    words = "env.kwargs.reward=1e30", "algo.normalize_reward=false"
-    assert "diverged" in cli(toy("Constant"), *QUICK, *words, expect=1).err
+def test_a_diverged_loss_fails_the_run_before_it_is_saved(cli):
+    words = "env.kwargs.reward=1e30", "algo.normalize_reward=false", "checkpoint.every=32"
+    assert "diverged" in cli(toy("Constant"), *QUICK, *words, "log.every=999", expect=1).err
+    assert not list(Path().rglob("*.pt"))
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ([toy("Strays")], "At step 6, env 0 gave an observation 'obs' outside its space"),
+        ([toy("Faulty"), "env.kwargs.fault=shape"], "has shape (), but its space has shape (1,)"),
+        (["env=Pendulum-v1", "algo.initial_log_std=100"], "from a diverged policy"),
+    ],
+)
+def test_other_faults_name_their_cause(cli, words, message):
+    assert message in cli(*QUICK, *words, expect=1).err
+
+
+def test_a_dangling_runs_link_is_reported(cli):
+    Path("runs").symlink_to("purged")
+    assert "Add dir=" in cli(CARTPOLE, expect=2).err
 
 
 @pytest.mark.parametrize(
@@ -147,6 +191,7 @@ def test_a_diverged_loss_fails_the_run(cli):
         (["algo.squash=true"], "algo.squash has no effect, because the actions are discrete"),
         (["algo.kl_stops_critic=true"], "algo.target_kl is not set"),
         (["algo.normalize_obs=false", "algo.obs_normalizer.clip=1"], "clip has no effect"),
+        (["env.cost_key=hazzard"], "info['hazzard']"),
         (["algo.batch_size=500"], "algo.batch_size is cut to 32"),
     ],
 )

@@ -54,10 +54,18 @@ def test_presets(words, preset, epochs):
     assert (config.run.preset, config.algo.epochs) == (preset, epochs)
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("configs/preset/*/*.yaml")), ids=lambda p: p.stem)
-def test_every_preset_is_valid_and_found_by_its_env(path):
-    algo = path.parent.name
-    assert compose(f"algo={algo}", f"env={path.stem}").run.preset == f"{algo}/{path.stem}"
+@pytest.mark.parametrize(
+    "path", sorted(ROOT.glob("configs/preset/*/*.yaml")), ids=lambda p: f"{p.parent.name}/{p.stem}"
+)
+def test_every_preset_is_valid(path):
+    algo, name = path.parent.name, path.stem
+    words = [f"env={name}"] if name[0].isupper() else ["env=Hopper-v5", f"preset={algo}/{name}"]
+    config, plain = (
+        compose(f"algo={algo}", *words),
+        compose(f"algo={algo}", words[0], "preset=none"),
+    )
+    assert config.run.preset == f"{algo}/{name}"
+    assert (config.algo, config.run.steps) != (plain.algo, plain.run.steps)
 
 
 def test_a_file_beats_the_preset_and_the_command_line_beats_the_file(cli):
@@ -120,3 +128,30 @@ def test_a_runs_config_repeats_the_run(cli, note):
     for name in ("config.yaml", "episodes.csv", "last.pt"):
         assert Path("first", name).read_bytes() == Path("second", name).read_bytes()
     assert info("second")["label"] is None
+
+
+def test_a_file_may_have_dotted_keys(cli):
+    write("my.yaml", "algo: sac\nalgo.critic.count: 5\nenv.num_envs: 3\nenv: Pendulum-v1\n")
+    config = shown(cli, "my.yaml")
+    assert (config["algo"]["name"], config["algo"]["critic"]["count"]) == ("sac", 5)
+    assert (config["env"]["id"], config["env"]["num_envs"]) == ("Pendulum-v1", 3)
+
+
+def test_a_schedule_does_not_inherit_the_fraction_of_the_one_it_replaces(cli):
+    write("my.yaml", "algo: {epsilon: {start: 1, end: 0}}")
+    for word, fraction in [
+        ("my.yaml", 1),
+        ("algo.epsilon={start:1,end:0}", 1),
+        ("algo.epsilon.end=0", 0.08),
+    ]:
+        assert (
+            shown(cli, "algo=dqn", "env=CartPole-v1", word)["algo"]["epsilon"]["fraction"]
+            == fraction
+        )
+
+
+def test_a_runs_config_repeats_without_the_folder_of_its_preset(cli):
+    write("own/preset/ppo/tuned.yaml", "# @package _global_\nseed: 7\n")
+    cli("env=CartPole-v1", *QUICK, "preset=ppo/tuned", "-cd", "own", "dir=first")
+    cli("first/config.yaml", "dir=second")
+    assert rows("first/episodes.csv") == rows("second/episodes.csv")

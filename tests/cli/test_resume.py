@@ -11,11 +11,13 @@ from torch.testing import assert_close
 
 from rltrain.runs.storage import load_tensors, save_tensors
 from tests.helpers import (
+    BRIEF,
     QUICK,
     column,
     finish,
     info,
     rows,
+    small,
     start,
     toy,
     train_rounds,
@@ -30,12 +32,21 @@ def logged_steps():
     return column("run/metrics.csv", "step") if Path("run/metrics.csv").exists() else []
 
 
-def test_a_restored_learner_goes_on_exactly_as_the_original(build):
-    words = toy("Reach"), "algo.squash=true", "algo.entropy_weight=0.1"
+@pytest.mark.parametrize(
+    "words",
+    [
+        (toy("Reach"), "algo.squash=true", "algo.entropy_weight=0.1"),
+        ("algo=sac", "env=Pendulum-v1", "algo.n_step=3", "algo.buffer_size=16"),
+        ("algo=fast_td3", "env=Pendulum-v1", "algo.updates_per_step=0.7"),
+        ("algo=td3", "env=Pendulum-v1"),
+        ("algo=dqn", "env=CartPole-v1", "algo.target_every=16"),
+    ],
+)
+def test_a_restored_learner_goes_on_exactly_as_the_original(build, words):
     original, restored = build(*words).trainer, build(*words, "seed=9").trainer
     train_rounds(original, 3)
-    save_tensors(Path("state.pt"), "checkpoint", original.algorithm.state_dict())
-    restored.algorithm.load_state_dict(load_tensors(Path("state.pt"), "checkpoint"))
+    save_tensors(Path("state.pt"), "checkpoint", original.algorithm.state.state_dict())
+    restored.algorithm.state.load_state_dict(load_tensors(Path("state.pt"), "checkpoint"))
     rollout, _ = original.collector.collect()
     results = []
     for algorithm in (original.algorithm, restored.algorithm):
@@ -44,8 +55,17 @@ def test_a_restored_learner_goes_on_exactly_as_the_original(build):
     assert_close(*results, rtol=0, atol=0)
 
 
-def test_a_resumed_run_equals_an_unbroken_one_where_the_env_has_no_state(cli):
-    words = toy("Constant"), *QUICK, "env.kwargs.terminate_after=4", "algo.entropy_weight=0.1"
+@pytest.mark.parametrize(
+    "own",
+    [
+        [toy("Constant"), "algo.entropy_weight=0.1"],
+        [toy("Constant"), "algo=dqn", "algo.epsilon=0.5", "algo.target_every=24"],
+        [toy("Effort"), "algo=fast_td3", "algo.noise.kind=ou", "log.every=32"],
+        [toy("Effort"), "algo=sac"],
+    ],
+)
+def test_a_resumed_run_equals_an_unbroken_one_where_the_env_has_no_state(cli, own):
+    words = *small(*own), *BRIEF, "env.kwargs.terminate_after=4"
     cli(*words, "steps=192", "dir=unbroken")
     cli(*words, "dir=run")
     shutil.move("run", "moved")
@@ -143,3 +163,34 @@ def test_a_killed_run_resumes_with_unbroken_records(cli, every):
     assert [event.step for event in events] == logged_steps()
     steps = column("run/episodes.csv", "step")
     assert steps == sorted(steps)
+
+
+def test_a_run_without_its_checkpoints_is_not_overwritten(cli):
+    cli("env=CartPole-v1", *QUICK, "dir=run")
+    shutil.rmtree("run/checkpoints")
+    before = Path("run/last.pt").read_bytes(), rows("run/episodes.csv")
+    assert "are gone" in cli("resume", "run", "steps=128", expect=2).err
+    assert (Path("run/last.pt").read_bytes(), rows("run/episodes.csv")) == before
+
+
+def test_ctrl_c_saves_even_when_it_has_ended_the_pipe():
+    process = start(*ENDLESS, "eval.every=32")
+    wait_until(logged_steps, process)
+    process.stdout.close()
+    process.stderr.close()
+    lines = len(logged_steps())
+    wait_until(lambda: len(logged_steps()) > lines + 1, process)
+    process.send_signal(signal.SIGINT)
+    assert process.wait() == 130
+    assert info("run")["step"] == logged_steps()[-1]
+
+
+def test_a_stop_cuts_the_final_evaluation_short_and_a_resume_makes_it_up(cli):
+    words = "eval.every=0", "eval.env.kwargs.endless=true", "eval.length_cap=1e9", "dir=run"
+    process = start(toy("SlowToEvaluate"), *QUICK, *words)
+    wait_until(Path("evaluating").exists, process)
+    process.terminate()
+    assert finish(process).status == 143
+    cli("resume", "run", "eval.length_cap=5")
+    assert info("run")["final_evaluation"]["return_mean"] == 5
+    assert logged_steps() == [32, 64, 96]

@@ -54,3 +54,30 @@ def test_an_env_file_imports_its_neighbours_and_a_later_edit_is_reported(cli):
     Path("envs/maze.py").write_text("from neighbour_of_maze import Reach  # edited\n")
     assert "maze.py has changed" in cli("eval", "run").err
     assert "maze.py has changed" in cli("resume", "run", "steps=128").err
+
+
+def test_a_run_follows_its_env_file_to_a_new_place(cli):
+    Path("before").mkdir()
+    shutil.copy(TOYS, "before/maze.py")
+    cli("env=before/maze.py:Reach", *QUICK, "dir=run")
+    Path("before").rename("after")
+    assert "cannot change" in cli("resume", "run", "env=after/maze.py:Secret", expect=2).err
+    cli("resume", "run", "steps=128", "env=after/maze.py:Reach")
+
+
+def test_an_env_that_changes_its_kwargs_changes_no_others(cli):
+    cli(toy("Hoarder"), "env.kwargs.goals=[0]", *QUICK, "dir=run")
+    cli("run/config.yaml", "dir=again")
+    assert set(column("again/episodes.csv", "return")) == {2}
+
+
+def test_each_env_of_a_sweep_imports_its_own_neighbours(cli):
+    for reward in (1, 100):
+        Path(f"pays{reward}").mkdir()
+        Path(f"pays{reward}/pay.py").write_text(f"REWARD = {reward}")
+        Path(f"pays{reward}/maze.py").write_text(
+            "from pay import REWARD\nfrom tests.toy_envs import Constant\n"
+            "def make(): return Constant(REWARD, 1)"
+        )
+    table = cli("-m", "env=pays1/maze.py:make,pays100/maze.py:make", *QUICK).out.splitlines()
+    assert [float(line.split()[-1]) for line in table[1:3]] == [1, 100]

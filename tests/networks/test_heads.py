@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from rltrain.envs.spaces import describe_actions
-from rltrain.networks.heads import Bounds
+from rltrain.networks.bounds import Bounds
 
 
 def env_actions(space, unit):
@@ -29,11 +29,11 @@ def test_actions_are_inside_any_box(low, width, shape, dtype, unit):
     assert space.contains(action)
 
 
-def test_each_bounded_range_is_stretched_and_the_others_only_clipped():
+def test_each_bounded_range_is_stretched_and_the_others_only_moved():
     largest = np.finfo(np.float32).max
     low, high = np.float32([0, -10, 0, -np.inf, -largest]), np.float32([3, 30, np.inf, 2, largest])
     actions = env_actions(spaces.Box(low, high), [[-1.0] * 5, [0.5] * 5, [7.0] * 5])
-    expected = [[0, -10, 0, -1, -1], [2.25, 20, 0.5, 0.5, 0.5], [3, 30, 7, 2, 7]]
+    expected = [[0, -10, 0, 0, -1], [2.25, 20, 1.5, 1.5, 0.5], [3, 30, 8, 2, 7]]
     np.testing.assert_array_equal(actions, expected)
 
 

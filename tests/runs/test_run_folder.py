@@ -47,7 +47,13 @@ def test_tensorboard_holds_what_metrics_csv_holds(cli):
     events = EventAccumulator("run/tensorboard").Reload()
     tags = set(rows("run/metrics.csv")[0]) - {"step", "time"}
     assert set(events.Tags()["scalars"]) == tags
-    assert {"episode/return", "eval/return", "speed/steps_per_second", "train/kl"} <= tags
+    assert {
+        "episode/return",
+        "eval/return",
+        "final/return",
+        "speed/steps_per_second",
+        "train/kl",
+    } <= tags
     for tag in tags:
         values = [event.value for event in events.Scalars(tag)]
         assert values == pytest.approx(column("run/metrics.csv", tag), rel=1e-5)

@@ -7,7 +7,17 @@ pytestmark = pytest.mark.gpu
 
 
 @pytest.mark.parametrize("fuse", [False, True])
-@pytest.mark.parametrize("words", [[toy("Signpost")], [toy("Reach"), "algo.squash=true"]])
+@pytest.mark.parametrize(
+    "words",
+    [
+        [toy("Signpost")],
+        [toy("Reach"), "algo.squash=true"],
+        ["algo=sac", "env=Pendulum-v1"],
+        ["algo=td3", "env=Pendulum-v1", "algo.buffer_on=host"],
+        ["algo=fast_td3", "env=TorchPendulum", "device.precision=fp32"],
+        ["algo=dqn", "env=CartPole-v1"],
+    ],
+)
 def test_a_graph_equals_eager(build, words, fuse):
     eager, graphed = (build(*words, "device=cuda") for _ in range(2))
     graphed.compiler.compile(fuse)

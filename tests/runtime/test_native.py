@@ -10,6 +10,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from rltrain.config import leaves
 from rltrain.networks.body import Flatten
 from rltrain.runtime import native_cache
 from rltrain.runtime.native import native_steps
@@ -20,6 +21,18 @@ from tests.helpers import QUICK, info, start, toy, train_rounds, wait_until
 BUSY = ("algo.entropy_weight=0.01", "algo.batch_size=12", "algo.optimizer.weight_decay=0.1")
 DISCRETE = (toy("Signpost"), *BUSY, "algo.kl_stops_critic=true")
 CONTINUOUS = (toy("Reach"), *BUSY, "algo.squash=true", "network.shared=true")
+
+
+OFF_POLICY = (
+    "env=Pendulum-v1",
+    "algo.n_step=3",
+    "algo.optimizer.epsilon=1e-4",
+    "algo.buffer_size=20",
+)
+
+
+def tensors_in(state):
+    return {name: value for name, value in leaves(state) if isinstance(value, torch.Tensor)}
 
 
 def keys(built):
@@ -33,6 +46,11 @@ def keys(built):
         (*DISCRETE, "algo.target_kl=1e-4", "algo.lr=0.003"),
         CONTINUOUS,
         (*CONTINUOUS, "device.training=cpu:0", "algo.lr={start:0.003,end:0}", "steps=128"),
+        ("algo=fast_td3", *OFF_POLICY),
+        ("algo=sac", *OFF_POLICY, "algo.critic.target_reduction=subset_min", "algo.critic.count=4"),
+        pytest.param(("algo=td3", *OFF_POLICY), marks=pytest.mark.slow),
+        pytest.param(("algo=fast_sac", *OFF_POLICY), marks=pytest.mark.slow),
+        pytest.param(("algo=dqn", *OFF_POLICY, "env=CartPole-v1"), marks=pytest.mark.slow),
     ],
 )
 def test_compiled_equals_eager_within_rounding(build, words):
@@ -43,8 +61,7 @@ def test_compiled_equals_eager_within_rounding(build, words):
     for built in (eager, compiled):
         train_rounds(built.trainer, 4)
         metrics.append(built.trainer.algorithm.take_metrics())
-        states.append(built.trainer.algorithm.state_dict())
-        del states[-1]["generator"]
+        states.append(tensors_in(built.trainer.algorithm.state.state_dict()))
     assert_close(*states, rtol=1e-3, atol=2e-5)
     assert metrics[1] == pytest.approx(metrics[0], rel=1e-3, abs=1e-5)
 
@@ -140,16 +157,18 @@ def test_concurrent_jobs_replace_a_damaged_entry_with_one_build(tmp_path, monkey
         native_steps([recording], nullcontext)[0]()
 
 
-def test_no_builder_outlives_a_killed_run():
+@pytest.mark.parametrize("how", ["kill", "terminate"])
+def test_no_builder_outlives_its_run(how):
     process = start("env=CartPole-v1", *QUICK, "device.compile=true", "network.hidden=[3]")
     wait_until(lambda: len(psutil.Process(process.pid).children()) == 2, process)
     builders = psutil.Process(process.pid).children()
     folders = [Path(builder.cmdline()[-1]) for builder in builders]
-    process.kill()
+    getattr(process, how)()
     process.communicate()
     _, left = psutil.wait_procs(builders, timeout=15)
     assert all(builder.status() == psutil.STATUS_ZOMBIE for builder in left)
     assert not any(folder.exists() for folder in folders)
+    assert how == "kill" or (process.returncode, Path("runs").exists()) == (143, False)
 
 
 @pytest.fixture(params=["no compiler", "cannot be traced", "cannot use the cache", "build failed"])

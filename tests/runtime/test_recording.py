@@ -11,11 +11,17 @@ from rltrain.runtime import devices
 from rltrain.runtime.recording import Untraceable, define_replay, record
 from tests.helpers import ROOT, toy, train_rounds
 
-ALGORITHMS = [path.stem for path in (ROOT / "configs" / "algo").glob("*.yaml")]
+ON_A_BOX = ["env.tasks=[Pendulum-v1,Pendulum-v1]", "algo.normalize_obs=true", "algo.n_step=3"]
 VARIANTS = [
-    [toy("Signpost"), "algo.target_kl=0.01", "algo.kl_stops_critic=true"],
-    [toy("Reach"), "algo.squash=true", "network.shared=true"],
-    ["env=Pendulum-v1", "algo.normalize_obs=false"],
+    ["algo=ppo", toy("Signpost"), "algo.target_kl=0.01", "algo.kl_stops_critic=true"],
+    ["algo=ppo", toy("Reach"), "algo.squash=true", "network.shared=true"],
+    ["algo=ppo", *ON_A_BOX[:2]],
+    ["algo=td3", *ON_A_BOX, "algo.critic.target_reduction=subset_min", "algo.critic.count=3"],
+    ["algo=ddpg", "env=Pendulum-v1", "algo.critic.loss=huber"],
+    ["algo=sac", toy("Secret"), "env.privileged=[answer]", "algo.critic.sharing=trunk"],
+    ["algo=fast_td3", "env=Pendulum-v1", "algo.critic.sharing=first_layer"],
+    ["algo=fast_sac", *ON_A_BOX],
+    ["algo=dqn", toy("Signpost"), "algo.n_step=2"],
 ]
 calls = itertools.count()
 
@@ -55,10 +61,14 @@ def build_on_meta(build, monkeypatch):
     return build
 
 
+def test_the_variants_cover_every_algorithm():
+    shipped = {f"algo={path.stem}" for path in (ROOT / "configs" / "algo").glob("*.yaml")}
+    assert {variant[0] for variant in VARIANTS} == shipped
+
+
 @pytest.mark.parametrize("variant", VARIANTS)
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
-def test_every_step_stays_on_its_device(build_on_meta, algorithm, variant):
-    programs = build_on_meta(f"algo={algorithm}", *variant).compiler.programs
+def test_every_step_stays_on_its_device(build_on_meta, variant):
+    programs = build_on_meta(*variant).compiler.programs
     assert len(programs) >= 2
     for program in programs:
         recording = record(program.step)

@@ -1,0 +1,13 @@
+# @package _global_
+defaults:
+  - common/actor_q
+  - _self_
+
+algo:
+  name: sac
+  _target_: rltrain.algorithms.sac.SAC
+  temperature: 1.0  # the weight of entropy; if it is learned, its first value
+  learn_temperature: true
+  target_entropy: null  # in the policy's range [-1, 1]; null: minus the number of actions
+  min_log_std: -5.0
+  max_log_std: 2.0

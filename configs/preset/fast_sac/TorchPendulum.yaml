@@ -1,0 +1,7 @@
+# @package _global_
+defaults: [/preset/fast_sac/Pendulum-v1, _self_]
+steps: 600_000
+env:
+  num_envs: 256
+eval:
+  every: 150_000

@@ -1,0 +1,114 @@
+"""Deep Q-learning (Mnih et al., 2015) with double Q (van Hasselt et al., 2016)."""
+
+from collections.abc import Mapping
+from typing import ClassVar, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import huber_loss, mse_loss
+
+from rltrain.algorithms.experience import Experience, OffPolicyOptions
+from rltrain.algorithms.exploration import Sampling
+from rltrain.algorithms.interface import AlgorithmOptions, Setup
+from rltrain.data.rollout import Rollout
+from rltrain.envs.spaces import Actions, DiscreteActions
+from rltrain.errors import BadInput
+from rltrain.maths.distributions import pick
+from rltrain.maths.schedules import Scheduled, passes_multiple, value_at
+from rltrain.networks.actor_critic import Actor, Model
+from rltrain.networks.heads import DiscreteHead, HeadOptions
+from rltrain.options import Count
+from rltrain.runtime.optimizer import Adam, flat_gradients
+from rltrain.runtime.state import StateGroup
+from rltrain.runtime.targets import Target
+from rltrain.runtime.tensor_groups import Averages, Hyperparameters
+
+
+class DQNOptions(OffPolicyOptions):
+    epsilon: Scheduled
+    target_every: Count
+    double_q: bool
+    loss: Literal["squared", "huber"]
+
+    def unused_keys(self, actions: Actions) -> dict[str, str]:
+        return super().unused_keys(actions) | {"critic_lr": "DQN has one network"}
+
+
+class EpsilonGreedy(Sampling):
+    head: DiscreteHead
+
+    def __init__(self, head: DiscreteHead, setup: Setup, options: DQNOptions) -> None:
+        super().__init__(head, setup.num_envs, setup.seeds, options.warmup_steps)
+        self._epsilon = options.epsilon
+
+    def noise(self, episode_start: np.ndarray, progress: float) -> np.ndarray:
+        return self.head.draw_noise(self.generator, [self.envs], value_at(self._epsilon, progress))
+
+
+class DQN:
+    options_type: ClassVar[type[AlgorithmOptions]] = DQNOptions
+
+    def __init__(self, options: DQNOptions, setup: Setup) -> None:
+        _check(options, setup)
+        self.options = options
+        head = HeadOptions(kind="greedy", noise=value_at(options.epsilon, 1.0))
+        self.model = setup.place(Model(setup.architecture(options, head)))
+        actor = self.model.actor
+        assert isinstance(actor.head, DiscreteHead)
+        self.exploration = EpsilonGreedy(actor.head, setup, options)
+        self.experience = Experience(options, setup, self.model)
+        self.optimizer = Adam(actor.parameters(), options.optimizer)
+        self.target = Target(actor, self.optimizer)
+        self.schedules = Hyperparameters(setup.device, lr=options.lr, epsilon=options.epsilon)
+        self.metrics = Averages(setup.device, ["loss", "q", "grad_norm"])
+        self.state = StateGroup(
+            model=self.model,
+            experience=self.experience,
+            optimizer=self.optimizer,
+            target=self.target,
+            metrics=self.metrics,
+        )
+        self._run_learn = setup.compiler.add(self.learn)
+
+    def update(self, rollout: Rollout, progress: float) -> None:
+        self.schedules.advance(progress)
+        before = self.experience.steps
+        for _ in self.experience.add(rollout):
+            self._run_learn()
+        if passes_multiple(before, self.experience.steps, self.options.target_every):
+            self.target.follow(self.options.tau)
+
+    def learn(self) -> None:
+        """The compiled step."""
+        batch, online = self.experience.batch(), self.model.actor
+        with torch.no_grad():
+            next_values = _values(self.target.module, batch.next_obs)
+            judge = _values(online, batch.next_obs) if self.options.double_q else next_values
+            target = batch.reward + batch.discount * pick(next_values, judge.argmax(-1))
+        q = pick(_values(online, batch.obs), batch.sample)
+        loss = huber_loss(q, target) if self.options.loss == "huber" else mse_loss(q, target)
+        (gradient,) = flat_gradients(loss, self.optimizer)
+        norm = self.optimizer.step(gradient, self.schedules["lr"])
+        self.metrics.add(loss=loss, q=q.mean(), grad_norm=norm)
+
+    def take_metrics(self) -> dict[str, float]:
+        return self.metrics.take() | self.schedules.current
+
+
+def _values(actor: Actor, obs: Mapping[str, Tensor]) -> Tensor:
+    return actor.head(actor.body(obs)).values
+
+
+def _check(options: DQNOptions, setup: Setup) -> None:
+    if not isinstance(setup.actions, DiscreteActions):
+        raise BadInput("dqn needs Discrete actions. Use algo=sac, algo=td3 or algo=ppo.")
+    if max(value_at(options.epsilon, progress) for progress in (0, 1)) > 1:
+        raise BadInput("algo.epsilon is a probability, and should be at most 1.")
+    network = setup.network
+    for_critics = network.critic_hidden is not None or network.layer_norm == "critic"
+    if for_critics or network.shared or setup.observations != setup.observations.for_actor():
+        raise BadInput(
+            "dqn has no separate critic. Leave out env.privileged, network.critic_hidden, "
+            "network.shared and network.layer_norm=critic, or use algo=ppo."
+        )

@@ -1,0 +1,36 @@
+"""From the env's rewards to those that an algorithm learns from."""
+
+from torch import Tensor, nn
+
+from rltrain.algorithms.interface import AlgorithmOptions, Setup
+from rltrain.data.rollout import Rollout
+from rltrain.networks.actor_critic import Model
+from rltrain.networks.normalizers import RewardNormalizer
+
+_SUPPORT_IN_USE = 0.8  # the rest is room for returns not yet seen, and for an entropy bonus
+
+
+class Rewards(nn.Module):
+    """Normalises and scales rewards, and keeps the model's `reward_unit` true."""
+
+    def __init__(self, options: AlgorithmOptions, setup: Setup, model: Model) -> None:
+        super().__init__()
+        ensemble, tasks = model.architecture.ensemble, setup.observations.tasks()
+        support = ensemble.support if ensemble and ensemble.atoms else None
+        self._normalize = options.normalize_reward
+        if options.normalize_reward == "auto":
+            self._normalize = tasks > 1 or support is not None
+        largest = support and _SUPPORT_IN_USE * support / options.reward_scale
+        self.normalizer = setup.place(
+            RewardNormalizer(setup.num_envs, options.gamma, options.reward_clip, tasks, largest)
+        )
+        self._unit = model.reward_unit.fill_(1 / options.reward_scale)
+        self._scale = self._unit.new_full((), options.reward_scale)
+
+    def update(self, rollout: Rollout) -> None:
+        if self._normalize:
+            self.normalizer.update(rollout)
+            self._unit.copy_(self.normalizer.divisor / self._scale)
+
+    def forward(self, rewards: Tensor, tasks: Tensor | None) -> Tensor:
+        return self._scale * (self.normalizer(rewards, tasks) if self._normalize else rewards)

@@ -1,0 +1,122 @@
+"""Soft Actor-Critic (Haarnoja et al., 2018). FastSAC is a config of it."""
+
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from rltrain.algorithms.experience import Experience
+from rltrain.algorithms.exploration import Sampling
+from rltrain.algorithms.interface import AlgorithmOptions, Setup
+from rltrain.algorithms.q_critics import ActorQOptions, QCritics, make_actor_q
+from rltrain.data.replay import Batch
+from rltrain.data.rollout import Rollout
+from rltrain.envs.spaces import Actions
+from rltrain.errors import BadInput
+from rltrain.networks.heads import HeadOptions
+from rltrain.options import NonNegative
+from rltrain.runtime.optimizer import Adam, flat_gradients
+from rltrain.runtime.state import StateGroup
+from rltrain.runtime.tensor_groups import Averages, Hyperparameters
+
+
+class SACOptions(ActorQOptions):
+    fixed_keys = (*ActorQOptions.fixed_keys, "temperature", "min_log_std", "max_log_std")
+
+    temperature: NonNegative
+    learn_temperature: bool
+    target_entropy: float | None
+    min_log_std: float
+    max_log_std: float
+
+    def unused_keys(self, actions: Actions) -> dict[str, str]:
+        unused = super().unused_keys(actions)
+        if not self.learn_temperature:
+            unused["target_entropy"] = "algo.learn_temperature is false"
+        return unused
+
+
+class SAC:
+    options_type: ClassVar[type[AlgorithmOptions]] = SACOptions
+
+    def __init__(self, options: SACOptions, setup: Setup) -> None:
+        if options.learn_temperature and not options.temperature:
+            raise BadInput(
+                "A temperature of 0 cannot be learned. Add algo.learn_temperature=false."
+            )
+        if options.min_log_std > options.max_log_std:
+            raise BadInput("algo.min_log_std should be at most algo.max_log_std.")
+        self.options = options
+        spread = [options.min_log_std, options.max_log_std]
+        head = HeadOptions(kind="squashed_gaussian", log_std_range=spread)
+        self.model = make_actor_q(options, setup, head)
+        actor, size = self.model.actor, self.model.actor.head.size
+        self.exploration = Sampling(actor.head, setup.num_envs, setup.seeds, options.warmup_steps)
+        self.experience = Experience(options, setup, self.model)
+        self.critics = QCritics(self.model, options, setup, self.experience.draws)
+        self.optimizer = Adam(actor.parameters(), options.optimizer)
+        log_temperature = torch.tensor([options.temperature]).log()
+        self.temperature = setup.place(nn.ParameterDict({"log": log_temperature}))
+        self.temperature_optimizer = Adam(
+            self.temperature.parameters(),
+            options.optimizer.model_copy(update={"weight_decay": 0.0, "max_grad_norm": None}),
+        )
+        self.schedules = Hyperparameters(setup.device, **options.rates())
+        target_entropy = -size if options.target_entropy is None else options.target_entropy
+        self.constants = Hyperparameters(setup.device, tau=options.tau, entropy=target_entropy)
+        self.metrics = Averages(setup.device, ["actor_loss", "grad_norm", "entropy", "temperature"])
+        self.state = StateGroup(
+            model=self.model,
+            experience=self.experience,
+            critics=self.critics,
+            optimizer=self.optimizer,
+            temperature=self.temperature,
+            temperature_optimizer=self.temperature_optimizer,
+            metrics=self.metrics,
+        )
+        self.noise, self.next_noise = self.experience.draws.normal(2, options.batch_size, size)
+        self._run_both = setup.compiler.add(self.learn_both)
+        if options.actor_delay > 1:
+            self._run_critics = setup.compiler.add(self.learn_critics_only)
+
+    def update(self, rollout: Rollout, progress: float) -> None:
+        self.schedules.advance(progress)
+        for number in self.experience.add(rollout):
+            (self._run_critics if number % self.options.actor_delay else self._run_both)()
+
+    def learn_critics_only(self) -> None:
+        """A compiled step."""
+        self._learn_critics(self.experience.batch())
+
+    def learn_both(self) -> None:
+        """A compiled step."""
+        batch = self.experience.batch()
+        temperature = self._learn_critics(batch)
+        action, log_prob = self._act(batch.obs, self.noise)
+        loss = (temperature * log_prob - self.critics.score(batch.obs, action)).mean()
+        (gradient,) = flat_gradients(loss, self.optimizer)
+        norm = self.optimizer.step(gradient, self.schedules["lr"])
+        self.metrics.add(
+            actor_loss=loss, grad_norm=norm, entropy=-log_prob.mean(), temperature=temperature
+        )
+
+    def _learn_critics(self, batch: Batch) -> Tensor:
+        """Also steps the temperature, and returns it as it was before."""
+        with torch.no_grad():
+            temperature = self.temperature["log"][0].exp()
+            next_action, log_prob = self._act(batch.next_obs, self.next_noise)
+        self.critics.learn(batch, next_action, -temperature * log_prob, self.schedules["critic_lr"])
+        self.critics.target.follow(self.constants["tau"])
+        if self.options.learn_temperature:
+            # The gradient of log(temperature) * (entropy - its target).
+            surplus = -log_prob.mean() - self.constants["entropy"]
+            self.temperature_optimizer.step(surplus[None], self.schedules["lr"])
+        return temperature
+
+    def _act(self, obs: dict[str, Tensor], noise: Tensor) -> tuple[Tensor, Tensor]:
+        distribution = self.model.actor.distribution(obs)
+        sample = distribution.sample(noise)
+        return sample.tanh(), distribution.log_prob(sample)
+
+    def take_metrics(self) -> dict[str, float]:
+        return self.critics.take_metrics() | self.metrics.take() | self.schedules.current

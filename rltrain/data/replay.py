@@ -1,0 +1,137 @@
+"""Replay: a ring for each env, in which each observation is stored once.
+
+A slot holds an observation and the step taken from it, and the next slot holds what that step led
+to. So an episode's last observation, and each ring's newest, take a slot that has no step.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rltrain.data.rollout import Layout, Rollout
+
+_NO_STEP, _STEP, _TERMINAL_STEP = 0, 1, 2
+_TRIES = 4  # slots drawn for each sample, in case the first ones have no step
+DRAWS_PER_SAMPLE = 1 + _TRIES
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Transitions over up to n steps: `Q(obs, sample) = reward + discount * V(next_obs)`."""
+
+    obs: dict[str, Tensor]
+    sample: Tensor
+    reward: Tensor  # the discounted sum over the k steps
+    discount: Tensor  # gamma^k, or 0 after a termination
+    next_obs: dict[str, Tensor]
+
+    def to(self, device: torch.device) -> "Batch":
+        def move(tensor: Tensor) -> Tensor:
+            return tensor.to(device, copy=True)
+
+        obs, next_obs = ({k: move(t) for k, t in o.items()} for o in (self.obs, self.next_obs))
+        return Batch(obs, move(self.sample), move(self.reward), move(self.discount), next_obs)
+
+    def tensors(self) -> list[Tensor]:
+        obs = [*self.obs.values(), *self.next_obs.values()]
+        return [*obs, self.sample, self.reward, self.discount]
+
+
+class Replay:
+    def __init__(
+        self, size: int, envs: int, obs: Mapping[str, Layout], sample: Layout, device: torch.device
+    ) -> None:
+        """`size` is in steps over all envs."""
+        self._slots, self._keys = _slots(size, envs), list(obs)
+        self._rings = {
+            name: _untouched_zeros([self._slots, envs, *shape], dtype, device)
+            for name, (shape, dtype) in _layouts(obs, sample).items()
+        }
+        # Where each env's newest observation is, counted without wrapping around.
+        self._newest = torch.full([envs], -1, device=device)
+        self._envs = torch.arange(envs, device=device)
+        # NumPy indexes like torch, and for a step's few rows it is several times as fast.
+        self._view = Tensor.numpy if device.type == "cpu" else Tensor.detach
+        self._views: dict[str, Any] = {name: self._view(r) for name, r in self._rings.items()}
+
+    @staticmethod
+    def bytes_needed(size: int, envs: int, obs: Mapping[str, Layout], sample: Layout) -> int:
+        layouts = _layouts(obs, sample).values()
+        return _slots(size, envs) * envs * sum(math.prod(s) * d.itemsize for s, d in layouts)
+
+    def add(self, rollout: Rollout) -> None:
+        def view(tensor: Tensor) -> Any:
+            return self._view(tensor.to(self._newest.device))
+
+        rings, newest, envs = self._views, view(self._newest), view(self._envs)
+        obs = [(f"obs.{k}", view(rollout.obs[k]), view(rollout.next_obs[k])) for k in self._keys]
+        samples, rewards = view(rollout.sample), view(rollout.reward)
+        kinds = view(rollout.terminated.view(torch.uint8)) + _STEP
+        for t, episode_start in enumerate(view(rollout.episode_start)):
+            newest += episode_start  # keeps the last observation of the episode before
+            here, after = (newest % self._slots, envs), ((newest + 1) % self._slots, envs)
+            for name, before_step, after_step in obs:
+                rings[name][here], rings[name][after] = before_step[t], after_step[t]
+            rings["sample"][here], rings["reward"][here] = samples[t], rewards[t]
+            rings["kind"][here], rings["kind"][after] = kinds[t], kinds[t] * _NO_STEP
+            newest += 1
+
+    def sample(self, draws: Tensor, gamma: Tensor, n_step: int) -> Batch:
+        """`draws` holds large random integers, `[DRAWS_PER_SAMPLE, B]`. This can be compiled."""
+        envs = draws[0] % len(self._envs)
+
+        def read(name: str, position: Tensor) -> Tensor:
+            return self._rings[name][position % self._slots, envs]
+
+        newest = self._newest[envs]
+        tries = newest - 1 - draws[1:] % newest.clamp(1, self._slots - 1)
+        has_step = read("kind", tries) != _NO_STEP
+        # If no try has a step, the slot after one does. Unlike the slot before, it does not
+        # depend on how a step turned out, so it biases no target.
+        start = tries[0] + 1
+        for position, usable in zip(tries, has_step, strict=True):
+            start = torch.where(usable, position, start)
+
+        end, reward = start, torch.zeros_like(start, dtype=torch.float32)
+        discount, going = torch.ones_like(reward), torch.ones_like(start, dtype=torch.bool)
+        for _ in range(n_step):
+            kind = read("kind", end)
+            taken = going & (kind != _NO_STEP)
+            reward = reward + torch.where(taken, discount * read("reward", end), 0.0)
+            going = taken & (kind != _TERMINAL_STEP)
+            discount = torch.where(taken, discount * gamma * going, discount)
+            end = end + taken
+        obs, next_obs = ({k: read(f"obs.{k}", at) for k in self._keys} for at in (start, end))
+        return Batch(obs, read("sample", start), reward, discount, next_obs)
+
+    def state_dict(self) -> dict[str, Any]:
+        used = min(int(self._newest.max()) + 1, self._slots)
+        # Through NumPy, because torch would save a slice's whole storage.
+        rings = {n: torch.from_numpy(r[:used].numpy(force=True)) for n, r in self._rings.items()}
+        return {"newest": self._newest, "rings": rings}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._newest.copy_(state["newest"])
+        for name, ring in self._rings.items():
+            ring[: len(state["rings"][name])] = state["rings"][name]
+
+
+def _slots(size: int, envs: int) -> int:
+    return math.ceil(size / envs) + 1
+
+
+def _layouts(obs: Mapping[str, Layout], sample: Layout) -> dict[str, Layout]:
+    step: dict[str, Layout] = {"reward": ([], torch.float32), "kind": ([], torch.uint8)}
+    return {f"obs.{key}": layout for key, layout in obs.items()} | {"sample": sample} | step
+
+
+def _untouched_zeros(shape: list[int], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """On the host, NumPy's zeros take no memory until they are written."""
+    if device.type == "cpu":
+        return torch.from_numpy(np.zeros(shape, str(dtype).removeprefix("torch.")))
+    return torch.zeros(shape, dtype=dtype, device=device)

@@ -1,0 +1,93 @@
+"""From an env's id to the code that makes it."""
+
+import hashlib
+import importlib
+import importlib.util
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import gymnasium as gym
+
+from rltrain.envs.spec import env_file
+from rltrain.errors import BadInput, nearest, suggest
+
+_env_folders: set[Path] = set()
+
+
+def import_module(name: str) -> ModuleType:
+    """Import a module that the user named, also from the working directory."""
+    if str(Path.cwd()) not in sys.path:  # as under `python -m rltrain`
+        sys.path.append(str(Path.cwd()))
+    if not all(word.isidentifier() for word in name.split(".")):
+        raise BadInput(f"{name} is not a module's name. For a file, write ./file.py:Name.")
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise  # an import inside the user's module
+        raise BadInput(f"There is no module {name}. Install it, or check its spelling.") from None
+
+
+def find_env(env_id: str) -> str | Callable[..., Any]:
+    """A registered id, or the user's class or factory."""
+    source, _, name = env_id.rpartition(":")
+    if env_id.endswith(".py"):
+        raise BadInput(f"Name the class or factory in the file too: env={env_id}:MyEnv")
+    if not source:
+        if name not in gym.registry:
+            importlib.import_module("ale_py")  # registers the Atari ids
+        if name not in gym.registry:
+            raise BadInput(_unknown_id(name))
+        return name
+    file = env_file(env_id)
+    module = _import_file(file) if file else import_module(source)
+    if callable(getattr(module, name, None)):
+        return getattr(module, name)
+    if name in gym.registry:
+        return name
+    own = [n for n, v in vars(module).items() if getattr(v, "__module__", "") == module.__name__]
+    near_id = nearest(name, gym.registry)
+    hint = suggest(name, [*own, near_id] if near_id else own)
+    raise BadInput(f"{source} has no class, factory or registered env named {name}. {hint}")
+
+
+def _unknown_id(name: str) -> str:
+    versions = [known for known in gym.registry if known.lower().startswith(f"{name.lower()}-v")]
+    match = versions[-1] if versions else nearest(name, gym.registry)
+    hint = f"Did you mean {match}? " if match else ""
+    return f"Unknown env {name}. {hint}For your own, write env=./file.py:Class or env=module:Id."
+
+
+def _import_file(file: Path) -> ModuleType:
+    if not file.is_file():
+        raise BadInput(f"The env file {file} does not exist. Check the path.")
+    name = f"_rltrain_env_{hashlib.sha256(bytes(file)).hexdigest()[:12]}"
+    _use_neighbours_in(file.parent)
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, file)
+        assert spec
+        assert spec.loader
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(sys.modules[name])
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def _use_neighbours_in(folder: Path) -> None:
+    """Let an env file import from its own folder, and not from that of a sweep's earlier env."""
+    others = {str(other) for other in _env_folders - {folder}}
+    _env_folders.add(folder)
+    sys.path[:] = [entry for entry in sys.path if entry not in others]
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+    for name, module in list(sys.modules.items()) if others else ():
+        top, file = name.partition(".")[0], str(vars(module).get("__file__")) if module else ""
+        theirs = any(file.startswith(str(Path(other, top))) for other in others)
+        if theirs and ((folder / top).is_dir() or (folder / f"{top}.py").is_file()):
+            del sys.modules[name]

@@ -1,0 +1,89 @@
+"""The `env` section: which envs to make."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from rltrain.data.episodes import COLUMNS
+from rltrain.errors import BadInput
+from rltrain.options import Count, Options
+
+
+def env_file(env_id: str) -> Path | None:
+    """The file that an id of the form `./file.py:Name` names."""
+    source = env_id.rpartition(":")[0]
+    return Path(source).expanduser().resolve() if source.endswith(".py") else None
+
+
+def env_name(env_id: str) -> str:
+    return env_id.rpartition(":")[2]
+
+
+def _absolute(env_id: str) -> str:
+    """A stored config has to work from any folder."""
+    file = env_file(env_id)
+    return f"{file}:{env_name(env_id)}" if file else env_id
+
+
+def _free_column(key: str) -> str:
+    if key in COLUMNS:
+        raise ValueError("should not be the name of one of our own columns of episodes.csv")
+    return key
+
+
+EnvId = Annotated[str, AfterValidator(_absolute)]
+
+
+class Task(Options):
+    """An entry of `env.tasks`. What it leaves out comes from the `env` section."""
+
+    id: EnvId | None = None
+    kwargs: dict[str, Any] = Field(default_factory=dict)
+    max_episode_steps: Count | None = None
+
+
+class EnvSpec(Options):
+    id: str
+    kwargs: dict[str, Any]
+    max_episode_steps: int | None
+
+
+class EnvOptions(Options):
+    id: EnvId | None
+    num_envs: Count
+    kwargs: dict[str, Any]
+    max_episode_steps: Count | None
+    cost_key: str
+    log_keys: list[Annotated[str, AfterValidator(_free_column)]]
+    privileged: list[str]
+    tasks: list[Annotated[Task, BeforeValidator(lambda t: {"id": t} if isinstance(t, str) else t)]]
+
+    def specs(self) -> list[EnvSpec]:
+        """One for each task; a run without `tasks` has one."""
+        specs = []
+        for task in self.tasks or [Task()]:
+            env_id = task.id or self.id
+            if env_id is None:
+                raise BadInput("Choose an env, for example: rltrain algo=ppo env=CartPole-v1")
+            kwargs, limit = self.kwargs | task.kwargs, task.max_episode_steps
+            specs.append(
+                EnvSpec(id=env_id, kwargs=kwargs, max_episode_steps=limit or self.max_episode_steps)
+            )
+        return specs
+
+    def ids(self) -> list[str]:
+        return list(dict.fromkeys(spec.id for spec in self.specs()))
+
+    def files(self) -> list[Path]:
+        return [file for file in dict.fromkeys(map(env_file, self.ids())) if file]
+
+    def name(self) -> str:
+        return "+".join(map(env_name, self.ids()))
+
+    def with_overrides(self, overrides: dict[str, Any]) -> dict[str, Any]:
+        """The section with some keys replaced. Its `kwargs` stay, unless the env is another."""
+        merged, kwargs = self.model_dump() | overrides, overrides.get("kwargs", {})
+        same_env = "id" not in overrides or _absolute(str(overrides["id"])) == self.id
+        merged["kwargs"] = self.kwargs | kwargs if same_env and isinstance(kwargs, dict) else kwargs
+        return merged

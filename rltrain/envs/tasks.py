@@ -1,0 +1,32 @@
+"""Several tasks in one vector: the task's number becomes a part of the observation."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from rltrain.envs.spaces import TASK, Arrays, Observations, Part
+from rltrain.envs.vector import Outcome, VectorEnv
+
+
+class TaskEnvs:
+    """A `VectorEnv` over `envs`, in which env i plays task `i % tasks`."""
+
+    def __init__(self, envs: VectorEnv, tasks: int) -> None:
+        self._envs = envs
+        self._task = {TASK: np.arange(envs.count) % tasks}
+        part = Part(path=[], kind="task", shape=[], choices=tasks)
+        self.observations = Observations(parts=envs.observations.parts | {TASK: part})
+        self.count, self.actions, self.device = envs.count, envs.actions, envs.device
+
+    def reset(self, seeds: Sequence[int]) -> Arrays:
+        return self._envs.reset(seeds) | self._task
+
+    def step(self, actions: np.ndarray, only: Sequence[int] | None = None) -> Outcome:
+        outcome = self._envs.step(actions, only)
+        return replace(
+            outcome, obs=outcome.obs | self._task, next_obs=outcome.next_obs | self._task
+        )
+
+    def close(self) -> None:
+        self._envs.close()

@@ -1,0 +1,52 @@
+"""An example of a batched env: the task of Gymnasium's Pendulum-v1, on tensors."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+_MAX_SPEED, _MAX_TORQUE, _TIME_STEP = 8.0, 2.0, 0.05
+_GRAVITY_GAIN, _TORQUE_GAIN = 15.0, 3.0  # of a uniform rod of 1 m and 1 kg, at g = 10
+
+
+class TorchPendulum:
+    def __init__(self, num_envs: int, device: str, episode_steps: int = 200) -> None:
+        limits = np.array([1, 1, _MAX_SPEED], np.float32)
+        self.single_observation_space = spaces.Box(-limits, limits)
+        self.single_action_space = spaces.Box(-_MAX_TORQUE, _MAX_TORQUE, (1,))
+        self._episode_steps = episode_steps
+        self._generator = torch.Generator(device)
+        self.angle = torch.zeros(num_envs, device=device)  # 0 is upright
+        self.speed = torch.zeros(num_envs, device=device)
+        self.age = torch.zeros(num_envs, dtype=torch.int64, device=device)
+
+    def reset(self, *, seed: int) -> tuple[Tensor, dict[str, Any]]:
+        self._generator.manual_seed(seed)
+        self._restart(torch.ones_like(self.age, dtype=torch.bool))
+        return self._observe(), {}
+
+    def step(self, actions: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor, dict[str, Any]]:
+        torque = actions[:, 0].clamp(-_MAX_TORQUE, _MAX_TORQUE)
+        tilt = (self.angle + math.pi) % math.tau - math.pi
+        reward = -(tilt**2 + 0.1 * self.speed**2 + 0.001 * torque**2)
+        acceleration = _GRAVITY_GAIN * self.angle.sin() + _TORQUE_GAIN * torque
+        self.speed = (self.speed + _TIME_STEP * acceleration).clamp(-_MAX_SPEED, _MAX_SPEED)
+        self.angle = self.angle + _TIME_STEP * self.speed
+        self.age += 1
+
+        truncated = self.age >= self._episode_steps
+        info = {"final_obs": self._observe()}  # from before the reset
+        self._restart(truncated)
+        return self._observe(), reward, torch.zeros_like(truncated), truncated, info
+
+    def _restart(self, which: Tensor) -> None:
+        fresh = self.angle.new_empty(2, len(which)).uniform_(-1, 1, generator=self._generator)
+        self.angle = torch.where(which, math.pi * fresh[0], self.angle)
+        self.speed = torch.where(which, fresh[1], self.speed)
+        self.age = torch.where(which, 0, self.age)
+
+    def _observe(self) -> Tensor:
+        return torch.stack([self.angle.cos(), self.angle.sin(), self.speed], -1)

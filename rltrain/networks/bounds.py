@@ -1,0 +1,51 @@
+"""Between the policy's range [-1, 1] and the env's Box of actions."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rltrain.envs.spaces import Actions, BoxActions
+
+_NO_BOUND = 1e30  # envs write float32's largest number to mean infinity
+
+
+class Bounds(nn.Module):
+    """Stretches [-1, 1] over each bounded range of a Box, and clips to the Box.
+
+    Where a range has one bound, [-1, 1] is moved to lie just inside it.
+    """
+
+    table: Tensor
+
+    def __init__(self, actions: BoxActions) -> None:
+        super().__init__()
+        low, high = np.array(actions.low), np.array(actions.high)
+        has_low, has_high = np.abs(low) < _NO_BOUND, np.abs(high) < _NO_BOUND
+        low = np.where(has_low, low, np.where(has_high, high - 2, -1))
+        high = np.where(has_high, high, low + 2)
+        floor, ceiling = _float32_above(actions.low), -_float32_above(np.negative(actions.high))
+        table = np.array([(high + low) / 2, (high - low) / 2, floor, ceiling], np.float32)
+        self.register_buffer("table", torch.tensor(table), persistent=False)
+        self._whole = np.dtype(actions.dtype).kind != "f"
+
+    def forward(self, unit: Tensor) -> Tensor:
+        middle, radius, floor, ceiling = self.table.unbind()
+        action = middle + radius * unit
+        return (action.round() if self._whole else action).clamp(floor, ceiling)
+
+    def inverse(self, action: Tensor) -> Tensor:
+        middle, radius, _, _ = self.table.unbind()
+        return torch.where(radius > 0, (action - middle) / radius, 0.0)
+
+
+def is_bounded_box(actions: Actions) -> bool:
+    return isinstance(actions, BoxActions) and max(map(abs, actions.low + actions.high)) < _NO_BOUND
+
+
+def _float32_above(bounds: Sequence[float] | np.ndarray) -> np.ndarray:
+    """Plain rounding could put a float64 bound such as 0.1 outside its own space."""
+    with np.errstate(over="ignore"):
+        rounded = np.array(bounds, np.float32)
+        return np.where(rounded < np.array(bounds), np.nextafter(rounded, np.inf), rounded)

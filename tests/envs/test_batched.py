@@ -1,0 +1,84 @@
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from torch.overrides import TorchFunctionMode
+
+from rltrain.envs.torch_pendulum import TorchPendulum
+from tests.helpers import BRIEF, column, small, toy, train_rounds
+
+
+def test_the_torch_pendulum_is_gymnasiums():
+    ours, theirs = TorchPendulum(2, "cpu", episode_steps=60), gym.make("Pendulum-v1").unwrapped
+    ours.reset(seed=0)
+    for step, actions in enumerate(torch.linspace(-3, 3, 120).view(60, 2, 1)):
+        theirs.state = np.array([ours.angle[1], ours.speed[1]], float)
+        obs, reward, _, truncated, info = ours.step(actions)
+        expected_obs, expected_reward, *_ = theirs.step(actions[1].numpy())
+        np.testing.assert_allclose(info["final_obs"][1], expected_obs, atol=1e-5)
+        assert reward[1].item() == pytest.approx(expected_reward, rel=1e-4)
+        assert truncated[1] == (step == 59) != torch.equal(obs, info["final_obs"])
+
+
+def test_a_numpy_vector_gives_the_rollout_of_single_envs(build):
+    batched = build(toy("gymnasium_vector")).trainer.collector.collect()
+    single = build(toy("Counter"), "env.max_episode_steps=3").trainer.collector.collect()
+    torch.testing.assert_close(vars(batched[0]), vars(single[0]), rtol=0, atol=0)
+    assert batched[1] == single[1]
+
+
+def test_a_torch_vector_keeps_its_true_last_observations(build):
+    rollout, _ = build(
+        "env=TorchPendulum", "env.kwargs.episode_steps=3"
+    ).trainer.collector.collect()
+    continues = (rollout.next_obs["obs"][:-1] == rollout.obs["obs"][1:]).all(-1)
+    assert torch.equal(continues, ~rollout.truncated[:-1])
+    assert rollout.truncated.sum() == 10
+
+
+@pytest.mark.parametrize(("env", "stays"), [("TorchPendulum", True), ("Pendulum-v1", False)])
+def test_observations_and_actions_stay_tensors_up_to_the_replay(build, env, stays):
+    words = "algo=fast_td3", f"env={env}", "device.training=cpu:0", "device.inference=cpu:0"
+    trainer, crossings = build(*words, "env.num_envs=5").trainer, []
+
+    class Spy(TorchFunctionMode):
+        """The host is plain `cpu` here, and a staged copy or NumPy is the way there and back."""
+
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            if func in (torch.Tensor.numpy, torch.Tensor.__array__, torch.Tensor.copy_):
+                pinned = func is torch.Tensor.copy_ and not args[1].untyped_storage().resizable()
+                if args[0].shape[-2:] == (5, 3) and (pinned or func is not torch.Tensor.copy_):
+                    crossings.append(func)
+            return func(*args, **(kwargs or {}))
+
+    train_rounds(trainer, 1)
+    with Spy():
+        trainer.collector.collect()
+    assert (crossings == []) == stays
+
+
+@pytest.mark.parametrize("name", ["ppo", "fast_sac"])
+def test_a_batched_env_trains_evaluates_and_resumes(cli, name):
+    words = *small(f"algo={name}", "env=TorchPendulum", "env.kwargs.episode_steps=6"), *BRIEF
+    cli(*words, "dir=run")
+    cli(*words, "dir=again")
+    assert column("run/episodes.csv", "return") == column("again/episodes.csv", "return")
+    assert set(column("run/episodes.csv", "length")) == {6}
+    cli("resume", "run", "steps=128")
+    assert "length 200" in cli("eval", "run/last.pt", "env=Pendulum-v1").out
+
+
+@pytest.mark.parametrize(
+    ("kwargs", "cause"),
+    [
+        ("{mode:NextStep}", "resets on the next step"),
+        ("{mode:NextStep,declared:false}", "resets on the next step"),
+        ("{final_obs:false}", "without info['final_obs']"),
+        ("{final_obs:false,declared:false}", "without info['final_obs']"),
+    ],
+)
+def test_the_wrong_kind_of_reset_is_refused_by_name(cli, kwargs, cause):
+    assert cause in cli(toy("gymnasium_vector"), f"env.kwargs={kwargs}", expect=2).err
+    assert not Path("runs").exists()
