@@ -1,7 +1,7 @@
 """Deep Q-learning (Mnih et al., 2015) with double Q (van Hasselt et al., 2016)."""
 
 from collections.abc import Mapping
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, cast
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from rltrain.algorithms.interface import AlgorithmOptions, Setup
 from rltrain.data.rollout import Rollout
 from rltrain.envs.spaces import Actions, DiscreteActions
 from rltrain.errors import BadInput
-from rltrain.maths.distributions import pick
+from rltrain.maths.distributions import Greedy, pick
 from rltrain.maths.schedules import Scheduled, passes_multiple, value_at
 from rltrain.networks.actor_critic import Actor, Model
 from rltrain.networks.heads import DiscreteHead, HeadOptions
@@ -97,7 +97,7 @@ class DQN:
 
 
 def _values(actor: Actor, obs: Mapping[str, Tensor]) -> Tensor:
-    return actor.head(actor.body(obs)).values
+    return cast(Greedy, actor.distribution(obs)).values
 
 
 def _check(options: DQNOptions, setup: Setup) -> None:

@@ -53,6 +53,8 @@ class EnsembleLinear(nn.Module):
         self.bias = nn.Parameter(torch.stack([layer.bias[None] for layer in layers]))
 
     def forward(self, inputs: Tensor) -> Tensor:
+        if self.weight.shape[-1] == 1:  # BLAS is ten times as slow at a batch of single columns
+            return (inputs * self.weight.mT).sum(-1, keepdim=True) + self.bias
         return torch.baddbmm(self.bias, inputs.expand(len(self.weight), -1, -1), self.weight)
 
 

@@ -22,7 +22,13 @@ def shares_of_the_best():
     [
         ["algo=ppo"],
         ["algo=sac", "algo.temperature=0.05"],
-        ["algo=fast_td3", "algo.updates_per_step=1", "algo.warmup_steps=400", "algo.lr=0.003"],
+        [
+            "algo=fast_td3",
+            "algo.updates_per_step=1",
+            "algo.warmup_steps=400",
+            "algo.lr=0.001",
+            "algo.critic_lr=0.02",
+        ],
         ["algo=dqn", "env.kwargs.discrete=true"],
     ],
 )

@@ -1,13 +1,16 @@
 # @package _global_
-# From the RL Baselines3 Zoo's settings, with a smaller network and n-step returns.
-steps: 200_000
+# A long horizon and n-step returns keep the lander from settling for hovering.
+steps: 150_000
 algo:
   lr: {start: 1e-3, end: 0.0}
+  gamma: 0.995
   batch_size: 128
-  tau: 0.01
-  n_step: 3
-  warmup_steps: 10_000
+  tau: 0.02
+  n_step: 5
+  warmup_steps: 5_000
+  noise:
+    std: 0.3
 network:
-  hidden: [128, 128]
+  hidden: [64, 64]
 eval:
-  every: 50_000
+  every: 25_000
