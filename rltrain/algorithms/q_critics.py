@@ -1,6 +1,6 @@
 """Trains an ensemble of action-value critics, for any actor of continuous actions."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 import torch
@@ -20,6 +20,7 @@ from rltrain.networks.heads import BoxHead, HeadOptions
 from rltrain.options import Count
 from rltrain.runtime.draws import Draws
 from rltrain.runtime.optimizer import Adam, flat_gradients
+from rltrain.runtime.recording import Step
 from rltrain.runtime.state import StateGroup
 from rltrain.runtime.targets import Target
 from rltrain.runtime.tensor_groups import Averages
@@ -70,6 +71,15 @@ def make_actor_q(options: ActorQOptions, setup: Setup, head: HeadOptions) -> Act
         raise BadInput(f"algo.critic.subset_size should be at most the count, {critic.count}.")
     ensemble = EnsembleOptions(**critic.model_dump(include=set(EnsembleOptions.model_fields)))
     return setup.place(ActorQ(setup.architecture(options, head, ensemble)))
+
+
+def delayed_actor(
+    options: ActorQOptions, setup: Setup, both: Step, critics_only: Step
+) -> Callable[[int], None]:
+    """Runs the step for an update's number: `both` in every `actor_delay`-th."""
+    run_both = setup.compiler.add(both)
+    run_critics = setup.compiler.add(critics_only) if options.actor_delay > 1 else run_both
+    return lambda number: run_critics() if number % options.actor_delay else run_both()
 
 
 class QCritics:

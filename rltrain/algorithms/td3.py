@@ -7,7 +7,7 @@ import torch
 from rltrain.algorithms.experience import Experience
 from rltrain.algorithms.exploration import ActionNoise, NoiseOptions
 from rltrain.algorithms.interface import AlgorithmOptions, Setup
-from rltrain.algorithms.q_critics import ActorQOptions, QCritics, make_actor_q
+from rltrain.algorithms.q_critics import ActorQOptions, QCritics, delayed_actor, make_actor_q
 from rltrain.data.replay import Batch
 from rltrain.data.rollout import Rollout
 from rltrain.envs.spaces import Actions
@@ -68,14 +68,12 @@ class TD3:
             metrics=self.metrics,
         )
         self.smoothing = self.experience.draws.normal(options.batch_size, actor.head.size)
-        self._run_both = setup.compiler.add(self.learn_both)
-        if options.actor_delay > 1:
-            self._run_critics = setup.compiler.add(self.learn_critics_only)
+        self._learn = delayed_actor(options, setup, self.learn_both, self.learn_critics_only)
 
     def update(self, rollout: Rollout, progress: float) -> None:
         self.schedules.advance(progress)
         for number in self.experience.add(rollout):
-            (self._run_critics if number % self.options.actor_delay else self._run_both)()
+            self._learn(number)
 
     def learn_critics_only(self) -> None:
         """A compiled step."""

@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import io
 import signal
 import sys
 from collections.abc import Sequence
@@ -18,6 +19,8 @@ COMMANDS = {"resume": "rltrain.cli.resume", "eval": "rltrain.cli.evaluate"}
 def run_as_process() -> NoReturn:
     """The entry point. Tracking torch's million objects for cycles would cost it a second."""
     gc.set_threshold(50_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a label or a ± in an ASCII locale
+        sys.stdout.reconfigure(errors="backslashreplace")
     status = main()
     gc.freeze()
     sys.exit(status)

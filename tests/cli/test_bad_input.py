@@ -66,6 +66,7 @@ MISTAKES = [
     ([CARTPOLE, "algo.lr={start:1"], "Close each bracket"),
     ([CARTPOLE, "algo.normalize_obs=maybe"], "boolean"),
     ([CARTPOLE, "steps=1.5"], "whole number"),
+    ([CARTPOLE, "steps='100'"], "without quotes"),
     ([CARTPOLE, "steps=true"], "whole number"),
     ([CARTPOLE, "steps=0"], "greater than or equal to 1"),
     ([CARTPOLE, "steps="], "needs a value"),
