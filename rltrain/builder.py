@@ -21,6 +21,7 @@ from rltrain.errors import BadInput
 from rltrain.evaluation import Evaluator
 from rltrain.monitor import Monitor
 from rltrain.networks.actor_critic import Architecture
+from rltrain.networks.layers import use_bf16
 from rltrain.policy import snapshot
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.runs.folder import RunFolder
@@ -78,7 +79,7 @@ def build(
 
     seeds.seed_globals()
     envs = cleanup.enter_context(
-        closing(make_envs(run.env, env_device, terminal.notify, probe=True))
+        closing(make_envs(run.env, env_device, terminal.notify, try_first=True))
     )
     rows = {
         "env": f"{', '.join(run.env.ids())} x {envs.count}",
@@ -92,6 +93,7 @@ def build(
         observations=envs.observations,
         actions=envs.actions,
         num_envs=envs.count,
+        steps=run.steps,
         network=run.network,
         device=training,
         bf16=precision == "bf16",
@@ -110,6 +112,8 @@ def build(
     if envs.device is not None:  # its tensors stay where they are
         inference = env_device
     replica = Replica(model.actor, training, inference)
+    if inference.type != training.type:  # a CPU may have to emulate it
+        use_bf16(replica.module, False)
 
     evaluator = None
     if run.eval.episodes:

@@ -1,5 +1,6 @@
 """What a run's evaluations have shown, and its policy files."""
 
+import copy
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -43,4 +44,4 @@ class Scoreboard:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.latest, self.final, self.best = state["latest"], state["final"], state["best"]
-        self._best_policy = state["best_policy"]
+        self._best_policy = copy.deepcopy(state["best_policy"])  # it outlives the mapped file

@@ -35,6 +35,8 @@ class OffPolicyOptions(AlgorithmOptions):
 
 class Experience:
     def __init__(self, options: OffPolicyOptions, setup: Setup, model: Model) -> None:
+        if options.warmup_steps >= setup.steps:
+            setup.notify("algo.warmup_steps covers all of steps, so the run will learn nothing.")
         self._options, self._normalizer = options, model.actor.normalizer
         layouts = setup.observations.layouts(), model.actor.head.layout
         shape = options.buffer_size, setup.num_envs, *layouts
@@ -102,9 +104,10 @@ def _replay_device(needed: int, options: OffPolicyOptions, setup: Setup) -> torc
             "cannot hold one round or one n-step return of each. Raise it."
         )
     device = HOST if options.buffer_on == "host" else setup.device
-    on_a_gpu = device.type == "cuda"
-    if options.buffer_on == "auto" and on_a_gpu and needed > _MOST_OF_A_GPU * free_bytes(device):
-        device = HOST
+    if options.buffer_on == "auto" and device.type == "cuda":
+        # Not the free memory: other users of the GPU would then change a seed's result.
+        total = torch.cuda.get_device_properties(device).total_memory
+        device = HOST if needed > _MOST_OF_A_GPU * total else device
     if needed > (free := free_bytes(device)):
         fitting = int(0.8 * options.buffer_size * free / needed)
         raise BadInput(

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from rltrain.errors import BadInput
 from rltrain.maths.schedules import Scheduled, value_at
 from rltrain.networks.heads import Head
 from rltrain.options import NonNegative, Options, Share
@@ -45,6 +46,8 @@ class ActionNoise(Sampling):
         self, head: Head, envs: int, seeds: Seeds, warmup_steps: int, options: NoiseOptions
     ) -> None:
         super().__init__(head, envs, seeds, warmup_steps)
+        if (options.min_std or 0) > value_at(options.std, 0):
+            raise BadInput("algo.noise.min_std should be at most algo.noise.std.")
         self._options = options
         self._drift = np.zeros((envs, head.size))
         self._level = self.generator.random((envs, 1))  # between min_std and std

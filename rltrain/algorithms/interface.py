@@ -15,7 +15,7 @@ from rltrain.maths.schedules import Scheduled
 from rltrain.networks.actor_critic import Architecture, Model
 from rltrain.networks.critics import EnsembleOptions
 from rltrain.networks.heads import HeadOptions
-from rltrain.networks.layers import MLP, NetworkOptions
+from rltrain.networks.layers import NetworkOptions, use_bf16
 from rltrain.networks.normalizers import NormalizerOptions
 from rltrain.options import Count, Options, Positive, Share, described
 from rltrain.runtime.compiler import Compiler
@@ -67,6 +67,7 @@ class Setup:
     observations: Observations
     actions: Actions
     num_envs: int
+    steps: int
     network: NetworkOptions
     device: torch.device  # the training device
     bf16: bool
@@ -89,9 +90,7 @@ class Setup:
 
     def place(self, module: ModuleT) -> ModuleT:
         """Move `module` to the training device, at the run's precision."""
-        for layer in module.modules():
-            if isinstance(layer, MLP):
-                layer.bf16 = self.bf16
+        use_bf16(module, self.bf16)
         if self.device.type == "mps":  # it has no float64, which normalisers use elsewhere
             module.float()
         return module.to(self.device)

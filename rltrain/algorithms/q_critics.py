@@ -89,6 +89,9 @@ class QCritics:
         self._online, self._head = model.critic, model.actor.head
         self.optimizer = Adam(model.critic.parameters(), options.optimizer)
         self.target = Target(model.critic, self.optimizer)
+        self._edge_advice = "Raise algo.critic.support, or use algo.normalize_reward=true."
+        if options.normalize_reward:
+            self._edge_advice = "If SAC's entropy is the cause, lower algo.temperature."
         self._subset_draws = draws.integers(options.critic.count)
         names = ["critic_loss", "q", "critic_grad_norm"]
         self._metrics = Averages(setup.device, names + ["edge_mass"] * model.critic.categorical)
@@ -138,7 +141,7 @@ class QCritics:
         if metrics.get("edge_mass", 0) > _TOO_MUCH_EDGE_MASS + 2 / (self._options.atoms or 1):
             self._notify(
                 "Values are piling up at the ends of the critics' support, and are cut off there. "
-                "Raise algo.critic.support, or use algo.normalize_reward=true."
+                + self._edge_advice
             )
         return metrics
 

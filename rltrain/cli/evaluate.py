@@ -13,7 +13,7 @@ from rltrain.acting import Acting
 from rltrain.builder import evaluation_envs
 from rltrain.cli.arguments import FlagParser
 from rltrain.cli.overrides import nested_values
-from rltrain.envs.spec import EnvOptions, Task
+from rltrain.envs.spec import EnvOptions
 from rltrain.errors import BadInput
 from rltrain.evaluation import Evaluator, Scores
 from rltrain.options import Count, Natural, Options, parse
@@ -21,8 +21,9 @@ from rltrain.policy import load
 from rltrain.runs import provenance
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.terminal import Terminal, format_scores
+from rltrain.runtime.devices import checked_device
 from rltrain.runtime.seeds import Seeds
-from rltrain.runtime.transfer import HOST
+from rltrain.runtime.transfer import HOST, Replica
 
 
 class EvalCommand(Options):
@@ -30,6 +31,7 @@ class EvalCommand(Options):
     episodes: Count = 100
     deterministic: bool = True
     seed: Natural | None = None  # by default the run's, which repeats its final evaluation
+    device: str = "cpu"
     length_cap: Count | None = None
     env: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies it)
 
@@ -53,8 +55,6 @@ def _evaluate(path: Path, command: EvalCommand) -> Scores:
     policy, terminal = load(path, command.checkpoint), Terminal()
     origin, architecture = policy.origin, policy.model.architecture
     env = parse(EnvOptions, parse(EnvOptions, origin["env"]).with_overrides(command.env), "env")
-    if "id" in command.env and all(task.id for task in env.tasks or [Task()]):
-        raise BadInput("Each of the policy's tasks names its own env. Use env.tasks=[...] instead.")
     typed = parse(EnvOptions, env.model_dump() | {"id": None, "tasks": []} | command.env, "env")
     named_by_file = set(env.ids()) - {typed.id, *(task.id for task in typed.tasks)}
     if not path.is_dir() and (code := sorted(name for name in named_by_file if ":" in name)):
@@ -67,13 +67,14 @@ def _evaluate(path: Path, command: EvalCommand) -> Scores:
         provenance.notice_changes(
             [Path(file["path"]) for file in recorded], recorded, terminal.notify
         )
+    device = checked_device("device", command.device)
     seeds = Seeds(origin["seed"] if command.seed is None else command.seed)
     seeds.seed_globals()
     with ExitStack() as cleanup:
         cleanup.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(1)
-        envs = evaluation_envs(env, command.episodes, architecture, HOST, cleanup)
-        acting = Acting(policy.model.actor, envs, HOST)
+        envs = evaluation_envs(env, command.episodes, architecture, device, cleanup)
+        acting = Acting(Replica(policy.model.actor, HOST, device).module, envs, device)
         cap = command.length_cap or origin["length_cap"]
         evaluator = Evaluator(envs, acting, seeds, command.deterministic, cap, terminal.notify)
         return evaluator.evaluate(command.episodes, final=True)

@@ -1,6 +1,5 @@
 """The user's own vector env, which may work on torch tensors."""
 
-import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -11,12 +10,13 @@ from rltrain.envs.spaces import Arrays, Part, describe_actions, describe_observa
 from rltrain.envs.vector import Outcome
 from rltrain.errors import BadInput, RunFailure
 
-_PROBE_STEPS, _PROBE_SECONDS = 1_100, 10.0
+Info = Mapping[str, Any]
+
 _NEXT_STEP = (
     "The vector env resets on the next step. It has to reset in the same step in which an "
     "episode ends (Gymnasium's AutoresetMode.SAME_STEP), and give info['final_obs']."
 )
-_NO_FINAL_OBS = (
+NO_FINAL_OBS = (
     "The vector env truncated an episode without info['final_obs']. "
     "Put the observations from before the reset there: training bootstraps from them."
 )
@@ -41,10 +41,11 @@ class BatchedEnvs:
                 raise BadInput(f"The vector env has no {name}. Set it to one env's space.")
         self._env, self._cost_key, self.count = env, cost_key, count
         self.observations = describe_observations(env.single_observation_space, notify, privileged)
-        self.actions = describe_actions(env.single_action_space)
+        self.action_space = env.single_action_space
+        self.actions = describe_actions(self.action_space)
         mode = str(getattr(env, "metadata", {}).get("autoreset_mode", "")).lower()
-        self._declares_same_step = "same" in mode
-        if mode and not self._declares_same_step:
+        self.declares_same_step = "same" in mode
+        if mode and not self.declares_same_step:
             raise BadInput(_NEXT_STEP)
         self.device: torch.device | None = None
         first = self._pick(next(iter(self.observations.parts.values())), self._reset(0))
@@ -55,42 +56,14 @@ class BatchedEnvs:
         return self._flatten(self._reset(seeds[0]))
 
     def step(self, actions: Any, only: Sequence[int] | None = None) -> Outcome:
-        outcome, has_final_obs = self._step(actions)
+        outcome, has_final_obs = self.step_unchecked(actions)
         if not has_final_obs and (outcome.truncated & ~outcome.terminated).any():
-            raise RunFailure(_NO_FINAL_OBS)
+            raise RunFailure(NO_FINAL_OBS)
         return outcome
 
     def close(self) -> None:
         if hasattr(self._env, "close"):
             self._env.close()
-
-    def probe(self) -> None:
-        """Act at random until an episode ends, to refuse a wrong kind of reset before training."""
-        space, deadline = self._env.single_action_space, time.monotonic() + _PROBE_SECONDS
-        space.seed(0)
-        choices, random = np.array([space.sample() for _ in range(32)]), np.random.default_rng(0)
-
-        def step() -> tuple[Outcome, bool]:
-            return self._step(self._as_ours(random.choice(choices, self.count), str(choices.dtype)))
-
-        for _ in range(_PROBE_STEPS):
-            outcome, has_final_obs = step()
-            if outcome.last_infos or time.monotonic() > deadline:
-                break
-        if not (ended := list(outcome.last_infos)):
-            return
-        cut_short = (outcome.truncated & ~outcome.terminated).any()
-        not_reset = all(
-            bool((rows[ended] == outcome.next_obs[key][ended]).all())
-            for key, rows in outcome.obs.items()
-        )
-        # An env that resets on the next step spends that step on it, for no reward.
-        after, _ = step()
-        idle = not after.reward[ended].any() and not after.last_infos.keys() & ended
-        if not_reset and idle and not self._declares_same_step:
-            raise BadInput(f"{_NEXT_STEP} If it does, declare that in metadata['autoreset_mode'].")
-        if cut_short and not has_final_obs:
-            raise BadInput(_NO_FINAL_OBS)
 
     def _reset(self, seed: int) -> Any:
         try:
@@ -101,8 +74,9 @@ class BatchedEnvs:
             raise BadInput("The vector env's reset() should return (observations, info).")
         return result[0]
 
-    def _step(self, actions: Any) -> tuple[Outcome, bool]:
-        space = self._env.single_action_space
+    def step_unchecked(self, actions: Any) -> tuple[Outcome, bool]:
+        """The outcome, and whether the env gave `final_obs`."""
+        space = self.action_space
         actions = self._as_ours(actions, self.actions.dtype).reshape(self.count, *space.shape)
         try:
             result = self._env.step(actions)
@@ -118,14 +92,15 @@ class BatchedEnvs:
         truncated = self._column("truncated", truncated, bool)
         ended = np.flatnonzero(terminated | truncated).tolist()
         obs, final = self._flatten(raw), info.get("final_obs")
+        last_infos = self._last_infos(info, ended)
         outcome = Outcome(
             next_obs=self._with_final_rows(obs, final, ended),
             obs=obs,
             reward=self._column("reward", reward, float),
-            cost=self._cost(info, ended),
+            cost=self._cost(info, last_infos),
             terminated=terminated,
             truncated=truncated,
-            last_infos=self._last_infos(info.get("final_info", info), ended),
+            last_infos=last_infos,
         )
         return outcome, final is not None
 
@@ -133,31 +108,43 @@ class BatchedEnvs:
         if final is None or not ended:
             return obs
         next_obs = {key: self._as_ours(obs[key], p.dtype) for key, p in self._parts()}
-        if isinstance(final, np.ndarray) and final.dtype == object:  # Gymnasium's own layout
+        if isinstance(final, list) or getattr(final, "dtype", None) == np.dtype(object):  # by env
             for env in ended:
                 for key, row in self.observations.flatten(final[env]).items():
-                    next_obs[key][env] = row[0]
+                    next_obs[key][env] = self._as_ours(row[0], str(row.dtype))
         else:
             for key, rows in self._flatten(final).items():
                 next_obs[key][ended] = rows[ended]
         return next_obs
 
-    def _cost(self, info: Mapping[str, Any], ended: list[int]) -> np.ndarray | None:
-        key, cost = self._cost_key, None
-        if key in info:
-            cost = self._column(key, info[key], float)
-        if ended and isinstance(final := info.get("final_info"), Mapping) and key in final:
-            cost = np.zeros(self.count) if cost is None else cost
-            cost[ended] = self._column(key, final[key], float)[ended]
+    def _cost(self, info: Info, last_infos: dict[int, dict[str, Any]]) -> np.ndarray | None:
+        """For an env that has just been reset, `info` may already be of its new episode."""
+        key = self._cost_key
+        at_ends = {env: last[key] for env, last in last_infos.items() if key in last}
+        if key not in info and not at_ends:
+            return None
+        cost = self._column(key, info.get(key, np.zeros(self.count)), float)
+        cost[list(at_ends)] = list(at_ends.values())
         return cost
 
-    def _last_infos(self, info: Any, ended: list[int]) -> dict[int, dict[str, Any]]:
+    def _last_infos(self, info: Info, ended: list[int]) -> dict[int, dict[str, Any]]:
+        if not ended:
+            return {}
+        info = info.get("final_info", info)
+        if not isinstance(info, Mapping):  # a dict for each env
+            return {env: dict(info[env] or {}) for env in ended}
         columns = {
             key: _on_host(value)
-            for key, value in (info.items() if ended and isinstance(info, Mapping) else ())
-            if key != "final_obs" and getattr(value, "shape", None) == (self.count,)
+            for key, value in info.items()
+            if key != "final_obs" and _shape(value) == (self.count,)
         }
-        return {env: {key: column[env] for key, column in columns.items()} for env in ended}
+        everyone = np.ones(self.count, bool)  # Gymnasium masks a key's rows under `_key`
+        return {
+            env: {
+                k: rows[env] for k, rows in columns.items() if columns.get(f"_{k}", everyone)[env]
+            }
+            for env in ended
+        }
 
     def _flatten(self, raw: Any) -> Arrays:
         batch = {key: self._as_ours(self._pick(p, raw), p.dtype) for key, p in self._parts()}
@@ -181,7 +168,10 @@ class BatchedEnvs:
         return torch.as_tensor(values).detach().to(self.device, getattr(torch, dtype), copy=True)
 
     def _column(self, name: str, values: Any, dtype: type) -> np.ndarray:
-        column: np.ndarray = np.array(_on_host(values), dtype)
+        try:
+            column: np.ndarray = np.array(_on_host(values), dtype)
+        except (TypeError, ValueError):
+            raise BadInput(f"The vector env's {name} should be a number for each env.") from None
         self._check_shape(name, column, (self.count,))
         return column
 
@@ -193,5 +183,11 @@ class BatchedEnvs:
             )
 
 
+def _shape(value: Any) -> tuple[int, ...]:
+    return (len(value),) if isinstance(value, list | tuple) else tuple(getattr(value, "shape", ()))
+
+
 def _on_host(values: Any) -> Any:
-    return values.numpy(force=True) if isinstance(values, torch.Tensor) else values
+    if not isinstance(values, torch.Tensor):
+        return values
+    return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)

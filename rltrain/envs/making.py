@@ -12,6 +12,7 @@ from gymnasium.envs.registration import load_env_creator
 
 from rltrain.envs.batched import BatchedEnvs
 from rltrain.envs.finding import find_env
+from rltrain.envs.reset_probe import probe
 from rltrain.envs.spec import EnvOptions, EnvSpec, env_name
 from rltrain.envs.tasks import TaskEnvs
 from rltrain.envs.vector import SerialEnvs, VectorEnv
@@ -24,16 +25,16 @@ def make_envs(
     options: EnvOptions,
     device: torch.device,
     notify: Callable[[str], None] = lambda notice: None,
-    probe: bool = False,
+    try_first: bool = False,
 ) -> VectorEnv:
-    """`device` and `probe` are for a batched env: where to put it, and whether to try it first."""
+    """`device` and `try_first` are for a batched env."""
     makers = env_makers(options)
     reading = options.cost_key, options.privileged, notify
     if makers[0].batched:
         env = makers[0].make(num_envs=options.num_envs, device=str(device))
         batched = BatchedEnvs(env, options.num_envs, *reading)
-        if probe:
-            batched.probe()
+        if try_first:
+            probe(batched)
         return batched
 
     count = math.ceil(options.num_envs / len(makers)) * len(makers)
@@ -85,7 +86,8 @@ class EnvMaker:
                 # We check observations ourselves, and the stock checker only warns.
                 limit = spec.max_episode_steps
                 return gym.make(found, limit, disable_env_checker=True, **spec.kwargs)
-            if "device" not in inspect.signature(found).parameters:  # an env of NumPy arrays
+            parameters = inspect.signature(found).parameters.values()
+            if not any(p.name == "device" or p.kind is p.VAR_KEYWORD for p in parameters):
                 batch.pop("device", None)
             env = found(**batch, **spec.kwargs)
         if not self.batched:

@@ -86,4 +86,11 @@ class EnvOptions(Options):
         merged, kwargs = self.model_dump() | overrides, overrides.get("kwargs", {})
         same_env = "id" not in overrides or _absolute(str(overrides["id"])) == self.id
         merged["kwargs"] = self.kwargs | kwargs if same_env and isinstance(kwargs, dict) else kwargs
+        if "tasks" not in overrides and isinstance(kwargs, dict):  # overrides beat the tasks too
+            merged["tasks"] = [
+                task
+                | dict.fromkeys(overrides.keys() & {"id", "max_episode_steps"})
+                | {"kwargs": task["kwargs"] | kwargs}
+                for task in merged["tasks"]
+            ]
         return merged

@@ -93,3 +93,9 @@ class MLP(nn.Module):
             return self.layers(inputs)
         with torch.autocast(inputs.device.type, torch.bfloat16, cache_enabled=False):
             return self.layers(inputs).float()
+
+
+def use_bf16(module: nn.Module, enabled: bool) -> None:
+    for layer in module.modules():
+        if isinstance(layer, MLP):
+            layer.bf16 = enabled

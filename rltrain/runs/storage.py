@@ -68,7 +68,8 @@ def load_tensors(path: Path, kind: str) -> dict[str, Any]:
         with zipfile.ZipFile(path) as archive:
             if archive.testzip():  # torch does not check the checksums that it writes
                 raise zipfile.BadZipFile
-        contents = torch.load(path, map_location="cpu", weights_only=True)
+        # Mapped, so that a replay is not held twice while it is loaded.
+        contents = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
     except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, EOFError, ValueError):
         raise DamagedFile(f"{path} is damaged, or is not an rltrain {kind} file.") from None
     except OSError as error:

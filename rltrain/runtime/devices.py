@@ -48,7 +48,7 @@ def reusing(options: DeviceOptions, earlier: Mapping[str, Any]) -> DeviceOptions
 def training_device(options: DeviceOptions) -> torch.device:
     automatic = "cuda" if torch.cuda.is_available() else "cpu"
     name = automatic if options.training == "auto" else options.training
-    device = _checked_device("device.training", name)
+    device = checked_device("device.training", name)
     if options.precision == "tf32" and device.type != "cuda":
         raise BadInput("device.precision=tf32 only exists on a CUDA GPU. Use fp32 or bf16.")
     return device
@@ -57,7 +57,7 @@ def training_device(options: DeviceOptions) -> torch.device:
 def inference_device(options: DeviceOptions, training: torch.device, work: int) -> torch.device:
     """`work` is the multiply-adds of one step of acting."""
     if options.inference != "auto":
-        return _checked_device("device.inference", options.inference)
+        return checked_device("device.inference", options.inference)
     return torch.device("cpu") if work < SMALL_ACTING else training
 
 
@@ -98,7 +98,7 @@ def set_gpu_arithmetic(precision: str) -> None:
     torch.backends.cudnn.deterministic = True
 
 
-def _checked_device(key: str, name: str) -> torch.device:
+def checked_device(key: str, name: str) -> torch.device:
     kind, colon, index = name.partition(":")
     if kind not in ("cpu", "cuda", "mps") or (colon and not index.isdecimal()):
         raise BadInput(f"{key}={name} is not a device. Choose from: auto, cpu, cuda, cuda:N, mps.")

@@ -46,7 +46,7 @@ class Replica(Generic[ModuleT]):
         self.module = original
         self._sources: list[Tensor] = []
         if source != target:
-            self.module = copy.deepcopy(original).to(target, torch.float32)
+            self.module = copy.deepcopy(original).float().to(target)
             self._sources = [tensor.detach().view(-1) for tensor in _floats(original)]
             self._flat = pack(_floats(self.module))
 

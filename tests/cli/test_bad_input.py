@@ -23,6 +23,7 @@ MISTAKES = [
     ([toy("Unbounded"), "algo.squash=true"], "needs bounds"),
     (["algo=sac", CARTPOLE], "Use algo=ppo or algo=dqn"),
     (["algo=td3", toy("Unbounded")], "needs bounds"),
+    (["algo=td3", "env=Pendulum-v1", "algo.noise.min_std=0.9"], "at most algo.noise.std"),
     (["algo=dqn", "env=Pendulum-v1"], "Use algo=sac"),
     (["algo=dqn", CARTPOLE, "algo.epsilon=2"], "at most 1"),
     (["algo=dqn", toy("Signpost"), "env.privileged=[sign]"], "no separate critic"),

@@ -1,13 +1,17 @@
+from contextlib import nullcontext
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from torch.overrides import TorchFunctionMode
 
+from rltrain import collector
+from rltrain.envs import making
 from rltrain.envs.torch_pendulum import TorchPendulum
-from tests.helpers import BRIEF, column, small, toy, train_rounds
+from rltrain.runtime import devices
+from rltrain.runtime.draws import Draws
+from tests.helpers import BRIEF, column, rows, small, toy, train_rounds
 
 
 def test_the_torch_pendulum_is_gymnasiums():
@@ -39,24 +43,42 @@ def test_a_torch_vector_keeps_its_true_last_observations(build):
 
 
 @pytest.mark.parametrize(("env", "stays"), [("TorchPendulum", True), ("Pendulum-v1", False)])
-def test_observations_and_actions_stay_tensors_up_to_the_replay(build, env, stays):
-    words = "algo=fast_td3", f"env={env}", "device.training=cpu:0", "device.inference=cpu:0"
-    trainer, crossings = build(*words, "env.num_envs=5").trainer, []
+def test_observations_and_actions_stay_on_their_device(build, monkeypatch, env, stays):
+    """Nothing can be read back from the meta device. The checks of values are left out."""
+    monkeypatch.setattr(devices, "checked_device", lambda key, name: torch.device("meta"))
+    monkeypatch.setattr(collector, "check_round", lambda *arguments: None)
+    monkeypatch.setattr(making, "probe", lambda envs: None)
+    monkeypatch.setattr(Draws, "redraw", lambda self: None)
 
-    class Spy(TorchFunctionMode):
-        """The host is plain `cpu` here, and a staged copy or NumPy is the way there and back."""
+    def step(self, actions):
+        assert actions.device.type == "meta"
+        ended = np.array([True, False])
+        return self._observe(), np.ones(2), ~ended, ended, {"final_obs": self._observe()}
 
-        def __torch_function__(self, func, types, args=(), kwargs=None):
-            if func in (torch.Tensor.numpy, torch.Tensor.__array__, torch.Tensor.copy_):
-                pinned = func is torch.Tensor.copy_ and not args[1].untyped_storage().resizable()
-                if args[0].shape[-2:] == (5, 3) and (pinned or func is not torch.Tensor.copy_):
-                    crossings.append(func)
-            return func(*args, **(kwargs or {}))
+    monkeypatch.setattr(torch, "Generator", lambda device, real=torch.Generator: real())
+    monkeypatch.setattr(TorchPendulum, "step", step)
+    trainer = build("algo=fast_td3", f"env={env}", "eval.episodes=0").trainer
+    with nullcontext() if stays else pytest.raises(NotImplementedError, match="meta"):
+        train_rounds(trainer, 3)
+    assert trainer.algorithm.experience.updates == 16 * stays
 
-    train_rounds(trainer, 1)
-    with Spy():
-        trainer.collector.collect()
-    assert (crossings == []) == stays
+
+@pytest.mark.parametrize("quirk", ["masks", "lists"])
+def test_infos_are_read_as_people_write_them(cli, quirk):
+    cli(
+        *small(toy("Batch"), f"env.kwargs.quirk={quirk}", "env.log_keys=[score]"), *BRIEF, "dir=run"
+    )
+    last = rows("run/metrics.csv")[-1]
+    assert [float(last[f"episode/{name}"]) for name in ("return", "success", "score")] == [
+        3,
+        0.5,
+        7,
+    ]
+    assert last.get("episode/cost") == ("2.0" if quirk == "lists" else None)
+
+
+def test_a_final_obs_that_the_reset_overwrites_is_refused(cli):
+    assert "copy the buffer" in cli(toy("Batch"), "env.kwargs.quirk=aliased", expect=2).err
 
 
 @pytest.mark.parametrize("name", ["ppo", "fast_sac"])

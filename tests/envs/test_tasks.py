@@ -70,5 +70,6 @@ def test_each_task_has_its_own_records_and_evaluation(cli):
         (3, 10),
     ]
     assert "If you trust it" in cli("eval", "run/last.pt", expect=2).err
-    assert "env.tasks" in cli("eval", "run", "env=CartPole-v1", expect=2).err
+    assert "(by task: 6, 6)" in cli("eval", "run", "env.kwargs.reward=3").out
+    assert "same spaces" in cli("eval", "run", "env=CartPole-v1", "env.tasks=[{},{}]", expect=2).err
     cli("resume", "run", "steps=192")

@@ -57,7 +57,7 @@ FAULTS = {
 @pytest.fixture
 def build_on_meta(build, monkeypatch):
     """On the meta device there is no value to read, and a host tensor stands out."""
-    monkeypatch.setattr(devices, "_checked_device", lambda key, name: torch.device("meta"))
+    monkeypatch.setattr(devices, "checked_device", lambda key, name: torch.device("meta"))
     return build
 
 
