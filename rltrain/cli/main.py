@@ -29,7 +29,7 @@ def run_as_process() -> NoReturn:
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     if not words or words == ["help"] or {"-h", "--help"} & set(words):
-        print(HELP)
+        show(HELP)
         return 0
     if "--version" in words:
         print(f"rltrain {rltrain.__version__}")
