@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter, deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from rltrain.data.episodes import Episode, means
@@ -24,6 +24,7 @@ class Monitor:
         self._pending: dict[str, float] = {}  # evaluation metrics for the next log
         self.seconds = 0.0  # trained, over all of the run's processes
         self.logged_step = 0
+        self.listeners: list[Callable[[dict[str, float]], None]] = []  # get each log's row
 
     def start(self, step: int) -> None:
         self._records.open(step)
@@ -63,6 +64,8 @@ class Monitor:
         self._pending, self.logged_step = {}, step
         self._start_interval(step)
         self._notice_missing_keys()
+        for listener in self.listeners:
+            listener({"step": step, "time": self.seconds, **metrics})
 
     def close(self) -> None:
         self._records.close()

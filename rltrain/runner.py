@@ -2,7 +2,7 @@
 
 import shlex
 import traceback
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -30,6 +30,8 @@ class Request:
     command: Sequence[str] = ()
     typed_keys: Collection[str] = ()  # set on the command line, so the user expects an effect
     stored: Config | None = None  # the config of the run in `dir`, if that is to be continued
+    callback: Callable[[dict[str, float]], object] | None = None  # at each log; False stops
+    started: float | None = None  # the time from which `time_limit` counts, if not the process's
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ def rehearse(config: Config) -> None:
 def train(request: Request) -> Run:
     check(request)
     config, run, terminal = request.config, request.config.run, Terminal()
-    stops = StopRequests(seconds(run.time_limit) if run.time_limit else None)
+    stops = StopRequests(seconds(run.time_limit) if run.time_limit else None, request.started)
     with stops.catching_signals(), ExitStack() as cleanup:
         if run.dir is None:
             folder = RunFolder(new_folder_path(f"{config.algo.name}-{run.env.name()}"))
@@ -90,6 +92,8 @@ def train(request: Request) -> Run:
         _notice_unused_keys(request, built, terminal)
         compiled = _compile(built, config, resolved, terminal)
 
+        if request.callback:
+            built.trainer.monitor.listeners.append(_stopping_on_false(request.callback, stops))
         stops.watch(folder.path / "stop")
         folder.update_info(**_start_info(request, built, compiled, earlier, changes))
         folder.write_config(config.stored())
@@ -97,6 +101,17 @@ def train(request: Request) -> Run:
         _run(built, stops, folder, terminal)
         draw_curve(folder.path, run.label or f"{config.algo.name} on {run.env.name()}")
         return Run(folder.shown, folder.read_info(), stops.poll())
+
+
+def _stopping_on_false(
+    callback: Callable[[dict[str, float]], object], stops: StopRequests
+) -> Callable[[dict[str, float]], None]:
+    def listen(metrics: dict[str, float]) -> None:
+        answer = callback(metrics)
+        if answer is not None and not answer:  # NumPy's False too
+            stops.request("the callback")
+
+    return listen
 
 
 def _banner(built: Built, config: Config, folder: RunFolder) -> str:

@@ -24,15 +24,18 @@ class Stop:
 
 
 class StopRequests:
-    def __init__(self, time_limit: float | None) -> None:
-        """`time_limit` is in seconds from the start of this process."""
-        self._deadline = time_limit and psutil.Process().create_time() + time_limit
+    def __init__(self, time_limit: float | None, started: float | None = None) -> None:
+        """`time_limit` is in seconds from `started`, by default the start of this process."""
+        self._deadline = time_limit and (started or psutil.Process().create_time()) + time_limit
         self._stop_file: Path | None = None
         self._stop: Stop | None = None
 
     def watch(self, stop_file: Path) -> None:
         """From now on a signal waits for `poll`. Until now there was nothing to save."""
         self._stop_file = stop_file
+
+    def request(self, reason: str) -> None:
+        self._stop = self._stop or Stop(reason, TRY_AGAIN)
 
     def poll(self) -> Stop | None:
         if self._stop is None:
