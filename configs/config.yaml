@@ -7,6 +7,7 @@ defaults:
   - network: auto
   - device: auto
   - optional preset: ${algo}/${env}
+  - override hydra/launcher: processes
   - override hydra/hydra_logging: none
   - override hydra/job_logging: none
 
@@ -16,6 +17,7 @@ dir: null  # the run's folder (with -m, the sweep's); null makes a new one under
 resume: false  # auto continues what is in dir, or starts it
 label: null  # the run's name in figures
 time_limit: null  # 90s or 3h50m, from the process's start: save and stop
+jobs: null  # how many jobs of a sweep run at once; null is one, or a cluster launcher's own limit
 
 env:
   num_envs: 8
@@ -64,6 +66,7 @@ hydra:
   run:
     dir: .
   sweep:
+    dir: .
     subdir: .
   job:
     chdir: false

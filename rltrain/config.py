@@ -63,6 +63,7 @@ class RunOptions(Options):
     resume: Annotated[Literal["auto", False], described("auto or false")]
     label: str | None
     time_limit: Duration | None
+    jobs: Count | None
     preset: str | None
     algo: dict[str, Any]  # the algorithm has its own type for these
     env: EnvOptions
@@ -83,7 +84,7 @@ class Config:
     def stored(self) -> dict[str, Any]:
         """The values for config.yaml, free of where and when the run was started."""
         values = self.run.model_dump()
-        values.update(dir=None, resume=False, time_limit=None)
+        values.update(dir=None, resume=False, time_limit=None, jobs=None)
         for key in {"id", "tasks"} & set(self.run.eval.env):  # with their paths made absolute
             values["eval"]["env"][key] = self.eval_env.model_dump()[key]
         return values | {"algo": self.algo.model_dump(by_alias=True)}
@@ -94,6 +95,7 @@ class Config:
         if self.run.eval.episodes == 0:
             others = set(EvalOptions.model_fields) - {"episodes"}
             unused = {f"eval.{key}": "eval.episodes=0 turns all evaluation off" for key in others}
+        unused["jobs"] = "this is one run, not a sweep (-m)"
         if len(self.run.env.tasks) < 2:
             unused["network.task_embedding"] = "there is one task"
         return unused

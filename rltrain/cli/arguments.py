@@ -52,7 +52,7 @@ def read_training_flags(words: Sequence[str]) -> argparse.Namespace:
     flags.overrides = [word for word in flags.words if not _is_file(word)]
     if len(flags.files) > 1 and not flags.multirun:
         raise BadInput("A run takes one config file. To run each of several, add -m.")
-    if words[0].isalpha() and not any(word.startswith("=") for word in words):
+    if words and words[0].isalpha() and not any(word.startswith("=") for word in words):
         match = nearest(words[0], COMMANDS)
         hint = f"Did you mean {match}?" if match else "To train: rltrain algo=ppo env=CartPole-v1"
         raise BadInput(f"Unknown command {words[0]}. {hint}")

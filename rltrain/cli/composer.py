@@ -1,8 +1,8 @@
 """Composes run configs with Hydra."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -20,12 +20,14 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from rltrain.cli.config_files import as_hydra_config
-from rltrain.cli.overrides import GROUPS, choice_name, split
+from rltrain.cli.config_files import ConfigFile, as_hydra_config, read_file
+from rltrain.cli.overrides import GROUPS, choice_name, for_hydra, split
+from rltrain.cli.plugins import refuse_missing_extra, tune_plugins
 from rltrain.errors import BadInput, suggest
 
 PRIMARY = "rltrain"  # config.yaml, with its defaults list arranged for this command
 FILE_GROUP = "config_file"
+_ATARI_ID = re.compile(r"(ale_py:)?(ALE/\w+-v5|\w+NoFrameskip-v4)")
 
 
 class Composer:
@@ -43,7 +45,28 @@ class Composer:
         self.hydra = Hydra.create_main_hydra2("rltrain", search_path)
         self._chosen = {split(word)[0] for word in overrides} & set(GROUPS)
         self._search_overrides = [w for w in overrides if split(w)[0] == "hydra.searchpath"]
-        ConfigStore.instance().store(PRIMARY, _primary_config(self._chosen))
+        self._primary = _primary_config(self._chosen)
+        self._options: dict[str, list[str]] = {}
+        self.files: dict[str, ConfigFile] = {}  # by their choice of `FILE_GROUP`
+        tune_plugins()
+
+    def read(self, files: Sequence[Path], words: Sequence[str], sweeping: bool) -> list[str]:
+        """Hydra's overrides for a command's config files and `key=value` words."""
+        overrides = [w if self._names_own_group(w) else for_hydra(w, sweeping) for w in words]
+        choices = []
+        for file in map(read_file, files):
+            with file.blamed(typed_keys=()):
+                choices.append(
+                    self.add_file(str(file.path), {"label": file.path.stem} | file.values)
+                )
+            self.files[choices[-1]] = file
+        return [f"{FILE_GROUP}={','.join(choices)}", *overrides] if choices else overrides
+
+    def blaming_file(self, overrides: Sequence[str]) -> AbstractContextManager[None]:
+        """In here, `BadInput` about a key of the job's config file gets that file and line."""
+        typed = dict(map(split, overrides))
+        file = self.files.get(typed.get(FILE_GROUP, ""))
+        return file.blamed(typed) if file else nullcontext()
 
     def add_file(self, name: str, values: dict[str, Any]) -> str:
         """Offer a file's values as a choice of `FILE_GROUP`, and return that choice."""
@@ -60,9 +83,28 @@ class Composer:
                 _offer("preset", choice_name("preset", preset), {}, package="_global_")
         choice = choice_name(FILE_GROUP, name.replace(".", "_"))
         _offer(FILE_GROUP, choice, config, package="_global_")
+        self._options.clear()
         return choice
 
+    def add_launcher(self, settings: dict[str, Any]) -> str:
+        """Offer a launcher with the settings that a sweep has stored, and return its override."""
+        _offer("hydra/launcher", "stored", settings, package="hydra.launcher")
+        return "hydra/launcher=stored"
+
     def compose(self, overrides: Sequence[str]) -> DictConfig:
+        """The config. Its `hydra.overrides` also hold the choice of an env family's preset."""
+        config = self._compose(overrides)
+        choices = config.hydra.runtime.choices
+        with hydra_errors():
+            env_id = OmegaConf.select(config, "env.id", throw_on_resolution_failure=False)
+        if _ATARI_ID.fullmatch(str(env_id)) and self._lacks_default_preset(choices):
+            family = f"{choices['algo']}/atari"
+            if self.has("preset", family):
+                return self._compose([*overrides, f"preset={family}"])
+        return config
+
+    def _compose(self, overrides: Sequence[str]) -> DictConfig:
+        self._activate()
         with hydra_errors():
             try:
                 return self.hydra.compose_config(PRIMARY, list(overrides), RunMode.RUN)
@@ -75,27 +117,22 @@ class Composer:
             return self.hydra.compose_config(PRIMARY, list(overrides), RunMode.RUN)
 
     def values(self, overrides: Sequence[str]) -> dict[str, Any]:
-        config = self.compose(overrides)
-        HydraConfig.instance().set_config(config)
-        return self.plain(config)
+        return self.plain(self.compose(overrides))
 
     def plain(self, config: DictConfig) -> dict[str, Any]:
-        """The resolved values of the job that Hydra is running, and the name of its preset."""
+        """The resolved values of a composed config, and the name of its preset."""
+        HydraConfig.instance().set_config(config)  # for ${hydra:...}
         with hydra_errors():
             job = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
             values: Any = OmegaConf.to_container(job, resolve=True, throw_on_missing=True)
         env = values.get("env")
         if not (isinstance(env, dict) and (env.get("id") or env.get("tasks"))):
             raise BadInput("Choose an env, for example: rltrain algo=ppo env=CartPole-v1")
-        choices = HydraConfig.get().runtime.choices
-        preset = choices["preset"]
+        choices = config.hydra.runtime.choices
+        preset = "none" if self._lacks_default_preset(choices) else choices["preset"]
         if not self.has("preset", preset):
-            if "preset" in self._chosen or preset != f"{choices['algo']}/{choices['env']}":
-                known = [
-                    f"{a}/{n}" for a in self.options("algo") for n in self.options(f"preset/{a}")
-                ]
-                raise BadInput(f"Unknown preset {preset}. {suggest(preset, [*known, 'none'])}")
-            preset = "none"
+            known = [f"{a}/{n}" for a in self.options("algo") for n in self.options(f"preset/{a}")]
+            raise BadInput(f"Unknown preset {preset}. {suggest(preset, [*known, 'none'])}")
         return values | {"preset": None if preset == "none" else preset}
 
     def run(self, overrides: Sequence[str], job: Callable[[], int]) -> int:
@@ -107,20 +144,46 @@ class Composer:
             except Exception as error:  # Hydra would print a line of its own
                 return error
 
+        self._activate()
         result = self.hydra.run(PRIMARY, task, list(overrides), False).return_value
         if isinstance(result, Exception):
             raise result
         return result
 
     def options(self, group: str) -> list[str]:
-        with hydra_errors():
-            return self.hydra.config_loader.get_group_options(
-                group, config_name=PRIMARY, overrides=self._search_overrides
-            )
+        if group not in self._options:
+            self._activate()
+            with hydra_errors():
+                self._options[group] = self.hydra.config_loader.get_group_options(
+                    group, config_name=PRIMARY, overrides=self._search_overrides
+                )
+        return self._options[group]
 
     def has(self, group: str, choice: str) -> bool:
         folder, _, name = f"{group}/{choice}".rpartition("/")
         return name in self.options(folder)
+
+    def _activate(self) -> None:
+        """Hydra's store is global, and another composer may have written to it since."""
+        ConfigStore.instance().store(PRIMARY, self._primary)
+
+    def _lacks_default_preset(self, choices: Mapping[str, str]) -> bool:
+        preset = choices["preset"]
+        is_default = (
+            "preset" not in self._chosen and preset == f"{choices['algo']}/{choices['env']}"
+        )
+        return is_default and not self.has("preset", preset)
+
+    def _names_own_group(self, word: str) -> bool:
+        """Whether the word adds a group from --config-dir, as in `+experiment=long`."""
+        key = split(word)[0]
+        return word.startswith("+") and key not in GROUPS and bool(self.options(key))
+
+
+def overrides_of(config: DictConfig) -> list[str]:
+    """What composes `config` again."""
+    typed: Any = OmegaConf.to_container(config.hydra.overrides)
+    return [*typed["hydra"], *typed["task"]]
 
 
 @contextmanager
@@ -129,6 +192,7 @@ def hydra_errors() -> Iterator[None]:
         yield
     except MissingConfigException as error:
         group, _, choice = (error.missing_cfg_file or "").rpartition("/")
+        refuse_missing_extra(group, choice)
         if not error.options:
             raise BadInput(str(error).splitlines()[0]) from None
         choice = unquote(choice)

@@ -8,10 +8,10 @@ Train
   rltrain algo=sac env=Pendulum-v1 steps=1e5 algo.lr=1e-3 seed=3
   rltrain algo=ppo env=./maze.py:Maze env.kwargs.size=9 'network.hidden=[128,128]'
   rltrain my_experiment.yaml seed=3        a file of the same keys, such as a run's config.yaml
-  rltrain -m algo=sac,td3 env=Pendulum-v1 seed=1,2,3 dir=runs/pendulum        a sweep
+  rltrain -m algo=sac,td3 env=Pendulum-v1 seed=1,2,3 jobs=2 dir=runs/pendulum        a sweep
 
 Use a run
-  rltrain resume RUN [steps=2e6]
+  rltrain resume RUN_OR_SWEEP [steps=2e6]
   rltrain eval RUN_OR_POLICY [checkpoint=best] [episodes=100] [deterministic=false] [--json]
 
 Groups

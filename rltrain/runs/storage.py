@@ -12,7 +12,7 @@ import rltrain
 from rltrain.errors import BadInput
 
 # Raise a version when its format changes, and keep reading the old one (docs/runs.md).
-FORMAT_VERSIONS = {"run": 1, "checkpoint": 1, "policy": 1}
+FORMAT_VERSIONS = {"run": 1, "checkpoint": 1, "policy": 1, "sweep": 1}
 
 
 class DamagedFile(BadInput):

@@ -89,7 +89,8 @@ def wants_compiling(options: DeviceOptions, steps: int, earlier: Mapping[str, An
 def available_cores() -> int:
     physical = psutil.cpu_count(logical=False) or 1
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else physical
-    return min(physical, allowed)
+    share = os.environ.get("RLTRAIN_CORES", "")  # a sweep sets it for each of its jobs
+    return min(physical, allowed, max(int(share), 1) if share.isdecimal() else physical)
 
 
 def set_gpu_arithmetic(precision: str) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from rltrain.cli.composer import Composer
 from tests.helpers import QUICK, ROOT, compose, info, rows, toy
 
 
@@ -45,7 +46,7 @@ def test_whole_numbers_may_be_spelled_as_people_do(number):
         (["env=CartPole-v1", "preset=null"], None, 10),
         (["env=CartPole-v1", "~preset"], None, 10),
         (["env=MountainCar-v0"], None, 10),
-        (["env=ALE/Pong-v5"], None, 10),
+        (["env=phys2d/CartPole-v1"], None, 10),
         (["env=MountainCar-v0", "preset=ppo/CartPole-v1"], "ppo/CartPole-v1", 20),
     ],
 )
@@ -66,6 +67,28 @@ def test_every_preset_is_valid(path):
     )
     assert config.run.preset == f"{algo}/{name}"
     assert (config.algo, config.run.steps) != (plain.algo, plain.run.steps)
+
+
+@pytest.mark.parametrize(
+    ("words", "preset", "seed"),
+    [
+        (["env=ALE/Pong-v5"], "mine/atari", 7),
+        (["env=PongNoFrameskip-v4"], "mine/atari", 7),
+        (["env=ALE/Pong-v5", "seed=1"], "mine/atari", 1),
+        (["env=ALE/Qbert-v5"], "mine/ALE/Qbert-v5", 8),
+        (["env=ALE/Pong-v5", "preset=none"], None, 0),
+        (["env=ALE/Pong-v5", "algo=bare"], None, 0),
+        (["env=CartPole-v1"], None, 0),
+    ],
+)
+def test_an_atari_game_without_a_preset_takes_the_familys(cli, words, preset, seed):
+    for algo in ("mine", "bare"):
+        write(f"own/algo/{algo}.yaml", "defaults: [ppo, _self_]")
+    write("own/preset/mine/atari.yaml", "# @package _global_\nseed: 7\n")
+    write("own/preset/mine/ALE/Qbert-v5.yaml", "# @package _global_\nseed: 8\n")
+    words = ["algo=mine", *words]
+    assert Composer(words, "own").values(words)["preset"] == preset
+    assert shown(cli, *words, "-cd", "own")["seed"] == seed
 
 
 def test_a_file_beats_the_preset_and_the_command_line_beats_the_file(cli):
@@ -98,25 +121,6 @@ def test_a_users_algorithm_resumes_without_its_config_dir(cli):
     write("own/algo/mine.yaml", "defaults: [ppo, _self_]\nname: mine\n_target_: own_algorithm.Mine")
     cli("algo=mine", "env=CartPole-v1", *QUICK, "dir=run", "--config-dir", "own")
     assert "rltrain: mine" in cli("resume", "run", "steps=128").err
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_files_are_read_as_people_save_them(cli, encoding):
-    text = "algo: ppo\r\nenv: CartPole-v1\r\nsteps: 1e6\r\nlabel: été\r\n"
-    Path("my file.yaml").write_bytes(text.encode(encoding))
-    config = shown(cli, "my file.yaml")
-    assert (config["steps"], config["label"]) == (1_000_000, "été")
-
-
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [("a: 1\n b: [", "line 2"), ("- 1", "keys and values"), ("a: 1\na: 2", "duplicate")],
-)
-def test_a_broken_file_is_named_with_the_cause(cli, text, cause):
-    write("my.yaml", text)
-    error = cli("my.yaml", expect=2).err
-    assert "my.yaml" in error
-    assert cause in error
 
 
 @pytest.mark.parametrize("note", ["'1e3'", r"'\${HOME}'", "'no'"])

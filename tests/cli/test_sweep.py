@@ -1,57 +1,80 @@
-import signal
+import json
+import os
 from pathlib import Path
 
-from tests.helpers import QUICK, finish, info, rows, start, toy, wait_until
-
-
-def jobs(folder):
-    return sorted(path.parent.name for path in Path(folder).glob("*/run.json"))
+from tests.cli.sweeps.helpers import SWEEP, jobs, pids, statuses
+from tests.helpers import QUICK, info, rows, toy
 
 
 def test_a_job_equals_the_same_run_alone(cli):
-    result = cli("env=CartPole-v1", "seed=1,2", "-m", "algo.lr=0.01,0.02", *QUICK, "dir=my [sweep]")
-    names = [f"algo.lr={lr},seed={seed}" for lr in (0.01, 0.02) for seed in (1, 2)]
-    assert jobs("my [sweep]") == names
-    assert result.out.count("finished") == 4
-    cli("env=CartPole-v1", "seed=2", "algo.lr=0.02", *QUICK, "dir=alone")
-    assert rows(f"my [sweep]/{names[3]}/episodes.csv") == rows("alone/episodes.csv")
+    words = "env=CartPole-v1", *QUICK, "device.threads=1"
+    result = cli(*words, "seed=2", "-m", "algo.lr=0.01,0.02", "jobs=2", "dir=my [sweep]")
+    assert jobs("my [sweep]") == ["algo.lr=0.01,seed=2", "algo.lr=0.02,seed=2"]
+    assert statuses(result) == ["finished"] * 2
+    assert "no effect" not in result.err
+    assert Path("my [sweep]/multirun.yaml").exists()
+    cli(*words, "seed=2", "algo.lr=0.02", "dir=alone")
+    for name in ("config.yaml", "episodes.csv", "last.pt"):
+        in_sweep = Path("my [sweep]/algo.lr=0.02,seed=2", name)
+        assert in_sweep.read_bytes() == Path("alone", name).read_bytes()
+
+
+def test_jobs_run_side_by_side_in_processes_of_their_own(cli):
+    large = "network.hidden=[600,600]", "algo.epochs=1"  # alone, it would take every core
+    cli(*SWEEP, *large, "env.kwargs.fate=meet", "seed=1,2", "jobs=2")
+    assert len(set(pids()) - {os.getpid()}) == 2
+    assert info("sweep/seed=1")["resolved"]["threads"] <= max(os.cpu_count() // 2, 1)
 
 
 def test_envs_and_files_can_be_swept_into_a_new_folder(cli):
     Path("slow.yaml").write_text("algo: {lr: 0.001}")
     Path("fast.yaml").write_text("algo: {lr: 0.1}")
-    cli("-m", "slow.yaml", "fast.yaml", f"{toy('Reach')},CartPole-v1", *QUICK)
+    cli("-m", "slow.yaml", "fast.yaml", f"{toy('Reach')},CartPole-v1", *QUICK, "jobs=2")
     (sweep,) = Path("runs").iterdir()
+    envs = "CartPole-v1", "toy_envs.py_Reach"
+    assert jobs(sweep) == [f"{file},env={env},seed=0" for file in ("fast", "slow") for env in envs]
     assert [info(sweep / job)["label"] for job in jobs(sweep)] == ["fast", "fast", "slow", "slow"]
 
 
-def test_a_failed_job_stops_no_other(cli):
-    words = toy("Faulty"), "env.kwargs.fault=init,step,none", *QUICK, "dir=sweep"
-    table = cli("-m", *words, expect=1).out.splitlines()
-    assert [line.split()[1] for line in table[1:4]] == ["failed", "failed", "finished"]
+def test_a_job_that_raises_or_is_killed_stops_no_other(cli):
+    result = cli(*SWEEP, "env.kwargs.fate=raise,die,stillborn,live", expect=1)
+    assert statuses(result) == ["failed", "failed", "failed", "finished"]
+    errors = [line for line in result.err.splitlines() if line.startswith("Error in env.kwargs")]
+    causes = {"raise": "has no exit", "die": "killed by SIGKILL", "stillborn": "status 3"}
+    for line, (fate, cause) in zip(errors, causes.items(), strict=True):
+        assert f"fate={fate},seed=0" in line
+        assert cause in line
 
 
 def test_more_seeds_run_only_the_new_jobs(cli):
-    words = "-m", "env=CartPole-v1", *QUICK, "dir=sweep"
-    cli(*words, "seed=1")
-    assert "already holds a run" in cli(*words, "seed=1,2", expect=2).err
-    result = cli(*words, "seed=1,2", "resume=auto")
+    cli(*SWEEP, "seed=1")
+    assert "already holds a run" in cli(*SWEEP, "seed=1,2", expect=2).err
+    assert "holds a sweep" in cli(*SWEEP[1:], expect=2).err
+    result = cli(*SWEEP, "seed=1,2", "resume=auto")
     assert "seed=1 has already finished" in result.err
-    assert jobs("sweep") == ["seed=1", "seed=2"]
+    assert (jobs(), len(pids())) == (["seed=1", "seed=2"], 2)
+    assert list(json.loads(Path("sweep/sweep.json").read_text())["jobs"]) == jobs()
 
 
-def test_the_sweepers_own_parameters_work(cli):
-    Path("grid.yaml").write_text("hydra: {sweeper: {params: {seed: '3,4'}}}")
-    cli("-m", "grid.yaml", "env=CartPole-v1", *QUICK, "dir=sweep")
-    assert jobs("sweep") == ["seed=3", "seed=4"]
+def test_values_that_look_alike_get_folders_of_their_own(cli):
+    cli(*SWEEP, "env.kwargs.note=../a,.._a", "env.log_keys=[note]", "jobs=2")
+    assert {rows(f"sweep/{job}/episodes.csv")[0]["note"] for job in jobs()} == {"../a", ".._a"}
 
 
-def test_ctrl_c_saves_the_running_job_and_starts_no_other():
-    words = "env=CartPole-v1", *QUICK, "steps=1e8", "device.compile=false", "seed=1,2", "dir=sweep"
-    process = start("-m", *words)
-    wait_until(Path("sweep/seed=1/metrics.csv").exists, process)
-    process.send_signal(signal.SIGINT)
-    result = finish(process)
-    assert result.status == 130
-    assert "stopped" in result.out
-    assert "not started" in result.out
+def test_hydras_own_settings_work(cli, caplog):
+    caplog.set_level("INFO")
+    Path("grid.yaml").write_text(
+        "hydra:\n"
+        "  sweeper: {params: {env.kwargs.reward: '3,4'}, max_batch_size: 1}\n"
+        "  job: {env_set: {NOTE: 'seed ${seed}'}}\n"
+        "  callbacks: {log: {_target_: hydra.experimental.callbacks.LogJobReturnCallback}}\n"
+    )
+    cli(*SWEEP, "grid.yaml", "env.log_keys=[note]")
+    assert jobs() == ["env.kwargs.reward=3,seed=0", "env.kwargs.reward=4,seed=0"]
+    assert rows(f"sweep/{jobs()[0]}/episodes.csv")[0]["note"] == "seed 0"
+    assert "Succeeded with return value: 4.0" in caplog.text
+
+
+def test_hydras_basic_launcher_runs_the_jobs_in_this_process(cli):
+    result = cli(*SWEEP, "hydra/launcher=basic", "env.kwargs.fate=raise,live", expect=1)
+    assert (statuses(result), pids()) == (["failed", "finished"], [os.getpid()])

@@ -1,0 +1,68 @@
+"""A sweep's folder, and its `sweep.json`: every job's config, so that any can start later."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from rltrain.cli.sweeps.job import Job
+from rltrain.errors import BadInput
+from rltrain.runs.folder import RunFolder
+from rltrain.runs.storage import DamagedFile, check_stamp, stamp, write_text
+
+
+class SweepFolder:
+    def __init__(self, path: Path) -> None:
+        self.shown = path  # as the user wrote it
+        self.path = path.absolute()
+        self.hydra_file = self.path / "multirun.yaml"
+        self._file = self.path / "sweep.json"
+
+    def holds_sweep(self) -> bool:
+        if RunFolder(self.shown).holds_run():  # which also refuses a path that cannot be used
+            return False
+        return self._file.exists() or self.hydra_file.exists()
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        lock = FileLock(self.path / ".sweep.lock", blocking=False)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout:
+            raise BadInput(
+                f"Another process is running the sweep in {self.shown}. "
+                "Stop it, or choose another dir."
+            ) from None
+        except OSError as error:
+            raise BadInput(f"Cannot write to dir={self.shown}: {error.strerror}.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def read(self) -> dict[str, Any]:
+        if not self._file.exists():
+            return stamp("sweep") | {"jobs": {}}
+        try:
+            record = json.loads(self._file.read_text(encoding="utf-8-sig"))
+        except ValueError as error:
+            raise DamagedFile(f"{self._file} is damaged: {error}") from None
+        check_stamp(record, "sweep", self._file)
+        return record
+
+    def jobs(self) -> dict[str, Job]:
+        return {
+            name: Job(name, job["config"], environment=job["environment"])
+            for name, job in self.read()["jobs"].items()
+        }
+
+    def record(self, jobs: Sequence[Job] = (), **fields: Any) -> None:
+        record = self.read() | fields
+        known = record.pop("jobs")
+        known |= {job.name: {"config": job.values, "environment": job.environment} for job in jobs}
+        text = json.dumps(record | {"jobs": known}, indent=2, ensure_ascii=False)
+        write_text(self._file, text + "\n")

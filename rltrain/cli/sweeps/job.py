@@ -1,0 +1,57 @@
+"""One job of a sweep, and how it ended."""
+
+import signal
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from rltrain.runs.folder import RunFolder
+from rltrain.runtime.stopping import Stop
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str  # of its folder
+    values: dict[str, Any]  # its resolved config
+    overrides: list[str] = field(default_factory=list)  # that composed it
+    environment: dict[str, str] = field(default_factory=dict)  # Hydra's job.env_set
+    finished: bool = False  # its folder holds the finished run of this very config
+
+
+@dataclass(frozen=True)
+class Order:
+    """What the jobs of one command have in common."""
+
+    folder: Path
+    command: list[str]
+    time_limit: str | None = None
+    started: float | None = None  # the time from which `time_limit` counts
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: str  # finished, stopped, failed, not started, or unfinished after an earlier kill
+    step: int | None = None
+    score: float | None = None  # the final return
+    cause: str | None = None  # of a failure
+    stop: Stop | None = None
+
+    @classmethod
+    def read(cls, path: Path, cause: str | None = None, stop: Stop | None = None) -> "Outcome":
+        """From the run in `path`, if there is one. A `cause` makes it a failure."""
+        folder = RunFolder(path)
+        info = folder.read_info() if folder.holds_run() else {}
+        status = info.get("status", "not started")
+        if cause or status == "failed":
+            return cls("failed", info.get("step"), cause=cause or info.get("error"))
+        score = (info.get("final_evaluation") or {}).get("return_mean")
+        return cls(
+            "unfinished" if status == "running" else status, info.get("step"), score, stop=stop
+        )
+
+
+def cause_of_death(exit_code: int | None) -> str:
+    if exit_code is not None and -exit_code in set(signal.Signals):
+        hint = ", as when memory runs out" if exit_code == -signal.SIGKILL else ""
+        return f"Its process was killed by {signal.Signals(-exit_code).name}{hint}."
+    return f"Its process exited with status {exit_code}."

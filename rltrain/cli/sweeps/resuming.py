@@ -1,0 +1,76 @@
+"""`rltrain resume SWEEP`: finishes the jobs that are unfinished or never started."""
+
+from collections.abc import Sequence
+from contextlib import chdir
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rltrain.cli import train
+from rltrain.cli.composer import Composer
+from rltrain.cli.overrides import for_hydra, nested_values, split
+from rltrain.cli.stored import literal, over_defaults, stored_values
+from rltrain.cli.sweeps.execution import Execution, Limits
+from rltrain.cli.sweeps.folder import SweepFolder
+from rltrain.cli.sweeps.job import Job
+from rltrain.cli.sweeps.processes import start_server
+from rltrain.errors import BadInput
+from rltrain.runs.folder import RunFolder
+
+
+def resume_sweep(
+    folder: SweepFolder, words: Sequence[str], changes: Sequence[str], config_dir: str | None
+) -> int:
+    record = folder.read()
+    if search := record.get("search"):
+        return _resume_search(folder, search, changes)
+    start_server()
+    own = [word for word in changes if split(word)[0].startswith("hydra")]
+    limits = [word for word in changes if split(word)[0] in Limits.model_fields]
+    overrides = [for_hydra(word, False) for word in changes if word not in (*own, *limits)]
+
+    # A sweep from before sweep.json has only its runs.
+    runs = sorted(path.parent.name for path in folder.path.glob("*/run.json"))
+    known = folder.jobs() or {name: Job(name, {}) for name in runs}
+    if not known:
+        raise BadInput(f"{folder.shown} lists no job. Repeat the sweep's command.")
+    jobs = [_changed(folder, job, overrides, config_dir) for job in known.values()]
+
+    composer = Composer(own, config_dir)
+    choice = [word for word in own if split(word)[0] == "hydra/launcher"]
+    if "launcher" in record and not choice:  # on the cluster again, not on its login node
+        choice = [composer.add_launcher(record["launcher"])]
+        at_once = record.get("at_once")
+    else:
+        at_once = None
+    config = composer.compose([*choice, *own])
+    execution = Execution(
+        folder, words, composer, config, {"jobs": at_once} | nested_values(limits)
+    )
+    checked = execution.check(jobs)
+    with execution.started():
+        execution.run(checked)
+    return execution.report([word for word in changes if word not in (*own, *limits)])
+
+
+def _changed(folder: SweepFolder, job: Job, overrides: list[str], config_dir: str | None) -> Job:
+    run = RunFolder(folder.shown / job.name)
+    if run.holds_run() and run.config_file.exists():  # it may have been resumed on its own since
+        values = stored_values(run, overrides, config_dir)
+    else:
+        values = over_defaults(literal(job.values), overrides, config_dir)
+    return replace(job, values=values | {"resume": "auto"}, overrides=overrides)
+
+
+def _resume_search(folder: SweepFolder, search: dict[str, Any], changes: Sequence[str]) -> int:
+    """New trials need the search's own command, and the files that it names."""
+    for key, _ in map(split, changes):
+        if key not in Limits.model_fields and not key.startswith("hydra"):
+            raise BadInput(
+                f"{key} cannot change in a search, whose trials have to be comparable. "
+                "Leave it out, or start a new search in another dir."
+            )
+    origin = Path(search["directory"])
+    with chdir(origin if origin.is_dir() else Path()):
+        moved = f"dir={literal(str(folder.path))}"
+        return train.main([*search["command"], "time_limit=null", *changes, moved, "resume=auto"])

@@ -1,0 +1,104 @@
+"""What a sweep's child processes do: check the jobs, or train one."""
+
+import signal
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from types import FrameType
+from typing import Any
+
+import torch
+
+from rltrain.cli.jobs import make_request
+from rltrain.cli.output import print_failure
+from rltrain.cli.overrides import split
+from rltrain.cli.sweeps.checking import Refusal
+from rltrain.cli.sweeps.job import Job, Order, Outcome
+from rltrain.cli.sweeps.processes import STOP_SIGNALS
+from rltrain.cli.sweeps.shares import Machine
+from rltrain.errors import BadInput, Interrupted
+from rltrain.runner import Request, check, rehearse, train
+from rltrain.runs.folder import RunFolder
+from rltrain.runtime.devices import available_cores
+from rltrain.runtime.stopping import Stop
+
+Send = Callable[[Any], None]
+
+
+def check_jobs(order: Order, jobs: Sequence[Job], rehearsing: bool, send: Send) -> None:
+    """Sends the machine and each job with its config as a run stores it, or a `Refusal`."""
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+    send(Machine(available_cores(), torch.cuda.device_count()))
+    kinds = {}
+    try:
+        for job in jobs:
+            request = _request(order, job, job.values)
+            check(request)
+            stored = request.config.stored()
+            finished = _is_finished(order, job, request)
+            send(replace(job, values=stored, finished=finished))
+            if rehearsing and not finished:
+                kinds[repr(stored | {"seed": 0})] = job, request.config
+        for job, config in kinds.values():  # noqa: B007 (a refusal names the job)
+            rehearse(config)
+    except BadInput as error:
+        send(Refusal(job.name, str(error)))
+    except Exception as error:
+        print_failure(error)
+
+
+def train_in_child(order: Order, job: Job, send: Send) -> None:
+    """Sends the step and the mean return at each log, and then the outcome."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, _interrupt_once)
+    try:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+        outcome = train_job(order, job, lambda row: send((row["step"], row.get("episode/return"))))
+        _ignore_signals()
+    except Interrupted as interrupt:
+        _ignore_signals()
+        outcome = _interrupted(order, job, interrupt)
+    send(outcome)
+
+
+def train_job(order: Order, job: Job, callback: Send | None = None) -> Outcome:
+    # The folder has been checked, so a run in it is this job's own, from before a requeue.
+    values = job.values | {"resume": "auto", "time_limit": order.time_limit}
+    path = (order.folder / job.name).absolute()
+    try:
+        request = replace(_request(order, job, values), callback=callback, started=order.started)
+        stop = train(request).stop
+    except Interrupted as interrupt:
+        return _interrupted(order, job, interrupt)
+    except Exception as error:  # one job's failure stops no other
+        print_failure(error)
+        cause = f" {error.__cause__!r}" if error.__cause__ else ""
+        return Outcome.read(path, cause=f"{str(error) or repr(error)}{cause}")
+    return Outcome.read(path, stop=stop)
+
+
+def _request(order: Order, job: Job, values: dict[str, Any]) -> Request:
+    overrides = [word for word in job.overrides if split(word)[0] != "jobs"]
+    return make_request(values | {"dir": str(order.folder / job.name)}, order.command, overrides)
+
+
+def _is_finished(order: Order, job: Job, request: Request) -> bool:
+    if request.stored is None or request.stored.stored() != request.config.stored():
+        return False
+    return RunFolder(order.folder / job.name).read_info()["status"] == "finished"
+
+
+def _interrupted(order: Order, job: Job, interrupt: Interrupted) -> Outcome:
+    number = interrupt.signal_number
+    stop = Stop(signal.Signals(number).name, 128 + number)
+    return Outcome.read(order.folder / job.name, stop=stop)
+
+
+def _interrupt_once(number: int, frame: FrameType | None) -> None:
+    """A job may get a stop twice: from the terminal or Slurm, and from the sweep."""
+    _ignore_signals()
+    raise Interrupted(number)
+
+
+def _ignore_signals() -> None:
+    for number in STOP_SIGNALS:
+        signal.signal(number, lambda *_: None)

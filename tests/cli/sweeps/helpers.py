@@ -1,0 +1,26 @@
+from pathlib import Path
+
+from tests.helpers import QUICK
+
+WITNESS = f"env={Path(__file__).with_name('envs.py')}:Witness"
+SWEEP = "-m", WITNESS, *QUICK, "steps=32", "device.compile=false", "dir=sweep"
+
+
+def jobs(folder="sweep"):
+    return sorted(path.parent.name for path in Path(folder).glob("*/run.json"))
+
+
+def pids():
+    return [int(path.name) for path in Path("pids").glob("*")]
+
+
+def statuses(result):
+    """The closing table's second column."""
+    lines = result.out.splitlines()
+    heading = next(line for line in lines if line.startswith("job "))
+    column = slice(heading.index("status"), heading.index("status") + len("not started"))
+    return [
+        line[column].strip()
+        for line in lines
+        if "seed=" in line[: column.start] and line[column.start - 2 : column.start] == "  "
+    ]

@@ -1,0 +1,13 @@
+from tests.cli.sweeps.helpers import SWEEP, statuses
+
+
+def test_a_terminal_gets_bars_and_each_notice_once(cli, monkeypatch):
+    words = *SWEEP, "seed=1,2", "algo.batch_size=500", "dir=[red]sweep"
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    result = cli(*words)
+    assert "━" in result.err
+    assert result.err.count("algo.batch_size is cut to 32") == 1
+    assert "[seed=1] Note" in result.err
+    assert "observations" not in result.err
+    assert statuses(result) == ["finished"] * 2
