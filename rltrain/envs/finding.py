@@ -3,18 +3,24 @@
 import hashlib
 import importlib
 import importlib.util
+import re
+import site
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import gymnasium as gym
 
-from rltrain.envs.spec import env_file
+from rltrain.envs.spec import env_file, env_name
 from rltrain.errors import BadInput, nearest, suggest
 
+_IN_PROCESS = "in-process:"  # starts the id of a callable that has no name to import it by
 _env_folders: set[Path] = set()
+_lent: ContextVar[tuple[str, Callable[..., Any]] | None] = ContextVar("lent env", default=None)
 
 
 def import_module(name: str) -> ModuleType:
@@ -31,8 +37,35 @@ def import_module(name: str) -> ModuleType:
         raise BadInput(f"There is no module {name}. Install it, or check its spelling.") from None
 
 
+def is_in_process_only(env_id: str) -> bool:
+    """Whether the id stands for a Python callable that no other process can find."""
+    return env_id.startswith(_IN_PROCESS)
+
+
+@contextmanager
+def lending(make: Callable[..., Any]) -> Iterator[str]:
+    """An id by which this thread finds `make`, and any process too if it can be imported."""
+    env_id = _importable_id(make)
+    if env_id is None:
+        name = getattr(getattr(make, "func", make), "__name__", type(make).__name__)
+        env_id = _IN_PROCESS + re.sub(r"\W", "", name)
+    token = _lent.set((env_id, make))
+    try:
+        yield env_id
+    finally:
+        _lent.reset(token)
+
+
 def find_env(env_id: str) -> str | Callable[..., Any]:
     """A registered id, or the user's class or factory."""
+    if (lent := _lent.get()) and lent[0] == env_id:
+        return lent[1]
+    if is_in_process_only(env_id):
+        raise BadInput(
+            f"The env was a Python callable ({env_name(env_id)}) that cannot be imported by name. "
+            'To train on, pass it again: rltrain.train(..., "resume=auto", env=...). '
+            "To evaluate, name an equal env with env=./file.py:Name."
+        )
     source, _, name = env_id.rpartition(":")
     if env_id.endswith(".py"):
         raise BadInput(f"Name the class or factory in the file too: env={env_id}:MyEnv")
@@ -52,6 +85,19 @@ def find_env(env_id: str) -> str | Callable[..., Any]:
     near_id = nearest(name, gym.registry)
     hint = suggest(name, [*own, near_id] if near_id else own)
     raise BadInput(f"{source} has no class, factory or registered env named {name}. {hint}")
+
+
+def _importable_id(make: Callable[..., Any]) -> str | None:
+    name, module_name = getattr(make, "__name__", ""), getattr(make, "__module__", None) or ""
+    module = sys.modules.get(module_name)
+    file = Path(getattr(module, "__file__", None) or "")
+    # Importing the main script would run it again.
+    if module_name == "__main__" or getattr(module, name, None) is not make or not file.is_file():
+        return None
+    in_package = "." in module_name or hasattr(module, "__path__")
+    installed = any(map(file.is_relative_to, site.getsitepackages()))
+    by_path = file.suffix == ".py" and not (in_package or installed)
+    return f"{file.resolve() if by_path else module_name}:{name}"
 
 
 def _unknown_id(name: str) -> str:
