@@ -15,12 +15,20 @@ seed: 0
 dir: null  # the run's folder (with -m, the sweep's); null makes a new one under runs/
 resume: false  # auto continues what is in dir, or starts it
 label: null  # the run's name in figures
+init_from: null  # a run's folder or a policy file, whose networks and normalisers to start from
 time_limit: null  # 90s or 3h50m, from the process's start: save and stop
 
 env:
   num_envs: 8
   kwargs: {}  # passed to the env
   max_episode_steps: null  # null keeps the env's own time limit
+  wrappers: []  # applied in order: a name such as ./file.py:Wrapper, or {_target_: NAME, ...}
+  frame_stack: null  # how many of the latest frames an observation holds; null: 1, for Atari 4
+  action_mask: auto  # auto, an observation or info key, or false
+  workers: auto  # processes that step the envs; 0 for none; auto where they pay
+  timeout: 10m  # a worker that takes longer over a step ends the run; null waits for ever
+  replay_actions: true  # resume in mid-episode by replaying it; false for envs with side effects
+  replay_limit: 30_000  # steps; a longer episode is not replayed
   cost_key: cost  # the info key of a step's cost
   log_keys: []  # info keys to log at each episode's end
   privileged: []  # keys of a Dict observation that only critics see
@@ -31,10 +39,20 @@ network:
   critic_hidden: null  # null: the same as hidden, or no layers of its own if shared
   activation: tanh  # tanh, relu, elu, gelu or silu
   layer_norm: false  # after each hidden layer: true, false, or critic for the critics alone
-  shared: false  # PPO: the critic builds on the actor's hidden layers
+  shared: auto  # PPO: the critic builds on the actor's layers; auto does so for a CNN
   orthogonal: true  # orthogonal initialisation; false keeps torch's
   critic_reads: all  # all, or privileged for the env.privileged keys alone
   task_embedding: 32  # the size of each task's learned vector
+  cnn_features: null  # the size of a CNN's output; null: 512, or 128 for a small image
+  memory_size: 64
+  memory_layers: 1
+  memory_projection: null  # the size of a linear layer behind the memory
+  start_flag: false  # an extra input that is 1 at an episode's first step
+  previous_action: false  # as an extra input
+  previous_reward: false  # as an extra input
+  encoders: {}  # your own modules, by observation key: {_target_: ./file.py:Name, ...}
+  actor_body: null  # your own module instead of the hidden layers: {_target_: NAME, ...}
+  critic_body: null
 
 device:
   compile: auto  # auto compiles runs of 10,000 steps or more, where it can
@@ -45,7 +63,7 @@ eval:
   every: 50_000  # steps; 0 for the final evaluation only
   episodes: 10  # of a periodic evaluation; 0 for no evaluation at all
   final_episodes: 100  # from other starts than the periodic ones
-  deterministic: true
+  deterministic: auto  # true, false, or auto: true unless there is a cost limit
   stop_at: null  # finish once a periodic evaluation reaches this mean return
   length_cap: 30_000  # an evaluation episode is cut after this many steps
   env:  # overrides env.* for evaluation

@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from rltrain.envs.spaces import Arrays
+from rltrain.envs.actions import without_a_choice
+from rltrain.envs.spaces import MASK, Arrays
 from rltrain.envs.vector import VectorEnv
+from rltrain.errors import RunFailure
 from rltrain.networks.actor_critic import Actor
 from rltrain.runtime.compiler import Compiler
 from rltrain.runtime.transfer import Staged
@@ -23,7 +25,8 @@ class Acting:
         def rows(shape: Any, dtype: torch.dtype) -> Staged:
             return Staged([envs.count, *shape], dtype, device, via_host=envs.device is None)
 
-        self.actor = actor
+        self.actor, self._actions = actor, envs.actions
+        self.carry = torch.zeros(envs.count, actor.body.carry_size, device=device)
         layouts = envs.observations.for_actor().layouts()
         self._obs = {key: rows(*layout) for key, layout in layouts.items()}
         self._noise = Staged([envs.count, actor.head.size], torch.float32, device)
@@ -34,6 +37,7 @@ class Acting:
 
     def __call__(self, obs: Arrays, noise: np.ndarray | float) -> Decision:
         """No noise gives the most likely actions."""
+        self._check_mask(obs)
         for key, staged in self._obs.items():
             staged.array[:] = obs[key]
             staged.upload()
@@ -42,19 +46,35 @@ class Acting:
         self._run()
         return self._decision()
 
-    def impose(self, samples: np.ndarray) -> Decision:
+    def impose(self, obs: Arrays, samples: np.ndarray) -> Decision:
         """Take `samples` instead of asking the policy. They have no log-probability."""
+        self._check_mask(obs)
         self._sample.tensor.copy_(torch.from_numpy(samples))
         self._action.tensor.copy_(self.actor.head.to_env(self._sample.tensor))
         self._log_prob.tensor.zero_()
         return self._decision()
 
+    def forget(self, env: int | slice = slice(None)) -> None:
+        """Call when an episode starts."""
+        if self.actor.body.carry_size:
+            self.carry[env].zero_()
+
     @torch.no_grad()
     def act(self) -> None:
         """The compiled step."""
         obs = {key: staged.tensor for key, staged in self._obs.items()}
-        for staged, result in zip(self._outputs, self.actor(obs, self._noise.tensor), strict=True):
+        *results, carry = self.actor(obs, self._noise.tensor, self.carry)
+        for staged, result in zip(self._outputs, results, strict=True):
             staged.tensor.copy_(result)
+        if self.actor.body.carry_size:
+            self.carry.copy_(carry)
+
+    def _check_mask(self, obs: Arrays) -> None:
+        if MASK in obs and (envs := without_a_choice(self._actions, obs[MASK])):
+            raise RunFailure(
+                f"Env {envs[0]}'s action mask allows no action, although its episode goes on. "
+                "End the episode there, or allow an action that passes."
+            )
 
     def _decision(self) -> Decision:
         for staged in self._outputs:

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from rltrain.algorithms.interface import Setup
 from rltrain.collector import Collector
 from rltrain.config import Config
 from rltrain.data.episodes import EpisodeTally
+from rltrain.envs import trials
 from rltrain.envs.making import make_envs
 from rltrain.envs.spec import EnvOptions
 from rltrain.envs.vector import VectorEnv
@@ -22,7 +24,8 @@ from rltrain.evaluation import Evaluator
 from rltrain.monitor import Monitor
 from rltrain.networks.actor_critic import Architecture
 from rltrain.networks.layers import use_bf16
-from rltrain.policy import snapshot
+from rltrain.networks.user_modules import UserModule
+from rltrain.policy_files import snapshot
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.records import Records
@@ -55,6 +58,7 @@ class Built:
     training: torch.device
     inference: torch.device
     threads: int
+    workers: int
     precision: str
     banner_rows: dict[str, str]
 
@@ -67,7 +71,7 @@ def build(
     cleanup: ExitStack,
     earlier: Mapping[str, Any],
 ) -> Built:
-    """`earlier` holds what each `auto` of the `device` section became before a resume."""
+    """`earlier` holds what each `auto` became before a resume."""
     run, seeds, compiler = config.run, Seeds(config.run.seed), Compiler()
     device = devices.reusing(run.device, earlier)
     training = devices.training_device(device)
@@ -78,17 +82,21 @@ def build(
     devices.set_gpu_arithmetic(precision)
 
     seeds.seed_globals()
-    envs = cleanup.enter_context(
-        closing(make_envs(run.env, env_device, terminal.notify, try_first=True))
-    )
+    workers, limit = _workers(config, earlier), config.algo.limit()
+    env, history = run.env.model_copy(update={"workers": workers}), run.network.history()
+    envs = make_envs(env, env_device, history, terminal.notify, try_first=True)
+    cleanup.callback(envs.close)
+    if limit:
+        trials.require_cost(envs, env)
     rows = {
-        "env": f"{', '.join(run.env.ids())} x {envs.count}",
+        "env": f"{', '.join(env.ids())} x {envs.count}" + f" in {workers} workers" * bool(workers),
         "observations": str(envs.observations),
         "actions": str(envs.actions),
     }
     seeds.seed_globals()  # making envs may have drawn from them
     cleanup.callback(torch.set_num_threads, torch.get_num_threads())
     torch.set_num_threads(1)  # initial weights would depend on the count
+    checkpoints = Checkpoints(folder.path, run.checkpoint)
     setup = Setup(
         observations=envs.observations,
         actions=envs.actions,
@@ -101,9 +109,16 @@ def build(
         compiler=compiler,
         notify=terminal.notify,
         describe=rows.__setitem__,
+        # A run that has a checkpoint no longer needs that file.
+        init_from=Path(run.init_from) if run.init_from and not checkpoints.exist() else None,
     )
     algorithm = config.algorithm(config.algo, setup)
     model = algorithm.model
+    if any(isinstance(m, UserModule) and m.has_training_layers() for m in model.modules()):
+        terminal.notify(
+            "Your module runs in evaluation mode, so its dropout is off and its batch norm keeps "
+            "its statistics. nn.LayerNorm works as usual."
+        )
 
     round_steps = config.algo.rollout_steps * envs.count
     threads = devices.thread_count(device, training, _size(model) * config.algo.batch_size)
@@ -121,15 +136,22 @@ def build(
         eval_envs = evaluation_envs(config.eval_env, most, model.architecture, env_device, cleanup)
         rows["env"] += f", and x {eval_envs.count} for evaluation"
         acting = Acting(replica.module, eval_envs, inference)
-        evaluator = Evaluator(
-            eval_envs, acting, seeds, run.eval.deterministic, run.eval.length_cap, terminal.notify
-        )
+        scoring = run.eval.deterministic, run.eval.length_cap, limit
+        evaluator = Evaluator(eval_envs, acting, seeds, *scoring, terminal.notify)
 
     origin = {
         "seed": run.seed,
         "env": config.eval_env.model_dump(),
         "length_cap": run.eval.length_cap,
+        "deterministic": run.eval.deterministic,
+        "constraint": limit and asdict(limit),
     }
+
+    def policy_file(step: int) -> dict[str, Any]:
+        latest = scoreboard.final_at(step) or scoreboard.latest
+        return snapshot(model, {"step": step, "evaluation": latest, **origin})
+
+    scoreboard = Scoreboard(folder.path, policy_file, limit)
     trainer = Trainer(
         steps=math.ceil(run.steps / round_steps) * round_steps,
         log_every=run.log.every,
@@ -149,11 +171,11 @@ def build(
         replica=replica,
         evaluator=evaluator,
         monitor=Monitor(Records(folder.path), terminal, run.env),
-        scoreboard=Scoreboard(folder.path, lambda step: snapshot(model, {"step": step, **origin})),
-        checkpoints=Checkpoints(folder.path, run.checkpoint),
+        scoreboard=scoreboard,
+        checkpoints=checkpoints,
         folder=folder,
     )
-    return Built(trainer, compiler, training, inference, threads, precision, rows)
+    return Built(trainer, compiler, training, inference, threads, workers, precision, rows)
 
 
 def evaluation_envs(
@@ -164,7 +186,9 @@ def evaluation_envs(
     cleanup: ExitStack,
 ) -> VectorEnv:
     options = options.model_copy(update={"num_envs": min(options.num_envs, episodes)})
-    envs = cleanup.enter_context(closing(make_envs(options, device)))
+    envs = cleanup.enter_context(
+        closing(make_envs(options, device, architecture.network.history()))
+    )
     if (envs.observations, envs.actions) != (architecture.observations, architecture.actions):
         raise BadInput(
             f"The policy maps {architecture.observations} to {architecture.actions}, but the "
@@ -172,6 +196,15 @@ def evaluation_envs(
             "Evaluate on an env with the same spaces."
         )
     return envs
+
+
+def _workers(config: Config, earlier: Mapping[str, Any]) -> int:
+    env, cores = config.run.env, devices.available_cores()
+    if env.workers != "auto":
+        return env.workers
+    if earlier.get("workers", cores + 1) <= cores:
+        return earlier["workers"]
+    return trials.worker_count(env, config.run.steps, cores)
 
 
 def _size(module: nn.Module) -> int:

@@ -12,7 +12,8 @@ from rltrain.data.episodes import Episode, EpisodeTally
 from rltrain.data.rollout import Rollout, RolloutBuffer
 from rltrain.envs.faults import check_round
 from rltrain.envs.spaces import Arrays
-from rltrain.envs.vector import VectorEnv
+from rltrain.envs.vector import CannotRestore, VectorEnv
+from rltrain.runtime.plain import from_plain, to_plain
 from rltrain.runtime.seeds import Seeds
 
 
@@ -34,17 +35,21 @@ class Collector:
             rollout_steps,
             envs.count,
             *layouts,
+            acting.actor.body.carry_size,
             training_device,
             from_tensors=envs.device is not None,
         )
         self.step = 0  # over all envs
         self.seconds = {"envs": 0.0, "acting": 0.0}  # of the latest round
+        self.inexact: str | None = None  # why the envs could not go on from the state last loaded
         self._episode_start = np.ones(envs.count, bool)
         self._obs = self._start_episodes()
 
     def collect(self, progress: float = 0.0) -> tuple[Rollout, list[Episode]]:
         """One round, and the episodes that ended in it. `progress` is the share of the run done."""
         buffer, exploration, episodes = self._buffer, self._exploration, []
+        if buffer.carry is not None:
+            buffer.carry.copy_(self._acting.carry)
         in_envs = in_acting = 0.0
         for t in range(buffer.steps):
             for key, rows in self._obs.items():
@@ -53,7 +58,8 @@ class Collector:
 
             started = perf_counter()
             if self.step < exploration.warmup_steps:
-                actions, samples, log_probs = self._acting.impose(exploration.random_samples())
+                imposed = exploration.random_samples(self._obs)
+                actions, samples, log_probs = self._acting.impose(self._obs, imposed)
             else:
                 noise = exploration.noise(self._episode_start, progress)
                 actions, samples, log_probs = self._acting(self._obs, noise)
@@ -65,7 +71,11 @@ class Collector:
             buffer.sample.array[t], buffer.log_prob.array[t] = samples, log_probs
             for key, rows in outcome.next_obs.items():
                 buffer.next_obs[key].array[t] = rows
-            buffer.reward.array[t] = outcome.reward
+            shaped = outcome.training_reward
+            buffer.reward.array[t] = outcome.reward if shaped is None else shaped
+            if outcome.cost is not None or buffer.has_cost:
+                buffer.cost.array[t] = 0.0 if outcome.cost is None else outcome.cost
+                buffer.has_cost = True
             buffer.terminated.array[t] = outcome.terminated
             buffer.truncated.array[t] = outcome.truncated
 
@@ -75,22 +85,48 @@ class Collector:
             self._episode_start[:] = False
             for env, info in outcome.last_infos.items():
                 self._episode_start[env] = True
+                self._acting.forget(env)
                 episodes.append({"step": self.step, **self._tally.finish(env, info)})
         self.seconds = {"envs": in_envs, "acting": in_acting}
         check_round(buffer, self._envs.observations, self.step)
+        buffer.episodes[:] = episodes
         return buffer.upload(), episodes
 
     def state_dict(self) -> dict[str, Any]:
-        return {"step": self.step, "exploration": self._exploration.state_dict()}
+        state = {"step": self.step, "exploration": self._exploration.state_dict()}
+        try:
+            envs = to_plain(self._envs.state_dict())
+        except CannotRestore as error:
+            return state | {"inexact": str(error)}
+        except TypeError as error:
+            return state | {"inexact": f"in the env's state_dict(), {error}"}
+        return state | {
+            "inexact": None,
+            "envs": envs,
+            "episode_start": self._episode_start.tolist(),
+            "tally": self._tally.state_dict(),
+            "carry": self._acting.carry,
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """The envs start new episodes, from seeds that the run has not used."""
-        self.step = state["step"]
+        """If the envs cannot go on where they were, all of them start new episodes."""
+        self.step, self.inexact = state["step"], state["inexact"]
         self._exploration.load_state_dict(state["exploration"])
-        self._obs = self._start_episodes()
+        try:
+            if self.inexact:
+                raise CannotRestore(self.inexact)
+            self._obs = self._envs.restore(from_plain(state["envs"]))
+        except CannotRestore as error:
+            self._obs, self.inexact = self._start_episodes(), str(error)
+            return
+        self._episode_start[:] = state["episode_start"]
+        self._tally.load_state_dict(state["tally"])
+        self._acting.carry.copy_(state["carry"])
 
     def _start_episodes(self) -> Arrays:
+        """From seeds that the run has not used."""
         self._episode_start[:] = True
+        self._acting.forget()
         for env in range(self._envs.count):
             self._tally.finish(env, {})
         return self._envs.reset(self._seeds.integers(self._envs.count, "envs", self.step))

@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator
 
 from rltrain.algorithms.interface import Algorithm, AlgorithmOptions
 from rltrain.envs.finding import import_module
 from rltrain.envs.spec import EnvOptions
 from rltrain.errors import BadInput, suggest
 from rltrain.evaluation import EvalOptions
-from rltrain.networks.layers import NetworkOptions
+from rltrain.networks.options import NetworkOptions
 from rltrain.options import Count, Duration, Natural, Options, described, keys_of, parse
 from rltrain.runs.checkpoints import CheckpointOptions
 from rltrain.runtime.devices import DeviceOptions
@@ -52,6 +55,10 @@ SB3_NAMES = {
 }
 
 
+def _absolute(path: str) -> str:
+    return str(Path(path).expanduser().resolve())
+
+
 class LogOptions(Options):
     every: Count
 
@@ -62,6 +69,7 @@ class RunOptions(Options):
     dir: str | None
     resume: Annotated[Literal["auto", False], described("auto or false")]
     label: str | None
+    init_from: Annotated[str, AfterValidator(_absolute)] | None
     time_limit: Duration | None
     preset: str | None
     algo: dict[str, Any]  # the algorithm has its own type for these
@@ -84,7 +92,9 @@ class Config:
         """The values for config.yaml, free of where and when the run was started."""
         values = self.run.model_dump()
         values.update(dir=None, resume=False, time_limit=None)
-        for key in {"id", "tasks"} & set(self.run.eval.env):  # with their paths made absolute
+        for key in {"id", "tasks", "wrappers"} & set(
+            self.run.eval.env
+        ):  # with their paths made absolute
             values["eval"]["env"][key] = self.eval_env.model_dump()[key]
         return values | {"algo": self.algo.model_dump(by_alias=True)}
 
@@ -96,6 +106,19 @@ class Config:
             unused = {f"eval.{key}": "eval.episodes=0 turns all evaluation off" for key in others}
         if len(self.run.env.tasks) < 2:
             unused["network.task_embedding"] = "there is one task"
+        network, env = self.run.network, self.run.env
+        if not network.memory:
+            keys = [f"network.memory_{key}" for key in ("size", "layers", "projection")]
+            why = "the network has no memory. Add network=lstm, gru or rnn"
+            unused |= dict.fromkeys([*keys, "algo.context_length"], why)
+        if network.actor_body and (network.critic_body or network.critic_hidden is not None):
+            unused["network.hidden"] = "network.actor_body takes its place"
+        if network.critic_body:
+            unused["network.critic_hidden"] = "network.critic_body takes its place"
+        if env.workers == 0:
+            unused["env.timeout"] = "it only applies to env.workers"
+        if not env.replay_actions:
+            unused["env.replay_limit"] = "env.replay_actions is false"
         return unused
 
 
@@ -106,7 +129,13 @@ def read_config(values: Mapping[str, Any]) -> Config:
     run = parse(RunOptions, values, other_keys=algo_keys)
     algo = parse(algorithm.options_type, run.algo, "algo", other_keys=keys_of(RunOptions))
     eval_env = parse(EnvOptions, run.env.with_overrides(run.eval.env), "eval.env")
-    if run.network.critic_reads == "privileged" and (run.network.shared or not run.env.privileged):
+    if run.network.memory and not algo.handles_memory:
+        raise BadInput(
+            f"{algo.name} cannot train a recurrent network yet. Give it recent frames instead, "
+            "with network=auto env.frame_stack=4, or use algo=ppo."
+        )
+    shared = run.network.shared is True
+    if run.network.critic_reads == "privileged" and (shared or not run.env.privileged):
         raise BadInput("network.critic_reads=privileged needs env.privileged and shared=false.")
     if run.resume and run.dir is None:
         raise BadInput("resume=auto needs to know where to look. Add dir=FOLDER.")
@@ -141,10 +170,15 @@ def _algorithm_class(section: Any) -> type[Algorithm]:
 
 def _refuse_sb3_names(values: Mapping[str, Any], known: list[str]) -> None:
     for key, _ in leaves(values):
+        if key == "network._target_":
+            raise BadInput(
+                "Say what your module is for: network.actor_body._target_, "
+                "network.critic_body._target_ or network.encoders.KEY._target_."
+            )
         words = key.split(".")
         for depth, word in enumerate(words):
             typed = ".".join(words[: depth + 1])
-            if word == "kwargs":  # the env's own names
+            if word in ("kwargs", "encoders", "actor_body", "critic_body"):  # the user's own names
                 break
             if word in SB3_NAMES and typed not in known:
                 raise BadInput(f"{typed} is Stable-Baselines3's name. Use {SB3_NAMES[word]}.")

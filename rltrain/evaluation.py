@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 
 from rltrain.acting import Acting
-from rltrain.data.episodes import Episode, EpisodeTally, means
+from rltrain.data.episodes import Constraint, Episode, EpisodeTally, means
 from rltrain.envs.spaces import all_finite
-from rltrain.envs.vector import VectorEnv
+from rltrain.envs.vector import Outcome, VectorEnv
 from rltrain.errors import RunFailure
-from rltrain.options import Count, Natural, Options
+from rltrain.options import Count, Natural, Options, described
 from rltrain.runtime.seeds import Seeds
 
 Scores = dict[str, Any]  # the fields of `rltrain eval --json`
@@ -21,7 +21,7 @@ class EvalOptions(Options):
     every: Natural
     episodes: Natural
     final_episodes: Count
-    deterministic: bool
+    deterministic: Annotated[bool | Literal["auto"], described("true, false or auto")]
     stop_at: float | None
     length_cap: Count
     env: dict[str, Any]
@@ -42,12 +42,15 @@ class Evaluator:
         envs: VectorEnv,
         acting: Acting,
         seeds: Seeds,
-        deterministic: bool,
+        deterministic: bool | Literal["auto"],
         length_cap: int,
+        constraint: Constraint | None,
         notify: Callable[[str], None],
     ) -> None:
         self._envs, self._acting, self._seeds, self._notify = envs, acting, seeds, notify
-        self._deterministic, self._length_cap = deterministic, length_cap
+        self._length_cap, self.constraint = length_cap, constraint
+        # A cost limit binds the policy that samples.
+        self._deterministic = constraint is None if deterministic == "auto" else deterministic
 
     def evaluate(
         self, count: int, *, final: bool, stop: Callable[[], object] = lambda: None
@@ -63,9 +66,10 @@ class Evaluator:
             wanted = min(width, count - first)
             episodes += self._play(starts[first : first + width], wanted, generator, stop)
         if tasks == 1:
-            return _scores(episodes)
+            return _scores(episodes, self.constraint)
         by_task = [[each for each in episodes if each["task"] == task] for task in range(tasks)]
-        return _scores(episodes) | {"tasks": [_scores(own) for own in by_task]}
+        of_tasks = [_scores(own, self.constraint) for own in by_task]
+        return _scores(episodes, self.constraint) | {"tasks": of_tasks}
 
     def _play(
         self,
@@ -76,7 +80,12 @@ class Evaluator:
     ) -> list[Episode]:
         """One episode from each of the first `wanted` envs."""
         head = self._acting.actor.head
-        tally = EpisodeTally(len(seeds), self._envs.observations.tasks())
+        gamma = self.constraint.gamma if self.constraint else None
+        tally = EpisodeTally(
+            len(seeds), self._envs.observations.tasks(), 1 if gamma is None else gamma
+        )
+        self._acting.forget()
+        floats = [key for key, p in self._envs.observations.parts.items() if p.dtype == "float32"]
         ended: dict[int, Episode] = {}
         obs, playing = self._envs.reset(seeds), list(range(wanted))
         for _ in range(self._length_cap):
@@ -85,10 +94,7 @@ class Evaluator:
             noise = 0.0 if self._deterministic else head.draw_noise(generator, [len(seeds)])
             outcome = self._envs.step(self._acting(obs, noise)[0], only=playing)
             obs = outcome.obs
-            if not all(map(all_finite, (outcome.reward, *outcome.next_obs.values()))):
-                raise RunFailure(
-                    "An evaluation env gave NaN or infinity in a reward or observation."
-                )
+            _check_finite(outcome, floats)
             tally.add(outcome.reward, outcome.cost)
             for env, info in outcome.last_infos.items():
                 if env in playing:
@@ -104,7 +110,14 @@ class Evaluator:
         return [ended.get(env) or tally.finish(env, {}) for env in range(wanted)]
 
 
-def _scores(episodes: list[Episode]) -> Scores:
+def _check_finite(outcome: Outcome, keys: list[str]) -> None:
+    fields = {f"observation {key!r}": outcome.next_obs[key] for key in keys}
+    for name, values in (fields | {"reward": outcome.reward, "cost": outcome.cost}).items():
+        if values is not None and not all_finite(values):
+            raise RunFailure(f"An evaluation env gave NaN or infinity in its {name}.")
+
+
+def _scores(episodes: list[Episode], constraint: Constraint | None) -> Scores:
     mean = means(episodes)
     scores = {
         "episodes": len(episodes),
@@ -112,5 +125,9 @@ def _scores(episodes: list[Episode]) -> Scores:
         "return_std": float(np.std([episode["return"] for episode in episodes])),
         "length_mean": mean["length"],
     }
+    if constraint:
+        costs = np.array([constraint.cost_of(episode) for episode in episodes])
+        scores |= {"cost_mean": 0.0, f"{constraint.field}_mean": float(costs.mean())}
+        scores["violation_rate"] = float((costs > constraint.limit).mean())
     optional = {"cost_mean": "cost", "success_rate": "success"}
     return scores | {field: mean[name] for field, name in optional.items() if name in mean}

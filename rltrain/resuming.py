@@ -14,9 +14,10 @@ Changes = dict[str, list[Any]]  # each key's old and new value
 
 _FIXED = (
     *("seed", "preset", "network", "env.id", "env.kwargs", "env.num_envs"),
-    *("env.max_episode_steps", "env.privileged", "env.tasks"),
+    *("env.max_episode_steps", "env.privileged", "env.tasks", "env.wrappers", "env.frame_stack"),
+    *("env.action_mask", "init_from"),
 )
-_SCORING = ("eval.env", "eval.episodes", "eval.deterministic", "eval.length_cap")
+_SCORING = ("algo.cost_limit", "eval.env", "eval.episodes", "eval.deterministic", "eval.length_cap")
 
 
 def changes_between(before: Config, after: Config) -> Changes:
@@ -25,7 +26,8 @@ def changes_between(before: Config, after: Config) -> Changes:
     changes = {k: [old.get(k), new.get(k)] for k in old | new if old.get(k) != new.get(k)}
     fixed = [*_FIXED, *(f"algo.{key}" for key in after.algo.fixed_keys)]
     for key, (was, now) in changes.items():
-        if is_under(key, *fixed) and not (key == "env.id" and _only_moved(was, now)):
+        switched = key == "algo.cost_limit" and None in (was, now)  # the critic has another shape
+        if switched or (is_under(key, *fixed) and not _only_moved(was, now)):
             raise BadInput(
                 f"{key} cannot change in a run that has started; it was {was}. "
                 "Keep it as it was, or start a new run in another dir."
@@ -61,8 +63,13 @@ def restore(
             "To train on, raise steps (and eval.stop_at, if it ended there)."
         )
 
-    if state:
-        terminal.say(f"Resuming at step {trainer.step:,}. The envs start new episodes.")
+    if state and trainer.collector.inexact:
+        terminal.say(
+            f"Resuming at step {trainer.step:,}, but not exactly: the envs start new episodes, "
+            f"because {trainer.collector.inexact}."
+        )
+    elif state:
+        terminal.say(f"Resuming at step {trainer.step:,}.")
     else:
         terminal.say("The run has no checkpoint yet, so it starts again.")
     if "steps" in changes and any(key.endswith(".end") for key, _ in leaves(config.stored())):
@@ -74,5 +81,14 @@ def restore(
     provenance.notice_changes(config.run.env.files(), info["env_files"], terminal.notify)
 
 
-def _only_moved(was: str | None, now: str | None) -> bool:
-    return bool(was and now and env_file(was) and env_file(now) and env_name(was) == env_name(now))
+def _only_moved(was: Any, now: Any) -> bool:
+    """Whether the two differ only in the paths of `./file.py:Name` entries."""
+
+    def without_paths(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: without_paths(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return list(map(without_paths, value))
+        return ("file", env_name(value)) if isinstance(value, str) and env_file(value) else value
+
+    return without_paths(was) == without_paths(now)

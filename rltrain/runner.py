@@ -55,8 +55,10 @@ def check(request: Request) -> None:
 
 def rehearse(config: Config) -> None:
     """Raise the `BadInput` that only this machine and a real env can show. Writes nothing."""
-    fewest = config.run.env.model_copy(update={"num_envs": len(config.run.env.specs())})
-    one_eval_env = config.eval_env.model_copy(update={"num_envs": 1})
+    fewest = config.run.env.model_copy(
+        update={"num_envs": len(config.run.env.specs()), "workers": 0}
+    )
+    one_eval_env = config.eval_env.model_copy(update={"num_envs": 1, "workers": 0})
     config = replace(
         config, run=config.run.model_copy(update={"env": fewest}), eval_env=one_eval_env
     )
@@ -83,7 +85,7 @@ def train(request: Request) -> Run:
             return Run(folder.shown, earlier)
 
         # A changed device key is a request to decide again.
-        same_devices = not any(is_under(key, "device") for key in changes)
+        same_devices = not any(is_under(key, "device", "env.workers") for key in changes)
         resolved = earlier.get("resolved", {}) if same_devices else {}
         built = build(config, folder, terminal, cleanup, resolved)
         if request.stored:
@@ -176,13 +178,15 @@ def _start_info(
             "training": str(built.training),
             "inference": str(built.inference),
             "threads": built.threads,
+            "workers": built.workers,
             "precision": built.precision,
             "compile": compiled,
         },
     }
     if earlier:
-        resume = {"step": step, "changes": changes, "exact": False, **process}
-        return info | {"resumes": [*earlier["resumes"], resume]}
+        inexact = built.trainer.collector.inexact
+        resume = {"step": step, "changes": changes, "exact": not inexact, "why_not": inexact}
+        return info | {"resumes": [*earlier["resumes"], resume | process]}
     files = [provenance.source_file(file) for file in config.run.env.files()]
     return info | process | {"env_files": files, "resumes": []}
 

@@ -5,14 +5,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from rltrain.data.episodes import Constraint
 from rltrain.runs.storage import save_tensors
 
 
 class Scoreboard:
     """`snapshot` gives the contents of a policy file for the current weights, at a step."""
 
-    def __init__(self, folder: Path, snapshot: Callable[[int], dict[str, Any]]) -> None:
-        self._folder, self._snapshot = folder, snapshot
+    def __init__(
+        self, folder: Path, snapshot: Callable[[int], dict[str, Any]], limit: Constraint | None
+    ) -> None:
+        self._folder, self._snapshot, self._limit = folder, snapshot, limit
         self.latest: dict[str, float] | None = None
         self.final: dict[str, float] | None = None
         self.best: dict[str, float] | None = None
@@ -21,9 +24,13 @@ class Scoreboard:
     def add(self, step: int, scores: dict[str, float]) -> None:
         self.latest = scores = {"step": step, **scores}
         # A tie goes to the policy that has trained longer.
-        if self.best is None or scores["return_mean"] >= self.best["return_mean"]:
+        if self.best is None or self._rank(scores) >= self._rank(self.best):
             self.best, self._best_policy = scores, self._snapshot(step)
             self.write_best()
+
+    def has_reached(self, goal: float | None) -> bool:
+        """Whether the latest evaluation has that return, inside any cost limit."""
+        return self.latest is not None and goal is not None and self._rank(self.latest) >= (0, goal)
 
     def final_at(self, step: int) -> dict[str, float] | None:
         """The final evaluation, unless the run has trained on since."""
@@ -45,3 +52,7 @@ class Scoreboard:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.latest, self.final, self.best = state["latest"], state["final"], state["best"]
         self._best_policy = copy.deepcopy(state["best_policy"])  # it outlives the mapped file
+
+    def _rank(self, scores: dict[str, float]) -> tuple[float, float]:
+        """Inside a cost limit the return counts, and outside it the distance to the limit."""
+        return -self._limit.excess(scores) if self._limit else 0.0, scores["return_mean"]

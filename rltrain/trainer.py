@@ -10,6 +10,7 @@ from rltrain.maths.schedules import passes_multiple
 from rltrain.monitor import Monitor
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.runs.folder import RunFolder
+from rltrain.runtime.seeds import GlobalGenerators
 from rltrain.runtime.state import StateGroup
 from rltrain.runtime.stopping import Stop, StopRequests
 from rltrain.runtime.transfer import Replica
@@ -99,9 +100,7 @@ class Trainer:
         self.folder.update_info(step=self.step)
 
     def is_done(self) -> bool:
-        latest, goal = self.scoreboard.latest, self.eval.stop_at
-        reached = latest is not None and goal is not None and latest["return_mean"] >= goal
-        return reached or self.step >= self.steps
+        return self.step >= self.steps or self.scoreboard.has_reached(self.eval.stop_at)
 
     @property
     def step(self) -> int:
@@ -113,4 +112,5 @@ class Trainer:
             algorithm=self.algorithm.state,
             monitor=self.monitor,
             scoreboard=self.scoreboard,
+            global_generators=GlobalGenerators(),  # last: restoring the envs may draw from them
         )

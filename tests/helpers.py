@@ -14,6 +14,8 @@ from rltrain.config import read_config
 
 ROOT = Path(__file__).parents[1]
 TOYS = ROOT / "tests" / "toy_envs.py"
+FEATURES = ROOT / "tests" / "feature_envs.py"
+HISTORY = [f"network.{key}=true" for key in ("start_flag", "previous_action", "previous_reward")]
 
 # Rounds of 32 steps.
 SMALL = (
@@ -45,6 +47,17 @@ def small(*words):
 
 def toy(name):
     return f"env={TOYS}:{name}"
+
+
+def mixed(parts, actions, mask=None):
+    """The env of `feature_envs.py` that has any spaces. Discrete actions get a mask by default."""
+    mask = ("info" if actions != "box" else "none") if mask is None else mask
+    kwargs = {"parts": f"[{','.join(parts.split())}]", "actions": actions, "mask": mask}
+    return [feature("Mixed"), *(f"env.kwargs.{key}={value}" for key, value in kwargs.items())]
+
+
+def feature(name):
+    return f"env={FEATURES}:{name}"
 
 
 def compose(*words):

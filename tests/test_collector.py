@@ -1,22 +1,33 @@
-import dataclasses
-
 import pytest
 import torch
 from torch.testing import assert_close
 
 from tests.helpers import toy
 
+COLUMNS = (
+    "obs",
+    "next_obs",
+    "sample",
+    "log_prob",
+    "reward",
+    "terminated",
+    "truncated",
+    "episode_start",
+)
 
+
+@pytest.mark.parametrize("network", ["auto", "lstm"])
 @pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1"])
-def test_two_short_rollouts_equal_one_long_one(build, env):
-    words = f"env={env}", "env.max_episode_steps=11"
+def test_two_short_rollouts_equal_one_long_one(build, env, network):
+    words = f"env={env}", f"network={network}", "env.max_episode_steps=11"
     short = build(*words, "algo.rollout_steps=15").trainer.collector
     long_rollout, long_episodes = build(*words, "algo.rollout_steps=30").trainer.collector.collect()
     episodes = []
     for half in (slice(0, 15), slice(15, 30)):
         rollout, ended = short.collect()
         episodes += ended
-        for name, value in dataclasses.asdict(long_rollout).items():
+        for name in COLUMNS:
+            value = getattr(long_rollout, name)
             expected = {"obs": value["obs"][half]} if isinstance(value, dict) else value[half]
             assert_close(getattr(rollout, name), expected, rtol=0, atol=0)
     assert episodes == long_episodes

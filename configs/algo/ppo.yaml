@@ -23,6 +23,25 @@ kl_stops_critic: false  # the critic's epochs end then too
 squash: false  # bound actions with tanh instead of clipping them
 initial_log_std: 0.0
 
+# With memory: the steps that a gradient flows back through. null: 16, if the rollout has as many.
+context_length: null
+
+cost_limit: null  # the expected cost of an episode; a number makes the run constrained
+constraint:
+  discounted: false  # the limit is on the discounted cost
+  normalize_cost: true  # the cost critic learns costs divided by their returns' deviation
+  window: 20  # the latest episodes, whose mean estimates the cost; at least a round's
+  ema_rate: 0.0  # above 0, a moving average instead, in which each episode has this weight
+  rule: pid  # how the multiplier moves: pid or gradient
+  initial: 0.001
+  max: 100.0
+  lr: 0.035  # gradient: Adam's rate
+  kp: 0.1  # pid: the gains, for an error in the env's units of cost
+  ki: 0.01
+  kd: 0.01
+  delay: 10  # pid: the updates over which the cost's rise is taken
+  smoothing: 0.95  # pid: of the error and of the cost
+
 normalize_obs: true
 normalize_reward: true
 reward_clip: 10.0

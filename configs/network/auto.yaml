@@ -1,2 +1,3 @@
 # An encoder that suits each part of the observation.
 encoder: auto
+memory: null

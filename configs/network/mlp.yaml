@@ -1,2 +1,3 @@
 # Every part of the observation is flattened into the MLP.
 encoder: mlp
+memory: null

@@ -12,11 +12,12 @@ from rltrain.algorithms.experience import Experience, OffPolicyOptions
 from rltrain.algorithms.exploration import Sampling
 from rltrain.algorithms.interface import AlgorithmOptions, Setup
 from rltrain.data.rollout import Rollout
-from rltrain.envs.spaces import Actions, DiscreteActions
+from rltrain.envs.actions import Actions, DiscreteActions
 from rltrain.errors import BadInput
 from rltrain.maths.distributions import Greedy, pick
 from rltrain.maths.schedules import Scheduled, passes_multiple, value_at
 from rltrain.networks.actor_critic import Actor, Model
+from rltrain.networks.bounds import is_bounded_box
 from rltrain.networks.heads import DiscreteHead, HeadOptions
 from rltrain.options import Count
 from rltrain.runtime.optimizer import Adam, flat_gradients
@@ -53,7 +54,7 @@ class DQN:
         _check(options, setup)
         self.options = options
         head = HeadOptions(kind="greedy", noise=value_at(options.epsilon, 1.0))
-        self.model = setup.place(Model(setup.architecture(options, head)))
+        self.model = setup.start(Model(setup.architecture(options, head)))
         actor = self.model.actor
         assert isinstance(actor.head, DiscreteHead)
         self.exploration = EpsilonGreedy(actor.head, setup, options)
@@ -83,10 +84,11 @@ class DQN:
         """The compiled step."""
         batch, online = self.experience.batch(), self.model.actor
         with torch.no_grad():
-            next_values = _values(self.target.module, batch.next_obs)
-            judge = _values(online, batch.next_obs) if self.options.double_q else next_values
-            target = batch.reward + batch.discount * pick(next_values, judge.argmax(-1))
-        q = pick(_values(online, batch.obs), batch.sample)
+            future = _greedy(self.target.module, batch.next_obs)
+            judge = _greedy(online, batch.next_obs) if self.options.double_q else future
+            best = judge.sample(torch.zeros_like(judge.values))  # among the allowed actions
+            target = batch.reward + batch.discount * pick(future.values, best)
+        q = pick(_greedy(online, batch.obs).values, batch.sample)
         loss = huber_loss(q, target) if self.options.loss == "huber" else mse_loss(q, target)
         (gradient,) = flat_gradients(loss, self.optimizer)
         norm = self.optimizer.step(gradient, self.schedules["lr"])
@@ -96,19 +98,21 @@ class DQN:
         return self.metrics.take() | self.schedules.current
 
 
-def _values(actor: Actor, obs: Mapping[str, Tensor]) -> Tensor:
-    return cast(Greedy, actor.distribution(obs)).values
+def _greedy(actor: Actor, obs: Mapping[str, Tensor]) -> Greedy:
+    return cast(Greedy, actor.distribution(obs))
 
 
 def _check(options: DQNOptions, setup: Setup) -> None:
     if not isinstance(setup.actions, DiscreteActions):
-        raise BadInput("dqn needs Discrete actions. Use algo=sac, algo=td3 or algo=ppo.")
+        others = "algo=sac, algo=td3 or " * is_bounded_box(setup.actions)
+        raise BadInput(f"dqn needs Discrete actions, not {setup.actions}. Use {others}algo=ppo.")
     if max(value_at(options.epsilon, progress) for progress in (0, 1)) > 1:
         raise BadInput("algo.epsilon is a probability, and should be at most 1.")
     network = setup.network
     for_critics = network.critic_hidden is not None or network.layer_norm == "critic"
-    if for_critics or network.shared or setup.observations != setup.observations.for_actor():
+    privileged = setup.observations != setup.observations.for_actor()
+    if for_critics or privileged or network.shared is True or network.critic_body:
         raise BadInput(
             "dqn has no separate critic. Leave out env.privileged, network.critic_hidden, "
-            "network.shared and network.layer_norm=critic, or use algo=ppo."
+            "network.critic_body, network.shared and network.layer_norm=critic, or use algo=ppo."
         )

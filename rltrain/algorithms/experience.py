@@ -39,7 +39,8 @@ class Experience:
             setup.notify("algo.warmup_steps covers all of steps, so the run will learn nothing.")
         self._options, self._normalizer = options, model.actor.normalizer
         layouts = setup.observations.layouts(), model.actor.head.layout
-        shape = options.buffer_size, setup.num_envs, *layouts
+        stacked = [key for key, part in setup.observations.parts.items() if part.stack]
+        shape = options.buffer_size, setup.num_envs, *layouts, stacked
         device = _replay_device(Replay.bytes_needed(*shape), options, setup)
         self.replay = Replay(*shape, device)
         self.rewards = Rewards(options, setup, model)

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from rltrain.envs.spaces import MASK, Arrays, as_array
 from rltrain.errors import BadInput
 from rltrain.maths.schedules import Scheduled, value_at
 from rltrain.networks.heads import Head
@@ -25,8 +26,9 @@ class Sampling:
         self.head, self.envs, self.warmup_steps = head, envs, warmup_steps
         self.generator = seeds.generator("acting")
 
-    def random_samples(self) -> np.ndarray:
-        return self.head.draw_uniform(self.generator, [self.envs])
+    def random_samples(self, obs: Arrays) -> np.ndarray:
+        mask = as_array(obs[MASK]) if MASK in obs else None
+        return self.head.draw_uniform(self.generator, self.envs, mask)
 
     def noise(self, episode_start: np.ndarray, progress: float) -> np.ndarray:
         """`[envs, head.size]`. `progress` is the share of the run that is done."""

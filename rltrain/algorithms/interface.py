@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Protocol, TypeVar
 
 import torch
@@ -9,21 +10,28 @@ from pydantic import Field
 from torch import nn
 
 from rltrain.algorithms.exploration import Sampling
+from rltrain.data.episodes import Constraint
 from rltrain.data.rollout import Rollout
-from rltrain.envs.spaces import Actions, Observations
+from rltrain.envs.actions import Actions
+from rltrain.envs.spaces import Observations
+from rltrain.errors import BadInput, suggest
 from rltrain.maths.schedules import Scheduled
 from rltrain.networks.actor_critic import Architecture, Model
 from rltrain.networks.critics import EnsembleOptions
+from rltrain.networks.encoders import is_convolved
 from rltrain.networks.heads import HeadOptions
-from rltrain.networks.layers import NetworkOptions, use_bf16
+from rltrain.networks.layers import use_bf16
 from rltrain.networks.normalizers import NormalizerOptions
+from rltrain.networks.options import NetworkOptions
 from rltrain.options import Count, Options, Positive, Share, described
+from rltrain.policy_files import take_weights
 from rltrain.runtime.compiler import Compiler
 from rltrain.runtime.optimizer import AdamOptions
 from rltrain.runtime.seeds import Seeds
 from rltrain.runtime.state import Stateful
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
+ModelT = TypeVar("ModelT", bound=Model)
 
 
 class AlgorithmOptions(Options):
@@ -34,6 +42,7 @@ class AlgorithmOptions(Options):
         *("name", "_target_", "normalize_obs", "obs_normalizer"),
         *("normalize_reward", "reward_scale"),
     )
+    handles_memory: ClassVar[bool] = False
 
     name: str
     target: Annotated[str, Field(alias="_target_")]
@@ -51,6 +60,10 @@ class AlgorithmOptions(Options):
 
     def rates(self) -> dict[str, Scheduled]:
         return {"lr": self.lr, "critic_lr": self.lr if self.critic_lr is None else self.critic_lr}
+
+    def limit(self) -> Constraint | None:
+        """The cost limit that the algorithm keeps to. Evaluation and `best.pt` heed it."""
+        return None
 
     def unused_keys(self, actions: Actions) -> dict[str, str]:
         """Keys that have no effect in this run, each with the reason."""
@@ -75,18 +88,46 @@ class Setup:
     compiler: Compiler
     notify: Callable[[str], None]
     describe: Callable[[str, str], None]  # adds a row to the start banner
+    init_from: Path | None = None
 
     def architecture(
-        self, options: AlgorithmOptions, head: HeadOptions, ensemble: EnsembleOptions | None = None
+        self,
+        options: AlgorithmOptions,
+        head: HeadOptions,
+        ensemble: EnsembleOptions | None = None,
+        may_share: bool = False,
     ) -> Architecture:
+        """With `may_share`, `network.shared=auto` lets actor and critic share a CNN."""
+        network, parts = self.network, self.observations.parts
+        for key in network.encoders:
+            if key not in parts or parts[key].kind == "mask":
+                raise BadInput(
+                    f"network.encoders: the observation has no {key}. {suggest(key, parts)}"
+                )
+        if network.encoder == "cnn" and not any(is_convolved(p, network) for p in parts.values()):
+            raise BadInput(
+                f"network=cnn needs an image or a grid, but the observations are "
+                f"{self.observations}. Use network=auto."
+            )
+        if network.shared == "auto":
+            has_cnn = any(is_convolved(p, network) and not p.privileged for p in parts.values())
+            own_input = network.critic_reads == "privileged" or network.critic_body is not None
+            network = network.model_copy(update={"shared": may_share and has_cnn and not own_input})
         return Architecture(
             observations=self.observations,
             actions=self.actions,
-            network=self.network,
+            network=network,
             normalizer=options.obs_normalizer if options.normalize_obs else None,
             head=head,
             ensemble=ensemble,
+            values_cost=options.limit() is not None,
         )
+
+    def start(self, model: ModelT) -> ModelT:
+        """Give a new model the weights of any `init_from`, and place it."""
+        if self.init_from:
+            take_weights(model, self.init_from)
+        return self.place(model)
 
     def place(self, module: ModuleT) -> ModuleT:
         """Move `module` to the training device, at the run's precision."""

@@ -1,74 +1,50 @@
-"""Proximal Policy Optimization (Schulman et al., 2017)."""
+"""Proximal Policy Optimization (Schulman et al., 2017), with memory and a cost limit."""
 
 from typing import ClassVar
 
 import torch
 from torch import Tensor
 
+from rltrain.algorithms.advantages import Advantages
+from rltrain.algorithms.costs import Costs
 from rltrain.algorithms.exploration import Sampling
 from rltrain.algorithms.interface import AlgorithmOptions, Setup
+from rltrain.algorithms.ppo_options import PPOOptions
 from rltrain.algorithms.rewards import Rewards
-from rltrain.data.minibatches import PADDING, shuffled_rows
+from rltrain.data.minibatches import PADDING, Windows
 from rltrain.data.rollout import Rollout
-from rltrain.envs.spaces import TASK, Actions, DiscreteActions
+from rltrain.envs.actions import Actions, BoxActions
+from rltrain.envs.spaces import TASK
 from rltrain.errors import BadInput
 from rltrain.maths.moments import explained_variance, standardize
-from rltrain.maths.returns import generalized_advantages
-from rltrain.maths.schedules import Scheduled
 from rltrain.networks.actor_critic import ActorCritic
 from rltrain.networks.bounds import is_bounded_box
 from rltrain.networks.heads import HeadOptions
-from rltrain.options import Count, NonNegative, Positive, Share
 from rltrain.runtime.optimizer import Adam, flat_gradients
 from rltrain.runtime.state import StateGroup
 from rltrain.runtime.tensor_groups import Averages, Hyperparameters
 
 _KL_MARGIN = 1.5
+_USUAL_CONTEXT = 16
 _MINIBATCH_METRICS = (
-    "policy_loss",
-    "value_loss",
-    "entropy",
-    "kl",
-    "clip_fraction",
-    "grad_norm",
-    "critic_grad_norm",
+    *("policy_loss", "value_loss", "entropy", "kl", "clip_fraction"),
+    *("grad_norm", "critic_grad_norm"),
 )
-
-
-class PPOOptions(AlgorithmOptions):
-    fixed_keys = (*AlgorithmOptions.fixed_keys, "squash", "initial_log_std")
-
-    epochs: Count
-    gae_lambda: Share
-    clip_range: Scheduled
-    entropy_weight: Scheduled
-    value_weight: NonNegative
-    normalize_advantage: bool
-    target_kl: Positive | None
-    kl_stops_critic: bool
-    squash: bool
-    initial_log_std: float
-
-    def unused_keys(self, actions: Actions) -> dict[str, str]:
-        unused = super().unused_keys(actions)
-        if self.target_kl is None:
-            unused["kl_stops_critic"] = "algo.target_kl is not set"
-        if isinstance(actions, DiscreteActions):
-            unused["squash"] = unused["initial_log_std"] = "the actions are discrete"
-        return unused
 
 
 class PPO:
     options_type: ClassVar[type[AlgorithmOptions]] = PPOOptions
 
     def __init__(self, options: PPOOptions, setup: Setup) -> None:
-        self.options = options
-        architecture = setup.architecture(options, _head(options, setup.actions))
-        self.model = setup.place(ActorCritic(architecture))
-        self.exploration = Sampling(self.model.actor.head, setup.num_envs, setup.seeds)
-        self.rewards = Rewards(options, setup, self.model)
-        self.actor_optimizer = Adam(self.model.actor.parameters(), options.optimizer)
-        self.critic_optimizer = Adam(self.model.critic.parameters(), options.optimizer)
+        self.options, self.windows, limit = options, _windows(options, setup), options.limit()
+        architecture = setup.architecture(options, _head(options, setup.actions), may_share=True)
+        self.model = model = setup.start(ActorCritic(architecture))
+        self.exploration = Sampling(model.actor.head, setup.num_envs, setup.seeds)
+        self.rewards = Rewards(options, setup, model)
+        self.costs = limit and Costs(limit, options.constraint, options.gamma, setup, model)
+        self.estimator = Advantages(model, setup.num_envs, options.gamma, options.gae_lambda)
+        self.actor_optimizer = Adam(model.actor.parameters(), options.optimizer)
+        self.critic_optimizer = Adam(model.critic.parameters(), options.optimizer)
         self.generator = setup.seeds.generator("minibatches")
         self.schedules = Hyperparameters(
             setup.device,
@@ -81,30 +57,33 @@ class PPO:
             value_weight=options.value_weight,
             kl_limit=_KL_MARGIN * (options.target_kl or torch.inf),
         )
-        self.minibatch_metrics = Averages(setup.device, _MINIBATCH_METRICS)
+        names = [*_MINIBATCH_METRICS, *["cost_value_loss"] * bool(limit)]
+        self.minibatch_metrics = Averages(setup.device, names)
         self.round_metrics = Averages(setup.device, ["explained_variance"])
         self.state = StateGroup(
-            model=self.model,
+            model=model,
             rewards=self.rewards,
+            estimator=self.estimator,
             actor_optimizer=self.actor_optimizer,
             critic_optimizer=self.critic_optimizer,
             generator=self.generator,
             minibatch_metrics=self.minibatch_metrics,
             round_metrics=self.round_metrics,
+            **({"costs": self.costs} if self.costs else {}),
         )
 
         # What the compiled step reads: the round as flat rows, and which rows to take.
-        rows = options.rollout_steps * setup.num_envs
-        if options.batch_size > rows:
-            setup.notify(f"algo.batch_size is cut to {rows}, the number of steps in a round.")
-        size, head = min(options.batch_size, rows), self.model.actor.head
+        rows, head = options.rollout_steps * setup.num_envs, model.actor.head
         with setup.device:
             layouts = setup.observations.layouts().items()
             self.obs = {key: torch.zeros(rows, *shape, dtype=d) for key, (shape, d) in layouts}
             self.samples = torch.zeros(rows, *head.layout[0], dtype=head.layout[1])
-            self.log_probs, self.advantages, self.returns = (torch.zeros(rows) for _ in range(3))
-            self.minibatch = torch.zeros(size, dtype=torch.int64)
-            self.entropy_noise = torch.zeros(size, head.size)
+            self.log_probs = torch.zeros(rows)
+            self.advantages, self.returns = (torch.zeros(rows, 1 + bool(limit)) for _ in range(2))
+            self.carries = torch.zeros(rows, model.carry_size)
+            self.episode_start = torch.zeros(rows, dtype=torch.bool)
+            self.minibatch = torch.zeros(self.windows.shape, dtype=torch.int64)
+            self.entropy_noise = torch.zeros(self.minibatch.numel(), head.size)
             self.actor_learns = torch.ones((), dtype=torch.bool)
         self._run_minibatch = setup.compiler.add(self.learn_from_minibatch)
 
@@ -119,39 +98,30 @@ class PPO:
     def prepare(self, rollout: Rollout) -> None:
         """Work out advantages and value targets, and lay the round out as rows."""
         self.rewards.update(rollout)
-        rewards = self.rewards(rollout.reward, rollout.obs.get(TASK))
-        obs, next_obs = (
-            self.model.actor.normalizer({key: part.flatten(0, 1) for key, part in raw.items()})
-            for raw in (rollout.obs, rollout.next_obs)
-        )
-        values = self.model.value(obs)
-        advantages = generalized_advantages(
-            rewards,
-            values.view_as(rewards),
-            self.model.value(next_obs).view_as(rewards),
-            rollout.terminated,
-            rollout.truncated,
-            gamma=self.options.gamma,
-            gae_lambda=self.options.gae_lambda,
-        )
-        for key, part in obs.items():
-            self.obs[key].copy_(part)
+        columns = [self.rewards(rollout.reward, rollout.obs.get(TASK))]
+        if self.costs:
+            columns.append(self.costs.update(rollout))
+        estimates = self.estimator.estimate(rollout, torch.stack(columns, -1))
+        for key, part in rollout.obs.items():
+            self.obs[key].copy_(part.flatten(0, 1))
         self.samples.copy_(rollout.sample.flatten(0, 1))
         self.log_probs.copy_(rollout.log_prob.flatten())
-        self.advantages.copy_(advantages.flatten())
-        self.returns.copy_(self.advantages + values)
-        self.round_metrics.add(explained_variance=explained_variance(values, self.returns))
+        self.advantages.copy_(estimates.advantages)
+        self.returns.copy_(estimates.advantages + estimates.values)
+        if estimates.carries is not None:
+            self.carries.copy_(estimates.carries)
+            self.episode_start.copy_(rollout.episode_start.flatten())
+        explained = explained_variance(estimates.values[:, 0], self.returns[:, 0])
+        self.round_metrics.add(explained_variance=explained)
 
     def run_epochs(self) -> None:
         options, device = self.options, self.minibatch.device
-        order = shuffled_rows(
-            self.generator, len(self.returns), len(self.minibatch), options.epochs
-        )
-        minibatches = torch.from_numpy(order).flatten(0, 1).to(device)
-        noise = None
+        order = self.windows.shuffled(self.generator, options.epochs)
+        minibatches, noise = torch.from_numpy(order).to(device), None
         if self.model.architecture.head.kind == "squashed_gaussian":
-            drawn = self.model.actor.head.draw_noise(self.generator, minibatches.shape)
-            noise = torch.from_numpy(drawn).to(device)
+            shape = len(minibatches), len(self.entropy_noise)
+            noise = torch.from_numpy(self.model.actor.head.draw_noise(self.generator, shape))
+            noise = noise.to(device)
         self.actor_learns.fill_(True)
         for index, minibatch in enumerate(minibatches):
             self.minibatch.copy_(minibatch)
@@ -163,28 +133,35 @@ class PPO:
                 break
 
     def learn_from_minibatch(self) -> None:
-        """One optimiser step. This is the compiled step."""
-        schedules, rows = self.schedules, self.minibatch.clamp(min=0)
-        real = (self.minibatch != PADDING).float()
+        """One optimiser step, on `[context, windows]` rows. This is the compiled step."""
+        schedules, model, windows = self.schedules, self.model, self.minibatch.clamp(min=0)
+        rows, real = windows.flatten(), (self.minibatch != PADDING).flatten().float()
         weights = real / real.sum()
 
         def mean(values: Tensor) -> Tensor:
             return (weights * values).sum()
 
-        distribution, values = self.model({key: part[rows] for key, part in self.obs.items()})
-        advantages = self.advantages[rows]
+        obs = model.actor.normalizer({key: part[rows] for key, part in self.obs.items()})
+        carries = None
+        if model.carry_size:
+            carries = model.remember(obs, self.carries[windows[0]], self.episode_start[windows])
+        distribution, values = model(obs, carries)
+
+        advantages, *of_cost = self.advantages[rows].unbind(1)
         if self.options.normalize_advantage:
             advantages = standardize(advantages, weights)
+        if self.costs:
+            advantages = self.costs.penalize(advantages, of_cost[0] - mean(of_cost[0]))
         log_ratio = distribution.log_prob(self.samples[rows]) - self.log_probs[rows]
         ratio, clip = log_ratio.exp(), schedules["clip_range"]
 
         clipped_ratio = ratio.clamp(1 - clip, 1 + clip)
         policy_loss = -mean(torch.minimum(ratio * advantages, clipped_ratio * advantages))
-        value_loss = mean((values - self.returns[rows]).square())
+        value_losses = (weights[:, None] * (values - self.returns[rows]).square()).sum(0)
         entropy = mean(distribution.entropy(self.entropy_noise))
         loss = (
             policy_loss
-            + self.constants["value_weight"] * value_loss
+            + self.constants["value_weight"] * value_losses.sum()
             - schedules["entropy_weight"] * entropy
         )
         actor_gradient, critic_gradient = flat_gradients(
@@ -203,7 +180,8 @@ class PPO:
             )
             self.minibatch_metrics.add(
                 policy_loss=policy_loss,
-                value_loss=value_loss,
+                value_loss=value_losses[0],
+                cost_value_loss=value_losses[-1],
                 entropy=entropy,
                 kl=kl,
                 clip_fraction=mean(ratio != clipped_ratio),
@@ -212,11 +190,12 @@ class PPO:
             )
 
     def take_metrics(self) -> dict[str, float]:
-        return self.minibatch_metrics.take() | self.round_metrics.take() | self.schedules.current
+        metrics = self.minibatch_metrics.take() | self.round_metrics.take() | self.schedules.current
+        return metrics | (self.costs.metrics() if self.costs else {})
 
 
 def _head(options: PPOOptions, actions: Actions) -> HeadOptions:
-    if isinstance(actions, DiscreteActions):
+    if not isinstance(actions, BoxActions):
         return HeadOptions(kind="categorical")
     if options.squash and not is_bounded_box(actions):
         raise BadInput("algo.squash=true needs bounds on every action. Use algo.squash=false.")
@@ -224,3 +203,23 @@ def _head(options: PPOOptions, actions: Actions) -> HeadOptions:
         kind="squashed_gaussian" if options.squash else "gaussian",
         initial_log_std=options.initial_log_std,
     )
+
+
+def _windows(options: PPOOptions, setup: Setup) -> Windows:
+    """Without memory, a window is one step."""
+    steps, size = options.rollout_steps, options.batch_size
+    context = options.context_length or min(_USUAL_CONTEXT, steps, size)
+    if not setup.network.memory:
+        context = 1
+    elif context > steps:
+        raise BadInput(
+            f"algo.context_length={context} is longer than a rollout, which has {steps} steps. "
+            "Lower it, or raise algo.rollout_steps."
+        )
+    windows = Windows(steps, setup.num_envs, context, size)
+    if size > steps * setup.num_envs:
+        setup.notify(f"algo.batch_size is cut to {steps * setup.num_envs}, the steps in a round.")
+    elif size % context:
+        used = context * windows.shape[1]
+        setup.notify(f"algo.batch_size becomes {used}, a whole number of contexts of {context}.")
+    return windows

@@ -10,7 +10,7 @@ from torch.nn.functional import huber_loss
 from rltrain.algorithms.experience import OffPolicyOptions
 from rltrain.algorithms.interface import Setup
 from rltrain.data.replay import Batch
-from rltrain.envs.spaces import Actions, DiscreteActions
+from rltrain.envs.actions import Actions, BoxActions, DiscreteActions
 from rltrain.errors import BadInput
 from rltrain.maths.ensembles import Reduction, member_weights, project, random_subset
 from rltrain.networks.actor_critic import ActorQ
@@ -56,11 +56,12 @@ class ActorQOptions(OffPolicyOptions):
 
 
 def make_actor_q(options: ActorQOptions, setup: Setup, head: HeadOptions) -> ActorQ:
-    if isinstance(setup.actions, DiscreteActions):
-        raise BadInput(f"{options.name} needs continuous actions. Use algo=ppo or algo=dqn.")
+    if not isinstance(setup.actions, BoxActions):
+        others = " or algo=dqn" * isinstance(setup.actions, DiscreteActions)
+        raise BadInput(f"{options.name} needs continuous actions. Use algo=ppo{others}.")
     if not is_bounded_box(setup.actions):
         raise BadInput(f"{options.name} needs bounds on every action. Add them, or use algo=ppo.")
-    if setup.network.shared:
+    if setup.network.shared is True:
         raise BadInput(
             f"{options.name}'s critics cannot share the actor's layers. Use network.shared=false; "
             "algo.critic.sharing shares layers among the critics."
@@ -69,8 +70,12 @@ def make_actor_q(options: ActorQOptions, setup: Setup, head: HeadOptions) -> Act
     uses_subset = "subset_min" in (critic.target_reduction, critic.actor_reduction)
     if uses_subset and critic.subset_size > critic.count:
         raise BadInput(f"algo.critic.subset_size should be at most the count, {critic.count}.")
+    if setup.network.critic_body and critic.sharing == "first_layer":
+        raise BadInput(
+            "network.critic_body is shared whole or not at all: use sharing=trunk or none."
+        )
     ensemble = EnsembleOptions(**critic.model_dump(include=set(EnsembleOptions.model_fields)))
-    return setup.place(ActorQ(setup.architecture(options, head, ensemble)))
+    return setup.start(ActorQ(setup.architecture(options, head, ensemble)))
 
 
 def delayed_actor(

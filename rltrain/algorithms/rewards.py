@@ -1,4 +1,4 @@
-"""From the env's rewards to those that an algorithm learns from."""
+"""From the env's rewards, or costs, to those that an algorithm learns from."""
 
 from torch import Tensor, nn
 
@@ -11,7 +11,7 @@ _SUPPORT_IN_USE = 0.8  # the rest is room for returns not yet seen, and for an e
 
 
 class Rewards(nn.Module):
-    """Normalises and scales rewards, and keeps the model's `reward_unit` true."""
+    """Normalises and scales rewards, and keeps the `unit` of the model's reward scale true."""
 
     def __init__(self, options: AlgorithmOptions, setup: Setup, model: Model) -> None:
         super().__init__()
@@ -22,15 +22,18 @@ class Rewards(nn.Module):
             self._normalize = tasks > 1 or support is not None
         largest = support and _SUPPORT_IN_USE * support / options.reward_scale
         self.normalizer = setup.place(
-            RewardNormalizer(setup.num_envs, options.gamma, options.reward_clip, tasks, largest)
+            RewardNormalizer(
+                model.reward_scale, setup.num_envs, options.gamma, options.reward_clip, largest
+            )
         )
-        self._unit = model.reward_unit.fill_(1 / options.reward_scale)
+        self._unit = model.reward_scale.unit
         self._scale = self._unit.new_full((), options.reward_scale)
+        self._unit.copy_((model.reward_scale.divisor if self._normalize else 1) / self._scale)
 
     def update(self, rollout: Rollout) -> None:
         if self._normalize:
-            self.normalizer.update(rollout)
-            self._unit.copy_(self.normalizer.divisor / self._scale)
+            self.normalizer.update(rollout, rollout.reward)
+            self._unit.copy_(self.normalizer.scale.divisor / self._scale)
 
     def forward(self, rewards: Tensor, tasks: Tensor | None) -> Tensor:
         return self._scale * (self.normalizer(rewards, tasks) if self._normalize else rewards)

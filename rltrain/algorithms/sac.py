@@ -11,7 +11,7 @@ from rltrain.algorithms.interface import AlgorithmOptions, Setup
 from rltrain.algorithms.q_critics import ActorQOptions, QCritics, delayed_actor, make_actor_q
 from rltrain.data.replay import Batch
 from rltrain.data.rollout import Rollout
-from rltrain.envs.spaces import Actions
+from rltrain.envs.actions import Actions
 from rltrain.errors import BadInput
 from rltrain.networks.heads import HeadOptions
 from rltrain.options import NonNegative

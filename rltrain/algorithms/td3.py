@@ -10,7 +10,7 @@ from rltrain.algorithms.interface import AlgorithmOptions, Setup
 from rltrain.algorithms.q_critics import ActorQOptions, QCritics, delayed_actor, make_actor_q
 from rltrain.data.replay import Batch
 from rltrain.data.rollout import Rollout
-from rltrain.envs.spaces import Actions
+from rltrain.envs.actions import Actions
 from rltrain.maths.schedules import value_at
 from rltrain.networks.heads import HeadOptions
 from rltrain.options import NonNegative

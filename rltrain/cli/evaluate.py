@@ -13,6 +13,7 @@ from rltrain.acting import Acting
 from rltrain.builder import evaluation_envs
 from rltrain.cli.arguments import FlagParser
 from rltrain.cli.overrides import nested_values
+from rltrain.data.episodes import Constraint
 from rltrain.envs.spec import EnvOptions
 from rltrain.errors import BadInput
 from rltrain.evaluation import Evaluator, Scores
@@ -29,7 +30,8 @@ from rltrain.runtime.transfer import HOST, Replica
 class EvalCommand(Options):
     checkpoint: str | None = None
     episodes: Count = 100
-    deterministic: bool = True
+    deterministic: bool | None = None  # by default as in the run
+    trust_code: bool = False
     seed: Natural | None = None  # by default the run's, which repeats its final evaluation
     device: str = "cpu"
     length_cap: Count | None = None
@@ -52,15 +54,18 @@ def main(words: Sequence[str]) -> int:
 
 
 def _evaluate(path: Path, command: EvalCommand) -> Scores:
-    policy, terminal = load(path, command.checkpoint), Terminal()
+    trusted = command.trust_code or path.is_dir()  # a run's config names code anyway
+    policy, terminal = load(path, command.checkpoint, trust_code=trusted), Terminal()
     origin, architecture = policy.origin, policy.model.architecture
     env = parse(EnvOptions, parse(EnvOptions, origin["env"]).with_overrides(command.env), "env")
     typed = parse(EnvOptions, env.model_dump() | {"id": None, "tasks": []} | command.env, "env")
     named_by_file = set(env.ids()) - {typed.id, *(task.id for task in typed.tasks)}
-    if not path.is_dir() and (code := sorted(name for name in named_by_file if ":" in name)):
+    code = sorted(name for name in named_by_file if ":" in name)
+    code += [] if "wrappers" in command.env else [call["_target_"] for call in env.wrappers]
+    if code and not trusted:
         raise BadInput(
-            f"The policy's env {code[0]} is code, which a policy file alone may not run. "
-            "If you trust it, name it with env= (or env.tasks=), or give the run's folder."
+            f"The policy's env needs {code[0]}, which is code that a policy file alone may not "
+            "run. If you trust it, add trust_code=true, or name it with env= (or env.tasks=)."
         )
     if (folder := RunFolder(path)).holds_run():
         recorded = folder.read_info()["env_files"]
@@ -75,6 +80,10 @@ def _evaluate(path: Path, command: EvalCommand) -> Scores:
         torch.set_num_threads(1)
         envs = evaluation_envs(env, command.episodes, architecture, device, cleanup)
         acting = Acting(Replica(policy.model.actor, HOST, device).module, envs, device)
-        cap = command.length_cap or origin["length_cap"]
-        evaluator = Evaluator(envs, acting, seeds, command.deterministic, cap, terminal.notify)
+        deterministic = (
+            origin["deterministic"] if command.deterministic is None else command.deterministic
+        )
+        cap, limit = command.length_cap or origin["length_cap"], origin["constraint"]
+        scoring = deterministic, cap, limit and Constraint(**limit)
+        evaluator = Evaluator(envs, acting, seeds, *scoring, terminal.notify)
         return evaluator.evaluate(command.episodes, final=True)

@@ -1,18 +1,36 @@
 """Scores of episodes, always in the env's own units."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-
-from rltrain.errors import RunFailure
 
 Episode = dict[str, Any]  # a row of episodes.csv
 
 COLUMNS = ("step", "env", "task", "return", "length", "discounted_return", "discounted_cost")
 
 _LONGEST_TEXT = 10_000  # Python's csv module refuses to read much longer fields
-_SUCCESS_KEYS = ("is_success", "success")
+SUCCESS_KEYS = ("is_success", "success")
+
+
+@dataclass(frozen=True)
+class Constraint:
+    """A limit on an episode's expected cost."""
+
+    limit: float
+    gamma: float | None  # with one, the discounted cost counts
+
+    @property
+    def field(self) -> str:
+        return "cost" if self.gamma is None else "discounted_cost"
+
+    def cost_of(self, episode: Episode) -> float:
+        return episode.get(self.field, 0.0)
+
+    def excess(self, scores: Mapping[str, Any]) -> float:
+        """How far an evaluation's mean cost is over the limit, or 0."""
+        return max(scores.get(f"{self.field}_mean", 0.0) - self.limit, 0.0)
 
 
 class EpisodeTally:
@@ -33,10 +51,6 @@ class EpisodeTally:
         sums["return"] += reward
         sums["discounted_return"] += self._discount * reward
         if cost is not None:
-            if not np.isfinite(cost).all():
-                raise RunFailure(
-                    f"Env {np.isfinite(cost).argmin()} gave a cost that is not a finite number."
-                )
             sums["cost"] = sums.get("cost", 0.0) + cost
             sums["discounted_cost"] = sums.get("discounted_cost", 0.0) + self._discount * cost
         self._length += 1
@@ -50,13 +64,21 @@ class EpisodeTally:
         for name, sums in self._sums.items():
             episode[name], sums[env] = float(sums[env]), 0.0
         self._length[env], self._discount[env] = 0, 1.0
-        for key in _SUCCESS_KEYS:
+        for key in SUCCESS_KEYS:
             if key in last_info:
                 episode.setdefault("success", int(np.asarray(last_info[key], bool).all()))
         for key in self._log_keys:
             if key in last_info:
                 episode.setdefault(key, _plain(last_info[key]))
         return episode
+
+    def state_dict(self) -> dict[str, Any]:
+        sums = {name: values.tolist() for name, values in self._sums.items()}
+        return {"length": self._length.tolist(), "discount": self._discount.tolist(), "sums": sums}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._length[:], self._discount[:] = state["length"], state["discount"]
+        self._sums = {name: np.array(values) for name, values in state["sums"].items()}
 
 
 def means(episodes: Iterable[Episode]) -> dict[str, float]:

@@ -2,10 +2,13 @@
 
 A slot holds an observation and the step taken from it, and the next slot holds what that step led
 to. So an episode's last observation, and each ring's newest, take a slot that has no step.
+
+Of a stack of frames, a slot holds the newest. The others are in the slots before it, for which an
+episode's first observation takes extra slots.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,13 +47,20 @@ class Batch:
 
 class Replay:
     def __init__(
-        self, size: int, envs: int, obs: Mapping[str, Layout], sample: Layout, device: torch.device
+        self,
+        size: int,
+        envs: int,
+        obs: Mapping[str, Layout],
+        sample: Layout,
+        stacked: Collection[str],
+        device: torch.device,
     ) -> None:
-        """`size` is in steps over all envs."""
-        self._slots, self._keys = _slots(size, envs), list(obs)
+        """`size` is in steps over all envs. The first axis of a `stacked` key counts frames."""
+        self._keys, self._stacked, self._frames = list(obs), stacked, _frames(obs, stacked)
+        self._slots = math.ceil(size / envs) + self._frames
         self._rings = {
             name: _untouched_zeros([self._slots, envs, *shape], dtype, device)
-            for name, (shape, dtype) in _layouts(obs, sample).items()
+            for name, (shape, dtype) in _layouts(obs, sample, stacked).items()
         }
         # Where each env's newest observation is, counted without wrapping around.
         self._newest = torch.full([envs], -1, device=device)
@@ -60,22 +70,31 @@ class Replay:
         self._views: dict[str, Any] = {name: self._view(r) for name, r in self._rings.items()}
 
     @staticmethod
-    def bytes_needed(size: int, envs: int, obs: Mapping[str, Layout], sample: Layout) -> int:
-        layouts = _layouts(obs, sample).values()
-        return _slots(size, envs) * envs * sum(math.prod(s) * d.itemsize for s, d in layouts)
+    def bytes_needed(
+        size: int, envs: int, obs: Mapping[str, Layout], sample: Layout, stacked: Collection[str]
+    ) -> int:
+        slot = sum(math.prod(s) * d.itemsize for s, d in _layouts(obs, sample, stacked).values())
+        return (math.ceil(size / envs) + _frames(obs, stacked)) * envs * slot
 
     def add(self, rollout: Rollout) -> None:
         def view(tensor: Tensor) -> Any:
             return self._view(tensor.to(self._newest.device))
 
         rings, newest, envs = self._views, view(self._newest), view(self._envs)
-        obs = [(f"obs.{k}", view(rollout.obs[k]), view(rollout.next_obs[k])) for k in self._keys]
+        obs = {f"obs.{k}": (view(rollout.obs[k]), view(rollout.next_obs[k])) for k in self._keys}
+        stacks = {f"obs.{key}": obs[f"obs.{key}"][0] for key in self._stacked}
+        obs |= {name: (stacks[name][:, :, -1], obs[name][1][:, :, -1]) for name in stacks}
         samples, rewards = view(rollout.sample), view(rollout.reward)
         kinds = view(rollout.terminated.view(torch.uint8)) + _STEP
         for t, episode_start in enumerate(view(rollout.episode_start)):
-            newest += episode_start  # keeps the last observation of the episode before
+            newest += episode_start * self._frames  # keeps the last observation of the one before
+            for age in range(1, self._frames):  # in mid-episode, this writes what is there already
+                older = (newest - age) % self._slots, envs
+                rings["kind"][older] *= ~episode_start
+                for name, stack in stacks.items():
+                    rings[name][older] = stack[t, :, -1 - age]
             here, after = (newest % self._slots, envs), ((newest + 1) % self._slots, envs)
-            for name, before_step, after_step in obs:
+            for name, (before_step, after_step) in obs.items():
                 rings[name][here], rings[name][after] = before_step[t], after_step[t]
             rings["sample"][here], rings["reward"][here] = samples[t], rewards[t]
             rings["kind"][here], rings["kind"][after] = kinds[t], kinds[t] * _NO_STEP
@@ -89,11 +108,13 @@ class Replay:
             return self._rings[name][position % self._slots, envs]
 
         newest = self._newest[envs]
-        tries = newest - 1 - draws[1:] % newest.clamp(1, self._slots - 1)
+        tries = newest - 1 - draws[1:] % newest.clamp(1, self._slots - self._frames)
         has_step = read("kind", tries) != _NO_STEP
-        # If no try has a step, the slot after one does. Unlike the slot before, it does not
-        # depend on how a step turned out, so it biases no target.
+        # If no try has a step, the next episode's first is taken. Unlike the step before, it does
+        # not depend on how a step turned out, so it biases no target.
         start = tries[0] + 1
+        for _ in range(1, self._frames):
+            start = start + (read("kind", start) == _NO_STEP)
         for position, usable in zip(tries, has_step, strict=True):
             start = torch.where(usable, position, start)
 
@@ -106,7 +127,14 @@ class Replay:
             going = taken & (kind != _TERMINAL_STEP)
             discount = torch.where(taken, discount * gamma * going, discount)
             end = end + taken
-        obs, next_obs = ({k: read(f"obs.{k}", at) for k in self._keys} for at in (start, end))
+
+        def observe(key: str, position: Tensor) -> Tensor:
+            if key not in self._stacked:
+                return read(f"obs.{key}", position)
+            back = torch.arange(1 - self._frames, 1, device=position.device)[:, None]
+            return read(f"obs.{key}", position + back).transpose(0, 1)
+
+        obs, next_obs = ({key: observe(key, at) for key in self._keys} for at in (start, end))
         return Batch(obs, read("sample", start), reward, discount, next_obs)
 
     def state_dict(self) -> dict[str, Any]:
@@ -121,13 +149,16 @@ class Replay:
             ring[: len(state["rings"][name])] = state["rings"][name]
 
 
-def _slots(size: int, envs: int) -> int:
-    return math.ceil(size / envs) + 1
+def _frames(obs: Mapping[str, Layout], stacked: Collection[str]) -> int:
+    return max((obs[key][0][0] for key in stacked), default=1)
 
 
-def _layouts(obs: Mapping[str, Layout], sample: Layout) -> dict[str, Layout]:
+def _layouts(
+    obs: Mapping[str, Layout], sample: Layout, stacked: Collection[str]
+) -> dict[str, Layout]:
     step: dict[str, Layout] = {"reward": ([], torch.float32), "kind": ([], torch.uint8)}
-    return {f"obs.{key}": layout for key, layout in obs.items()} | {"sample": sample} | step
+    frames = {f"obs.{key}": (shape[key in stacked :], d) for key, (shape, d) in obs.items()}
+    return frames | {"sample": sample} | step
 
 
 def _untouched_zeros(shape: list[int], dtype: torch.dtype, device: torch.device) -> Tensor:

@@ -1,11 +1,13 @@
 """One round of experience, raw and exact."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from rltrain.data.episodes import Episode
 from rltrain.runtime.transfer import Staged
 
 Layout = tuple[Sequence[int], torch.dtype]  # of one env's value at one step
@@ -20,9 +22,20 @@ class Rollout:
     sample: Tensor  # the policy's own draw, before any clip, tanh or rescaling
     log_prob: Tensor
     reward: Tensor
+    cost: Tensor
     terminated: Tensor
     truncated: Tensor
     episode_start: Tensor  # `obs` is the first of its episode
+    carry: Tensor | None = None  # the actor's memory before the first step, `[N, size]`
+    episodes: list[Episode] = field(default_factory=list)  # those that ended in this round
+    host_truncated: np.ndarray | None = None  # `truncated`, readable without waiting for a GPU
+
+    @property
+    def bootstrapped(self) -> Tensor:
+        """The flat rows whose `next_obs` is not the `obs` of the step after."""
+        flags = self.truncated.numpy() if self.host_truncated is None else self.host_truncated
+        rows = np.flatnonzero(np.concatenate([flags[:-1], np.ones_like(flags[:1])]))
+        return torch.from_numpy(rows).to(self.truncated.device)
 
 
 class RolloutBuffer:
@@ -34,15 +47,17 @@ class RolloutBuffer:
         envs: int,
         obs: Mapping[str, Layout],
         sample: Layout,
+        carry_size: int,
         device: torch.device,
         from_tensors: bool,
     ) -> None:
         """With `from_tensors`, observations and samples never pass through the host."""
-        self._all: list[Staged] = []
+        self._always_sent: list[Staged] = []
 
         def column(shape: Sequence[int], dtype: torch.dtype, via_host: bool = True) -> Staged:
-            self._all.append(Staged([steps, envs, *shape], dtype, device, via_host))
-            return self._all[-1]
+            staged = Staged([steps, envs, *shape], dtype, device, via_host)
+            self._always_sent += [staged] if staged.is_copied else []
+            return staged
 
         self.steps = steps
         self.obs = {key: column(*layout, not from_tensors) for key, layout in obs.items()}
@@ -50,21 +65,30 @@ class RolloutBuffer:
         self.sample = column(*sample, not from_tensors)
         self.log_prob = column([], torch.float32, not from_tensors)
         self.reward = column([], torch.float32)
+        self.cost, self.has_cost = Staged([steps, envs], torch.float32, device), False
         self.terminated = column([], torch.bool)
         self.truncated = column([], torch.bool)
         self.episode_start = column([], torch.bool)
+        self.carry = torch.zeros(envs, carry_size, device=device) if carry_size else None
+        self.episodes: list[Episode] = []
         self._rollout = Rollout(
             obs={key: staged.tensor for key, staged in self.obs.items()},
             next_obs={key: staged.tensor for key, staged in self.next_obs.items()},
             sample=self.sample.tensor,
             log_prob=self.log_prob.tensor,
             reward=self.reward.tensor,
+            cost=self.cost.tensor,
             terminated=self.terminated.tensor,
             truncated=self.truncated.tensor,
             episode_start=self.episode_start.tensor,
+            carry=self.carry,
+            episodes=self.episodes,
+            host_truncated=self.truncated.array,
         )
 
     def upload(self) -> Rollout:
-        for staged in self._all:
+        for staged in self._always_sent:
             staged.upload()
+        if self.has_cost:
+            self.cost.upload()
         return self._rollout

@@ -6,8 +6,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from rltrain.envs.spaces import Arrays, Part, describe_actions, describe_observations
-from rltrain.envs.vector import Outcome
+from rltrain.envs import own_state
+from rltrain.envs.actions import describe_actions
+from rltrain.envs.describing import describe_observations
+from rltrain.envs.masks import MaskSource
+from rltrain.envs.spaces import MASK, Arrays, Part
+from rltrain.envs.vector import CannotRestore, Outcome
 from rltrain.errors import BadInput, RunFailure
 
 Info = Mapping[str, Any]
@@ -34,13 +38,14 @@ class BatchedEnvs:
         count: int,
         cost_key: str,
         privileged: Sequence[str],
+        action_mask: str | bool,
         notify: Callable[[str], None],
     ) -> None:
         for name in ("single_observation_space", "single_action_space"):
             if not hasattr(env, name):
                 raise BadInput(f"The vector env has no {name}. Set it to one env's space.")
         self._env, self._cost_key, self.count = env, cost_key, count
-        self.observations = describe_observations(env.single_observation_space, notify, privileged)
+        observations = describe_observations(env.single_observation_space, notify, privileged)
         self.action_space = env.single_action_space
         self.actions = describe_actions(self.action_space)
         mode = str(getattr(env, "metadata", {}).get("autoreset_mode", "")).lower()
@@ -48,18 +53,40 @@ class BatchedEnvs:
         if mode and not self.declares_same_step:
             raise BadInput(_NEXT_STEP)
         self.device: torch.device | None = None
-        first = self._pick(next(iter(self.observations.parts.values())), self._reset(0))
+        raw, info = self._reset(0)
+        first = self._pick(next(iter(observations.parts.values())), raw)
         if isinstance(first, torch.Tensor):
             self.device = first.device
+        self._masks = MaskSource(action_mask, env, observations, self.actions, lambda: info)
+        self.observations = self._masks.observations
+        self._obs: Arrays = {}
 
     def reset(self, seeds: Sequence[int]) -> Arrays:
-        return self._flatten(self._reset(seeds[0]))
+        self._obs = self._observe(*self._reset(seeds[0]))
+        return self._obs
 
     def step(self, actions: Any, only: Sequence[int] | None = None) -> Outcome:
         outcome, has_final_obs = self.step_unchecked(actions)
         if not has_final_obs and (outcome.truncated & ~outcome.terminated).any():
             raise RunFailure(NO_FINAL_OBS)
         return outcome
+
+    def state_dict(self) -> dict[str, Any]:
+        if not own_state.is_offered(self._env):
+            raise CannotRestore("the vector env has no state_dict() and load_state_dict()")
+        try:
+            return {"env": self._env.state_dict(), "obs": self._obs}
+        except Exception as error:
+            raise CannotRestore(f"the env's state_dict() raised {error!r}") from error
+
+    def restore(self, state: dict[str, Any]) -> Arrays:
+        try:
+            self._env.load_state_dict(state["env"])
+        except Exception as error:
+            raise CannotRestore(f"the env's load_state_dict() raised {error!r}") from error
+        parts = self.observations.parts
+        self._obs = {key: self._as_ours(state["obs"][key], parts[key].dtype) for key in parts}
+        return self._obs
 
     def close(self) -> None:
         if hasattr(self._env, "close"):
@@ -72,7 +99,7 @@ class BatchedEnvs:
             raise RunFailure("The vector env raised an error in reset().") from error
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
             raise BadInput("The vector env's reset() should return (observations, info).")
-        return result[0]
+        return result
 
     def step_unchecked(self, actions: Any) -> tuple[Outcome, bool]:
         """The outcome, and whether the env gave `final_obs`."""
@@ -91,7 +118,8 @@ class BatchedEnvs:
         terminated = self._column("terminated", terminated, bool)
         truncated = self._column("truncated", truncated, bool)
         ended = np.flatnonzero(terminated | truncated).tolist()
-        obs, final = self._flatten(raw), info.get("final_obs")
+        obs, final = self._observe(raw, info), info.get("final_obs")
+        self._obs = obs
         last_infos = self._last_infos(info, ended)
         outcome = Outcome(
             next_obs=self._with_final_rows(obs, final, ended),
@@ -107,7 +135,9 @@ class BatchedEnvs:
     def _with_final_rows(self, obs: Arrays, final: Any, ended: list[int]) -> Arrays:
         if final is None or not ended:
             return obs
-        next_obs = {key: self._as_ours(obs[key], p.dtype) for key, p in self._parts()}
+        next_obs = {k: self._as_ours(obs[k], p.dtype) for k, p in self.observations.parts.items()}
+        if self._masks.outside:  # the env only tells that of the new episode
+            next_obs[MASK][ended] = True
         if isinstance(final, list) or getattr(final, "dtype", None) == np.dtype(object):  # by env
             for env in ended:
                 for key, row in self.observations.flatten(final[env]).items():
@@ -146,6 +176,14 @@ class BatchedEnvs:
             for env in ended
         }
 
+    def _observe(self, raw: Any, info: Info) -> Arrays:
+        obs = self._flatten(raw)
+        if self._masks.outside:
+            obs[MASK] = self._as_ours(self._masks.read(self._env, info), "bool")
+            shape = self.count, *self.observations.parts[MASK].shape
+            self._check_shape("action mask", obs[MASK], shape)
+        return obs
+
     def _flatten(self, raw: Any) -> Arrays:
         batch = {key: self._as_ours(self._pick(p, raw), p.dtype) for key, p in self._parts()}
         for key, part in self._parts():
@@ -153,7 +191,7 @@ class BatchedEnvs:
         return batch
 
     def _parts(self) -> list[tuple[str, Part]]:
-        return list(self.observations.parts.items())
+        return [(key, p) for key, p in self.observations.parts.items() if p.path is not None]
 
     def _pick(self, part: Part, raw: Any) -> Any:
         try:

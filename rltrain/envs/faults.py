@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import torch
 
 from rltrain.data.rollout import RolloutBuffer
-from rltrain.envs.spaces import Observations, all_finite
+from rltrain.envs.spaces import Observations, all_finite, as_array
 from rltrain.errors import RunFailure
 
 
@@ -29,15 +30,20 @@ def _faults(buffer: RolloutBuffer, observations: Observations) -> Iterator[tuple
     yield from _observation_faults(buffer.next_obs, observations)
     if not all_finite(buffer.reward.array):
         yield _not_finite(buffer.reward.array), "gave NaN or infinity in its reward"
+    if buffer.has_cost and not all_finite(buffer.cost.array):
+        yield _not_finite(buffer.cost.array), "gave NaN or infinity in its cost"
 
 
 def _observation_faults(columns: Any, observations: Observations) -> Iterator[tuple[Any, str]]:
     for key, part in observations.parts.items():
         values = columns[key].array
-        if part.kind == "box" and not all_finite(values):
+        if part.path is None:  # ours
+            continue
+        if part.dtype == "float32" and not all_finite(values):
             yield _not_finite(values), f"gave NaN or infinity in its observation {key!r}"
         elif part.kind == "discrete":
-            outside = (values < part.start) | (values >= part.start + part.choices)
+            offsets = as_array(values) - np.reshape(part.start, part.frame_shape)
+            outside = (offsets < 0) | (offsets >= np.reshape(part.choices, part.frame_shape))
             if outside.any():
                 yield outside, f"gave an observation {key!r} outside its space"
 

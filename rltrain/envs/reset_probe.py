@@ -5,7 +5,8 @@ import time
 import numpy as np
 
 from rltrain.envs.batched import NO_FINAL_OBS, BatchedEnvs
-from rltrain.envs.spaces import Arrays
+from rltrain.envs.spaces import MASK, Arrays
+from rltrain.envs.vector import random_actions
 from rltrain.errors import BadInput
 
 _MOST_STEPS, _MOST_SECONDS = 1_100, 10.0
@@ -14,14 +15,12 @@ _ENOUGH_ENDS = 4  # an episode may end where the next begins by chance, but not 
 
 def probe(envs: BatchedEnvs) -> None:
     """Acts at random until a time limit has shown a true last observation."""
-    envs.action_space.seed(0)
-    choices = np.array([envs.action_space.sample() for _ in range(32)])
     random, deadline = np.random.default_rng(0), time.monotonic() + _MOST_SECONDS
     first, everyone = envs.reset([0]), list(range(envs.count))
-    ends, obs_varies, resets_show = 0, False, False
+    obs, ends, obs_varies, resets_show = first, 0, False, False
     for _ in range(_MOST_STEPS):
-        outcome, has_final_obs = envs.step_unchecked(random.choice(choices, envs.count))
-        ended = list(outcome.last_infos)
+        outcome, has_final_obs = envs.step_unchecked(random_actions(envs, obs, random))
+        obs, ended = outcome.obs, list(outcome.last_infos)
         cut_short = (outcome.truncated & ~outcome.terminated).any()
         if ended and not has_final_obs and not envs.declares_same_step:
             raise BadInput(
@@ -45,4 +44,4 @@ def probe(envs: BatchedEnvs) -> None:
 
 
 def _equal(one: Arrays, other: Arrays, rows: list[int]) -> bool:
-    return all(bool((one[key][rows] == other[key][rows]).all()) for key in one)
+    return all(bool((one[key][rows] == other[key][rows]).all()) for key in one if key != MASK)

@@ -1,46 +1,74 @@
-"""An env's spaces as plain data, which a policy file can hold."""
+"""An env's observation space as plain data, which a policy file can hold."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-import torch
-from gymnasium import Space, spaces
-from pydantic import ConfigDict
 
-from rltrain.data.rollout import Layout
-from rltrain.errors import BadInput, suggest
+from rltrain.errors import BadInput
 from rltrain.options import Options
+
+if TYPE_CHECKING:
+    from rltrain.data.rollout import Layout
 
 Arrays = dict[str, Any]  # NumPy arrays, or the tensors of an env that works on tensors
 Path = list[str | int]
-TASK = "@task"  # the key of the task's number, where there are several
+
+# The keys of the parts that we add to the env's own.
+TASK, MASK = "@task", "@mask"
+START, PREVIOUS_ACTION, PREVIOUS_REWARD = "@start", "@action", "@reward"
+_ADDED = {
+    MASK: "an action mask",
+    START: "a start flag",
+    PREVIOUS_ACTION: "the previous action",
+    PREVIOUS_REWARD: "the previous reward",
+}
 
 
 class Part(Options):
     """One leaf of an observation."""
 
-    path: Path  # the keys that lead to it in the env's observation
-    kind: Literal["box", "discrete", "task"]
+    path: Path | None  # the keys that lead to it in the env's observation, if it is there
+    kind: Literal["box", "image", "binary", "discrete", "task", "mask"]
     shape: list[int]
-    choices: int = 0
-    start: int = 0
+    dtype: str  # as it is stored
+    # The range of each element of one discrete frame.
+    choices: list[int] = []  # noqa: RUF012 (pydantic copies it)
+    start: list[int] = []  # noqa: RUF012
+    brightest: float = 1.0  # an image is divided by this
+    stack: int = 0  # if it is a stack of frames, their number, which is also `shape[0]`
     privileged: bool = False  # only critics read it
 
     @property
-    def dtype(self) -> str:
-        return "float32" if self.kind == "box" else "int64"
+    def frame_shape(self) -> list[int]:
+        return self.shape[1:] if self.stack else self.shape
 
     def pick(self, observation: Any) -> Any:
-        for key in self.path:
+        for key in self.path or ():
             observation = observation[key]
         return observation
 
+    def read(self, key: str, observation: Any) -> np.ndarray:
+        """A copy of its values, after checking their shape."""
+        try:
+            value = np.array(self.pick(observation), dtype=self.dtype)
+        except (LookupError, TypeError, ValueError, OverflowError) as error:
+            raise BadInput(f"The observation has no numeric {key!r}: {error!r}.") from None
+        if self.kind == "mask" and list(value.shape[1:]) == self.shape:
+            value = value[-1]  # Gymnasium's frame stack takes the mask along
+        if list(value.shape) != self.shape:
+            raise BadInput(
+                f"The observation {key!r} has shape {value.shape}, "
+                f"but its space has shape {tuple(self.shape)}."
+            )
+        return value
+
     def __str__(self) -> str:
         if self.kind == "task":
-            return f"one of {self.choices} tasks"
-        space = f"Box{tuple(self.shape)}" if self.kind == "box" else f"Discrete({self.choices})"
+            return f"one of {self.choices[0]} tasks"
+        space = f"{self.kind.title()}{tuple(self.shape)}"
+        if self.kind == "discrete":
+            space = f"Multi{space}" if self.shape else f"Discrete({self.choices[0]})"
         name = f"{'.'.join(map(str, self.path))}: " if self.path else ""
         return name + space + " (privileged)" * self.privileged
 
@@ -51,71 +79,26 @@ class Observations(Options):
     parts: dict[str, Part]
 
     def tasks(self) -> int:
-        return self.parts[TASK].choices if TASK in self.parts else 1
+        return self.parts[TASK].choices[0] if TASK in self.parts else 1
 
     def for_actor(self) -> "Observations":
         return Observations(parts={key: p for key, p in self.parts.items() if not p.privileged})
 
-    def layouts(self) -> dict[str, Layout]:
+    def plus(self, parts: dict[str, Part]) -> "Observations":
+        return Observations(parts=self.parts | parts)
+
+    def layouts(self) -> dict[str, "Layout"]:
+        import torch  # env workers start without it
+
         return {key: (part.shape, getattr(torch, part.dtype)) for key, part in self.parts.items()}
 
-    def allocate(self, count: int) -> Arrays:
-        return {key: np.zeros((count, *p.shape), p.dtype) for key, p in self.parts.items()}
-
     def flatten(self, observation: Any) -> Arrays:
-        """One raw observation as a batch of one, after checking its keys and shapes."""
-        batch = {}
-        for key, part in self.parts.items():
-            if key == TASK:  # the env knows nothing of it
-                continue
-            try:
-                value = np.array(part.pick(observation), dtype=part.dtype)
-            except (LookupError, TypeError, ValueError) as error:
-                raise BadInput(f"The observation has no numeric {key!r}: {error!r}.") from None
-            if list(value.shape) != part.shape:
-                raise BadInput(
-                    f"The observation {key!r} has shape {value.shape}, "
-                    f"but its space has shape {tuple(part.shape)}."
-                )
-            batch[key] = value[None]
-        return batch
+        """The parts that one raw observation holds, as a batch of one."""
+        own = {key: part for key, part in self.parts.items() if part.path is not None}
+        return {key: part.read(key, observation)[None] for key, part in own.items()}
 
     def __str__(self) -> str:
-        return ", ".join(map(str, self.parts.values()))
-
-
-class DiscreteActions(Options):
-    kind: Literal["discrete"] = "discrete"
-    choices: int
-    start: int
-    dtype: str
-
-    def for_envs(self, batch: np.ndarray) -> list[Any]:
-        return list(batch.astype(self.dtype))
-
-    def __str__(self) -> str:
-        return f"Discrete({self.choices})"
-
-
-class BoxActions(Options):
-    model_config = ConfigDict(allow_inf_nan=True)
-
-    kind: Literal["box"] = "box"
-    shape: list[int]
-    low: list[float]  # flattened, like `high`
-    high: list[float]
-    dtype: str
-
-    def for_envs(self, batch: np.ndarray) -> list[Any]:
-        """Copies in the env's shape and dtype, which an env is free to keep or change."""
-        batch = batch.astype(self.dtype).reshape(len(batch), *self.shape)
-        return [batch[index, ...] for index in range(len(batch))]
-
-    def __str__(self) -> str:
-        return f"Box{tuple(self.shape)} in [{min(self.low):g}, {max(self.high):g}]"
-
-
-Actions = DiscreteActions | BoxActions
+        return ", ".join(_ADDED.get(key, str(part)) for key, part in self.parts.items())
 
 
 def all_finite(values: Any) -> bool:
@@ -123,64 +106,17 @@ def all_finite(values: Any) -> bool:
     return bool((abs(values) < math.inf).all())
 
 
-def describe_observations(
-    space: Space, notify: Callable[[str], None], privileged: Sequence[str] = ()
-) -> Observations:
-    parts: dict[str, Part] = {}
-    for path, leaf in _leaves(space, []):
-        key = ".".join(map(str, path)) or "obs"
-        if key in parts or key == TASK:
-            raise BadInput(f"Two parts of the observation flatten to the key {key!r}. Rename one.")
-        if isinstance(leaf, spaces.Text):
-            notify(f"The observation's {key!r} is text, which the policy does not read.")
-        elif isinstance(leaf, spaces.Discrete):
-            choices, start = int(leaf.n), int(leaf.start)
-            parts[key] = Part(path=path, kind="discrete", shape=[], choices=choices, start=start)
-        elif isinstance(leaf, spaces.Box) and not _is_image(leaf):
-            parts[key] = Part(path=path, kind="box", shape=[int(size) for size in leaf.shape])
-        else:
-            kind = "an image" if isinstance(leaf, spaces.Box) else f"a {type(leaf).__name__} space"
-            raise BadInput(
-                f"The observation {key!r} is {kind}, which is not supported yet. Use Box vectors, "
-                "Discrete, Dict or Tuple, for example with gymnasium.wrappers.FlattenObservation."
-            )
-    if not parts:
-        raise BadInput("The observation has no numeric part. Add a Box or a Discrete one.")
-    return Observations(parts=_marking_privileged(parts, privileged))
+def zeros(count: int, part: Part, device: Any) -> Any:
+    """Rows for `count` envs: an array, or with a device a tensor."""
+    array = np.zeros((count, *part.shape), part.dtype)
+    return array if device is None else as_tensor(array, device)
 
 
-def describe_actions(space: Space) -> Actions:
-    dtype = str(space.dtype)
-    if isinstance(space, spaces.Discrete):
-        return DiscreteActions(choices=int(space.n), start=int(space.start), dtype=dtype)
-    if isinstance(space, spaces.Box) and space.low.size:
-        low, high = (bound.astype(float).ravel().tolist() for bound in (space.low, space.high))
-        return BoxActions(shape=list(map(int, space.shape)), low=low, high=high, dtype=dtype)
-    raise BadInput(f"The action space {space} is not supported yet. Use a Box or a Discrete one.")
+def as_tensor(values: Any, device: Any) -> Any:
+    import torch
+
+    return torch.as_tensor(values, device=device)
 
 
-def _marking_privileged(parts: dict[str, Part], names: Sequence[str]) -> dict[str, Part]:
-    marked = dict(parts)
-    for name in names:
-        keys = [key for key in parts if f"{key}.".startswith(f"{name}.")]
-        if not keys:
-            raise BadInput(f"env.privileged: the observation has no {name}. {suggest(name, parts)}")
-        marked |= {key: parts[key].model_copy(update={"privileged": True}) for key in keys}
-    if all(part.privileged for part in marked.values()):
-        raise BadInput("env.privileged leaves the actor nothing to observe. List fewer keys.")
-    return marked
-
-
-def _leaves(space: Space, path: Path) -> Iterator[tuple[Path, Space]]:
-    if isinstance(space, spaces.Dict):
-        for key, child in space.spaces.items():
-            yield from _leaves(child, [*path, key])
-    elif isinstance(space, spaces.Tuple):
-        for index, child in enumerate(space.spaces):
-            yield from _leaves(child, [*path, index])
-    else:
-        yield path, space
-
-
-def _is_image(box: spaces.Box) -> bool:
-    return box.dtype == np.uint8 and len(box.shape) == 3
+def as_array(values: Any) -> np.ndarray:
+    return values if isinstance(values, np.ndarray) else values.numpy(force=True)

@@ -1,13 +1,13 @@
 """The `env` section: which envs to make."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from rltrain.data.episodes import COLUMNS
 from rltrain.errors import BadInput
-from rltrain.options import Count, Options
+from rltrain.options import Count, Duration, Natural, Options, described
 
 
 def env_file(env_id: str) -> Path | None:
@@ -32,7 +32,16 @@ def _free_column(key: str) -> str:
     return key
 
 
+def _as_call(value: Any) -> Any:
+    call = {"_target_": value} if isinstance(value, str) else value
+    target = call.get("_target_") if isinstance(call, dict) else None
+    if not isinstance(target, str) or not {".", ":"} & set(target) or target.endswith(".py"):
+        raise ValueError("should have a _target_, such as my_module.Name or ./file.py:Name")
+    return call | {"_target_": _absolute(target)}
+
+
 EnvId = Annotated[str, AfterValidator(_absolute)]
+Call = Annotated[dict[str, Any], BeforeValidator(_as_call)]  # `_target_` and its arguments
 
 
 class Task(Options):
@@ -47,6 +56,8 @@ class EnvSpec(Options):
     id: str
     kwargs: dict[str, Any]
     max_episode_steps: int | None
+    wrappers: list[Call]
+    cost_key: str
 
 
 class EnvOptions(Options):
@@ -54,6 +65,13 @@ class EnvOptions(Options):
     num_envs: Count
     kwargs: dict[str, Any]
     max_episode_steps: Count | None
+    wrappers: list[Call]
+    frame_stack: Count | None
+    action_mask: Annotated[str | Literal[False], described("auto, a key or false")]
+    workers: Annotated[Natural | Literal["auto"], described("auto or a count")]
+    timeout: Duration | None
+    replay_actions: bool
+    replay_limit: Count
     cost_key: str
     log_keys: list[Annotated[str, AfterValidator(_free_column)]]
     privileged: list[str]
@@ -66,17 +84,22 @@ class EnvOptions(Options):
             env_id = task.id or self.id
             if env_id is None:
                 raise BadInput("Choose an env, for example: rltrain algo=ppo env=CartPole-v1")
-            kwargs, limit = self.kwargs | task.kwargs, task.max_episode_steps
-            specs.append(
-                EnvSpec(id=env_id, kwargs=kwargs, max_episode_steps=limit or self.max_episode_steps)
+            spec = EnvSpec(
+                id=env_id,
+                kwargs=self.kwargs | task.kwargs,
+                max_episode_steps=task.max_episode_steps or self.max_episode_steps,
+                wrappers=self.wrappers,
+                cost_key=self.cost_key,
             )
+            specs.append(spec)
         return specs
 
     def ids(self) -> list[str]:
         return list(dict.fromkeys(spec.id for spec in self.specs()))
 
     def files(self) -> list[Path]:
-        return [file for file in dict.fromkeys(map(env_file, self.ids())) if file]
+        names = [*self.ids(), *(wrapper["_target_"] for wrapper in self.wrappers)]
+        return [file for file in dict.fromkeys(map(env_file, names)) if file]
 
     def name(self) -> str:
         return "+".join(map(env_name, self.ids()))

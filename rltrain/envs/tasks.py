@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from rltrain.envs.spaces import TASK, Arrays, Observations, Part
+from rltrain.envs.spaces import TASK, Arrays, Part
 from rltrain.envs.vector import Outcome, VectorEnv
 
 
@@ -15,8 +16,8 @@ class TaskEnvs:
     def __init__(self, envs: VectorEnv, tasks: int) -> None:
         self._envs = envs
         self._task = {TASK: np.arange(envs.count) % tasks}
-        part = Part(path=[], kind="task", shape=[], choices=tasks)
-        self.observations = Observations(parts=envs.observations.parts | {TASK: part})
+        part = Part(path=None, kind="task", shape=[], dtype="int64", choices=[tasks], start=[0])
+        self.observations = envs.observations.plus({TASK: part})
         self.count, self.actions, self.device = envs.count, envs.actions, envs.device
 
     def reset(self, seeds: Sequence[int]) -> Arrays:
@@ -27,6 +28,12 @@ class TaskEnvs:
         return replace(
             outcome, obs=outcome.obs | self._task, next_obs=outcome.next_obs | self._task
         )
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._envs.state_dict()
+
+    def restore(self, state: dict[str, Any]) -> Arrays:
+        return self._envs.restore(state) | self._task
 
     def close(self) -> None:
         self._envs.close()

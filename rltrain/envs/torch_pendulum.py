@@ -42,6 +42,16 @@ class TorchPendulum:
         self._restart(truncated)
         return self._observe(), reward, torch.zeros_like(truncated), truncated, info
 
+    def state_dict(self) -> dict[str, Any]:
+        """With this and `load_state_dict`, a run resumes in mid-episode."""
+        motion = {"angle": self.angle, "speed": self.speed, "age": self.age}
+        return motion | {"generator": self._generator.get_state()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name in ("angle", "speed", "age"):
+            getattr(self, name).copy_(state[name])
+        self._generator.set_state(state["generator"])
+
     def _restart(self, which: Tensor) -> None:
         fresh = self.angle.new_empty(2, len(which)).uniform_(-1, 1, generator=self._generator)
         self.angle = torch.where(which, math.pi * fresh[0], self.angle)

@@ -47,6 +47,22 @@ class Categorical:
 
 
 @dataclass(frozen=True)
+class MultiCategorical:
+    """Independent choices. The `log_probs` of `each` are `[B, choices, values]`."""
+
+    each: Categorical
+
+    def sample(self, noise: Tensor) -> Tensor:
+        return self.each.sample(noise.unflatten(1, self.each.log_probs.shape[1:]))
+
+    def log_prob(self, sample: Tensor) -> Tensor:
+        return self.each.log_prob(sample).sum(-1)
+
+    def entropy(self, noise: Tensor) -> Tensor:
+        return self.each.entropy(noise).sum(-1)
+
+
+@dataclass(frozen=True)
 class Gaussian:
     """Diagonal. Takes standard normal noise."""
 
@@ -87,7 +103,7 @@ class _PointMass:
     """A policy that does not choose at random: its noise is exploration from outside."""
 
     def log_prob(self, sample: Tensor) -> Tensor:
-        return torch.zeros(len(sample), device=sample.device)
+        return torch.zeros(sample.shape[0], device=sample.device)
 
     def entropy(self, noise: Tensor) -> Tensor:
         return torch.zeros(len(noise), device=noise.device)
@@ -105,12 +121,16 @@ class Deterministic(_PointMass):
 
 @dataclass(frozen=True)
 class Greedy(_PointMass):
-    """Takes the action of the highest value, or the one at which the noise is not zero."""
+    """Takes the allowed action of the highest value, or in a row of positive noise, noise."""
 
     values: Tensor
+    allowed: Tensor | None = None
 
     def sample(self, noise: Tensor) -> Tensor:
-        return torch.where(noise > 0, torch.inf, self.values).argmax(-1)
+        scores = torch.where(noise > 0, noise, self.values)
+        if self.allowed is not None:
+            scores = torch.where(self.allowed, scores, -torch.inf)
+        return scores.argmax(-1)
 
 
 def _log_tanh_slope(u: Tensor) -> Tensor:

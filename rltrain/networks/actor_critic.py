@@ -2,17 +2,20 @@
 
 from collections.abc import Mapping
 
-import torch
 from torch import Tensor, nn
 
-from rltrain.envs.spaces import Actions, Observations, Part
+from rltrain.envs.actions import Actions
+from rltrain.envs.spaces import MASK, Observations, Part
 from rltrain.maths.distributions import Distribution
-from rltrain.networks.body import Body
+from rltrain.networks.body import Body, make_body
 from rltrain.networks.critics import EnsembleOptions, QEnsemble, ValueCritic
 from rltrain.networks.heads import HeadOptions, make_head
-from rltrain.networks.layers import NetworkOptions
-from rltrain.networks.normalizers import NormalizerOptions, ObservationNormalizer
+from rltrain.networks.memory import unroll
+from rltrain.networks.normalizers import NormalizerOptions, ObservationNormalizer, ReturnScale
+from rltrain.networks.options import NetworkOptions
 from rltrain.options import Options
+
+Obs = Mapping[str, Tensor]
 
 
 class Architecture(Options):
@@ -22,6 +25,7 @@ class Architecture(Options):
     normalizer: NormalizerOptions | None
     head: HeadOptions
     ensemble: EnsembleOptions | None = None
+    values_cost: bool = False  # the critic has a second output
 
     def critic_parts(self) -> dict[str, Part]:
         """What the critic encodes itself. Shared layers already carry the actor's parts."""
@@ -40,47 +44,75 @@ class Actor(nn.Module):
         super().__init__()
         network, observations = architecture.network.for_actor(), architecture.observations
         self.normalizer = ObservationNormalizer(observations, architecture.normalizer)
-        self.body = Body(observations.for_actor().parts, network.hidden, network)
+        self.body = make_body("actor", observations.for_actor().parts, network.hidden, network)
         self.head = make_head(self.body.size, architecture.actions, network, architecture.head)
 
-    def forward(self, obs: Mapping[str, Tensor], noise: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """From raw observations to the env's actions, the samples and their log-probabilities."""
-        distribution = self.distribution(self.normalizer(obs))
+    def forward(self, obs: Obs, noise: Tensor, carry: Tensor) -> tuple[Tensor, ...]:
+        """From raw observations to the env's actions, samples, log-probabilities and next carry."""
+        features, carry = self.body.step(self.normalizer(obs), carry)
+        distribution = self.head(features, obs.get(MASK))
         sample = distribution.sample(noise)
-        return self.head.to_env(sample), sample, distribution.log_prob(sample)
+        return self.head.to_env(sample), sample, distribution.log_prob(sample), carry
 
-    def distribution(self, obs: Mapping[str, Tensor]) -> Distribution:
-        return self.head(self.body(obs))
+    def distribution(self, obs: Obs) -> Distribution:
+        """For an actor without memory."""
+        return self.head(self.body(obs), obs.get(MASK))
 
 
 class Model(nn.Module):
     """What a policy file holds."""
 
-    reward_unit: Tensor  # for each task, what a value of 1 is worth in the env's rewards
-
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         self.architecture = architecture
         self.actor = Actor(architecture)
-        self.register_buffer("reward_unit", torch.ones(architecture.observations.tasks()))
+        self.reward_scale = ReturnScale(architecture.observations.tasks())
 
 
 class ActorCritic(Model):
-    """With a critic of states. Shared layers belong to the actor."""
+    """With a critic of states. Shared layers, and any memory in them, belong to the actor.
+
+    Its carry is the actor's followed by the critic's. Rows are `[T * B]` and time-major.
+    """
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__(architecture)
-        self._shared = architecture.network.shared
+        self._shared, parts = architecture.network.shared, architecture.critic_parts()
         features = self.actor.body.size if self._shared else 0
-        self.critic = ValueCritic(architecture.critic_parts(), architecture.network, features)
+        self.critic = ValueCritic(parts, architecture.network, features, architecture.values_cost)
+        if architecture.values_cost:
+            self.cost_scale = ReturnScale(architecture.observations.tasks())
+        self.carry_size = self.actor.body.carry_size + self.critic.body.carry_size
 
-    def forward(self, obs: Mapping[str, Tensor]) -> tuple[Distribution, Tensor]:
-        features = self.actor.body(obs)
-        value = self.critic(obs, features) if self._shared else self.critic(obs)
-        return self.actor.head(features), value
+    def forward(self, obs: Obs, carries: Tensor | None = None) -> tuple[Distribution, Tensor]:
+        """With memory, `carries` are those that `remember` gave for these rows."""
+        features = self._actor_features(obs, carries)
+        return self.actor.head(features, obs.get(MASK)), self._value(obs, carries, features)
 
-    def value(self, obs: Mapping[str, Tensor]) -> Tensor:
-        return self.critic(obs, self.actor.body(obs)) if self._shared else self.critic(obs)
+    def value(self, obs: Obs, carries: Tensor | None = None) -> Tensor:
+        """`[rows, 1]`, or with a second column for the cost."""
+        features = self._actor_features(obs, carries) if self._shared else None
+        return self._value(obs, carries, features)
+
+    def remember(self, obs: Obs, carry: Tensor, episode_start: Tensor) -> Tensor | None:
+        """The carry after each row, from `carry` before the first. `episode_start` is `[T, B]`."""
+        bodies: list[Body] = [self.actor.body, self.critic.body]
+        memories = [body.memory for body in bodies if body.memory]
+        codes = [body.encode(obs) for body in bodies if body.memory]
+        return unroll(memories, codes, carry, episode_start) if memories else None
+
+    def critic_features(self, obs: Obs, carries: Tensor | None, shared: Tensor | None) -> Tensor:
+        body = self.critic.body
+        if self._shared:
+            return body(obs, shared)
+        return body(obs) if carries is None else body.recall(carries[:, -body.carry_size :])
+
+    def _actor_features(self, obs: Obs, carries: Tensor | None) -> Tensor:
+        body = self.actor.body
+        return body(obs) if carries is None else body.recall(carries[:, : body.carry_size])
+
+    def _value(self, obs: Obs, carries: Tensor | None, shared: Tensor | None) -> Tensor:
+        return self.critic(self.critic_features(obs, carries, shared))
 
 
 class ActorQ(Model):

@@ -1,50 +1,21 @@
-"""From a normalised observation to features: an encoder per key, then an MLP."""
+"""From a normalised observation to features: an encoder per key, any memory, then an MLP."""
 
-import math
 from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
 
 from rltrain.envs.spaces import Part
-from rltrain.networks.layers import MLP, NetworkOptions
+from rltrain.envs.spec import Call
+from rltrain.envs.user_code import takes
+from rltrain.errors import BadInput
+from rltrain.networks.encoders import make_encoder
+from rltrain.networks.layers import MLP
+from rltrain.networks.memory import Memory
+from rltrain.networks.options import NetworkOptions
+from rltrain.networks.user_modules import EXAMPLE_ROWS, UserModule, example
 
-
-class Flatten(nn.Module):
-    def __init__(self, part: Part, options: NetworkOptions) -> None:
-        super().__init__()
-        self.size = math.prod(part.shape)
-
-    def forward(self, values: Tensor) -> Tensor:
-        return values.reshape(-1, self.size)
-
-
-class OneHot(nn.Module):
-    def __init__(self, part: Part, options: NetworkOptions) -> None:
-        super().__init__()
-        self.size, self._start = part.choices, part.start
-
-    def forward(self, values: Tensor) -> Tensor:
-        choices = torch.arange(self._start, self._start + self.size, device=values.device)
-        return (values.unsqueeze(-1) == choices).float()
-
-
-class TaskEmbedding(nn.Module):
-    """A learned vector for each task, of length 1 at most."""
-
-    def __init__(self, part: Part, options: NetworkOptions) -> None:
-        super().__init__()
-        self.size = options.task_embedding
-        self.one_hot = OneHot(part, options)  # a lookup's gradient would not repeat on a GPU
-        self.vectors = nn.Parameter(torch.randn(part.choices, self.size) / math.sqrt(self.size))
-
-    def forward(self, tasks: Tensor) -> Tensor:
-        lengths = self.vectors.square().sum(-1, keepdim=True).clamp(min=1).sqrt()
-        return self.one_hot(tasks) @ (self.vectors / lengths)
-
-
-Encoder = Flatten | OneHot | TaskEmbedding
-_ENCODERS: dict[str, type[Encoder]] = {"box": Flatten, "discrete": OneHot, "task": TaskEmbedding}
+EXTRA = "@extra"  # the key under which a user's whole body gets an action, or shared features
 
 
 class Body(nn.Module):
@@ -57,13 +28,73 @@ class Body(nn.Module):
     ) -> None:
         """`extra_size` is of an input beside the observation: an action, or shared features."""
         super().__init__()
-        self._keys = list(parts)
-        encoders = [_ENCODERS[part.kind](part, options) for part in parts.values()]
+        self.keys = [key for key, part in parts.items() if part.kind != "mask"]
+        encoders = [make_encoder(key, parts[key], options) for key in self.keys]
         self.encoders = nn.ModuleList(encoders)
-        self.mlp = MLP(sum(encoder.size for encoder in encoders) + extra_size, hidden, options)
+        size = sum(encoder.size for encoder in encoders) + extra_size
+        self.memory = Memory(size, options) if options.memory else None
+        self.carry_size = self.memory.carry_size if self.memory else 0
+        self.mlp: MLP | UserModule = MLP(self.memory.size if self.memory else size, hidden, options)
         self.size = self.mlp.size
 
     def forward(self, obs: Mapping[str, Tensor], *extra: Tensor) -> Tensor:
-        codes = [encode(obs[key]) for key, encode in zip(self._keys, self.encoders, strict=True)]
+        """For a body without memory."""
+        return self.mlp(self.encode(obs, *extra))
+
+    def step(self, obs: Mapping[str, Tensor], carry: Tensor) -> tuple[Tensor, Tensor]:
+        """The features and the next carry."""
+        if self.memory is None:
+            return self(obs), carry
+        carry = self.memory.cell(carry, self.memory.gates(self.encode(obs)))
+        return self.recall(carry), carry
+
+    def encode(self, obs: Mapping[str, Tensor], *extra: Tensor) -> Tensor:
+        codes = [encode(obs[key]) for key, encode in zip(self.keys, self.encoders, strict=True)]
         codes += extra
-        return self.mlp(codes[0] if len(codes) == 1 else torch.cat(codes, -1))
+        return codes[0] if len(codes) == 1 else torch.cat(codes, -1)
+
+    def recall(self, carry: Tensor) -> Tensor:
+        """The features, from a carry that has taken in the latest observation."""
+        assert self.memory
+        return self.mlp(self.memory.output(carry))
+
+
+class _WholeUserBody(Body):
+    """The user's module gets a dict of all parts."""
+
+    def __init__(self, key: str, call: Call, parts: Mapping[str, Part], extra_size: int) -> None:
+        nn.Module.__init__(self)
+        inputs = {name: example(part) for name, part in parts.items() if part.kind != "mask"}
+        self.keys, self.memory, self.carry_size = list(inputs), None, 0
+        if extra_size:
+            inputs[EXTRA] = torch.zeros(EXAMPLE_ROWS, extra_size)
+        shapes = {name: tuple(rows.shape[1:]) for name, rows in inputs.items()}
+        self.mlp = UserModule(key, call, inputs, shapes=shapes)
+        self.size = self.mlp.size
+
+    def forward(self, obs: Mapping[str, Tensor], *extra: Tensor) -> Tensor:
+        return self.mlp({key: obs[key] for key in self.keys} | ({EXTRA: extra[0]} if extra else {}))
+
+
+def make_body(
+    role: str,
+    parts: Mapping[str, Part],
+    hidden: Sequence[int],
+    options: NetworkOptions,
+    extra_size: int = 0,
+) -> Body:
+    """`role` is `actor` or `critic`. The user's module for it takes the place of `hidden`."""
+    key, call = f"network.{role}_body", getattr(options, f"{role}_body")
+    if call is None:
+        return Body(parts, hidden, options, extra_size)
+    if takes(call, "shapes"):
+        if options.memory or options.encoders:
+            raise BadInput(
+                f"{key} takes shapes, so it replaces the encoders and the memory too. To keep "
+                "them in front of it, let it take input_size instead."
+            )
+        return _WholeUserBody(key, call, parts, extra_size)
+    body = Body(parts, [], options, extra_size)
+    body.mlp = UserModule(key, call, torch.zeros(EXAMPLE_ROWS, body.size), input_size=body.size)
+    body.size = body.mlp.size
+    return body

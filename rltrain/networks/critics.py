@@ -1,15 +1,16 @@
 """Critics: of states, or of actions as an ensemble."""
 
 from collections.abc import Mapping
-from typing import Annotated, Literal
+from typing import Annotated, Literal, cast
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
 from rltrain.envs.spaces import Part
-from rltrain.networks.body import Body
-from rltrain.networks.layers import MLP, EnsembleLinear, NetworkOptions, linear
+from rltrain.networks.body import Body, make_body
+from rltrain.networks.layers import MLP, EnsembleLinear, linear
+from rltrain.networks.options import NetworkOptions
 from rltrain.options import Count, Options, Positive
 
 
@@ -21,14 +22,32 @@ class EnsembleOptions(Options):
 
 
 class ValueCritic(nn.Module):
-    def __init__(self, parts: Mapping[str, Part], network: NetworkOptions, features: int) -> None:
-        """`features` is the size of the layers that it shares with the actor, or 0."""
+    def __init__(
+        self, parts: Mapping[str, Part], network: NetworkOptions, shared: int, values_cost: bool
+    ) -> None:
+        """`shared` is the size of the features that it gets from the actor, or 0."""
         super().__init__()
-        self.body = Body(parts, network.critic_layers(), network, features)
+        own = network.without_memory() if shared else network
+        self.body = make_body("critic", parts, network.critic_layers(), own, shared)
         self.head = linear(self.body.size, 1, 1.0, network)
+        self.cost_head = linear(self.body.size, 1, 1.0, network) if values_cost else None
 
-    def forward(self, obs: Mapping[str, Tensor], *features: Tensor) -> Tensor:
-        return self.head(self.body(obs, *features)).squeeze(-1)
+    def forward(self, features: Tensor) -> Tensor:
+        """From its body's features to a column for the reward, and one for any cost."""
+        if self.cost_head is None:
+            return self.head(features)
+        return torch.cat([self.head(features), self.cost_head(features)], -1)
+
+
+class _Copies(nn.ModuleList):
+    """A user's body for each member, which cannot be run as one batched product."""
+
+    @property
+    def size(self) -> int:
+        return cast(Body, self[0]).size
+
+    def forward(self, obs: Mapping[str, Tensor], actions: Tensor) -> Tensor:
+        return torch.stack([body(obs, actions) for body in self])
 
 
 class QEnsemble(nn.Module):
@@ -46,7 +65,15 @@ class QEnsemble(nn.Module):
         super().__init__()
         hidden = network.critic_layers()
         shared = {"none": 0, "first_layer": 1, "trunk": len(hidden)}[options.sharing]
-        self.body = Body(parts, hidden[:shared], network, action_size)
+        self.body: Body | _Copies
+        if network.critic_body:
+            copies = 1 if options.sharing == "trunk" else options.count
+            self.body = _Copies(
+                make_body("critic", parts, [], network, action_size) for _ in range(copies)
+            )
+            hidden = []
+        else:
+            self.body = Body(parts, hidden[:shared], network, action_size)
         self.members = MLP(self.body.size, hidden[shared:], network, options.count)
         outputs = options.atoms or 1
         self.head = EnsembleLinear(options.count, self.members.size, outputs, 1.0, network)
@@ -56,7 +83,10 @@ class QEnsemble(nn.Module):
 
     def forward(self, obs: Mapping[str, Tensor], actions: Tensor) -> Tensor:
         """`[members, B, outputs]`, for actions in [-1, 1]."""
-        return self.head(self.members(self.body(obs, actions)))
+        return self.head(self.features(obs, actions))
+
+    def features(self, obs: Mapping[str, Tensor], actions: Tensor) -> Tensor:
+        return self.members(self.body(obs, actions))
 
     def values(self, outputs: Tensor) -> Tensor:
         """`[members, B]`."""

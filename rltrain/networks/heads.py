@@ -1,27 +1,30 @@
 """From features to an action distribution, and from its samples to the env's actions."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rltrain.data.rollout import Layout
-from rltrain.envs.spaces import Actions, BoxActions, DiscreteActions
+from rltrain.envs.actions import Actions, BoxActions, DiscreteActions, MultiDiscreteActions
 from rltrain.maths.distributions import (
     Categorical,
     Deterministic,
     Distribution,
     Gaussian,
     Greedy,
+    MultiCategorical,
     SquashedGaussian,
 )
 from rltrain.networks.bounds import Bounds
-from rltrain.networks.layers import NetworkOptions, linear
+from rltrain.networks.layers import linear
+from rltrain.networks.options import NetworkOptions
 from rltrain.options import Options
 
 Shape = Sequence[int]
+_FORBIDDEN = -1e30  # a logit. Unlike minus infinity, it leaves the entropy and its gradient finite
 
 
 class HeadOptions(Options):
@@ -38,14 +41,16 @@ class DiscreteHead(nn.Module):
         self, inputs: int, actions: DiscreteActions, network: NetworkOptions, options: HeadOptions
     ) -> None:
         super().__init__()
-        self.size, self._start, self._options = actions.choices, actions.start, options
+        self.size, self._actions, self._options = actions.choices, actions, options
         self.layout: Layout = [], torch.int64
         self.logits = _output_layer(inputs, self.size, network)
 
-    def forward(self, features: Tensor) -> Distribution:
+    def forward(self, features: Tensor, mask: Tensor | None = None) -> Distribution:
         logits = self.logits(features)
-        greedy = self._options.kind == "greedy"
-        return Greedy(logits) if greedy else Categorical(logits.log_softmax(-1))
+        if self._options.kind == "greedy":
+            return Greedy(logits, mask)
+        logits = logits if mask is None else torch.where(mask, logits, _FORBIDDEN)
+        return Categorical(logits.log_softmax(-1))
 
     def draw_noise(
         self, generator: np.random.Generator, shape: Shape, epsilon: float | None = None
@@ -53,14 +58,52 @@ class DiscreteHead(nn.Module):
         if self._options.kind == "categorical":
             return generator.gumbel(size=(*shape, self.size)).astype(np.float32)
         explores = generator.random(shape) < (self._options.noise if epsilon is None else epsilon)
-        forced = np.where(explores, self.draw_uniform(generator, shape), -1)
-        return (forced[..., None] == np.arange(self.size)).astype(np.float32)
+        return explores[..., None] * (1 + generator.random((*shape, self.size), np.float32))
 
-    def draw_uniform(self, generator: np.random.Generator, shape: Shape) -> np.ndarray:
-        return generator.integers(self.size, size=shape)
+    def draw_uniform(self, generator: np.random.Generator, count: int, mask: Any) -> np.ndarray:
+        return self._actions.random(generator, count, mask) - self._actions.start
 
     def to_env(self, sample: Tensor) -> Tensor:
-        return sample + self._start
+        return sample + self._actions.start
+
+
+class MultiDiscreteHead(nn.Module):
+    """A row of logits for each action, padded to the length of the longest."""
+
+    start: Tensor
+    exists: Tensor
+    mask_entry: Tensor
+
+    def __init__(self, inputs: int, actions: MultiDiscreteActions, network: NetworkOptions) -> None:
+        super().__init__()
+        choices, columns = (
+            torch.tensor(actions.choices)[:, None],
+            torch.arange(max(actions.choices)),
+        )
+        exists = columns < choices
+        self.size, self._actions = exists.numel(), actions
+        self.layout: Layout = [len(choices)], torch.int64
+        self.logits = _output_layer(inputs, self.size, network)
+        self.register_buffer("start", torch.tensor(actions.start), persistent=False)
+        self.register_buffer("exists", exists, persistent=False)
+        entries = (choices.cumsum(0) - choices + columns) * exists
+        self.register_buffer("mask_entry", entries, persistent=False)
+
+    def forward(self, features: Tensor, mask: Tensor | None = None) -> Distribution:
+        allowed = self.exists if mask is None else self.exists & mask[:, self.mask_entry]
+        logits = self.logits(features).unflatten(1, self.exists.shape)
+        return MultiCategorical(
+            Categorical(torch.where(allowed, logits, _FORBIDDEN).log_softmax(-1))
+        )
+
+    def draw_noise(self, generator: np.random.Generator, shape: Shape) -> np.ndarray:
+        return generator.gumbel(size=(*shape, self.size)).astype(np.float32)
+
+    def draw_uniform(self, generator: np.random.Generator, count: int, mask: Any) -> np.ndarray:
+        return self._actions.random(generator, count, mask) - self._actions.start
+
+    def to_env(self, sample: Tensor) -> Tensor:
+        return sample + self.start
 
 
 class BoxHead(nn.Module):
@@ -77,7 +120,7 @@ class BoxHead(nn.Module):
         elif options.kind != "deterministic":
             self.log_std = nn.Parameter(torch.full([self.size], options.initial_log_std))
 
-    def forward(self, features: Tensor) -> Distribution:
+    def forward(self, features: Tensor, mask: None = None) -> Distribution:
         kind, mean = self._options.kind, self.mean(features)
         if kind == "deterministic":
             return Deterministic(mean.tanh())
@@ -92,9 +135,9 @@ class BoxHead(nn.Module):
         noise = generator.standard_normal((*shape, self.size), np.float32)
         return noise * self._options.noise if self._options.kind == "deterministic" else noise
 
-    def draw_uniform(self, generator: np.random.Generator, shape: Shape) -> np.ndarray:
+    def draw_uniform(self, generator: np.random.Generator, count: int, mask: Any) -> np.ndarray:
         """Samples whose actions are uniform over the Box."""
-        unit = generator.uniform(-1, 1, (*shape, self.size))
+        unit = generator.uniform(-1, 1, (count, self.size))
         squashed = self._options.kind == "squashed_gaussian"
         return (np.arctanh(unit * (1 - 1e-9)) if squashed else unit).astype(np.float32)
 
@@ -105,12 +148,14 @@ class BoxHead(nn.Module):
         return self.bounds(self.to_unit(sample))
 
 
-Head = DiscreteHead | BoxHead
+Head = DiscreteHead | MultiDiscreteHead | BoxHead
 
 
 def make_head(inputs: int, actions: Actions, network: NetworkOptions, options: HeadOptions) -> Head:
     if isinstance(actions, DiscreteActions):
         return DiscreteHead(inputs, actions, network, options)
+    if isinstance(actions, MultiDiscreteActions):
+        return MultiDiscreteHead(inputs, actions, network)
     return BoxHead(inputs, actions, network, options)
 
 

@@ -3,42 +3,39 @@
 import math
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Annotated, Literal
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from rltrain.options import Count, Options, described
+from rltrain.networks.options import NetworkOptions
 
 _ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU, "gelu": nn.GELU, "silu": nn.SiLU}
 
 
-class NetworkOptions(Options):
-    encoder: Literal["auto", "mlp"]
-    hidden: list[Count]
-    critic_hidden: list[Count] | None
-    activation: Literal["tanh", "relu", "elu", "gelu", "silu"]
-    layer_norm: Annotated[bool | Literal["critic"], described("true, false or critic")]
-    shared: bool
-    orthogonal: bool
-    critic_reads: Literal["all", "privileged"]
-    task_embedding: Count
-
-    def for_actor(self) -> "NetworkOptions":
-        return self.model_copy(update={"layer_norm": self.layer_norm is True})
-
-    def critic_layers(self) -> list[int]:
-        if self.critic_hidden is not None:
-            return self.critic_hidden
-        return [] if self.shared else self.hidden
+LayerT = TypeVar("LayerT", nn.Linear, nn.Conv2d)
 
 
-def linear(inputs: int, outputs: int, gain: float, options: NetworkOptions) -> nn.Linear:
-    layer = nn.Linear(inputs, outputs)
+def initialize(layer: LayerT, gain: float, options: NetworkOptions) -> LayerT:
     if options.orthogonal:
+        assert layer.bias is not None
         nn.init.orthogonal_(layer.weight, gain)
         nn.init.zeros_(layer.bias)
     return layer
+
+
+def linear(inputs: int, outputs: int, gain: float, options: NetworkOptions) -> nn.Linear:
+    return initialize(nn.Linear(inputs, outputs), gain, options)
+
+
+class Layers(nn.Sequential):
+    bf16 = False  # multiply in bfloat16; weights and results stay float32
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if not self.bf16:
+            return super().forward(inputs)
+        with torch.autocast(inputs.device.type, torch.bfloat16, cache_enabled=False):
+            return super().forward(inputs).float()
 
 
 class EnsembleLinear(nn.Module):
@@ -76,8 +73,7 @@ class MLP(nn.Module):
         super().__init__()
         sizes, gain = [inputs, *hidden], math.sqrt(2)
         self.size = sizes[-1]
-        self.bf16 = False  # multiply in bfloat16; weights and results stay float32
-        self.layers = nn.Sequential()
+        self.layers = Layers()
         for before, after in pairwise(sizes):
             if members:
                 self.layers.append(EnsembleLinear(members, before, after, gain, options))
@@ -89,13 +85,10 @@ class MLP(nn.Module):
             self.layers.append(_ACTIVATIONS[options.activation]())
 
     def forward(self, inputs: Tensor) -> Tensor:
-        if not self.bf16:
-            return self.layers(inputs)
-        with torch.autocast(inputs.device.type, torch.bfloat16, cache_enabled=False):
-            return self.layers(inputs).float()
+        return self.layers(inputs)
 
 
 def use_bf16(module: nn.Module, enabled: bool) -> None:
     for layer in module.modules():
-        if isinstance(layer, MLP):
+        if isinstance(layer, Layers):
             layer.bf16 = enabled

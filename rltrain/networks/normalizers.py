@@ -19,6 +19,7 @@ _VARIANCE_FLOOR = 1e-8
 
 class NormalizerOptions(Options):
     center: bool
+    images: bool
     clip: Positive | None
     ema_rate: Share
     freeze_after: Count | None
@@ -92,28 +93,58 @@ class BoxNormalizer(nn.Module):
 
 
 class ObservationNormalizer(nn.Module):
-    """Normalises the Box parts that an observation has; without options, nothing."""
+    """Normalises Box parts, unless it has no options. Images and bits become floats up to 1."""
 
     def __init__(self, observations: Observations, options: NormalizerOptions | None) -> None:
         super().__init__()
+        self._brightest = {
+            key: part.brightest
+            for key, part in observations.parts.items()
+            if part.kind in ("image", "binary")
+        }
         self._by_key = {
             key: BoxNormalizer(part.shape, options, observations.tasks())
             for key, part in observations.parts.items()
-            if options and part.kind == "box"
+            if options and (part.kind == "box" or (part.kind == "image" and options.images))
         }
         self.parts = nn.ModuleList(self._by_key.values())  # a ModuleDict refuses keys with dots
 
     def forward(self, obs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         parts, tasks = self._by_key, obs.get(TASK)
-        return {key: parts[key](x, tasks) if key in parts else x for key, x in obs.items()}
+        scaled = self._scaled(obs)
+        return {key: parts[key](x, tasks) if key in parts else x for key, x in scaled.items()}
 
     def inverse(self, obs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         parts, tasks = self._by_key, obs.get(TASK)
-        return {key: parts[key].inverse(x, tasks) if key in parts else x for key, x in obs.items()}
+        scaled = {
+            key: parts[key].inverse(x, tasks) if key in parts else x for key, x in obs.items()
+        }
+        return scaled | {
+            key: scaled[key] * top for key, top in self._brightest.items() if key in obs
+        }
 
     def update(self, obs: Mapping[str, Tensor]) -> None:
-        for key, part in self._by_key.items():
-            part.moments.update(obs[key], obs.get(TASK))
+        for key, values in self._scaled({key: obs[key] for key in self._by_key}).items():
+            self._by_key[key].moments.update(values, obs.get(TASK))
+
+    def _scaled(self, obs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        tops = self._brightest
+        return {key: x.float() / tops[key] if key in tops else x for key, x in obs.items()}
+
+
+class ReturnScale(nn.Module):
+    """What is known about the size of each task's returns. It belongs with the critic's weights."""
+
+    peak: Tensor
+    divisor: Tensor
+    unit: Tensor  # what a value of 1 is worth in the env's units
+
+    def __init__(self, tasks: int = 1) -> None:
+        super().__init__()
+        self.moments = RunningMoments([], tasks)
+        self.register_buffer("peak", torch.zeros(tasks))
+        self.register_buffer("divisor", torch.ones(tasks))
+        self.register_buffer("unit", torch.ones(tasks))
 
 
 class RewardNormalizer(nn.Module):
@@ -124,49 +155,44 @@ class RewardNormalizer(nn.Module):
 
     returns: Tensor
     unbroken_returns: Tensor  # carried through time limits, as values are
-    peak: Tensor
-    divisor: Tensor
     clip: Tensor
 
     def __init__(
         self,
+        scale: ReturnScale,
         envs: int,
         gamma: float,
-        clip: float | None,
-        tasks: int = 1,
+        clip: float | None = None,
         largest_value: float | None = None,
     ) -> None:
         super().__init__()
-        self._gamma, self._largest_value = gamma, largest_value
-        self.moments = RunningMoments([], tasks)
+        self.scale, self._gamma, self._largest_value = scale, gamma, largest_value
         self.register_buffer("returns", torch.zeros(envs))
         self.register_buffer("unbroken_returns", torch.zeros(envs))
-        self.register_buffer("peak", torch.zeros(tasks))
-        self.register_buffer("divisor", torch.ones(tasks))
         self.register_buffer("clip", torch.tensor(clip or torch.inf), persistent=False)
 
-    def update(self, rollout: Rollout) -> None:
-        tasks = rollout.obs.get(TASK)
-        returns = running_returns(rollout.reward, rollout.episode_start, self.returns, self._gamma)
+    def update(self, rollout: Rollout, rewards: Tensor) -> None:
+        """`rewards` are the rollout's rewards, or its costs."""
+        tasks, scale = rollout.obs.get(TASK), self.scale
+        returns = running_returns(rewards, rollout.episode_start, self.returns, self._gamma)
         self.returns.copy_(returns[-1])
-        self.moments.update(returns, tasks)
+        scale.moments.update(returns, tasks)
         # Returns that hardly vary would blow rewards up, and the clip would then flatten them.
-        floor = self.moments.mean.abs() / 10
+        floor = scale.moments.mean.abs() / 10
         if self._largest_value:
-            self._update_peak(rollout, tasks)
-            floor = floor.maximum(self.peak / self._largest_value)
-        self.divisor.copy_((self.moments.variance + _VARIANCE_FLOOR).sqrt().maximum(floor))
+            self._update_peak(rollout.terminated, rewards, tasks)
+            floor = floor.maximum(scale.peak / self._largest_value)
+        scale.divisor.copy_((scale.moments.variance + _VARIANCE_FLOOR).sqrt().maximum(floor))
 
     def forward(self, rewards: Tensor, tasks: Tensor | None = None) -> Tensor:
-        return (rewards / of_task(self.divisor, tasks)).clamp(-self.clip, self.clip)
+        return (rewards / of_task(self.scale.divisor, tasks)).clamp(-self.clip, self.clip)
 
-    def _update_peak(self, rollout: Rollout, tasks: Tensor | None) -> None:
-        ended = rollout.terminated
-        restarts = torch.cat([torch.zeros_like(ended[:1]), ended[:-1]])
-        returns = running_returns(rollout.reward, restarts, self.unbroken_returns, self._gamma)
+    def _update_peak(self, ended: Tensor, rewards: Tensor, tasks: Tensor | None) -> None:
+        restarts, peak = torch.cat([torch.zeros_like(ended[:1]), ended[:-1]]), self.scale.peak
+        returns = running_returns(rewards, restarts, self.unbroken_returns, self._gamma)
         self.unbroken_returns.copy_(returns[-1] * ~ended[-1])
-        member = _membership(tasks, len(self.peak), returns.numel(), returns)
-        self.peak.copy_(self.peak.maximum((member * returns.abs().flatten()).amax(1)))
+        member = _membership(tasks, len(peak), returns.numel(), returns)
+        peak.copy_(peak.maximum((member * returns.abs().flatten()).amax(1)))
 
 
 def _membership(tasks: Tensor | None, count: int, rows: int, like: Tensor) -> Tensor:

@@ -22,6 +22,9 @@ class Checkpoints:
         self._seconds = seconds(options.every) if isinstance(options.every, str) else 0.0
         self._saved_at = time.monotonic()
 
+    def exist(self) -> bool:
+        return bool(self._newest_first())
+
     def is_due(self, before: int, step: int) -> bool:
         every = self._options.every
         if isinstance(every, int):

@@ -1,5 +1,6 @@
 """Files that appear whole or not at all, and versioned tensor files that load safely."""
 
+import errno
 import os
 import pickle
 import zipfile
@@ -13,6 +14,9 @@ from rltrain.errors import BadInput
 
 # Raise a version when its format changes, and keep reading the old one (docs/runs.md).
 FORMAT_VERSIONS = {"run": 1, "checkpoint": 1, "policy": 1}
+
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class DamagedFile(BadInput):
@@ -29,6 +33,11 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+    except (OSError, RuntimeError) as error:  # torch hides a failed write behind its own error
+        cause = error if isinstance(error, OSError) else error.__context__
+        if not (isinstance(cause, OSError) and cause.errno in _NO_ROOM):
+            raise
+        raise OSError(cause.errno, cause.strerror, str(path)) from None
     finally:
         partial.unlink(missing_ok=True)
 

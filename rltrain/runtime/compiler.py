@@ -6,7 +6,8 @@ from contextlib import nullcontext, suppress
 
 from rltrain.runtime.cuda_graph import graphed_step
 from rltrain.runtime.native import CannotCompile, Waiting, native_steps
-from rltrain.runtime.recording import Recording, Step, Untraceable, record
+from rltrain.runtime.recorder import Untraceable
+from rltrain.runtime.recording import Recording, Step, record
 
 
 class Program:
@@ -37,7 +38,7 @@ class Compiler:
         for program in self.programs:
             try:
                 recording = record(program.step)
-                by_device[recording.inputs[0].device.type][program] = recording
+                by_device[recording.live[0].device.type][program] = recording
             except Untraceable as error:
                 problems.append(f"{program.step.__qualname__} cannot be traced: {error}")
         for device, recordings in by_device.items():

@@ -1,30 +1,58 @@
-"""Turns a recorded step into a CUDA graph."""
+"""Turns a recorded step into a CUDA graph, or into one on each side of a call on the host."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 
-from rltrain.runtime.recording import Recording, define_replay
+from rltrain.runtime.recording import Recording, Segment, define_replay, in_turn
 
 
 def graphed_step(recording: Recording, fuse: bool) -> Callable[[], object]:
     """Capture the step, over `torch.compile` if `fuse`, and leave every tensor as it was."""
-    replay = define_replay(recording.source)
-    if fuse:
-        replay = torch.compile(replay, fullgraph=True, dynamic=False)
     originals = [tensor.clone() for tensor in recording.written]
-    graph = torch.cuda.CUDAGraph()
+    calls: list[Callable[[], object]] = []
+    waiting: list[Segment] = []
     try:
-        with torch.cuda.device(recording.inputs[0].device):
-            side_stream = torch.cuda.Stream()
-            side_stream.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(side_stream):
-                for _ in range(2):  # libraries allocate on their first calls; a capture cannot
-                    replay(*recording.inputs)
-            torch.cuda.synchronize()
-            with torch.cuda.graph(graph, stream=side_stream):
-                replay(*recording.inputs)
+        with torch.cuda.device(recording.live[0].device):
+            for segment in recording.segments:
+                waiting.append(segment)
+                if segment.then:
+                    calls += [_capture(waiting, fuse), segment.then]
+                    waiting = []
+            calls.append(_capture(waiting, fuse))
     finally:
         for tensor, original in zip(recording.written, originals, strict=True):
             tensor.copy_(original)  # the warm-up calls really train
+    return _Holding(in_turn(calls), recording)
+
+
+class _Holding:
+    """A graph holds addresses only, so something has to keep the tensors between segments."""
+
+    def __init__(self, call: Callable[[], object], recording: Recording) -> None:
+        self._call, self._recording = call, recording
+
+    def __call__(self) -> None:
+        self._call()
+
+
+def _capture(segments: Sequence[Segment], fuse: bool) -> Callable[[], object]:
+    replays = [define_replay(segment.source) for segment in segments]
+    for index, segment in enumerate(segments):
+        if fuse and len(segment.turns) == 1:  # a loop's inputs share storages, which it mistrusts
+            replays[index] = torch.compile(replays[index], fullgraph=True, dynamic=False)
+
+    def run() -> None:
+        for segment, replay in zip(segments, replays, strict=True):
+            for inputs in segment.turns:
+                replay(*inputs)
+
+    graph, side_stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    side_stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side_stream):
+        for _ in range(2):  # libraries allocate on their first calls; a capture cannot
+            run()
+    torch.cuda.synchronize()
+    with torch.cuda.graph(graph, stream=side_stream):
+        run()
     return graph.replay

@@ -1,6 +1,5 @@
 """Turns recorded steps into native code for the CPU, through the cache."""
 
-import functools
 import json
 import os
 import shutil
@@ -13,13 +12,15 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from pathlib import Path
 
 from rltrain.runtime import native_builder
+from rltrain.runtime.devices import available_cores
 from rltrain.runtime.native_cache import CacheEntry, cache_folder, cache_key
-from rltrain.runtime.recording import Recording
+from rltrain.runtime.recording import Recording, Segment
 from rltrain.runtime.torch_private import can_load_native, load_native
 
 Waiting = Callable[[], AbstractContextManager[object]]  # shows the user that a build is on
 
 _LOG = "build.log"
+_OVERHEAD = 10_000  # the time of an empty build, in characters of source
 
 
 class CannotCompile(Exception):
@@ -31,10 +32,10 @@ def native_steps(
 ) -> list[Callable[[], object]]:
     """A native function for each recording, built first where the cache lacks it."""
     _check_toolchain()
-    keys = [cache_key(recording) for recording in recordings]
+    segments = {cache_key(s.source): s for recording in recordings for s in recording.segments}
     try:
-        libraries = {key: CacheEntry(key).find() for key in keys}
-        missing = {k: r for k, r in zip(keys, recordings, strict=True) if libraries[k] is None}
+        libraries = {key: CacheEntry(key).find() for key in segments}
+        missing = {key: segment for key, segment in segments.items() if libraries[key] is None}
         if missing:
             with while_building():
                 libraries |= _build_all(missing)
@@ -43,12 +44,13 @@ def native_steps(
             f"cannot use the cache in {cache_folder()} ({error}); set RLTRAIN_CACHE"
         ) from error
     try:
-        return [
-            functools.partial(load_native(Path(str(libraries[key]))), recording.inputs)
-            for key, recording in zip(keys, recordings, strict=True)
-        ]
+        codes = {key: load_native(Path(str(library))) for key, library in libraries.items()}
     except RuntimeError as error:
         raise CannotCompile(f"cannot load the built code: {error}".splitlines()[0]) from error
+    return [
+        recording.playback([codes[cache_key(source)] for source in recording.sources()])
+        for recording in recordings
+    ]
 
 
 def _check_toolchain() -> None:
@@ -60,33 +62,44 @@ def _check_toolchain() -> None:
         raise CannotCompile(f"no C++ compiler ({compiler}) was found; install one, or set CXX")
 
 
-def _build_all(recordings: dict[str, Recording]) -> dict[str, Path]:
-    libraries, builds = {}, []
+def _build_all(segments: dict[str, Segment]) -> dict[str, Path]:
+    entries = {key: CacheEntry(key) for key in sorted(segments)}
     with ExitStack() as stack:
-        for key in sorted(recordings):  # jobs that lock in one order cannot deadlock
-            entry = CacheEntry(key)
+        for entry in entries.values():  # jobs that lock in one order cannot deadlock
             stack.enter_context(entry.lock)
-            if library := entry.find():  # another job built it while we waited
-                libraries[key] = library
-            else:
-                builds.append((key, entry, *stack.enter_context(_building(recordings[key]))))
-        for key, entry, process, folder in builds:
+        # Another job may have built some while we waited.
+        libraries = {key: library for key, entry in entries.items() if (library := entry.find())}
+        builds = []
+        for share in _shares({k: s for k, s in segments.items() if k not in libraries}):
+            builds.append((share, *stack.enter_context(_building(share))))
+        for share, process, folder in builds:
             if process.wait() != 0:
-                log = shutil.copyfile(folder / _LOG, entry.folder / _LOG)
+                log = shutil.copyfile(folder / _LOG, entries[next(iter(share))].folder / _LOG)
                 raise CannotCompile(f"the build failed, see {log}")
-            libraries[key] = entry.store(folder / native_builder.LIBRARY)
+            libraries |= {key: entries[key].store(folder / f"{key}.so") for key in share}
     return libraries
 
 
+def _shares(segments: dict[str, Segment]) -> list[dict[str, Segment]]:
+    """Even shares of the work, for a process on each core: each pays for importing inductor."""
+    shares: list[dict[str, Segment]] = [{} for _ in range(min(len(segments), available_cores()))]
+    for key, segment in sorted(segments.items(), key=lambda item: -len(item[1].source)):
+        lightest = min(shares, key=lambda own: sum(_OVERHEAD + len(s.source) for s in own.values()))
+        lightest[key] = segment
+    return shares
+
+
 @contextmanager
-def _building(recording: Recording) -> Iterator[tuple[subprocess.Popen[bytes], Path]]:
+def _building(segments: dict[str, Segment]) -> Iterator[tuple[subprocess.Popen[bytes], Path]]:
     # A space in the path breaks inductor's command lines.
     parent = "/tmp" if " " in tempfile.gettempdir() else None
     with tempfile.TemporaryDirectory(prefix="rltrain-build-", dir=parent) as name:
         folder = Path(name)
-        inputs = [(str(t.dtype).removeprefix("torch."), len(t)) for t in recording.inputs]
-        request = json.dumps({"source": recording.source, "inputs": inputs})
-        (folder / native_builder.REQUEST).write_text(request, encoding="utf-8")
+        request = {
+            key: (s.source, [(str(t.dtype).removeprefix("torch."), len(t)) for t in s.turns[0]])
+            for key, s in segments.items()
+        }
+        (folder / native_builder.REQUEST).write_text(json.dumps(request), encoding="utf-8")
         with (
             (folder / _LOG).open("wb") as log,
             subprocess.Popen(

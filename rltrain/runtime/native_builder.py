@@ -1,4 +1,4 @@
-"""Builds one recorded step into a shared library: `python -m ... FOLDER`.
+"""Builds recorded segments into shared libraries: `python -m ... FOLDER`.
 
 It runs in a process of its own, so steps build side by side and the trainer never pays for
 inductor's imports or memory.
@@ -17,7 +17,7 @@ import torch
 from rltrain.runtime.recording import define_replay
 from rltrain.runtime.torch_private import build_native
 
-REQUEST, LIBRARY = "request.json", "step.so"
+REQUEST = "request.json"  # by key, the source and the inputs; KEY.so is the answer
 
 
 class _Replay(torch.nn.Module):
@@ -40,8 +40,9 @@ def _die_with_parent(folder: Path) -> None:
 def main(folder: Path) -> None:
     threading.Thread(target=_die_with_parent, args=[folder], daemon=True).start()
     request = json.loads((folder / REQUEST).read_text(encoding="utf-8"))
-    inputs = [torch.empty(size, dtype=getattr(torch, dtype)) for dtype, size in request["inputs"]]
-    shutil.move(build_native(_Replay(request["source"]), inputs), folder / LIBRARY)
+    for key, (source, layouts) in request.items():
+        inputs = [torch.empty(size, dtype=getattr(torch, dtype)) for dtype, size in layouts]
+        shutil.move(build_native(_Replay(source), inputs), folder / f"{key}.so")
     os._exit(0)  # unloading torch and inductor takes another second
 
 

@@ -15,7 +15,6 @@ import torch
 from filelock import FileLock
 
 import rltrain
-from rltrain.runtime.recording import Recording
 
 FORMAT_VERSION = 1  # raise it when the build options change
 
@@ -25,11 +24,11 @@ def cache_folder() -> Path:
     return Path(root).expanduser().absolute() / f"native-{FORMAT_VERSION}"
 
 
-def cache_key(recording: Recording) -> str:
-    """The source holds the operations, shapes, dtypes and constants, but no tensor's contents."""
+def cache_key(source: str) -> str:
+    """A segment's source holds operations, shapes, dtypes and constants, but no contents."""
     machine = [platform.machine(), *platform.libc_ver(), _cpu_features()]
     versions = [rltrain.__version__, torch.__version__, platform.python_version()]
-    return hashlib.sha256(repr([recording.source, machine, versions]).encode()).hexdigest()[:32]
+    return hashlib.sha256(repr([source, machine, versions]).encode()).hexdigest()[:32]
 
 
 class CacheEntry:

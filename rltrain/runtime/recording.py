@@ -1,75 +1,122 @@
-"""Records a step as straight-line torch operations.
+"""Records a step as segments of straight-line torch operations.
 
 A *step* is a function without arguments or result that works in place on tensors which outlive
 it. It reads no value back to Python, draws no random number and keeps its shapes. Such a function
 can be replayed from a record of one call, which is what native code and CUDA graphs both are.
 
 Every storage that the step touches becomes an input of the record, so parameters and buffers stay
-live without being declared. Python numbers become part of its source.
+live without being declared. Python numbers become part of its source. A step is one segment,
+unless it calls `each` or `on_host`.
 """
 
-import math
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from rltrain.runtime.torch_private import DispatchMode, storage_id, written_arguments
+from rltrain.runtime.recorder import Draft, Recorder, Untraceable
+from rltrain.runtime.torch_private import current_dispatch_mode
 
 Step = Callable[[], None]
+Code = Callable[[list[Tensor]], object]  # runs a segment on a list of inputs
 
 
-class Untraceable(Exception):
-    """The step does something that a replay would get wrong."""
+@dataclass(frozen=True)
+class Segment:
+    source: str  # defines `replay(*inputs)`
+    turns: list[list[Tensor]]  # the flat inputs of each call; a loop has several
+    then: Callable[[], object] | None  # runs after it, on the host
 
 
 @dataclass(frozen=True)
 class Recording:
-    source: str  # defines `replay(*inputs)`
-    inputs: list[Tensor]  # flat views of the live storages
-    written: list[Tensor]  # the inputs that a call changes
+    segments: list[Segment]
+    live: list[Tensor]  # flat views of the storages that outlive the step
+    written: list[Tensor]  # those that a call changes
+
+    def sources(self) -> list[str]:
+        return [segment.source for segment in self.segments]
+
+    def playback(self, codes: Sequence[Code]) -> Callable[[], object]:
+        """The step again, from the code of each segment."""
+        calls: list[Callable[[], object]] = []
+        for segment, code in zip(self.segments, codes, strict=True):
+            calls += [functools.partial(code, inputs) for inputs in segment.turns]
+            calls += [segment.then] if segment.then else []
+        return in_turn(calls)
+
+
+def each(body: Callable[..., None], *sequences: Tensor, reverse: bool = False) -> None:
+    """Call `body`, which works in place, on the rows of the contiguous `sequences`.
+
+    A recording holds the body once, so build time does not grow with their length.
+    """
+    if isinstance(recorder := current_dispatch_mode(), Recorder):
+        recorder.loop(body, sequences, reverse)
+        return
+    turns = range(len(sequences[0]))
+    for turn in reversed(turns) if reverse else turns:
+        body(*(sequence[turn] for sequence in sequences))
+
+
+def on_host(function: Callable[[Tensor], object], tensor: Tensor) -> None:
+    """Call `function`, which may change `tensor` in place, between two compiled segments."""
+    if isinstance(recorder := current_dispatch_mode(), Recorder):
+        recorder.call_on_host(function, tensor)
+    else:
+        function(tensor)
 
 
 def record(step: Step) -> Recording:
     """Record `step`, leaving every tensor as it was."""
     first, second = _record_once(step), _record_once(step)
-    if list(map(storage_id, first.inputs)) != list(map(storage_id, second.inputs)):
+    if list(first.live) != list(second.live):
         raise Untraceable("it replaces a tensor between calls instead of changing it in place")
-    if first.source != second.source:
+    if list(map(Draft.source, first.drafts)) != list(map(Draft.source, second.drafts)):
         raise Untraceable("it depends on a Python value that changes between calls")
-    return first
+    if len({tensor.device.type for tensor in first.live.values()}) > 1:
+        raise Untraceable("it mixes tensors from different devices")
+    segments = [Segment(draft.source(), _turns(draft), draft.then) for draft in first.drafts]
+    written = [first.live[storage] for storage in first.originals]
+    return Recording(segments, list(first.live.values()), written)
 
 
 def define_replay(source: str) -> Callable[..., None]:
-    """The function that a recording made in this run describes."""
+    """The function that a segment recorded in this run describes."""
     namespace: dict[str, Any] = {}
     exec(compile(source, "<recorded step>", "exec"), namespace)
     return namespace["replay"]
 
 
-def _record_once(step: Step) -> Recording:
-    recorder = _Recorder()
+def in_turn(calls: Sequence[Callable[[], object]]) -> Callable[[], object]:
+    def run() -> None:
+        for call in calls:
+            call()
+
+    return calls[0] if len(calls) == 1 else run
+
+
+def _turns(draft: Draft) -> list[list[Tensor]]:
+    count = max(map(len, draft.rows.values()), default=1)
+    return [
+        [draft.rows[s][turn] if s in draft.rows else t for s, (_, t) in draft.inputs.items()]
+        for turn in range(count)
+    ]
+
+
+def _record_once(step: Step) -> Recorder:
+    recorder = Recorder()
     try:
         with _RefuseHostReads(), recorder:
             step()
     finally:
-        for tensor, original in recorder.originals.values():
-            tensor.copy_(original)
-    inputs = [tensor for _, tensor in recorder.inputs.values()]
-    if len({tensor.device.type for tensor in inputs}) > 1:
-        raise Untraceable("it mixes tensors from different devices")
-    lines = [
-        "import torch",
-        "def replay(",
-        *(f"    {name},  # {t.dtype}[{len(t)}]" for name, t in recorder.inputs.values()),
-        "):",
-        *(f"    {line}" for line in recorder.lines),
-    ]
-    written = [tensor for tensor, _ in recorder.originals.values()]
-    return Recording("\n".join(lines) + "\n", inputs, written)
+        for storage, original in recorder.originals.items():
+            recorder.live[storage].copy_(original)
+    recorder.release()
+    return recorder
 
 
 class _RefuseHostReads(TorchFunctionMode):
@@ -79,83 +126,3 @@ class _RefuseHostReads(TorchFunctionMode):
         if func in (Tensor.numpy, Tensor.tolist, Tensor.__array__):
             raise Untraceable(f"it reads a tensor back to Python ({func.__name__})")
         return func(*args, **(kwargs or {}))
-
-
-class _Recorder(DispatchMode):
-    def __init__(self) -> None:
-        super().__init__()
-        self.lines: list[str] = []
-        self.inputs: dict[int, tuple[str, Tensor]] = {}  # by storage
-        self.originals: dict[int, tuple[Tensor, Tensor]] = {}  # by storage
-        # Holding each tensor keeps its id from being reused.
-        self._names: dict[int, tuple[str, Tensor]] = {}
-
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        _check_replayable(op, args)
-        arguments = [self._spell(value) for value in args]
-        arguments += [f"{name}={self._spell(value)}" for name, value in kwargs.items()]
-        for tensor in written_arguments(op, args, kwargs):
-            self._keep_original(storage_id(tensor))
-        result = op(*args, **kwargs)
-        self._name(result, self._emit(f"torch.ops.{op}({', '.join(arguments)})"))
-        return result
-
-    def _keep_original(self, storage: int) -> None:
-        if storage in self.inputs and storage not in self.originals:
-            _, tensor = self.inputs[storage]
-            self.originals[storage] = tensor, tensor.clone()
-
-    def _emit(self, expression: str) -> str:
-        name = f"v{len(self.lines)}"
-        self.lines.append(f"{name} = {expression}")
-        return name
-
-    def _name(self, value: Any, name: str) -> None:
-        if isinstance(value, Tensor):
-            self._names[id(value)] = name, value
-        elif isinstance(value, list | tuple):
-            for index, item in enumerate(value):
-                self._name(item, f"{name}[{index}]")
-
-    def _spell(self, value: Any) -> str:
-        if isinstance(value, Tensor):
-            if id(value) not in self._names:
-                self._name(value, self._emit(self._view_of_input(value)))
-            return self._names[id(value)][0]
-        if isinstance(value, list | tuple):
-            return f"[{', '.join(map(self._spell, value))}]"
-        if isinstance(value, float) and not math.isfinite(value):
-            return f"float('{value}')"
-        if isinstance(value, torch.device):
-            return f"torch.device('{value}')"
-        return repr(value)
-
-    def _view_of_input(self, tensor: Tensor) -> str:
-        storage = storage_id(tensor)
-        if storage not in self.inputs:
-            whole = tensor.new_empty(0).set_(tensor.untyped_storage())
-            self.inputs[storage] = f"x{len(self.inputs)}", whole
-        name, whole = self.inputs[storage]
-        if whole.dtype != tensor.dtype:
-            raise Untraceable("it reads one storage as two dtypes")
-        start, shape = tensor.storage_offset(), list(tensor.shape)
-        if tensor.is_contiguous():
-            return f"{name}[{start}:{start + tensor.numel()}].view({shape})"
-        return f"{name}.as_strided({shape}, {list(tensor.stride())}, {start})"
-
-
-def _check_replayable(op: Any, args: Any) -> None:
-    aten = torch.ops.aten
-    if op is aten.lift_fresh.default:
-        raise Untraceable("it builds a tensor from Python data, as torch.tensor does")
-    if torch.Tag.nondeterministic_seeded in op.tags:
-        raise Untraceable(f"it draws random numbers ({op})")
-    if torch.Tag.data_dependent_output in op.tags:
-        raise Untraceable(f"it reads a tensor back to Python ({op})")
-    if op is aten.index.Tensor:  # tagged as dynamic, which is only true of masks
-        dynamic = any(index is not None and index.dtype == torch.bool for index in args[1])
-    else:
-        dynamic = torch.Tag.dynamic_output_shape in op.tags
-    if dynamic:
-        raise Untraceable(f"it makes a tensor whose shape depends on data ({op})")

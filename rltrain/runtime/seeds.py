@@ -2,9 +2,12 @@
 
 import random
 import zlib
+from typing import Any
 
 import numpy as np
 import torch
+
+from rltrain.runtime.plain import from_plain, to_plain
 
 
 class Seeds:
@@ -29,3 +32,16 @@ class Seeds:
 
     def _sequence(self, purpose: str, *numbers: int) -> np.random.SeedSequence:
         return np.random.SeedSequence(self.seed, spawn_key=(zlib.crc32(purpose.encode()), *numbers))
+
+
+class GlobalGenerators:
+    """Their state. We draw nothing from them while training, but an env may."""
+
+    def state_dict(self) -> dict[str, Any]:
+        numpy = to_plain(np.random.get_state())
+        return {"python": random.getstate(), "numpy": numpy, "torch": torch.get_rng_state()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        random.setstate(state["python"])
+        np.random.set_state(from_plain(state["numpy"]))
+        torch.set_rng_state(state["torch"].clone())

@@ -7,13 +7,18 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
 
 
 class DispatchMode(TorchDispatchMode):
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # the default imports dynamo, which takes seconds
+
+
+def current_dispatch_mode() -> object:
+    """Unlike a variable of ours, it follows a backward pass onto the GPU's thread."""
+    return _get_current_dispatch_mode()
 
 
 def storage_id(tensor: Tensor) -> int:

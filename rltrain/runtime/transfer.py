@@ -26,13 +26,14 @@ class Staged:
         self._host = torch.zeros(tuple(shape), dtype=dtype, device=home, pin_memory=pinned)
         self.array: Any = self._host.numpy() if via_host else self._host
         self.tensor = self._host if device == home else self._host.to(device, copy=True)
+        self.is_copied = self.tensor is not self._host
 
     def upload(self) -> None:
-        if self.tensor is not self._host:
+        if self.is_copied:
             self.tensor.copy_(self._host)
 
     def download(self) -> None:
-        if self.tensor is not self._host:
+        if self.is_copied:
             self._host.copy_(self.tensor)
 
 

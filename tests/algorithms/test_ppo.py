@@ -12,6 +12,7 @@ from tests.helpers import toy, train_rounds
 
 
 def textbook_loss(model, obs, samples, old_log_probs, advantages, returns):
+    obs, advantages = model.actor.normalizer(obs), advantages[:, 0]
     features = model.actor.body(obs)
     head = model.actor.head
     if samples.is_floating_point():

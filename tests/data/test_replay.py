@@ -1,4 +1,5 @@
 from collections import Counter
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -11,26 +12,33 @@ from rltrain.data.replay import DRAWS_PER_SAMPLE, Replay
 from rltrain.data.rollout import Rollout
 
 CPU, GAMMA = torch.device("cpu"), 0.9
-LAYOUTS = {"name": ([1], torch.float32), "privileged": ([], torch.int64)}, ([], torch.int64)
-ENDINGS = ["on"] * 4 + ["terminated", "truncated", "both", "cut by a resume"]
+ENDINGS = ["on"] * 4 + ["terminated", "truncated", "both", "cut by a resume", "lost a life"]
+TERMINAL = "terminated", "both", "lost a life"
 
 
-def play(endings):
-    """A list of steps for each env. Every observation and action has a name of its own."""
+def layouts(frames=1):
+    obs = {"name": ([frames], torch.float32), "privileged": ([], torch.int64)}
+    return obs, ([], torch.int64), ["name"] * (frames > 1)
+
+
+def play(endings, frames=1):
+    """A list of steps for each env. Every frame and action has a name of its own."""
     names, histories = iter(range(1, 10**6)), []
     for own in endings:
-        obs, start, history = next(names), True, []
+        obs, start, history = tuple(islice(names, frames)), True, []
         for ending in own:
-            step = {"obs": obs, "next_obs": next(names), "sample": next(names), "ending": ending}
-            history.append(step | {"reward": np.sin(obs), "episode_start": start})
-            start = ending != "on"
-            obs = next(names) if start else step["next_obs"]
+            step = {"obs": obs, "next_obs": (*obs[1:], next(names)), "sample": next(names)}
+            history.append(
+                step | {"reward": np.sin(obs[-1]), "episode_start": start, "ending": ending}
+            )
+            start = ending not in ("on", "lost a life")
+            obs = tuple(islice(names, frames)) if start else step["next_obs"]
         histories.append(history)
     return histories
 
 
 def filled(histories, size, round_steps=1):
-    replay = Replay(size, len(histories), *LAYOUTS, CPU)
+    replay = Replay(size, len(histories), *layouts(len(histories[0][0]["obs"])), CPU)
     for first in range(0, len(histories[0]), round_steps):
         steps = list(zip(*histories, strict=True))[first : first + round_steps]
 
@@ -39,7 +47,7 @@ def filled(histories, size, round_steps=1):
 
         def observations(key, column=column):
             names = column(lambda step: step[key])
-            return {"name": names.float()[..., None], "privileged": -names}
+            return {"name": names.float(), "privileged": -names[..., -1]}
 
         rollout = Rollout(
             obs=observations("obs"),
@@ -47,7 +55,8 @@ def filled(histories, size, round_steps=1):
             sample=column(lambda step: step["sample"]),
             log_prob=column(lambda step: 0.0),
             reward=column(lambda step: float(step["reward"])),
-            terminated=column(lambda step: step["ending"] in ("terminated", "both")),
+            cost=column(lambda step: 0.0),
+            terminated=column(lambda step: step["ending"] in TERMINAL),
             truncated=column(lambda step: step["ending"] in ("truncated", "both")),
             episode_start=column(lambda step: step["episode_start"]),
         )
@@ -61,10 +70,10 @@ def sample(replay, count, n_step=1):
 
 
 def oracle(history, capacity, n_step):
-    """The transitions that a ring should hold, by observation. An episode's end takes a slot."""
-    expected, used = {}, 0
+    """What a ring should hold, by observation. Between episodes, each frame takes a slot."""
+    expected, used, frames = {}, 0, len(history[0]["obs"])
     for index in reversed(range(len(history))):
-        used += 1 + (index < len(history) - 1 and history[index]["ending"] != "on")
+        used += 1 + frames * (index < len(history) - 1 and history[index + 1]["episode_start"])
         if used > capacity:
             break
         window = []
@@ -73,27 +82,27 @@ def oracle(history, capacity, n_step):
             if step["ending"] != "on":
                 break
         reward = sum(GAMMA**k * step["reward"] for k, step in enumerate(window))
-        discount = 0 if window[-1]["ending"] in ("terminated", "both") else GAMMA ** len(window)
-        expected[window[0]["obs"]] = window[0]["sample"], reward, discount, window[-1]["next_obs"]
+        discount = 0 if window[-1]["ending"] in TERMINAL else GAMMA ** len(window)
+        expected[window[0]["obs"]] = window[0]["sample"], reward, discount, *window[-1]["next_obs"]
     return expected
 
 
 @given(st.data(), st.integers(1, 3), st.integers(1, 12), st.integers(1, 6), st.integers(1, 30))
 def test_it_holds_what_a_list_would(data, envs, capacity, n_step, steps):
     own_endings = st.lists(st.sampled_from(ENDINGS), min_size=steps, max_size=steps)
-    histories = play([data.draw(own_endings) for _ in range(envs)])
+    histories = play([data.draw(own_endings) for _ in range(envs)], data.draw(st.integers(1, 4)))
     replay = filled(histories, capacity * envs, round_steps=data.draw(st.integers(1, 5)))
     expected = {k: v for h in histories for k, v in oracle(h, capacity, n_step).items()}
 
     batch = sample(replay, 1_000, n_step)
 
-    names = batch.obs["name"][:, 0].long()
-    assert set(names.tolist()) == set(expected)
-    columns = batch.sample, batch.reward, batch.discount, batch.next_obs["name"][:, 0]
+    names = list(map(tuple, batch.obs["name"].long().tolist()))
+    assert set(names) == set(expected)
+    columns = batch.sample, batch.reward, batch.discount, *batch.next_obs["name"].T
     actual = torch.stack([column.double() for column in columns], 1)
-    np.testing.assert_allclose(actual, [expected[name] for name in names.tolist()], atol=1e-5)
-    assert torch.equal(batch.obs["privileged"], -names)
-    assert torch.equal(batch.next_obs["privileged"], -batch.next_obs["name"][:, 0].long())
+    np.testing.assert_allclose(actual, [expected[name] for name in names], atol=1e-5)
+    for obs in (batch.obs, batch.next_obs):
+        assert torch.equal(obs["privileged"], -obs["name"][:, -1].long())
 
 
 def test_steps_are_drawn_evenly_whether_or_not_they_end_an_episode():
@@ -105,7 +114,8 @@ def test_steps_are_drawn_evenly_whether_or_not_they_end_an_episode():
 def test_it_takes_the_memory_that_it_states_and_saves_only_what_is_used(tmp_path):
     replay = filled(play([["on"] * 30]), size=20)
     assert sum(ring.nbytes for ring in replay.state_dict()["rings"].values()) == 21 * 25
-    assert Replay.bytes_needed(20, 1, *LAYOUTS) == 21 * 25
+    assert Replay.bytes_needed(20, 1, *layouts()) == 21 * 25
+    assert Replay.bytes_needed(20, 1, *layouts(frames=4)) == 24 * 25
     torch.save(filled(play([["on"] * 30]), size=10**6).state_dict(), tmp_path / "state")
     assert (tmp_path / "state").stat().st_size < 10_000
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import rltrain
-from rltrain.networks.body import TaskEmbedding
+from rltrain.networks.encoders import TaskEmbedding
 from tests.helpers import BRIEF, TOYS, column, info, rows, small, toy
 
 OPPOSED = toy("Lean"), "env.tasks=[{kwargs:{side:1}},{kwargs:{side:-1,scale:1000}}]"

@@ -3,8 +3,10 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from rltrain.envs.spaces import describe_actions, describe_observations
-from rltrain.envs.vector import SerialEnvs
+from rltrain.envs.actions import describe_actions
+from rltrain.envs.describing import describe_observations
+from rltrain.envs.serial import SerialEnvs
+from rltrain.envs.vector import NEXT_EPISODE, episode_seed
 from rltrain.errors import BadInput
 from tests.toy_envs import Constant, Counter, Reporter, Signpost
 
@@ -21,10 +23,16 @@ def test_the_last_observation_survives_an_env_that_reuses_its_buffer():
 
 
 def test_it_matches_gymnasiums_same_step_vector():
+    class Reseeding(gym.Wrapper):
+        def reset(self, *, seed=None, options=None):
+            self.key = self.key + NEXT_EPISODE if seed is None else seed
+            return self.env.reset(seed=episode_seed(self.key))
+
     def make():
         return gym.make("CartPole-v1", max_episode_steps=15)
 
-    theirs = gym.vector.SyncVectorEnv([make] * 3, autoreset_mode=gym.vector.AutoresetMode.SAME_STEP)
+    makers = [lambda: Reseeding(make())] * 3
+    theirs = gym.vector.SyncVectorEnv(makers, autoreset_mode=gym.vector.AutoresetMode.SAME_STEP)
     ours = SerialEnvs([make() for _ in range(3)])
     np.testing.assert_array_equal(ours.reset([4, 5, 6])["obs"], theirs.reset(seed=[4, 5, 6])[0])
     ends = np.zeros(2)
@@ -62,7 +70,6 @@ def test_an_observation_of_the_wrong_shape_is_refused():
 @pytest.mark.parametrize(
     ("space", "cause"),
     [
-        (spaces.Box(0, 255, (8, 8, 3), np.uint8), "an image"),
         (spaces.Sequence(spaces.Discrete(2)), "Sequence"),
         (spaces.Text(3), "no numeric part"),
         (spaces.Dict({"a.b": spaces.Discrete(2), "a": spaces.Dict(b=spaces.Discrete(2))}), "a.b"),
@@ -74,5 +81,5 @@ def test_unsupported_observations_are_refused(space, cause):
 
 
 def test_unsupported_actions_are_refused():
-    with pytest.raises(BadInput, match="Box or a Discrete"):
-        describe_actions(spaces.MultiBinary(3))
+    with pytest.raises(BadInput, match="Use Box, Discrete"):
+        describe_actions(spaces.Tuple([spaces.Discrete(2)]))

@@ -11,7 +11,7 @@ import torch
 from torch.testing import assert_close
 
 from rltrain.config import leaves
-from rltrain.networks.body import Flatten
+from rltrain.networks.encoders import Flatten
 from rltrain.runtime import native_cache
 from rltrain.runtime.native import native_steps
 from rltrain.runtime.native_cache import CacheEntry, cache_key
@@ -36,7 +36,7 @@ def tensors_in(state):
 
 
 def keys(built):
-    return [cache_key(record(program.step)) for program in built.compiler.programs]
+    return [cache_key(*record(program.step).sources()) for program in built.compiler.programs]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """What a CUDA graph or native code needs of a step, checked without either."""
 
+import functools
 import itertools
 
 import pytest
@@ -8,14 +9,18 @@ from torch import nn
 from torch.testing import assert_close
 
 from rltrain.runtime import devices
-from rltrain.runtime.recording import Untraceable, define_replay, record
-from tests.helpers import ROOT, toy, train_rounds
+from rltrain.runtime.recorder import Untraceable
+from rltrain.runtime.recording import define_replay, record
+from tests.helpers import HISTORY, ROOT, mixed, toy, train_rounds
 
 ON_A_BOX = ["env.tasks=[Pendulum-v1,Pendulum-v1]", "algo.normalize_obs=true", "algo.n_step=3"]
 VARIANTS = [
     ["algo=ppo", toy("Signpost"), "algo.target_kl=0.01", "algo.kl_stops_critic=true"],
     ["algo=ppo", toy("Reach"), "algo.squash=true", "network.shared=true"],
     ["algo=ppo", *ON_A_BOX[:2]],
+    ["algo=ppo", *mixed("image grid", "multi"), "network=lstm", "algo.cost_limit=1", *HISTORY],
+    ["algo=ppo", *mixed("vector", "box"), "network=gru", "network.memory_layers=2", *HISTORY],
+    ["algo=dqn", *mixed("image bits", "discrete"), "env.frame_stack=3"],
     ["algo=td3", *ON_A_BOX, "algo.critic.target_reduction=subset_min", "algo.critic.count=3"],
     ["algo=ddpg", "env=Pendulum-v1", "algo.critic.loss=huber"],
     ["algo=sac", toy("Secret"), "env.privileged=[answer]", "algo.critic.sharing=trunk"],
@@ -24,6 +29,11 @@ VARIANTS = [
     ["algo=dqn", toy("Signpost"), "algo.n_step=2"],
 ]
 calls = itertools.count()
+
+
+def playback(recording, transform=lambda replay: replay):
+    replays = [transform(define_replay(source)) for source in recording.sources()]
+    return recording.playback([lambda inputs, run=replay: run(*inputs) for replay in replays])
 
 
 def set_element(x, index):
@@ -72,8 +82,8 @@ def test_every_step_stays_on_its_device(build_on_meta, variant):
     assert len(programs) >= 2
     for program in programs:
         recording = record(program.step)
-        assert {tensor.device.type for tensor in recording.inputs} == {"meta"}
-        assert "'cpu'" not in recording.source
+        assert {tensor.device.type for tensor in recording.live} == {"meta"}
+        assert "'cpu'" not in "".join(recording.sources())
 
 
 def test_a_planted_host_tensor_is_refused(build_on_meta):
@@ -109,9 +119,7 @@ def test_rebinding_a_tensor_is_refused():
 def test_a_replay_trains_exactly_like_the_step(build, variant):
     eager, replayed = build(*variant), build(*variant)
     for program in replayed.compiler.programs:
-        recording = record(program.step)
-        replay = define_replay(recording.source)
-        program.code = lambda replay=replay, inputs=recording.inputs: replay(*inputs)
+        program.code = playback(record(program.step))
     for built in (eager, replayed):
         train_rounds(built.trainer, 3)
     states = (built.trainer.algorithm.model.state_dict() for built in (eager, replayed))
@@ -122,8 +130,8 @@ def test_torch_compile_takes_a_replay_as_one_graph(build):
     """The front half of the path for long GPU runs."""
     eager, traced = build(*VARIANTS[1]), build(*VARIANTS[1])
     recording = record(traced.compiler.programs[0].step)
-    replay = torch.compile(define_replay(recording.source), fullgraph=True, backend="aot_eager")
-    traced.compiler.programs[0].code = lambda: replay(*recording.inputs)
+    fused = functools.partial(torch.compile, fullgraph=True, backend="aot_eager")
+    traced.compiler.programs[0].code = playback(recording, fused)
     for built in (eager, traced):
         train_rounds(built.trainer, 2)
     assert_close(*(built.trainer.algorithm.model.state_dict() for built in (eager, traced)))
@@ -136,5 +144,5 @@ def test_buffers_stay_live_and_recording_leaves_them_alone():
     assert norm.running_mean.tolist() == [0, 0]
     assert norm.num_batches_tracked == 0
     inputs *= 10
-    define_replay(recording.source)(*recording.inputs)
+    playback(recording)()
     assert norm.running_mean.tolist() == pytest.approx([2, 4])

@@ -9,6 +9,7 @@ critic_lr: null  # null: the same as lr
 normalize_obs: false
 obs_normalizer:
   center: true  # subtract the mean
+  images: false  # normalise each pixel too, instead of only scaling images
   clip: 10.0  # in deviations; null for none
   ema_rate: 0.0  # above 0, a moving average in which each round has this weight
   freeze_after: null  # steps

@@ -1,0 +1,3 @@
+# Hopper-v5, with a cost of 1 for each step faster than 0.7402 (env.kwargs.speed_limit).
+# Safety-Gymnasium's task is algo.cost_limit=25.
+id: HopperVelocity

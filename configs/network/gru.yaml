@@ -1,0 +1,3 @@
+# A GRU between the encoders and the MLP.
+encoder: auto
+memory: gru

@@ -1,0 +1,3 @@
+# An LSTM between the encoders and the MLP.
+encoder: auto
+memory: lstm

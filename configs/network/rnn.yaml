@@ -1,0 +1,3 @@
+# A plain recurrent layer between the encoders and the MLP.
+encoder: auto
+memory: rnn

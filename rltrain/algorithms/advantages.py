@@ -1,0 +1,86 @@
+"""From a round to advantages and value targets, for any on-policy algorithm."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rltrain.data.rollout import Rollout
+from rltrain.maths.returns import generalized_advantages
+from rltrain.networks.actor_critic import ActorCritic
+
+_MOST_NUMBERS = 2_000_000  # of observations in one forward pass, so that images need little memory
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """Time-major rows, `[T * N, ...]`, with a column for the reward and one for any cost."""
+
+    values: Tensor
+    advantages: Tensor
+    carries: Tensor | None  # from before each row
+
+
+class Advantages:
+    """The critic is not run while collecting, so its memory is advanced here."""
+
+    def __init__(self, model: ActorCritic, envs: int, gamma: float, gae_lambda: float) -> None:
+        self._model, self._gamma, self._gae_lambda = model, gamma, gae_lambda
+        device = next(model.parameters()).device
+        self._carry = torch.zeros(envs, model.carry_size, device=device)
+        parts = model.architecture.observations.parts.values()
+        self._most_rows = max(_MOST_NUMBERS // sum(math.prod(part.shape) for part in parts), 1)
+
+    @torch.no_grad()
+    def estimate(self, rollout: Rollout, rewards: Tensor) -> Estimates:
+        """`rewards` is `[T, N, columns]`."""
+        steps, envs, _ = rewards.shape
+        if rollout.carry is not None:
+            self._carry[:, : rollout.carry.shape[1]] = rollout.carry
+        values, carries, span = [], [self._carry], max(self._most_rows // envs, 1)
+        for first in range(0, steps, span):
+            obs = {
+                key: part[first : first + span].flatten(0, 1) for key, part in rollout.obs.items()
+            }
+            starts = rollout.episode_start[first : first + span]
+            own_values, own_carries = self._read(obs, carries[-1][-envs:], starts)
+            values.append(own_values)
+            carries.append(self._carry if own_carries is None else own_carries)
+        all_values, all_carries = torch.cat(values), torch.cat(carries)
+
+        # Elsewhere a step leads to the next row, or terminates.
+        next_values = all_values.roll(-envs, 0)
+        for rows in rollout.bootstrapped.split(self._most_rows):
+            obs = {key: part.flatten(0, 1)[rows] for key, part in rollout.next_obs.items()}
+            carry = all_carries[rows + envs] if self._model.carry_size else self._carry
+            next_values[rows] = self._read(
+                obs, carry, torch.zeros_like(rows, dtype=torch.bool)[None]
+            )[0]
+        self._carry.copy_(all_carries[-envs:])
+
+        advantages = generalized_advantages(
+            rewards,
+            all_values.view_as(rewards),
+            next_values.view_as(rewards),
+            rollout.terminated[..., None].expand_as(rewards),
+            rollout.truncated[..., None].expand_as(rewards),
+            gamma=self._gamma,
+            gae_lambda=self._gae_lambda,
+        )
+        before = all_carries[:-envs] if self._model.carry_size else None
+        return Estimates(all_values, advantages.flatten(0, 1), before)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"carry": self._carry}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._carry.copy_(state["carry"])
+
+    def _read(
+        self, raw: dict[str, Tensor], carry: Tensor, episode_start: Tensor
+    ) -> tuple[Tensor, Tensor | None]:
+        obs = self._model.actor.normalizer(raw)
+        carries = self._model.remember(obs, carry, episode_start)
+        return self._model.value(obs, carries), carries

@@ -1,0 +1,108 @@
+"""Brings envs back to mid-episode, by playing their episodes again."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from rltrain.envs.spaces import Arrays
+from rltrain.envs.vector import NEXT_EPISODE, CannotRestore, Envs, Outcome
+from rltrain.errors import RunFailure
+
+_TRIM_EVERY = 256  # steps
+_NOT_REPEATED = (
+    "the env did not repeat its episode from the same seed and actions. "
+    "It should draw only from self.np_random, or offer state_dict() and load_state_dict()"
+)
+
+
+class SingleEnvs(Envs, Protocol):
+    """Envs whose `reset` takes the keys of episodes, and whose `step` obeys `only`."""
+
+    def own_states(self) -> list[Any]: ...
+
+    def load_own_states(self, states: Sequence[Any]) -> None: ...
+
+
+class JournaledEnvs:
+    """A `VectorEnv` that notes the actions of the episodes that are under way."""
+
+    def __init__(self, envs: SingleEnvs, longest: int) -> None:
+        """Episodes beyond `longest` steps are not played again. With 0, none is."""
+        self.envs, self._longest = envs, longest
+        self.count, self.device = envs.count, envs.device
+        self.observations, self.actions = envs.observations, envs.actions
+        self._keys: list[int] = []
+        self._obs: Arrays = {}
+        self._log: list[np.ndarray] = []  # the latest steps of all envs
+        self._now, self._began = 0, [0] * envs.count
+        self._returns = np.zeros(envs.count)
+
+    def reset(self, seeds: Sequence[int]) -> Arrays:
+        self._keys, self._log = list(seeds), []
+        self._now, self._began, self._returns[:] = 0, [0] * self.count, 0.0
+        self._obs = self.envs.reset(seeds)
+        return self._obs
+
+    def step(self, actions: np.ndarray, only: Sequence[int] | None = None) -> Outcome:
+        outcome = self.envs.step(actions, only)
+        self._log.append(actions.copy())
+        self._returns += outcome.reward
+        self._now += 1
+        for env in outcome.last_infos:
+            self._keys[env] += NEXT_EPISODE
+            self._began[env], self._returns[env] = self._now, 0.0
+        if self._now % _TRIM_EVERY == 0:
+            self._log = self._actions_needed()
+        return outcome
+
+    def state_dict(self) -> dict[str, Any]:
+        states, ages = self.envs.own_states(), [self._now - began for began in self._began]
+        replayed = [age for age, state in zip(ages, states, strict=True) if state is None]
+        if replayed and not self._longest:
+            raise CannotRestore("env.replay_actions is false")
+        if max(replayed, default=0) > self._longest:
+            raise CannotRestore(f"an episode was longer than env.replay_limit={self._longest:_}")
+        log = np.array(self._actions_needed() if replayed else [])
+        return {"keys": self._keys, "ages": ages, "actions": log, "own": states} | {
+            "obs": self._obs,
+            "returns": self._returns,
+        }
+
+    def restore(self, state: dict[str, Any]) -> Arrays:
+        replayed = [env for env, own in enumerate(state["own"]) if own is None]
+        if replayed and not self._longest:
+            raise CannotRestore("env.replay_actions is false")
+        self.reset(state["keys"])
+        self.envs.load_own_states(state["own"])
+        try:
+            self._play_again(replayed, state)
+        except RunFailure as error:  # an action may be illegal in an episode that went otherwise
+            raise CannotRestore(_NOT_REPEATED) from error
+        for key, rows in self._obs.items():
+            if not np.array_equal(rows[replayed], state["obs"][key][replayed]):
+                raise CannotRestore(_NOT_REPEATED)
+            rows[:] = state["obs"][key]
+        self._log, self._began = list(state["actions"]), [-age for age in state["ages"]]
+        self._returns[:] = state["returns"]
+        return self._obs
+
+    def close(self) -> None:
+        self.envs.close()
+
+    def _play_again(self, replayed: list[int], state: dict[str, Any]) -> None:
+        returns = np.zeros(self.count)
+        for steps_left, actions in zip(
+            range(len(state["actions"]), 0, -1), state["actions"], strict=True
+        ):
+            if playing := [env for env in replayed if state["ages"][env] >= steps_left]:
+                outcome = self.envs.step(actions, playing)
+                returns[playing] += outcome.reward[playing]
+                if outcome.last_infos:
+                    raise CannotRestore(_NOT_REPEATED)
+        if not np.array_equal(returns[replayed], state["returns"][replayed]):
+            raise CannotRestore(_NOT_REPEATED)
+
+    def _actions_needed(self) -> list[np.ndarray]:
+        steps = min(self._now - min(self._began), self._longest)
+        return self._log[-steps:] if steps else []

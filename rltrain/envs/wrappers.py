@@ -1,0 +1,55 @@
+"""Wrappers that bring an env to the form that the vector expects."""
+
+import inspect
+from typing import Any
+
+import gymnasium as gym
+
+from rltrain.errors import BadInput
+
+OLD_API = (
+    "It seems to follow the old Gym API. Port it to Gymnasium, or wrap it in "
+    "shimmy.GymV21CompatibilityV0 (pip install shimmy)."
+)
+
+
+class StandardStep(gym.Wrapper):
+    """Moves a cost that comes as the third of six values, as in Safety-Gymnasium, to the info."""
+
+    def __init__(self, env: gym.Env, cost_key: str) -> None:
+        super().__init__(env)
+        self._cost_key = cost_key
+        parameters = inspect.signature(env.unwrapped.reset).parameters.values()
+        if not any(p.name == "seed" or p.kind is p.VAR_KEYWORD for p in parameters):
+            raise BadInput(f"The env's reset() takes no seed. {OLD_API}")
+        self._takes_options = any(
+            p.name == "options" or p.kind is p.VAR_KEYWORD for p in parameters
+        )
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        if self._takes_options:
+            return self.env.reset(seed=seed, options=options)
+        return self.env.reset(seed=seed)
+
+    def step(self, action: Any) -> Any:
+        result: Any = self.env.step(action)
+        size = len(result) if isinstance(result, tuple | list) else 0
+        if size == 6:
+            obs, reward, cost, terminated, truncated, info = result
+            return obs, reward, terminated, truncated, {**info, self._cost_key: cost}
+        if size == 4:
+            raise BadInput(
+                "The env's step() returned four values instead of "
+                f"(observation, reward, terminated, truncated, info). {OLD_API}"
+            )
+        return result
+
+
+class FreshWorld(gym.Wrapper):
+    """BipedalWalker keeps its Box2D world, through which one episode would change the next."""
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        walker: Any = self.unwrapped
+        walker._destroy()
+        walker.world = type(walker.world)()
+        return self.env.reset(seed=seed, options=options)

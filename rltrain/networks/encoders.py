@@ -1,0 +1,120 @@
+"""From one normalised part of an observation, `[B, *shape]`, to a code, `[B, size]`."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rltrain.envs.describing import channels_last
+from rltrain.envs.spaces import Part
+from rltrain.networks.layers import Layers, initialize
+from rltrain.networks.options import NetworkOptions
+from rltrain.networks.user_modules import UserModule, example
+
+_NATURE_LAYERS = (32, 8, 4), (64, 4, 2), (64, 3, 1)  # channels, kernel and stride (Mnih, 2015)
+_NATURE_FROM_SIDE = 36  # a smaller image does not get through them
+
+
+class Encoder(nn.Module):
+    size: int
+
+
+class Flatten(Encoder):
+    def __init__(self, part: Part) -> None:
+        super().__init__()
+        self.size = math.prod(part.shape)
+
+    def forward(self, values: Tensor) -> Tensor:
+        return values.reshape(-1, self.size)
+
+
+class OneHot(Encoder):
+    """The one-hot vectors of all elements, side by side."""
+
+    element: Tensor
+    value: Tensor
+
+    def __init__(self, part: Part) -> None:
+        super().__init__()
+        self._elements = math.prod(part.shape)
+        choices, starts = (np.resize(x, self._elements) for x in (part.choices, part.start))
+        self.size = int(choices.sum())
+        values = [np.arange(start, start + n) for start, n in zip(starts, choices, strict=True)]
+        elements = np.repeat(np.arange(self._elements), choices)
+        self.register_buffer("element", torch.tensor(elements), persistent=False)
+        self.register_buffer("value", torch.tensor(np.concatenate(values)), persistent=False)
+
+    def forward(self, values: Tensor) -> Tensor:
+        values = values.reshape(-1, self._elements)
+        return ((values if self._elements == 1 else values[:, self.element]) == self.value).float()
+
+
+class TaskEmbedding(Encoder):
+    """A learned vector for each task, of length 1 at most."""
+
+    def __init__(self, part: Part, options: NetworkOptions) -> None:
+        super().__init__()
+        self.size = options.task_embedding
+        self.one_hot = OneHot(part)  # a lookup's gradient would not repeat on a GPU
+        self.vectors = nn.Parameter(torch.randn(part.choices[0], self.size) / math.sqrt(self.size))
+
+    def forward(self, tasks: Tensor) -> Tensor:
+        lengths = self.vectors.square().sum(-1, keepdim=True).clamp(min=1).sqrt()
+        return self.one_hot(tasks) @ (self.vectors / lengths)
+
+
+class CNN(Encoder):
+    """The Nature CNN, or for a small image two 3x3 layers. Stacked frames become channels."""
+
+    def __init__(self, part: Part, options: NetworkOptions) -> None:
+        super().__init__()
+        frame = part.frame_shape
+        self._channels_last = len(frame) > 2 and channels_last(frame)
+        self._sides = frame[-3:-1] if self._channels_last else frame[-2:]
+        channels = math.prod(part.shape) // math.prod(self._sides)
+        self._colours = frame[-1] if self._channels_last else 1
+        self._shape = -1, channels // self._colours, *self._sides, self._colours
+
+        side = min(self._sides)
+        large = side >= _NATURE_FROM_SIDE
+        small_layers = (16, 3, 1 + (side > 20)), (32, 3, 1 + (side > 6))
+        self.layers, gain = Layers(), math.sqrt(2)
+        for outputs, kernel, stride in _NATURE_LAYERS if large else small_layers:
+            convolution = nn.Conv2d(channels, outputs, kernel, stride, padding=0 if large else 1)
+            self.layers.extend([initialize(convolution, gain, options), nn.ReLU()])
+            channels = outputs
+        self.layers.append(_FlattenPixels())
+        flat = self.layers(self._arrange(torch.zeros(1, *part.shape))).shape[1]
+        self.size = options.cnn_features or (512 if large else 128)
+        self.layers.extend([initialize(nn.Linear(flat, self.size), gain, options), nn.ReLU()])
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.layers(self._arrange(images))
+
+    def _arrange(self, images: Tensor) -> Tensor:
+        """`[B, channels, height, width]`, with the channels innermost, which is faster."""
+        pixels = images.reshape(self._shape).permute(0, 2, 3, 1, 4).flatten(3).contiguous()
+        return pixels.permute(0, 3, 1, 2)
+
+
+class _FlattenPixels(nn.Module):
+    def forward(self, maps: Tensor) -> Tensor:
+        return maps.permute(0, 2, 3, 1).flatten(1)  # in the order in which they lie
+
+
+def is_convolved(part: Part, options: NetworkOptions) -> bool:
+    if options.encoder == "cnn":
+        return part.kind in ("image", "box", "binary") and len(part.frame_shape) > 1
+    return options.encoder == "auto" and part.kind == "image"
+
+
+def make_encoder(key: str, part: Part, options: NetworkOptions) -> Encoder | UserModule:
+    if key in options.encoders:
+        call, shape = options.encoders[key], tuple(part.shape)
+        return UserModule(f"network.encoders.{key}", call, example(part), shape=shape)
+    if part.kind == "task":
+        return TaskEmbedding(part, options)
+    if part.kind == "discrete":
+        return OneHot(part)
+    return CNN(part, options) if is_convolved(part, options) else Flatten(part)

@@ -1,0 +1,53 @@
+"""The `network` section."""
+
+from typing import Annotated, Literal
+
+from rltrain.envs.spaces import PREVIOUS_ACTION, PREVIOUS_REWARD, START
+from rltrain.envs.spec import Call
+from rltrain.options import Count, Options, described
+
+
+class NetworkOptions(Options):
+    encoder: Literal["auto", "mlp", "cnn"]
+    hidden: list[Count]
+    critic_hidden: list[Count] | None
+    activation: Literal["tanh", "relu", "elu", "gelu", "silu"]
+    layer_norm: Annotated[bool | Literal["critic"], described("true, false or critic")]
+    shared: Annotated[bool | Literal["auto"], described("true, false or auto")]
+    orthogonal: bool
+    critic_reads: Literal["all", "privileged"]
+    task_embedding: Count
+    cnn_features: Count | None
+
+    memory: Literal["rnn", "gru", "lstm"] | None
+    memory_size: Count
+    memory_layers: Count
+    memory_projection: Count | None
+    start_flag: bool
+    previous_action: bool
+    previous_reward: bool
+
+    encoders: dict[str, Call]
+    actor_body: Call | None
+    critic_body: Call | None
+
+    def for_actor(self) -> "NetworkOptions":
+        return self.model_copy(update={"layer_norm": self.layer_norm is True})
+
+    def without_memory(self) -> "NetworkOptions":
+        return self.model_copy(update={"memory": None})
+
+    def critic_layers(self) -> list[int]:
+        if self.critic_hidden is not None:
+            return self.critic_hidden
+        return [] if self.shared is True else self.hidden
+
+    def history(self) -> list[str]:
+        """The keys of the parts that are added to the env's observation."""
+        wanted = self.start_flag, self.previous_action, self.previous_reward
+        keys = START, PREVIOUS_ACTION, PREVIOUS_REWARD
+        return [key for key, is_wanted in zip(keys, wanted, strict=True) if is_wanted]
+
+    def user_modules(self) -> list[str]:
+        calls = [*self.encoders.values(), self.actor_body, self.critic_body]
+        return [call["_target_"] for call in calls if call]

@@ -1,0 +1,66 @@
+"""A user's own `nn.Module`, as an encoder or a body."""
+
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from rltrain.envs.spaces import Part
+from rltrain.envs.spec import Call
+from rltrain.envs.user_code import invoke
+from rltrain.errors import BadInput
+
+EXAMPLE_ROWS = 3
+
+
+def example(part: Part) -> Tensor:
+    """A batch of the part, as an encoder gets it."""
+    if part.kind in ("discrete", "task"):
+        return torch.tensor(part.start).view(part.frame_shape).expand(EXAMPLE_ROWS, *part.shape)
+    return torch.zeros(EXAMPLE_ROWS, *part.shape)
+
+
+class UserModule(nn.Module):
+    """It is always in evaluation mode: acting and learning have to see the same function."""
+
+    def __init__(self, key: str, call: Call, inputs: Any, **offered: Any) -> None:
+        """`inputs` is an example of what it gets. Its constructor may name any of `offered`."""
+        super().__init__()
+        name = f"{key}={call['_target_']}"
+        module = invoke(call, **offered)
+        if not isinstance(module, nn.Module):
+            raise BadInput(f"{name} gave a {type(module).__name__}. It should give an nn.Module.")
+        self.module = module.eval()
+        try:
+            with torch.no_grad():
+                output = module(inputs)
+        except Exception as error:
+            raise BadInput(
+                f"{name} cannot take a batch of {_shapes(inputs)}: {error}. "
+                f"Its constructor gets the argument {' or '.join(offered)}, if it has one."
+            ) from None
+        fits = isinstance(output, Tensor) and output.ndim == 2 and len(output) == EXAMPLE_ROWS
+        if not (fits and output.dtype == torch.float32 and output.numel()):
+            raise BadInput(
+                f"{name} turned a batch of {_shapes(inputs)} into {_shapes(output)}. It should "
+                "give one float32 tensor of shape [batch, features]; try nn.Flatten() at its end."
+            )
+        self.size: int = output.shape[1]
+
+    def forward(self, inputs: Any) -> Tensor:
+        return self.module(inputs)
+
+    def train(self, mode: bool = True) -> Self:
+        return self
+
+    def has_training_layers(self) -> bool:
+        names = (type(layer).__name__ for layer in self.modules())
+        return any("Dropout" in name or "BatchNorm" in name for name in names)
+
+
+def _shapes(value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{key}: {_shapes(item)}" for key, item in value.items())
+    if isinstance(value, Tensor):
+        return f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}"
+    return f"a {type(value).__name__}"

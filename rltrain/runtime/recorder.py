@@ -1,0 +1,178 @@
+"""Writes down each torch operation of a step as a line of Python."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rltrain.runtime.torch_private import DispatchMode, storage_id, written_arguments
+
+
+class Untraceable(Exception):
+    """The step does something that a replay would get wrong."""
+
+
+@dataclass
+class Draft:
+    """A stretch of a step, up to a loop's start or end, or up to a call on the host."""
+
+    lines: list[str] = field(default_factory=list)
+    inputs: dict[int, tuple[str, Tensor]] = field(default_factory=dict)  # flat, by storage
+    rows: dict[int, list[Tensor]] = field(default_factory=dict)  # a loop's inputs at each turn
+    then: Callable[[], object] | None = None
+
+    def emit(self, expression: str) -> str:
+        name = f"v{len(self.lines)}"
+        self.lines.append(f"{name} = {expression}")
+        return name
+
+    def view_of_input(self, tensor: Tensor) -> str:
+        storage = storage_id(tensor)
+        if storage not in self.inputs:
+            self.inputs[storage] = f"x{len(self.inputs)}", _whole_storage(tensor)
+        name, whole = self.inputs[storage]
+        if whole.dtype != tensor.dtype:
+            raise Untraceable("it reads one storage as two dtypes")
+        start, shape = tensor.storage_offset(), list(tensor.shape)
+        stretch = f"{name}[{start}:{start + tensor.numel()}]"
+        if tensor.is_contiguous():
+            return f"{stretch}.view({shape})"
+        order = sorted(range(len(shape)), key=tensor.stride, reverse=True)
+        if tensor.permute(order).is_contiguous():
+            back = [order.index(axis) for axis in range(len(shape))]
+            return f"{stretch}.view({[shape[axis] for axis in order]}).permute({back})"
+        return f"{name}.as_strided({shape}, {list(tensor.stride())}, {start})"
+
+    def source(self) -> str:
+        arguments = [f"    {name},  # {t.dtype}[{len(t)}]" for name, t in self.inputs.values()]
+        body = [f"    {line}" for line in self.lines]
+        return "\n".join(["import torch", "def replay(", *arguments, "):", *body, ""])
+
+
+class Recorder(DispatchMode):
+    """A tensor that one draft makes and a later one uses becomes an input of both."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.drafts = [Draft()]
+        self.live: dict[int, Tensor] = {}  # the storages that outlive the step
+        self.originals: dict[int, Tensor] = {}  # of those that it has changed
+        # Holding each tensor keeps its id and its storage's from being reused.
+        self._names: dict[int, tuple[str, Tensor]] = {}
+        self._made: dict[int, tuple[Draft, str, Tensor]] = {}  # by storage
+        self._stand_ins: list[Tensor] = []
+        self._paused = False
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if self._paused:
+            return op(*args, **kwargs)
+        _check_replayable(op, args)
+        arguments = [self._spell(value) for value in args]
+        arguments += [f"{name}={self._spell(value)}" for name, value in kwargs.items()]
+        for tensor in written_arguments(op, args, kwargs):
+            self._keep_original(storage_id(tensor))
+        result = op(*args, **kwargs)
+        self._name(result, self.drafts[-1].emit(f"torch.ops.{op}({', '.join(arguments)})"))
+        return result
+
+    def loop(self, body: Callable[..., None], sequences: Sequence[Tensor], reverse: bool) -> None:
+        """Records one turn, on stand-ins for the rows."""
+        self._cut()
+        with self._pausing():
+            stand_ins = [sequence[0].clone() for sequence in sequences]
+            for sequence, stand_in in zip(sequences, stand_ins, strict=True):
+                self._fetch(sequence)
+                self._keep_original(storage_id(sequence))
+                rows = list(sequence.detach().view(len(sequence), -1))
+                self.drafts[-1].rows[storage_id(stand_in)] = rows[::-1] if reverse else rows
+        self._stand_ins += stand_ins
+        body(*stand_ins)
+        self._cut()
+
+    def call_on_host(self, function: Callable[[Tensor], object], tensor: Tensor) -> None:
+        ending = self.drafts[-1]
+        self._cut()
+        with self._pausing():
+            self._fetch(tensor)
+            self._keep_original(storage_id(tensor))
+            plain = tensor.detach()
+        ending.then = lambda: function(plain)
+
+    def release(self) -> None:
+        """Let go of the step's intermediate results, which may be large."""
+        self._names, self._made = {}, {}
+
+    def _cut(self) -> None:
+        self.drafts.append(Draft())
+        self._names = {}
+
+    @contextmanager
+    def _pausing(self) -> Iterator[None]:
+        self._paused = True
+        try:
+            yield
+        finally:
+            self._paused = False
+
+    def _fetch(self, tensor: Tensor) -> None:
+        """See to it that the storage holds its values when the current draft starts."""
+        storage, current = storage_id(tensor), self.drafts[-1]
+        maker, name, made = self._made.get(storage, (current, "", tensor))
+        if maker is not current:
+            if storage not in maker.inputs:
+                maker.emit(f"{maker.view_of_input(made)}.copy_({name})")
+        elif storage not in current.rows:
+            self.live.setdefault(storage, _whole_storage(tensor))
+
+    def _keep_original(self, storage: int) -> None:
+        if storage in self.live and storage not in self.originals:
+            self.originals[storage] = self.live[storage].clone()
+
+    def _name(self, value: Any, name: str) -> None:
+        if isinstance(value, Tensor):
+            self._names[id(value)] = name, value
+            if storage_id(value) not in self.drafts[-1].inputs:
+                self._made.setdefault(storage_id(value), (self.drafts[-1], name, value))
+        elif isinstance(value, list | tuple):
+            for index, item in enumerate(value):
+                self._name(item, f"{name}[{index}]")
+
+    def _spell(self, value: Any) -> str:
+        if isinstance(value, Tensor):
+            if id(value) not in self._names:
+                self._fetch(value)
+                draft = self.drafts[-1]
+                self._name(value, draft.emit(draft.view_of_input(value)))
+            return self._names[id(value)][0]
+        if isinstance(value, list | tuple):
+            return f"[{', '.join(map(self._spell, value))}]"
+        if isinstance(value, float) and not math.isfinite(value):
+            return f"float('{value}')"
+        if isinstance(value, torch.device):
+            return f"torch.device('{value}')"
+        return repr(value)
+
+
+def _whole_storage(tensor: Tensor) -> Tensor:
+    return tensor.new_empty(0).set_(tensor.untyped_storage())
+
+
+def _check_replayable(op: Any, args: Any) -> None:
+    aten = torch.ops.aten
+    if op is aten.lift_fresh.default:
+        raise Untraceable("it builds a tensor from Python data, as torch.tensor does")
+    if torch.Tag.nondeterministic_seeded in op.tags:
+        raise Untraceable(f"it draws random numbers ({op})")
+    if torch.Tag.data_dependent_output in op.tags:
+        raise Untraceable(f"it reads a tensor back to Python ({op})")
+    if op is aten.index.Tensor:  # tagged as dynamic, which is only true of masks
+        dynamic = any(index is not None and index.dtype == torch.bool for index in args[1])
+    else:
+        dynamic = torch.Tag.dynamic_output_shape in op.tags
+    if dynamic:
+        raise Untraceable(f"it makes a tensor whose shape depends on data ({op})")
