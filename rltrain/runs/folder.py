@@ -3,6 +3,7 @@
 import itertools
 import json
 import re
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 
 from rltrain.errors import BadInput
 from rltrain.runs.storage import DamagedFile, check_stamp, stamp, write_text
@@ -19,6 +20,8 @@ _OUR_FILES = (
     *("config.yaml", "metrics.csv", "episodes.csv", "eval.csv", "train.log", "curve.png"),
     *("last.pt", "best.pt", "checkpoints", "tensorboard"),
 )
+LOCK_FILE = ".lock"
+_SECONDS_FOR_A_LOOK = 30  # it takes microseconds, unless the process that looks is suspended
 
 
 class RunFolder:
@@ -48,10 +51,10 @@ class RunFolder:
     def claimed(self, resume: bool) -> Iterator[None]:
         """Hold the folder against other processes. If no run starts, nothing is left behind."""
         created = [path for path in (self.path, *self.path.parents) if not path.exists()]
-        lock = FileLock(self.path / ".lock", blocking=False)
+        lock = FileLock(self.path / LOCK_FILE, blocking=False)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
+            self._acquire(lock)
         except Timeout:
             raise BadInput(
                 f"Another process is training in {self.shown}. Stop it, or choose another dir."
@@ -68,6 +71,31 @@ class RunFolder:
                     for path in created:
                         path.rmdir()
             lock.release()
+
+    def is_claimed(self) -> bool:
+        """Whether a live process holds the folder; True if there is no telling. Writes nothing."""
+        if sys.platform == "win32":
+            return True
+        import fcntl
+
+        try:
+            with (self.path / LOCK_FILE).open("rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return not isinstance(error, FileNotFoundError)
+        return False
+
+    def _acquire(self, lock: BaseFileLock) -> None:
+        """A run's lock is exclusive. A shared one is only `is_claimed` looking, so wait for it."""
+        deadline = time.monotonic() + _SECONDS_FOR_A_LOOK
+        while True:
+            try:
+                lock.acquire()
+                return
+            except Timeout:
+                if self.is_claimed() or time.monotonic() > deadline:
+                    raise
+            time.sleep(0.005)
 
     def read_info(self) -> dict[str, Any]:
         try:

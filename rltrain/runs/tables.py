@@ -7,6 +7,8 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from rltrain.runs.storage import replacing
 
 Row = Mapping[str, Any]
@@ -56,6 +58,34 @@ def read_rows(path: Path) -> Iterator[dict[str, str]]:
     if path.exists():
         with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
             yield from csv.DictReader(file)
+
+
+def read_numbers(path: Path, names: Sequence[str]) -> np.ndarray:
+    """`[rows, names]`, of the rows that hold a finite number in each of these columns.
+
+    A last line that is cut short is left out. Other damage raises `ValueError`.
+    """
+    text = path.read_text(encoding="utf-8-sig", errors="replace") if path.exists() else ""
+    lines = text.split("\n")[:-1]
+    header = next(csv.reader(lines), [])
+    if not set(names) <= set(header) or not any(lines[1:]):
+        return np.empty((0, len(names)))
+    numbers = np.loadtxt(
+        lines[1:],
+        delimiter=",",
+        quotechar='"',
+        comments=None,
+        usecols=[header.index(name) for name in names],
+        converters=lambda cell: float(cell or "nan"),
+        ndmin=2,
+    )
+    return numbers[np.isfinite(numbers).all(axis=1)]
+
+
+def write_rows(path: Path, rows: Sequence[Row]) -> None:
+    table = Table(path, [])
+    table.rewind(0)
+    table.append(rows)
 
 
 def _as_text(value: Any) -> Any:

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from rltrain.runs.tables import Table
+from rltrain.runs.tables import Table, read_numbers
 from tests.helpers import rows
 
 
@@ -29,3 +29,8 @@ def test_text_stays_text(table):
     table.append([{"step": 3, "note": "c\rd", "@new": 1}])
     assert [row["note"] for row in rows(table.path)] == ['é, "a"\nb', "'=1+1", "c\nd"]
     assert list(rows(table.path)[0]) == ["step", "note", "'@new"]
+
+
+def test_numbers_skip_gaps_and_a_line_that_is_cut_short(table):
+    table.path.write_bytes(b'\xef\xbb\xbfstep,"a,b"\r\n1,\r\n2,"0.5"\r\n3,nan\r\n\r\n4,7\r\n5,12')
+    assert read_numbers(table.path, ["a,b", "step"]).tolist() == [[0.5, 2], [7, 4]]

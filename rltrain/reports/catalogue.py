@@ -1,0 +1,127 @@
+"""Finds run folders and reads what they say of themselves, without torch and without writing."""
+
+import csv
+import math
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from rltrain.errors import BadInput
+from rltrain.reports.text import natural_order
+from rltrain.runs.folder import LOCK_FILE, RunFolder
+from rltrain.runs.tables import read_numbers
+
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # ten times as fast
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    path: Path  # as the user would write it
+    status: str  # run.json's, or starting, killed or damaged
+    problem: str | None = None  # why it failed, or what is damaged
+    info: Mapping[str, Any] = field(default_factory=dict)
+    config: Mapping[str, Any] = field(default_factory=dict)  # empty if it cannot be read
+    algo: str = ""
+    env: str = ""
+    seed: int | None = None
+    label: str | None = None
+
+    def final(self, name: str) -> float | None:
+        """A field of the final evaluation."""
+        return finite((self.info.get("final_evaluation") or {}).get(name))
+
+    def numbers(self, file: str, *columns: str) -> np.ndarray:
+        try:
+            return read_numbers(self.path / file, columns)
+        except OSError as error:
+            raise BadInput(f"Cannot read {self.path / file}: {error.strerror}.") from None
+        except (ValueError, csv.Error):
+            raise BadInput(f"{self.path / file} is damaged.") from None
+
+
+def finite(value: Any) -> float | None:
+    return float(value) if type(value) in (int, float) and math.isfinite(value) else None
+
+
+def find_runs(folder: Path) -> list[StoredRun]:
+    """The run in `folder`, or all those below it."""
+    try:
+        folder.stat()
+    except OSError as error:
+        raise BadInput(f"Cannot read {folder}: {error.strerror}. Check the path.") from None
+    return list(_search(folder, ())) if folder.is_dir() else []
+
+
+def _search(folder: Path, parents: tuple[str, ...]) -> Iterator[StoredRun]:
+    if (real := os.path.realpath(folder)) in parents:  # a link back up
+        return
+    try:
+        entries = {entry.name: entry for entry in os.scandir(folder)}
+    except OSError as error:
+        yield StoredRun(folder, "damaged", f"it cannot be read: {error.strerror}")
+        return
+    if "run.json" in entries:
+        yield _read(RunFolder(folder))
+        return
+    below = [
+        run
+        for name in sorted(entries, key=natural_order)
+        if not name.startswith(".") and os.path.isdir(entries[name])  # noqa: PTH112 (never raises)
+        for run in _search(folder / name, (*parents, real))
+    ]
+    yield from below
+    ours = LOCK_FILE in entries or entries.keys() >= {"config.yaml", "episodes.csv"}
+    if ours and not below and "multirun.yaml" not in entries:
+        yield _read(RunFolder(folder))
+
+
+def _read(folder: RunFolder) -> StoredRun:
+    try:
+        info, status = _info_and_status(folder)
+        config = yaml.load(folder.config_file.read_bytes(), _LOADER)
+        return _described(folder.shown, status, info, config)
+    except FileNotFoundError as error:
+        if folder.is_claimed():
+            return StoredRun(folder.shown, "starting")
+        problem = f"it has no {Path(error.filename).name}"
+    except OSError as error:
+        problem = f"its {Path(error.filename or 'files').name} cannot be read: {error.strerror}"
+    except BadInput as error:
+        problem = str(error).replace(f"{folder.path}{os.sep}", "its ").removesuffix(".")
+    except (yaml.YAMLError, ValueError):
+        problem = "its config.yaml is not valid YAML"
+    return StoredRun(folder.shown, "damaged", problem)
+
+
+def _info_and_status(folder: RunFolder) -> tuple[dict[str, Any], Any]:
+    info = folder.read_info()
+    if info.get("status") == "running" and not folder.is_claimed():
+        info = folder.read_info()  # it may have ended in good order just now
+        if info.get("status") == "running" and not folder.is_claimed():
+            return info, "killed"
+    return info, info.get("status")
+
+
+def _described(path: Path, status: Any, info: dict[str, Any], config: Any) -> StoredRun:
+    final = info.get("final_evaluation") or {}
+    if not (isinstance(status, str) and type(info.get("step")) is int and isinstance(final, dict)):
+        raise BadInput("its run.json lacks a valid status, step or final evaluation")
+    try:
+        env = config["env"]
+        ids = [task.get("id") or env["id"] for task in env.get("tasks") or [env]]
+        name = "+".join(dict.fromkeys(each.rpartition(":")[2] for each in ids))
+        algo, seed = str(config["algo"]["name"]), int(config["seed"])
+        config["checkpoint"]  # the last section, so the file is whole
+    except (KeyError, TypeError, AttributeError, ValueError):
+        raise BadInput("its config.yaml is incomplete") from None
+    label = config.get("label")
+    if label is not None:  # config.yaml escapes what looks like an interpolation
+        label = re.sub(r"(\\*)\1\\\$\{", r"\1${", str(label))
+    problem = str(info["error"]).partition("\n")[0] if info.get("error") else None
+    return StoredRun(path, status, problem, info, config, algo, name, seed, label)
