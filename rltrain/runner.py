@@ -18,6 +18,7 @@ from rltrain.options import seconds
 from rltrain.runs import provenance
 from rltrain.runs.curve import draw_curve
 from rltrain.runs.folder import RunFolder, new_folder_path, remove_if_unused
+from rltrain.runs.hparams import write_hparams
 from rltrain.runs.terminal import Terminal
 from rltrain.runtime import devices
 from rltrain.runtime.native import CannotCompile
@@ -97,6 +98,7 @@ def train(request: Request) -> Run:
         stops.watch(folder.path / "stop")
         folder.update_info(**_start_info(request, built, compiled, earlier, changes))
         folder.write_config(config.stored())
+        write_hparams(folder.path, config.stored())
         terminal.log_to(folder.path / "train.log")
         _run(built, stops, folder, terminal)
         draw_curve(folder.path, run.label or f"{config.algo.name} on {run.env.name()}")
