@@ -13,6 +13,8 @@ Train
 Use a run
   rltrain resume RUN [steps=2e6]
   rltrain eval RUN_OR_POLICY [checkpoint=best] [episodes=100] [deterministic=false] [--json]
+  rltrain compare RUN_OR_SWEEP... [metric=return|success|cost|LOG_KEY] [curve=train] [out=FOLDER]
+  rltrain ls [FOLDER] [--json]
 
 Groups
   algo      ppo, sac, td3, ddpg, fast_td3, fast_sac, dqn

@@ -13,7 +13,12 @@ from rltrain.cli.help import HELP
 from rltrain.cli.output import print_failure, show
 from rltrain.errors import BadInput
 
-COMMANDS = {"resume": "rltrain.cli.resume", "eval": "rltrain.cli.evaluate"}
+COMMANDS = {
+    "resume": "rltrain.cli.resume",
+    "eval": "rltrain.cli.evaluate",
+    "compare": "rltrain.cli.compare",
+    "ls": "rltrain.cli.ls",
+}
 
 
 def run_as_process() -> NoReturn:

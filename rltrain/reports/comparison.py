@@ -1,0 +1,124 @@
+"""Scores and ranks groups of runs, and names every run that does not count."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rltrain.errors import BadInput
+from rltrain.reports.catalogue import StoredRun
+from rltrain.reports.groups import Group, Notify
+from rltrain.reports.metrics import COST, Metric
+from rltrain.reports.statistics import (
+    ENOUGH_SEEDS,
+    Verdict,
+    contest,
+    interquartile_mean,
+    mean_interval,
+)
+from rltrain.reports.text import counted, natural_order
+from rltrain.runs.terminal import format_score
+
+
+@dataclass
+class Standing:
+    """A row of the table."""
+
+    group: Group
+    runs: list[StoredRun]  # those that count: finished, scored, one for each seed
+    scores: list[float]
+    mean: float
+    iqm: float
+    interval: list[float] | None  # one run gives none
+    cost: float | None
+    violation_rate: float | None
+    leader_wins: float | None = None  # the leader has neither of these
+    verdict: Verdict | None = None
+
+    @property
+    def over_limit(self) -> bool | None:
+        limit = self.group.cost_limit
+        return None if limit is None or self.cost is None else self.cost > limit
+
+
+Ranking = dict[str, list[Standing]]  # by env, with the leader first
+
+
+def rank(groups: Sequence[Group], metric: Metric, notify: Notify) -> Ranking:
+    ranking: Ranking = {}
+    for group in sorted(groups, key=lambda g: (natural_order(g.env), natural_order(g.label))):
+        if scored := _scored_runs(group, metric, notify):
+            ranking.setdefault(group.env, []).append(_standing(group, scored))
+    sign = -1 if metric.lower_leads else 1
+    for standings in ranking.values():
+        standings.sort(key=lambda standing: -sign * standing.mean)
+        leader = [sign * score for score in standings[0].scores]
+        for other in standings[1:]:
+            other.leader_wins, other.verdict = contest(leader, [sign * x for x in other.scores])
+        for standing in standings:
+            _notice_cost(standing, notify)
+    _notice_few_seeds([each for standings in ranking.values() for each in standings], notify)
+    return ranking
+
+
+def _scored_runs(group: Group, metric: Metric, notify: Notify) -> list[tuple[StoredRun, float]]:
+    by_seed: dict[int | None, tuple[StoredRun, float]] = {}
+    for run in group.runs:
+        if run.status != "finished":
+            continue
+        try:
+            score = metric.final(run)
+        except BadInput as error:
+            notify(f"{error} The run is left out.")
+            continue
+        if score is None:
+            notify(f"{run.path} is left out: it has no {metric.describe()}.")
+        elif run.seed in by_seed:
+            first = by_seed[run.seed][0].path
+            notify(f"{run.path} is left out: it repeats {first}, with the same settings and seed.")
+        else:
+            by_seed[run.seed] = run, score
+    return sorted(by_seed.values(), key=lambda scored: scored[0].seed or 0)
+
+
+def _standing(group: Group, scored: list[tuple[StoredRun, float]]) -> Standing:
+    runs, scores = [run for run, _ in scored], [score for _, score in scored]
+    return Standing(
+        group=group,
+        runs=runs,
+        scores=scores,
+        mean=statistics.mean(scores),  # exact, so that equal scores give that very score
+        iqm=interquartile_mean(scores),
+        interval=mean_interval(scores).tolist() if len(scores) > 1 else None,
+        cost=_mean_of(runs, "cost_mean"),
+        violation_rate=_mean_of(runs, "violation_rate"),
+    )
+
+
+def _mean_of(runs: list[StoredRun], field: str) -> float | None:
+    values = [value for run in runs if (value := run.final(field)) is not None]
+    return statistics.mean(values) if values else None
+
+
+def _notice_cost(standing: Standing, notify: Notify) -> None:
+    limit, name = standing.group.cost_limit, f"{standing.group.label} on {standing.group.env}"
+    if limit is None:
+        return
+    over = sum((COST.final(run) or 0) > limit for run in standing.runs)
+    share = f"{over} of its {counted(len(standing.runs), 'run')}"
+    if standing.cost is None:
+        notify(f"{name} has a cost limit, but no final evaluation of its cost.")
+    elif standing.over_limit:
+        notify(
+            f"{name} is over its cost limit of {limit:g}, "
+            f"with a mean cost of {format_score(standing.cost)} ({share} over)."
+        )
+    elif over:
+        notify(f"{name} keeps its cost limit of {limit:g} on average, but with {share} over.")
+
+
+def _notice_few_seeds(standings: list[Standing], notify: Notify) -> None:
+    if few := sum(len(standing.runs) < ENOUGH_SEEDS for standing in standings):
+        notify(
+            f"Too few seeds in {few} of {counted(len(standings), 'group')}: with under "
+            f"{ENOUGH_SEEDS}, an interval is too narrow and a lead is hard to tell from luck."
+        )

@@ -1,0 +1,142 @@
+"""Sorts runs into groups that differ only in seed, and names each by what sets it apart."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from rltrain.reports.catalogue import StoredRun, finite
+from rltrain.runs.settings import learning_settings, spelled
+
+Notify = Callable[[str], None]
+Defaults = Callable[[str], Mapping[str, Any]]  # today's config for an algorithm's name
+
+_MOST_KEYS_IN_A_NAME = 3
+
+
+@dataclass
+class Group:
+    env: str
+    settings: dict[str, str]  # spelled; a null is left out, and so equals a missing key
+    runs: list[StoredRun]
+    label: str = ""
+    differences: dict[str, str] = field(default_factory=dict)  # from others of its env and algo
+
+    @property
+    def cost_limit(self) -> float | None:
+        limit = self.runs[0].config["algo"].get("cost_limit")
+        return finite(limit.get("end") if isinstance(limit, dict) else limit)
+
+
+def group_runs(runs: Sequence[StoredRun], defaults: Defaults, notify: Notify) -> list[Group]:
+    groups: dict[Any, Group] = {}
+    for run, settings in zip(runs, _comparable_settings(runs, defaults), strict=True):
+        identity = run.env, run.label, frozenset(settings.items())
+        groups.setdefault(identity, Group(run.env, settings, [])).runs.append(run)
+    for env in dict.fromkeys(group.env for group in groups.values()):
+        _name([group for group in groups.values() if group.env == env], notify)
+    for group in groups.values():
+        _notice_hidden_differences(group, notify)
+    return list(groups.values())
+
+
+def _comparable_settings(runs: Sequence[StoredRun], defaults: Defaults) -> list[dict[str, str]]:
+    stored = [learning_settings(run.config) for run in runs]
+    known: dict[str, set[str]] = defaultdict(set)
+    for run, settings in zip(runs, stored, strict=True):
+        known[run.algo].update(settings)
+    first_paths: dict[str, str] = {}  # of each env file's contents
+    comparable = []
+    for run, settings in zip(runs, stored, strict=True):
+        if missing := known[run.algo] - settings.keys():  # the run may be older than the key
+            today = learning_settings(defaults(run.algo))
+            settings |= {key: today[key] for key in missing & today.keys()}
+        texts = {key: spelled(value) for key, value in settings.items() if value is not None}
+        for path, digest in _env_files(run):  # a copy of the file is the same env
+            first = first_paths.setdefault(digest, path)
+            texts = {key: text.replace(f"{path}:", f"{first}:") for key, text in texts.items()}
+        if "init_from" in texts:  # each seed may start from its own earlier run
+            texts["init_from"] = re.sub(rf"\bseed={run.seed}\b", "seed=*", texts["init_from"])
+        comparable.append(texts)
+    return comparable
+
+
+def _name(groups: list[Group], notify: Notify) -> None:
+    """`groups` are those of one env."""
+    by_algo, by_label = defaultdict(list), defaultdict(list)
+    for group in groups:
+        by_algo[group.runs[0].algo].append(group)
+        by_label[group.runs[0].label].append(group)
+    for same_algo in by_algo.values():
+        keys = _differing_keys(same_algo)
+        for group in same_algo:
+            group.differences = {key: group.settings.get(key, "null") for key in keys}
+
+    for label, same_label in by_label.items():
+        if not label:
+            for algo, same_algo in by_algo.items():
+                for group, words in zip(same_algo, _distinctions(same_algo), strict=True):
+                    if not group.runs[0].label:
+                        prefix = [algo] if len(by_algo) > 1 or not words else []
+                        group.label = ", ".join([*prefix, *words])
+        elif len(same_label) == 1:
+            same_label[0].label = label
+        else:
+            for group, words in zip(same_label, _distinctions(same_label), strict=True):
+                group.label = f"{label} ({', '.join(words)})"
+            keys = _differing_keys(same_label)
+            notify(
+                f"The runs labelled {label} on {groups[0].env} differ in "
+                f"{'algo' if 'algo.name' in keys else ', '.join(keys)}, so they are not pooled."
+            )
+
+    seen: Counter[str] = Counter()
+    for group in sorted(groups, key=lambda group: not group.runs[0].label):
+        seen[group.label] += 1
+        if seen[group.label] > 1:  # a label that reads like one of our names
+            group.label += f" #{seen[group.label]}"
+
+
+def _differing_keys(groups: Sequence[Group]) -> list[str]:
+    keys = dict.fromkeys(key for group in groups for key in group.settings)
+    return [key for key in keys if _kinds(groups, [key]) > 1]
+
+
+def _kinds(groups: Sequence[Group], keys: Iterable[str]) -> int:
+    return len({tuple(group.settings.get(key) for key in keys) for group in groups})
+
+
+def _distinctions(groups: Sequence[Group]) -> list[list[str]]:
+    """`key=value` words for each group: all that differ, or if many do, enough to tell."""
+    keys = shown = _differing_keys(groups)
+    if len(keys) > _MOST_KEYS_IN_A_NAME:
+        shown = ["algo.name"] if "algo.name" in keys else []
+        while _kinds(groups, shown) < _kinds(groups, keys):
+            shown.append(max(keys, key=lambda key: _kinds(groups, [*shown, key])))
+    hidden = len(keys) - len(shown) if "algo.name" not in keys else 0
+    return [
+        [f"{key.removesuffix('.name')}={group.settings.get(key, 'null')}" for key in shown]
+        + ([f"+{hidden} more"] if hidden else [])
+        for group in groups
+    ]
+
+
+def _notice_hidden_differences(group: Group, notify: Notify) -> None:
+    """Those that config.yaml does not show."""
+    if len({tuple(digest for _, digest in _env_files(run)) for run in group.runs}) > 1:
+        notify(f"The file of {group.env} was edited between the runs of {group.label}.")
+    for run in group.runs:
+        changes = [resume.get("changes") for resume in _records(run, "resumes")]
+        changed = {key: None for each in changes if isinstance(each, dict) for key in each}
+        if keys := [key for key in learning_settings(changed) if key not in ("steps", "env.id")]:
+            notify(f"{run.path} changed {', '.join(keys)} in a resume; its last values count.")
+
+
+def _env_files(run: StoredRun) -> list[tuple[str, str]]:
+    return [(str(file.get("path")), str(file.get("sha256"))) for file in _records(run, "env_files")]
+
+
+def _records(run: StoredRun, name: str) -> list[dict[str, Any]]:
+    records = run.info.get(name)
+    return [each for each in records if isinstance(each, dict)] if isinstance(records, list) else []
