@@ -21,7 +21,7 @@ def _real_run():
 def stored_run(path, score=1.0, *, settings=None, without=(), final=None, info=None, seed=0):
     """`settings` and `without` take dotted keys; `final` and `info` update run.json."""
     path = Path(path)
-    shutil.copytree(_real_run(), path, ignore=shutil.ignore_patterns("*.pt", "*.png"))
+    shutil.copytree(_real_run(), path, ignore=shutil.ignore_patterns("*.png"))
     config = yaml.safe_load((path / "config.yaml").read_text(encoding="utf-8"))
     for key, value in {"seed": seed, **(settings or {}), **dict.fromkeys(without)}.items():
         *sections, name = key.split(".")
