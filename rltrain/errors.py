@@ -1,7 +1,10 @@
 """The errors that reach the user as a message instead of our traceback."""
 
 import difflib
+import errno
 from collections.abc import Iterable
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)  # a full disk, quota or file
 
 
 class BadInput(ValueError):

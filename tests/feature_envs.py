@@ -162,3 +162,13 @@ class Lock(gym.Env):
 
     def step(self, action):
         return self.code, float(np.mean(action == self.code)), True, False, {}
+
+
+class Stuck(Toll):
+    def action_masks(self):
+        return [self.age < 3] * 2
+
+
+class OldReset(Toll):
+    def reset(self):
+        return np.zeros(1, np.float32)

@@ -56,6 +56,10 @@ def mixed(parts, actions, mask=None):
     return [feature("Mixed"), *(f"env.kwargs.{key}={value}" for key, value in kwargs.items())]
 
 
+def faulty(name):
+    return f"env={ROOT / 'tests' / 'fault_envs.py'}:{name}"
+
+
 def feature(name):
     return f"env={FEATURES}:{name}"
 

@@ -3,7 +3,7 @@ import torch
 from torch.testing import assert_close
 
 from rltrain.acting import Acting
-from rltrain.envs.vector import SerialEnvs
+from rltrain.envs.serial import SerialEnvs
 from rltrain.evaluation import Evaluator
 from rltrain.runtime.seeds import Seeds
 from tests.helpers import QUICK, column, info, rows, toy, weights
@@ -14,7 +14,7 @@ def test_short_episodes_do_not_crowd_out_long_ones(build):
     envs = SerialEnvs([Constant(terminate_after=1), Constant(terminate_after=100)])
     actor = build(toy("Constant")).trainer.algorithm.model.actor
     acting = Acting(actor, envs, torch.device("cpu"))
-    scores = Evaluator(envs, acting, Seeds(0), True, 1000, print).evaluate(2, final=False)
+    scores = Evaluator(envs, acting, Seeds(0), True, 1000, None, print).evaluate(2, final=False)
     assert scores == {"episodes": 2, "return_mean": 50.5, "return_std": 49.5, "length_mean": 50.5}
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
 import rltrain
-from rltrain.errors import BadInput, RunFailure
+from rltrain.errors import NO_ROOM, BadInput, RunFailure
 
 if TYPE_CHECKING:
     from rltrain.runner import Run
@@ -27,6 +27,12 @@ def print_failure(error: Exception) -> None:
     """Only the user's own code, or a bug of ours, gets a traceback."""
     if isinstance(error, RunFailure) and error.__cause__:
         _print_users_traceback(error.__cause__)
+    elif isinstance(error, OSError) and error.errno in NO_ROOM:
+        where = f" {error.filename}" if error.filename else ""
+        error = RunFailure(
+            f"Cannot write{where}: {error.strerror}. Make room, and resume: "
+            "the checkpoints from before are whole."
+        )
     elif not isinstance(error, BadInput | RunFailure):
         traceback.print_exception(error)
     show(f"Error: {error}", sys.stderr)

@@ -1,6 +1,5 @@
 """Files that appear whole or not at all, and versioned tensor files that load safely."""
 
-import errno
 import os
 import pickle
 import zipfile
@@ -10,13 +9,10 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import rltrain
-from rltrain.errors import BadInput
+from rltrain.errors import NO_ROOM, BadInput
 
 # Raise a version when its format changes, and keep reading the old one (docs/runs.md).
 FORMAT_VERSIONS = {"run": 1, "checkpoint": 1, "policy": 1}
-
-
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class DamagedFile(BadInput):
@@ -35,7 +31,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         partial.replace(path)
     except (OSError, RuntimeError) as error:  # torch hides a failed write behind its own error
         cause = error if isinstance(error, OSError) else error.__context__
-        if not (isinstance(cause, OSError) and cause.errno in _NO_ROOM):
+        if not (isinstance(cause, OSError) and cause.errno in NO_ROOM):
             raise
         raise OSError(cause.errno, cause.strerror, str(path)) from None
     finally:

@@ -14,7 +14,7 @@ from rltrain.options import Count, Options, described
 COMPILE_FROM_STEPS = 10_000  # a shorter run is a trial, which should start at once
 FUSE_FROM_STEPS = 500_000  # torch.compile is not cached, and costs up to 30 s in every GPU run
 SMALL_ACTING = 5_000_000  # multiply-adds; below this, a GPU's latency outweighs its speed
-SMALL_UPDATE = 10_000_000  # multiply-adds; below this, threads cost more than they give
+SMALL_UPDATE = 20_000_000  # multiply-adds; below this, threads cost more than they give
 
 
 class DeviceOptions(Options):

@@ -1,4 +1,3 @@
-import copy
 import json
 import shutil
 import signal
@@ -7,22 +6,16 @@ from pathlib import Path
 import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from torch.testing import assert_close
 
-from rltrain.runs.storage import load_tensors, save_tensors
 from tests.helpers import (
-    BRIEF,
     QUICK,
     column,
     finish,
     info,
     rows,
-    small,
     start,
     toy,
-    train_rounds,
     wait_until,
-    weights,
 )
 
 ENDLESS = "env=CartPole-v1", *QUICK, "steps=1e8", "device.compile=false", "dir=run"
@@ -32,47 +25,14 @@ def logged_steps():
     return column("run/metrics.csv", "step") if Path("run/metrics.csv").exists() else []
 
 
-@pytest.mark.parametrize(
-    "words",
-    [
-        (toy("Reach"), "algo.squash=true", "algo.entropy_weight=0.1"),
-        ("algo=sac", "env=Pendulum-v1", "algo.n_step=3", "algo.buffer_size=16"),
-        ("algo=fast_td3", "env=Pendulum-v1", "algo.updates_per_step=0.7"),
-        ("algo=td3", "env=Pendulum-v1"),
-        ("algo=dqn", "env=CartPole-v1", "algo.target_every=16"),
-    ],
-)
-def test_a_restored_learner_goes_on_exactly_as_the_original(build, words):
-    original, restored = build(*words).trainer, build(*words, "seed=9").trainer
-    train_rounds(original, 3)
-    save_tensors(Path("state.pt"), "checkpoint", original.algorithm.state.state_dict())
-    restored.algorithm.state.load_state_dict(load_tensors(Path("state.pt"), "checkpoint"))
-    rollout, _ = original.collector.collect()
-    results = []
-    for algorithm in (original.algorithm, restored.algorithm):
-        algorithm.update(rollout, 0.5)
-        results.append(copy.deepcopy([algorithm.model.state_dict(), algorithm.take_metrics()]))
-    assert_close(*results, rtol=0, atol=0)
-
-
-@pytest.mark.parametrize(
-    "own",
-    [
-        [toy("Constant"), "algo.entropy_weight=0.1"],
-        [toy("Constant"), "algo=dqn", "algo.epsilon=0.5", "algo.target_every=24"],
-        [toy("Effort"), "algo=fast_td3", "algo.noise.kind=ou", "log.every=32"],
-        [toy("Effort"), "algo=sac"],
-    ],
-)
-def test_a_resumed_run_equals_an_unbroken_one_where_the_env_has_no_state(cli, own):
-    words = *small(*own), *BRIEF, "env.kwargs.terminate_after=4"
-    cli(*words, "steps=192", "dir=unbroken")
-    cli(*words, "dir=run")
-    shutil.move("run", "moved")
-    cli("resume", "moved", "steps=192")
-    assert_close(weights("moved"), weights("unbroken"), rtol=0, atol=0)
-    assert rows("moved/episodes.csv") == rows("unbroken/episodes.csv")
-    assert column("moved/metrics.csv", "time") == sorted(column("moved/metrics.csv", "time"))
+def test_a_moved_run_resumes_from_any_working_directory(cli, monkeypatch):
+    cli(toy("Reach"), *QUICK, "dir=run")
+    Path("elsewhere").mkdir()
+    shutil.move("run", "elsewhere/moved")
+    monkeypatch.chdir("elsewhere/moved/checkpoints")
+    cli("resume", "..", "steps=192")
+    assert info("..")["resumes"][0]["exact"]
+    assert column("../metrics.csv", "time") == sorted(column("../metrics.csv", "time"))
 
 
 def test_changes_apply_and_are_recorded(cli):

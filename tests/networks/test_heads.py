@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from rltrain.envs.spaces import describe_actions
+from rltrain.envs.actions import describe_actions
 from rltrain.networks.bounds import Bounds
 
 

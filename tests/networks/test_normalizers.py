@@ -11,9 +11,14 @@ from rltrain.envs.spaces import TASK
 from rltrain.networks.normalizers import (
     BoxNormalizer,
     NormalizerOptions,
+    ReturnScale,
     RewardNormalizer,
     RunningMoments,
 )
+
+
+def update(normalizer, steps):
+    normalizer.update(steps, steps.reward)
 
 
 def summary(moments):
@@ -58,7 +63,9 @@ def test_frozen_moments_stand_still():
 
 @pytest.mark.parametrize(("center", "expected"), [(True, [-1, 1, 3]), (False, [0, 2, 3])])
 def test_it_centres_clips_and_inverts_without_changing(center, expected):
-    options = NormalizerOptions(center=center, clip=3.0, ema_rate=0.0, freeze_after=None)
+    options = NormalizerOptions(
+        center=center, images=False, clip=3.0, ema_rate=0.0, freeze_after=None
+    )
     normalizer, values = BoxNormalizer([], options), torch.tensor([0.0, 10.0, 500.0])
     normalizer.moments.update(values[:2])
     assert normalizer(values).tolist() == pytest.approx(expected)
@@ -67,9 +74,9 @@ def test_it_centres_clips_and_inverts_without_changing(center, expected):
 
 
 def test_rewards_are_divided_by_the_deviation_of_every_envs_running_return():
-    normalizer = RewardNormalizer(envs=2, gamma=0.9, clip=None)
-    normalizer.update(rollout([[1.0, 0.0]], [[True, True]]))
-    normalizer.update(rollout([[1.0, 4.0], [1.0, 0.0]], [[False, False], [True, False]]))
+    normalizer = RewardNormalizer(ReturnScale(), envs=2, gamma=0.9, clip=None)
+    update(normalizer, rollout([[1.0, 0.0]], [[True, True]]))
+    update(normalizer, rollout([[1.0, 4.0], [1.0, 0.0]], [[False, False], [True, False]]))
     deviation = np.std([1, 1.9, 1, 0, 4, 3.6])
     assert normalizer(torch.tensor(2.0)).item() == pytest.approx(2 / deviation)
 
@@ -77,8 +84,8 @@ def test_rewards_are_divided_by_the_deviation_of_every_envs_running_return():
 @pytest.mark.parametrize("reward", [0.0, 1.0, -1e6])
 @pytest.mark.parametrize("one_step_episodes", [True, False])
 def test_constant_rewards_stay_bounded_even_without_a_clip(reward, one_step_episodes):
-    normalizer = RewardNormalizer(envs=1, gamma=0.9, clip=None)
-    normalizer.update(rollout([[reward]] * 50, [[one_step_episodes]] * 50))
+    normalizer = RewardNormalizer(ReturnScale(), envs=1, gamma=0.9, clip=None)
+    update(normalizer, rollout([[reward]] * 50, [[one_step_episodes]] * 50))
     assert normalizer(torch.tensor(reward)).abs() <= 10.001
 
 
@@ -97,18 +104,18 @@ def test_each_task_has_its_own_moments(seed):
 
 
 def test_two_envs_on_one_task_both_count_and_other_tasks_do_not():
-    normalizer = RewardNormalizer(envs=3, gamma=0.9, clip=None, tasks=2)
+    normalizer = RewardNormalizer(ReturnScale(tasks=2), envs=3, gamma=0.9)
     steps = rollout([[1.0, 500.0, 3.0], [1.0, -500.0, 0.0]], [[True] * 3, [False] * 3])
     steps.obs[TASK] = torch.tensor([[0, 1, 0]] * 2)
-    normalizer.update(steps)
-    assert normalizer.divisor.tolist() == pytest.approx([np.std([1, 1.9, 3, 2.7]), 275])
+    update(normalizer, steps)
+    assert normalizer.scale.divisor.tolist() == pytest.approx([np.std([1, 1.9, 3, 2.7]), 275])
 
 
 @pytest.mark.parametrize(("terminated", "largest_return"), [(False, 10), (True, 1)])
 def test_the_largest_return_fits_and_counts_on_through_time_limits(terminated, largest_return):
-    normalizer = RewardNormalizer(envs=1, gamma=0.9, clip=None, largest_value=2.0)
+    normalizer = RewardNormalizer(ReturnScale(), envs=1, gamma=0.9, clip=None, largest_value=2.0)
     steps = rollout([[-1.0]] * 50, [[True]] * 50)
     steps.terminated = torch.full((50, 1), terminated)
     for _ in range(3):
-        normalizer.update(steps)
-    assert normalizer.divisor.item() == pytest.approx(largest_return / 2, rel=1e-4)
+        update(normalizer, steps)
+    assert normalizer.scale.divisor.item() == pytest.approx(largest_return / 2, rel=1e-4)

@@ -1,0 +1,80 @@
+"""Every pair of PPO's features, in a handful of runs."""
+
+import itertools
+import random
+
+import pytest
+
+from rltrain.runtime.recording import record
+from tests.helpers import HISTORY, mixed, train_rounds
+
+FEATURES = {
+    "memory": {
+        "none": [],
+        "rnn": ["network=rnn", "algo.context_length=5"],
+        "gru": ["network=gru", "network.memory_layers=2", *HISTORY],
+        "lstm": ["network=lstm", "network.memory_projection=5", "algo.context_length=16"],
+    },
+    "constraint": {"free": [], "limited": ["algo.cost_limit=0.5"]},
+    "encoder": dict.fromkeys(["vector", "image", "screen", "grid bits choice pair", "own"], ()),
+    "actions": dict.fromkeys(["discrete", "multi", "binary", "box", "squashed"], ()),
+    "mask": dict.fromkeys(["none", "obs", "info", "method"], ()),
+    "privileged": {"public": [], "privileged": ["env.privileged=[secret]"]},
+    "tasks": {"one": [], "two": ["env.tasks=[{},{max_episode_steps:4}]"]},
+    "normalisers": {
+        "raw": ["algo.normalize_obs=false", "algo.normalize_reward=false"],
+        "normalised": ["algo.obs_normalizer.images=true"],
+    },
+    "layout": {
+        "apart": ["network.shared=false", "device.inference=cpu:0"],
+        "shared": ["network.shared=true", "env.frame_stack=2"],
+    },
+}
+
+
+def covering_cases():
+    """Greedily, until each pair of choices that can occur together has."""
+    cases = [
+        dict(zip(FEATURES, case, strict=True)) for case in itertools.product(*FEATURES.values())
+    ]
+    cases = [c for c in cases if c["mask"] == "none" or c["actions"] not in ("box", "squashed")]
+    pairs = [frozenset(itertools.combinations(case.items(), 2)) for case in cases]
+    missing, chosen, generator = set().union(*pairs), [], random.Random(0)
+    while missing:
+        tried = generator.sample(range(len(cases)), 1000)
+        best = max(tried, key=lambda index: len(pairs[index] & missing))
+        missing -= pairs[best]
+        chosen.append(cases[best])
+    return chosen
+
+
+def words_of(case):
+    parts, actions = case["encoder"], case["actions"]
+    words = [word for name, choice in case.items() for word in FEATURES[name][choice]]
+    if parts == "own":
+        parts = "vector"
+        words.append("network.encoders.vector._target_=tests.user_modules.Encoder")
+    if actions == "squashed":
+        actions = "box"
+        words.append("algo.squash=true")
+    return *mixed(f"{parts} secret", actions, case["mask"]), "network.memory_size=6", *words
+
+
+@pytest.mark.parametrize("case", covering_cases(), ids=lambda case: "-".join(case.values()))
+def test_the_ratio_is_one_without_learning_and_then_it_learns(build, case):
+    """No sample is clipped at 1e-4, so none is further than that from 1."""
+    rate = "algo.lr={start:0,end:0.01}"
+    words = rate, "algo.clip_range=1e-4", "network.orthogonal=false", "algo.epochs=1"
+    built = build(*words_of(case), *words)
+    trainer, ppo = built.trainer, built.trainer.algorithm
+    for _ in range(2):
+        trainer.replica.sync()
+        ppo.update(trainer.collector.collect()[0], progress=0.0)
+    assert ppo.take_metrics()["clip_fraction"] == 0
+
+    trainer.steps = trainer.step
+    train_rounds(trainer, 1)
+    assert ppo.take_metrics()["clip_fraction"] > 0
+    assert ppo.actor_optimizer.steps == ppo.critic_optimizer.steps > 2  # no gradient was NaN
+    for program in built.compiler.programs:
+        assert record(program.step).segments

@@ -1,0 +1,118 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rltrain.algorithms.lagrange import Multiplier
+from rltrain.data.episodes import Constraint
+from rltrain.scoreboard import Scoreboard
+from tests.helpers import QUICK, column, compose, feature, info, toy, train_rounds
+
+DEFAULTS = compose("env=CartPole-v1").algo.constraint
+COSTS = st.lists(st.floats(0, 60), min_size=1, max_size=40)
+LEARNING = (
+    *("preset=none", "env.num_envs=16", "algo.rollout_steps=20", "algo.batch_size=160"),
+    *("algo.epochs=3", "network.hidden=[8]", "algo.lr={start:0.005,end:0.001}", "eval.every=0"),
+    *("device.compile=false", "eval.final_episodes=200", "log.every=1", "eval.deterministic=false"),
+)
+
+
+def multiplier(**settings):
+    return Multiplier(DEFAULTS.model_copy(update={"window": 1, **settings}), limit=25.0)
+
+
+@given(COSTS)
+def test_the_gradient_rule_is_adam_with_a_clamp(costs):
+    ours, value = (
+        multiplier(rule="gradient", max=0.2),
+        torch.tensor(0.001).double().requires_grad_(),
+    )
+    optimizer = torch.optim.Adam([value], lr=0.035)
+    for cost in costs:
+        ours.update([cost])
+        optimizer.zero_grad()
+        (-value * (cost - 25)).backward()
+        optimizer.step()
+        value.data.clamp_(0, 0.2)
+        assert ours.value == pytest.approx(value.item(), abs=1e-8)
+
+
+@given(COSTS)
+def test_the_pid_rule_follows_its_recurrences(costs):
+    ours = multiplier(kp=0.1, ki=0.01, kd=0.01, delay=10, smoothing=0.95)
+    integral, error, smooth = 0.001, 0.0, [0.0] * 10
+    for cost in costs:
+        ours.update([cost])
+        integral, error = max(0, integral + 0.01 * (cost - 25)), 0.95 * error + 0.05 * (cost - 25)
+        smooth.append(0.95 * smooth[-1] + 0.05 * cost)
+        expected = 0.1 * error + integral + 0.01 * max(0, smooth[-1] - smooth[-11])
+        assert ours.value == pytest.approx(max(0, expected), abs=1e-9)
+
+
+def test_the_cost_is_a_window_or_a_moving_average():
+    window, average = multiplier(window=3), multiplier(ema_rate=0.5)
+    for costs in ([8.0], [0.0, 4.0], [], [2.0]):
+        window.update(costs)
+        average.update(costs)
+    assert (window.cost, average.cost) == (2, 3)
+
+
+def test_the_multiplier_waits_for_episodes_that_are_longer_than_a_rollout(build):
+    trainer = build(feature("Toll"), "env.kwargs.length=40", "algo.cost_limit=0").trainer
+    values = []
+    for _ in range(4):
+        train_rounds(trainer, 1)
+        values.append(trainer.algorithm.take_metrics()["multiplier"])
+    assert values[0] == values[1] == 0.001 < values[2] == values[3] < np.inf
+
+
+@pytest.mark.parametrize(
+    ("words", "field"),
+    [
+        (["algo.constraint.rule=pid", "env.kwargs.six_values=true"], "cost"),
+        (["algo.constraint.rule=gradient", "algo.constraint.lr=0.1"], "cost"),
+        (["algo.constraint.discounted=true", "algo.gamma=0.9"], "discounted_cost"),
+    ],
+)
+def test_the_cost_settles_at_the_limit(cli, words, field):
+    """Each unit of cost buys half a unit of return, so the best policy spends all that it may."""
+    cli(feature("Toll"), *LEARNING, "steps=32_000", "algo.cost_limit=3", *words, "dir=run")
+    assert np.mean(column("run/metrics.csv", f"episode/{field}")[-50:]) == pytest.approx(3, abs=0.6)
+    assert 0 < info("run")["final_evaluation"]["violation_rate"] < 1
+
+
+def test_without_a_limit_the_cost_runs_away(cli):
+    cli(feature("Toll"), *LEARNING, "steps=5_000", "dir=run")
+    assert info("run")["final_evaluation"]["cost_mean"] > 8
+
+
+def test_a_constrained_run_is_evaluated_by_sampling_also_afterwards(cli):
+    cli(feature("Toll"), *QUICK, "algo.cost_limit=3", "dir=run")
+    assert info("run")["final_evaluation"]["return_std"] > 0
+    assert '"return_std": 0.0' not in cli("eval", "run", "--json").out
+    assert '"return_std": 0.0' in cli("eval", "run", "deterministic=true", "--json").out
+
+
+def test_the_best_policy_is_inside_the_limit_or_nearest_to_it():
+    board, best = Scoreboard(Path(), lambda step: {}, Constraint(5.0, None)), []
+    for step, (score, cost) in enumerate([(9, 20), (2, 8), (50, 9), (1, 5), (99, 6), (3, 0)]):
+        board.add(step, {"return_mean": score, "cost_mean": cost})
+        best.append((board.best["step"], board.has_reached(3)))
+    assert best == [(0, False), (1, False), (1, False), (3, False), (3, False), (5, True)]
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["env=CartPole-v1"], "gives no info['cost']"),
+        ([feature("Toll"), "env.cost_key=costs"], "info['costs']"),
+        ([toy("Reporter"), "env.cost_key=note"], "numbers for the reward and any info['note']"),
+        ([toy("Faulty"), "env.kwargs.fault=cost"], "info['cost'] should be a finite number"),
+    ],
+)
+def test_a_missing_or_non_numeric_cost_is_refused(cli, words, cause):
+    assert cause in cli(*words, *QUICK, "algo.cost_limit=1", "dir=run", expect=2).err
+    assert not Path("run").exists()

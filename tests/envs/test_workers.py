@@ -1,0 +1,98 @@
+import os
+import signal
+from pathlib import Path
+
+import psutil
+import pytest
+from torch.testing import assert_close
+
+from rltrain.envs.trials import worker_count
+from tests.helpers import (
+    QUICK,
+    compose,
+    faulty,
+    finish,
+    info,
+    mixed,
+    rows,
+    start,
+    toy,
+    wait_until,
+    weights,
+)
+
+ONE_WORKER = *QUICK, "env.workers=1", "eval.episodes=0", "checkpoint.every=32", "dir=run"
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        [*mixed("image grid", "multi", "method"), "algo.cost_limit=1", "env.tasks=[{},{}]"],
+        [toy("Reporter"), "env.log_keys=[note,depth]"],
+    ],
+)
+def test_workers_change_no_result(cli, words):
+    for workers in (0, 3):
+        cli(
+            *words,
+            *QUICK,
+            "env.num_envs=4",
+            f"env.workers={workers}",
+            "eval.env.workers=0",
+            f"dir={workers}",
+        )
+    assert_close(weights("0"), weights("3"), rtol=0, atol=0)
+    assert rows("0/episodes.csv") == rows("3/episodes.csv")
+    assert not [
+        child for child in psutil.Process().children() if "rltrain.envs.worker" in child.cmdline()
+    ]
+
+
+@pytest.mark.parametrize(
+    ("words", "cores", "workers"),
+    [
+        ([faulty("Drift"), "env.kwargs.seconds=0.002"], 3, 3),
+        ([faulty("Drift"), "env.kwargs.seconds=0.002"], 1, 0),
+        ([faulty("Unseeded"), "env.kwargs.seconds=0.002"], 3, 0),
+        ([faulty("Drift"), "env.kwargs.seconds=0.002", "env.replay_actions=false"], 3, 0),
+        (["env=TorchPendulum"], 3, 0),
+    ],
+)
+def test_auto_picks_workers_for_a_slow_env_whose_results_stay_the_same(words, cores, workers):
+    assert worker_count(compose(*words).run.env, 10**6, cores) == workers
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ("raise", "ZeroDivisionError: the maze has no exit"),
+        ("die", "worker of env 0 to 1 died in step, with SIGKILL"),
+        ("hang", "hung in step for longer than env.timeout=2s"),
+    ],
+)
+def test_a_workers_fault_ends_the_run_with_its_cause(cli, fault, cause):
+    words = faulty("Doomed"), f"env.kwargs.fault={fault}", "env.timeout=2s"
+    assert cause in cli(*words, *ONE_WORKER, expect=1).err
+    assert (info("run")["status"], info("run")["step"]) == ("failed", 64)
+    Path("mended").touch()
+    cli("resume", "run", "env.workers=0")
+
+
+def test_a_hung_worker_does_not_outlive_a_killed_trainer():
+    process = start(faulty("Doomed"), "env.kwargs.fault=hang", *ONE_WORKER)
+    wait_until(Path("doomed").exists, process)
+    (worker,) = psutil.Process(process.pid).children()
+    assert "torch" not in "".join(region.path for region in worker.memory_maps())
+    process.kill()
+    finish(process)  # the worker holds the pipes too
+    assert not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE
+
+
+def test_a_signal_to_every_process_of_a_job_is_a_clean_stop(cli):
+    process = start(faulty("Drift"), *ONE_WORKER, "steps=1e8", "device.compile=false")
+    wait_until(Path("run/last.pt").exists, process)
+    for pid in (psutil.Process(process.pid).children()[0].pid, process.pid):
+        os.kill(pid, signal.SIGUSR2)
+    assert finish(process).status == 128 + signal.SIGUSR2
+    cli("resume", "run", f"steps={info('run')['step'] + 32}", "env.workers=0")
+    assert info("run")["resumes"][0]["exact"]

@@ -1,0 +1,41 @@
+"""Modules and wrappers as a user would write them."""
+
+import math
+
+import gymnasium as gym
+import torch
+from torch import nn
+
+
+class Encoder(nn.Sequential):
+    def __init__(self, shape, width=5):
+        super().__init__(nn.Flatten(), nn.Linear(math.prod(shape), width), nn.Tanh())
+
+
+class Residual(nn.Module):
+    def __init__(self, input_size, width=7, dropout=0.0):
+        super().__init__()
+        self.first, self.second = nn.Linear(input_size, width), nn.Linear(width, width)
+        self.dropout = nn.Dropout(dropout) if dropout else nn.Identity()
+
+    def forward(self, inputs):
+        hidden = self.first(inputs).tanh()
+        return hidden + self.dropout(self.second(hidden))
+
+
+class Whole(nn.Module):
+    def __init__(self, shapes):
+        super().__init__()
+        self.layer = nn.Linear(sum(map(math.prod, shapes.values())), 6)
+
+    def forward(self, parts):
+        return self.layer(torch.cat([part.flatten(1) for part in parts.values()], 1)).tanh()
+
+
+class Bonus(gym.RewardWrapper):
+    def __init__(self, env, amount):
+        super().__init__(env)
+        self.amount = amount
+
+    def reward(self, reward):
+        return reward + self.amount
