@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import rltrain
-from rltrain.errors import BadInput
+from rltrain.errors import NO_ROOM, BadInput
 
 # Raise a version when its format changes, and keep reading the old one (docs/runs.md).
 FORMAT_VERSIONS = {"run": 1, "checkpoint": 1, "policy": 1, "sweep": 1}
@@ -29,6 +29,11 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+    except (OSError, RuntimeError) as error:  # torch hides a failed write behind its own error
+        cause = error if isinstance(error, OSError) else error.__context__
+        if not (isinstance(cause, OSError) and cause.errno in NO_ROOM):
+            raise
+        raise OSError(cause.errno, cause.strerror, str(path)) from None
     finally:
         partial.unlink(missing_ok=True)
 
