@@ -93,7 +93,7 @@ MISTAKES = [
     ([CARTPOLE, "-m", "resume=auto"], "needs to know where to look"),
     ([CARTPOLE, "-m", "hydra/launcher=basic", "jobs=2"], "jobs has no effect"),
     ([CARTPOLE, "-m", f"dir={TOYS}/sweep"], "Cannot write to dir="),
-    ([CARTPOLE, "+hydra.sweeper.params={seed:1}"], "only run sweeps"),
+    ([CARTPOLE, "+hydra.sweeper.params.seed=1"], "only run sweeps"),
     ([CARTPOLE, "time_limit=90"], "90s"),
     ([CARTPOLE, "checkpoint.every=soon"], "a duration"),
     ([CARTPOLE, "resume=auto"], "Add dir="),

@@ -17,7 +17,8 @@ def pids():
 def statuses(result):
     """The closing table's second column."""
     lines = result.out.splitlines()
-    heading = next(line for line in lines if line.startswith("job "))
+    heading = next((line for line in lines if line.startswith("job ")), None)
+    assert heading, result.err
     column = slice(heading.index("status"), heading.index("status") + len("not started"))
     return [
         line[column].strip()
