@@ -28,9 +28,9 @@ from rltrain.networks.user_modules import UserModule
 from rltrain.policy_files import snapshot
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.runs.folder import RunFolder
-from rltrain.runs.records import Records
+from rltrain.runs.records import NoRecords, Records
 from rltrain.runs.terminal import Terminal
-from rltrain.runtime import devices
+from rltrain.runtime import devices, ranks
 from rltrain.runtime.compiler import Compiler
 from rltrain.runtime.seeds import Seeds
 from rltrain.runtime.transfer import Replica
@@ -72,7 +72,7 @@ def build(
     earlier: Mapping[str, Any],
 ) -> Built:
     """`earlier` holds what each `auto` became before a resume."""
-    run, seeds, compiler = config.run, Seeds(config.run.seed), Compiler()
+    run, seeds, compiler = config.run, Seeds(config.run.seed, ranks.number()), Compiler()
     device = devices.reusing(run.device, earlier)
     training = devices.training_device(device)
     precision, env_device = (
@@ -80,6 +80,8 @@ def build(
         devices.env_device(device, training),
     )
     devices.set_gpu_arithmetic(precision)
+    if training.type == "cuda" and ranks.count() > 1:
+        torch.cuda.set_device(training)  # NCCL works on the current device
 
     seeds.seed_globals()
     workers, limit = _workers(config, earlier), config.algo.limit()
@@ -93,7 +95,9 @@ def build(
         "observations": str(envs.observations),
         "actions": str(envs.actions),
     }
-    seeds.seed_globals()  # making envs may have drawn from them
+    if ranks.count() > 1:
+        rows["env"] += f" on each of {ranks.count()} ranks"
+    Seeds(run.seed).seed_globals()  # every rank starts from the same weights
     cleanup.callback(torch.set_num_threads, torch.get_num_threads())
     torch.set_num_threads(1)  # initial weights would depend on the count
     checkpoints = Checkpoints(folder.path, run.checkpoint)
@@ -114,13 +118,14 @@ def build(
     )
     algorithm = config.algorithm(config.algo, setup)
     model = algorithm.model
+    seeds.seed_globals()
     if any(isinstance(m, UserModule) and m.has_training_layers() for m in model.modules()):
         terminal.notify(
             "Your module runs in evaluation mode, so its dropout is off and its batch norm keeps "
             "its statistics. nn.LayerNorm works as usual."
         )
 
-    round_steps = config.algo.rollout_steps * envs.count
+    round_steps = config.algo.rollout_steps * envs.count * ranks.count()
     threads = devices.thread_count(device, training, _size(model) * config.algo.batch_size)
     torch.set_num_threads(threads)
     inference = devices.inference_device(device, training, _size(model.actor) * envs.count)
@@ -170,7 +175,7 @@ def build(
         algorithm=algorithm,
         replica=replica,
         evaluator=evaluator,
-        monitor=Monitor(Records(folder.path), terminal, run.env),
+        monitor=Monitor(Records(folder.path) if ranks.leads() else NoRecords(), terminal, run.env),
         scoreboard=scoreboard,
         checkpoints=checkpoints,
         folder=folder,
@@ -199,7 +204,7 @@ def evaluation_envs(
 
 
 def _workers(config: Config, earlier: Mapping[str, Any]) -> int:
-    env, cores = config.run.env, devices.available_cores()
+    env, cores = config.run.env, devices.available_cores() // ranks.on_this_machine()[1]
     if env.workers != "auto":
         return env.workers
     if earlier.get("workers", cores + 1) <= cores:

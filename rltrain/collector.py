@@ -1,5 +1,6 @@
 """Steps the envs with the acting policy."""
 
+from operator import itemgetter
 from time import perf_counter
 from typing import Any
 
@@ -13,6 +14,7 @@ from rltrain.data.rollout import Rollout, RolloutBuffer
 from rltrain.envs.faults import check_round
 from rltrain.envs.spaces import Arrays
 from rltrain.envs.vector import CannotRestore, VectorEnv
+from rltrain.runtime import ranks
 from rltrain.runtime.plain import from_plain, to_plain
 from rltrain.runtime.seeds import Seeds
 
@@ -39,7 +41,9 @@ class Collector:
             training_device,
             from_tensors=envs.device is not None,
         )
-        self.step = 0  # over all envs
+        self.step = 0  # over all envs and ranks
+        self._stride = envs.count * ranks.count()
+        self._first_env = envs.count * ranks.number()
         self.seconds = {"envs": 0.0, "acting": 0.0}  # of the latest round
         self.inexact: str | None = None  # why the envs could not go on from the state last loaded
         self._episode_start = np.ones(envs.count, bool)
@@ -79,17 +83,18 @@ class Collector:
             buffer.terminated.array[t] = outcome.terminated
             buffer.truncated.array[t] = outcome.truncated
 
-            self.step += self._envs.count
+            self.step += self._stride
             self._obs = outcome.obs
             self._tally.add(outcome.reward, outcome.cost)
             self._episode_start[:] = False
             for env, info in outcome.last_infos.items():
                 self._episode_start[env] = True
                 self._acting.forget(env)
-                episodes.append({"step": self.step, **self._tally.finish(env, info)})
+                episode = {"step": self.step, **self._tally.finish(env, info)}
+                episodes.append(episode | {"env": self._first_env + env})
         self.seconds = {"envs": in_envs, "acting": in_acting}
-        check_round(buffer, self._envs.observations, self.step)
-        buffer.episodes[:] = episodes
+        check_round(buffer, self._envs.observations, self.step, self._stride, self._first_env)
+        buffer.episodes[:] = episodes = sorted(ranks.pooled(episodes), key=itemgetter("step"))
         return buffer.upload(), episodes
 
     def state_dict(self) -> dict[str, Any]:

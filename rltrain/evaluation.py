@@ -12,6 +12,7 @@ from rltrain.envs.spaces import all_finite
 from rltrain.envs.vector import Outcome, VectorEnv
 from rltrain.errors import RunFailure
 from rltrain.options import Count, Natural, Options, described
+from rltrain.runtime import ranks
 from rltrain.runtime.seeds import Seeds
 
 Scores = dict[str, Any]  # the fields of `rltrain eval --json`
@@ -27,7 +28,7 @@ class EvalOptions(Options):
     env: dict[str, Any]
 
 
-class CutShort(Exception):
+class _CutShort(Exception):
     """A stop was asked for during an evaluation."""
 
 
@@ -55,7 +56,17 @@ class Evaluator:
     def evaluate(
         self, count: int, *, final: bool, stop: Callable[[], object] = lambda: None
     ) -> Scores:
-        """The final evaluation has other starts than the periodic ones."""
+        """The final evaluation has other starts than the periodic ones. A stop gives no scores."""
+
+        def scores() -> Scores:
+            try:
+                return self._evaluate(count, final, stop)
+            except _CutShort:
+                return {}
+
+        return ranks.from_leader(scores)
+
+    def _evaluate(self, count: int, final: bool, stop: Callable[[], object]) -> Scores:
         purpose = "final evaluation" if final else "evaluation"
         generator = self._seeds.generator(f"{purpose} noise")
         width, tasks = self._envs.count, self._envs.observations.tasks()
@@ -90,7 +101,7 @@ class Evaluator:
         obs, playing = self._envs.reset(seeds), list(range(wanted))
         for _ in range(self._length_cap):
             if stop():
-                raise CutShort
+                raise _CutShort
             noise = 0.0 if self._deterministic else head.draw_noise(generator, [len(seeds)])
             outcome = self._envs.step(self._acting(obs, noise)[0], only=playing)
             obs = outcome.obs

@@ -40,13 +40,13 @@ class Monitor:
                 self._recent_by_task.setdefault(episode["task"], deque(maxlen=_WINDOW)).append(
                     episode
                 )
-        self._records.episodes.append(episodes)
+        self._records.add_episodes(episodes)
         if self._terminal.progress_is_due(step):
             self._terminal.show_progress(step, means(self._recent).get("return"))
 
     def add_evaluation(self, step: int, scores: dict[str, Any]) -> None:
         self._terminal.say(f"Evaluation at step {step:,}: {format_scores(scores)}")
-        self._records.evaluations.append([{"step": step, **_flat(scores)}])
+        self._records.add_evaluation({"step": step, **_flat(scores)})
         self._pending |= _as_metrics("eval", scores)
 
     def add_final_evaluation(self, scores: dict[str, Any]) -> None:

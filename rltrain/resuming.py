@@ -1,6 +1,7 @@
 """Going on with a run: which changes may apply, and loading its checkpoint."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from rltrain.config import Config, is_under, leaves
@@ -8,6 +9,7 @@ from rltrain.envs.spec import env_file, env_name
 from rltrain.errors import BadInput
 from rltrain.runs import provenance
 from rltrain.runs.terminal import Terminal
+from rltrain.runtime import ranks
 from rltrain.trainer import Trainer
 
 Changes = dict[str, list[Any]]  # each key's old and new value
@@ -33,6 +35,17 @@ def changes_between(before: Config, after: Config) -> Changes:
                 "Keep it as it was, or start a new run in another dir."
             )
     return changes
+
+
+def check_ranks(info: Mapping[str, Any], folder: Path) -> None:
+    """Each rank has envs and a replay of its own in the checkpoint."""
+    if (before := info["resolved"]["ranks"]) != ranks.count():
+        command = f"torchrun --nproc-per-node {before} -m rltrain" if before > 1 else "rltrain"
+        raise BadInput(
+            f"The run was trained by {before} rank{'s' * (before > 1)}, and cannot go on with "
+            f"{ranks.count()}. Use `{command} resume {folder}`, or start a new run from its "
+            f"weights with init_from={folder}."
+        )
 
 
 def has_nothing_to_do(config: Config, info: Mapping[str, Any], changes: Changes) -> bool:
@@ -63,6 +76,8 @@ def restore(
             "To train on, raise steps (and eval.stop_at, if it ended there)."
         )
 
+    own = trainer.collector.inexact
+    trainer.collector.inexact = next(iter(ranks.pooled([own] if own else [])), None)
     if state and trainer.collector.inexact:
         terminal.say(
             f"Resuming at step {trainer.step:,}, but not exactly: the envs start new episodes, "

@@ -20,7 +20,7 @@ from rltrain.runs.curve import draw_curve
 from rltrain.runs.folder import RunFolder, new_folder_path, remove_if_unused
 from rltrain.runs.hparams import write_hparams
 from rltrain.runs.terminal import Terminal
-from rltrain.runtime import devices
+from rltrain.runtime import devices, ranks
 from rltrain.runtime.native import CannotCompile
 from rltrain.runtime.stopping import Stop, StopRequests
 
@@ -69,21 +69,16 @@ def rehearse(config: Config) -> None:
 
 def train(request: Request) -> Run:
     check(request)
-    config, run, terminal = request.config, request.config.run, Terminal()
+    config, run, terminal = request.config, request.config.run, Terminal(quiet=not ranks.leads())
     stops = StopRequests(seconds(run.time_limit) if run.time_limit else None, request.started)
-    with stops.catching_signals(), ExitStack() as cleanup:
-        if run.dir is None:
-            folder = RunFolder(new_folder_path(f"{config.algo.name}-{run.env.name()}"))
-            cleanup.callback(remove_if_unused, folder.path)
-        else:
-            folder = RunFolder(Path(run.dir).expanduser())
-        cleanup.enter_context(folder.claimed(resume=request.stored is not None))
-
-        earlier = folder.read_info() if request.stored else {}
+    with stops.catching_signals(), ranks.joined(), ExitStack() as cleanup:
+        folder, earlier = _claim(request, cleanup)
         changes = resuming.changes_between(request.stored, config) if request.stored else {}
         if earlier and resuming.has_nothing_to_do(config, earlier, changes):
             terminal.say(f"{folder.shown} has already finished. To train on, raise steps.")
             return Run(folder.shown, earlier)
+        if earlier:
+            resuming.check_ranks(earlier, folder.shown)
 
         # A changed device key is a request to decide again.
         same_devices = not any(is_under(key, "device", "env.workers") for key in changes)
@@ -98,13 +93,35 @@ def train(request: Request) -> Run:
         if request.callback:
             built.trainer.monitor.listeners.append(_stopping_on_false(request.callback, stops))
         stops.watch(folder.path / "stop")
+        if not ranks.leads():
+            built.trainer.monitor.start(built.trainer.step)
+            with terminal.showing_progress(built.trainer.step, built.trainer.steps):
+                built.trainer.run(stops)
+            return Run(folder.shown, ranks.from_leader(dict), stops.poll())
         folder.update_info(**_start_info(request, built, compiled, earlier, changes))
         folder.write_config(config.stored())
         write_hparams(folder.path, config.stored())
         terminal.log_to(folder.path / "train.log")
         _run(built, stops, folder, terminal)
         draw_curve(folder.path, run.label or f"{config.algo.name} on {run.env.name()}")
-        return Run(folder.shown, folder.read_info(), stops.poll())
+        return Run(folder.shown, ranks.from_leader(folder.read_info), stops.poll())
+
+
+def _claim(request: Request, cleanup: ExitStack) -> tuple[RunFolder, dict[str, Any]]:
+    """The run's folder, which the leader holds, and its run.json if the run goes on."""
+    config, resume = request.config, request.stored is not None
+
+    def claim() -> tuple[Path, dict[str, Any]]:
+        if config.run.dir is None:
+            folder = RunFolder(new_folder_path(f"{config.algo.name}-{config.run.env.name()}"))
+            cleanup.callback(remove_if_unused, folder.path)
+        else:
+            folder = RunFolder(Path(config.run.dir).expanduser())
+        cleanup.enter_context(folder.claimed(resume=resume))
+        return folder.shown, folder.read_info() if resume else {}
+
+    path, earlier = ranks.from_leader(claim)
+    return RunFolder(path), earlier
 
 
 def _stopping_on_false(
@@ -181,6 +198,7 @@ def _start_info(
             "inference": str(built.inference),
             "threads": built.threads,
             "workers": built.workers,
+            "ranks": ranks.count(),
             "precision": built.precision,
             "compile": compiled,
         },

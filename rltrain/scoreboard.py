@@ -7,6 +7,7 @@ from typing import Any
 
 from rltrain.data.episodes import Constraint
 from rltrain.runs.storage import save_tensors
+from rltrain.runtime import ranks
 
 
 class Scoreboard:
@@ -26,7 +27,8 @@ class Scoreboard:
         # A tie goes to the policy that has trained longer.
         if self.best is None or self._rank(scores) >= self._rank(self.best):
             self.best, self._best_policy = scores, self._snapshot(step)
-            self.write_best()
+            if ranks.leads():
+                self.write_best()
 
     def has_reached(self, goal: float | None) -> bool:
         """Whether the latest evaluation has that return, inside any cost limit."""
@@ -50,7 +52,9 @@ class Scoreboard:
         return scores | {"best_policy": self._best_policy}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.latest, self.final, self.best = state["latest"], state["final"], state["best"]
+        # A rank's file may be from a later save at the same step, which the leader never finished.
+        scores = ranks.from_leader(lambda: (state["latest"], state["final"], state["best"]))
+        self.latest, self.final, self.best = scores
         self._best_policy = copy.deepcopy(state["best_policy"])  # it outlives the mapped file
 
     def _rank(self, scores: dict[str, float]) -> tuple[float, float]:

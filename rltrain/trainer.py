@@ -5,11 +5,12 @@ from time import perf_counter
 
 from rltrain.algorithms.interface import Algorithm
 from rltrain.collector import Collector
-from rltrain.evaluation import CutShort, EvalOptions, Evaluator, Scores
+from rltrain.evaluation import EvalOptions, Evaluator, Scores
 from rltrain.maths.schedules import passes_multiple
 from rltrain.monitor import Monitor
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.runs.folder import RunFolder
+from rltrain.runtime import ranks
 from rltrain.runtime.seeds import GlobalGenerators
 from rltrain.runtime.state import StateGroup
 from rltrain.runtime.stopping import Stop, StopRequests
@@ -35,7 +36,7 @@ class Trainer:
         """Train to the end, or until a stop is asked for. Either way the run is saved."""
         self.replica.sync()
         while not self.is_done():
-            if stop := stops.poll():
+            if stop := _agreed_stop(stops):
                 self.save()
                 return stop
             before = self.step
@@ -66,13 +67,10 @@ class Trainer:
             self.save()  # a fault or a stop in the evaluations must not cost the training
             if self.eval.every:
                 self.evaluate()
-            try:
-                scores = self.evaluator.evaluate(
-                    self.eval.final_episodes, final=True, stop=stops.poll
-                )
-            except CutShort:
+            scores = self.evaluator.evaluate(self.eval.final_episodes, final=True, stop=stops.poll)
+            if not scores:
                 self.save()
-                return stops.poll()
+                return _agreed_stop(stops)
             self.monitor.add_final_evaluation(scores)
             self.scoreboard.final = {"step": self.step, **scores}
             if not self.eval.every:
@@ -96,8 +94,9 @@ class Trainer:
 
     def save(self) -> None:
         self.checkpoints.save(self.step, self.state().state_dict())
-        self.scoreboard.write_last(self.step)
-        self.folder.update_info(step=self.step)
+        if ranks.leads():
+            self.scoreboard.write_last(self.step)
+            self.folder.update_info(step=self.step)
 
     def is_done(self) -> bool:
         return self.step >= self.steps or self.scoreboard.has_reached(self.eval.stop_at)
@@ -114,3 +113,12 @@ class Trainer:
             scoreboard=self.scoreboard,
             global_generators=GlobalGenerators(),  # last: restoring the envs may draw from them
         )
+
+
+def _agreed_stop(stops: StopRequests) -> Stop | None:
+    """A request to one rank stops all of them."""
+    own = stops.poll()
+    for stop in ranks.pooled([own] if own else []):
+        stops.request(stop.reason, stop.exit_status)
+        return stop
+    return None

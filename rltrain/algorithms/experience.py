@@ -1,5 +1,6 @@
 """What every off-policy algorithm needs: replay, normalisers and the count of updates due."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Literal
@@ -14,6 +15,7 @@ from rltrain.envs.spaces import TASK
 from rltrain.errors import BadInput
 from rltrain.networks.actor_critic import Model
 from rltrain.options import Count, Natural, Positive, Share
+from rltrain.runtime import ranks
 from rltrain.runtime.draws import Draws
 from rltrain.runtime.memory import format_bytes, free_bytes
 from rltrain.runtime.state import StateGroup
@@ -40,7 +42,7 @@ class Experience:
         self._options, self._normalizer = options, model.actor.normalizer
         layouts = setup.observations.layouts(), model.actor.head.layout
         stacked = [key for key, part in setup.observations.parts.items() if part.stack]
-        shape = options.buffer_size, setup.num_envs, *layouts, stacked
+        shape = math.ceil(options.buffer_size / ranks.count()), setup.num_envs, *layouts, stacked
         device = _replay_device(Replay.bytes_needed(*shape), options, setup)
         self.replay = Replay(*shape, device)
         self.rewards = Rewards(options, setup, model)
@@ -63,7 +65,7 @@ class Experience:
         self.replay.add(rollout)
         self._normalizer.update(rollout.obs)
         self.rewards.update(rollout)
-        length, envs = rollout.reward.shape
+        length, envs = len(rollout.reward), rollout.reward.shape[1] * ranks.count()
         self.steps += length * envs
         past_warmup = min(max(self.steps - self._options.warmup_steps, 0) / envs, length)
         self._credit += past_warmup * self._options.updates_per_step
@@ -99,9 +101,10 @@ class Experience:
 
 
 def _replay_device(needed: int, options: OffPolicyOptions, setup: Setup) -> torch.device:
-    if options.buffer_size < setup.num_envs * max(options.n_step, options.rollout_steps):
+    envs = setup.num_envs * ranks.count()
+    if options.buffer_size < envs * max(options.n_step, options.rollout_steps):
         raise BadInput(
-            f"algo.buffer_size={options.buffer_size} is the total over {setup.num_envs} envs, and "
+            f"algo.buffer_size={options.buffer_size} is the total over {envs} envs, and "
             "cannot hold one round or one n-step return of each. Raise it."
         )
     device = HOST if options.buffer_on == "host" else setup.device
@@ -109,7 +112,8 @@ def _replay_device(needed: int, options: OffPolicyOptions, setup: Setup) -> torc
         # Not the free memory: other users of the GPU would then change a seed's result.
         total = torch.cuda.get_device_properties(device).total_memory
         device = HOST if needed > _MOST_OF_A_GPU * total else device
-    if needed > (free := free_bytes(device)):
+    sharing = ranks.on_this_machine()[1] if device.type == "cpu" else 1
+    if needed > (free := free_bytes(device) // sharing):
         fitting = int(0.8 * options.buffer_size * free / needed)
         raise BadInput(
             f"A replay of algo.buffer_size={options.buffer_size:_} steps needs "

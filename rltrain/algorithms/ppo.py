@@ -16,10 +16,11 @@ from rltrain.data.rollout import Rollout
 from rltrain.envs.actions import Actions, BoxActions
 from rltrain.envs.spaces import TASK
 from rltrain.errors import BadInput
-from rltrain.maths.moments import explained_variance, standardize
+from rltrain.maths.moments import explained_variance, standardize, weighted_moments
 from rltrain.networks.actor_critic import ActorCritic
 from rltrain.networks.bounds import is_bounded_box
 from rltrain.networks.heads import HeadOptions
+from rltrain.runtime import ranks
 from rltrain.runtime.optimizer import Adam, flat_gradients
 from rltrain.runtime.state import StateGroup
 from rltrain.runtime.tensor_groups import Averages, Hyperparameters
@@ -141,17 +142,13 @@ class PPO:
         def mean(values: Tensor) -> Tensor:
             return (weights * values).sum()
 
+        advantages = self._advantages_of(rows, real)
         obs = model.actor.normalizer({key: part[rows] for key, part in self.obs.items()})
         carries = None
         if model.carry_size:
             carries = model.remember(obs, self.carries[windows[0]], self.episode_start[windows])
         distribution, values = model(obs, carries)
 
-        advantages, *of_cost = self.advantages[rows].unbind(1)
-        if self.options.normalize_advantage:
-            advantages = standardize(advantages, weights)
-        if self.costs:
-            advantages = self.costs.penalize(advantages, of_cost[0] - mean(of_cost[0]))
         log_ratio = distribution.log_prob(self.samples[rows]) - self.log_probs[rows]
         ratio, clip = log_ratio.exp(), schedules["clip_range"]
 
@@ -170,7 +167,8 @@ class PPO:
 
         with torch.no_grad():
             kl = mean(ratio - 1 - log_ratio)
-            self.actor_learns.logical_and_(kl <= self.constants["kl_limit"])
+            agreed_kl = ranks.mean(kl) if self.options.target_kl else kl
+            self.actor_learns.logical_and_(agreed_kl <= self.constants["kl_limit"])
             critic_learns = self.actor_learns if self.options.kl_stops_critic else None
             actor_norm = self.actor_optimizer.step(
                 actor_gradient, schedules["lr"], self.actor_learns
@@ -188,6 +186,16 @@ class PPO:
                 grad_norm=actor_norm,
                 critic_grad_norm=critic_norm,
             )
+
+    def _advantages_of(self, rows: Tensor, real: Tensor) -> Tensor:
+        """The reward's are standardised, and the cost's only centred."""
+        columns = self.advantages[rows]
+        advantages, moments = columns[:, 0], ranks.mean(weighted_moments(columns, real))
+        if self.options.normalize_advantage:
+            advantages = standardize(advantages, moments[:, 0], real.sum() * ranks.count())
+        if self.costs:
+            advantages = self.costs.penalize(advantages, columns[:, 1] - moments[0, 1].float())
+        return advantages
 
     def take_metrics(self) -> dict[str, float]:
         metrics = self.minibatch_metrics.take() | self.round_metrics.take() | self.schedules.current

@@ -11,6 +11,7 @@ from rltrain.cli.overrides import split
 from rltrain.config import read_config
 from rltrain.runner import Request, train
 from rltrain.runs.folder import RunFolder
+from rltrain.runtime import ranks
 
 
 def make_request(values: dict[str, Any], words: Sequence[str], overrides: Sequence[str]) -> Request:
@@ -38,5 +39,6 @@ def stored_values(
 
 def run_alone(request: Request) -> int:
     run = train(request)
-    print_summary(run)
+    if ranks.leads():
+        print_summary(run)
     return run.stop.exit_status if run.stop and run.info["status"] == "stopped" else 0

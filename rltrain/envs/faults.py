@@ -11,15 +11,18 @@ from rltrain.envs.spaces import Observations, all_finite, as_array
 from rltrain.errors import RunFailure
 
 
-def check_round(buffer: RolloutBuffer, observations: Observations, last_step: int) -> None:
+def check_round(
+    buffer: RolloutBuffer, observations: Observations, last_step: int, stride: int, first_env: int
+) -> None:
+    """`stride` is the number of envs over all ranks, and `first_env` the number of this rank's."""
     faults = [
         (torch.as_tensor(wrong).nonzero()[0, :2].tolist(), order, message)
         for order, (wrong, message) in enumerate(_faults(buffer, observations))
     ]
     if faults:
         (t, env), _, message = min(faults)  # the earliest, since the others may follow from it
-        step = last_step - (buffer.steps - 1 - t) * buffer.reward.array.shape[1]
-        raise RunFailure(f"At step {step}, env {env} {message}.")
+        step = last_step - (buffer.steps - 1 - t) * stride
+        raise RunFailure(f"At step {step}, env {first_env + env} {message}.")
 
 
 def _faults(buffer: RolloutBuffer, observations: Observations) -> Iterator[tuple[Any, str]]:

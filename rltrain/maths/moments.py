@@ -13,14 +13,21 @@ def merge_moments(
     return mean + share * gap, mixed + share * (1 - share) * gap.square()
 
 
-def standardize(values: Tensor, weights: Tensor) -> Tensor:
-    """Zero mean and unit deviation under `weights`, which sum to 1.
+def weighted_moments(values: Tensor, weights: Tensor) -> Tensor:
+    """The mean and the mean square of each column, `[2, columns]`, under weights that sum to 1.
 
-    A single sample has no spread to divide by, and is returned as it is.
+    Unlike variances, these can be averaged over batches. They need float64 to keep a small spread.
     """
-    centred = values - (weights * values).sum()
-    deviation = (weights * centred.square()).sum().sqrt()
-    return torch.where((weights > 0).sum() > 1, centred / (deviation + 1e-8), values)
+    values = values.to(torch.float32 if values.device.type == "mps" else torch.float64)
+    weights = weights.to(values.dtype)[:, None]
+    return (torch.stack([values, values.square()]) * weights / weights.sum()).sum(1)
+
+
+def standardize(values: Tensor, moments: Tensor, samples: Tensor) -> Tensor:
+    """Zero mean and unit deviation. One sample has no spread, and is returned as it is."""
+    mean, mean_square = moments.unbind()
+    deviation = (mean_square - mean.square()).clamp(min=0).sqrt().to(values.dtype)
+    return torch.where(samples > 1, (values - mean.to(values.dtype)) / (deviation + 1e-8), values)
 
 
 def explained_variance(predictions: Tensor, targets: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from rltrain.envs.spaces import TASK, Observations
 from rltrain.maths.moments import merge_moments
 from rltrain.maths.returns import running_returns
 from rltrain.options import Count, Options, Positive, Share
+from rltrain.runtime import ranks
 
 _VARIANCE_FLOOR = 1e-8
 
@@ -30,7 +31,7 @@ def of_task(table: Tensor, tasks: Tensor | None) -> Tensor:
 
 
 class RunningMoments(nn.Module):
-    """The mean and variance of all that each task has seen, merged exactly.
+    """The mean and variance of all that each task has seen on any rank, merged exactly.
 
     With an `ema_rate`, each batch weighs at least that much: an exponential moving average.
     """
@@ -58,10 +59,10 @@ class RunningMoments(nn.Module):
         mean, variance = (x.view(len(self.count), -1) for x in (self.mean, self.variance))
         batch = values.reshape(-1, mean.shape[1]).to(mean.dtype)
         member = _membership(tasks, len(self.count), len(batch), batch)
-        counts = member.sum(1) * (self.count.sum() < self._freeze_after)
+        counts = ranks.total(member.sum(1)) * (self.count.sum() < self._freeze_after)
         averaging = member / counts.clamp(min=1)[:, None]
-        batch_mean = averaging @ batch
-        batch_variance = averaging @ (batch - member.T @ batch_mean).square()
+        batch_mean = ranks.total(averaging @ batch)
+        batch_variance = ranks.total(averaging @ (batch - member.T @ batch_mean).square())
         share = (counts / (self.count + counts)).clamp(min=self._ema_rate)
         merged = merge_moments(mean, variance, batch_mean, batch_variance, share[:, None])
         for old, new in zip((mean, variance), merged, strict=True):
@@ -192,7 +193,7 @@ class RewardNormalizer(nn.Module):
         returns = running_returns(rewards, restarts, self.unbroken_returns, self._gamma)
         self.unbroken_returns.copy_(returns[-1] * ~ended[-1])
         member = _membership(tasks, len(peak), returns.numel(), returns)
-        peak.copy_(peak.maximum((member * returns.abs().flatten()).amax(1)))
+        peak.copy_(peak.maximum(ranks.largest((member * returns.abs().flatten()).amax(1))))
 
 
 def _membership(tasks: Tensor | None, count: int, rows: int, like: Tensor) -> Tensor:

@@ -1,4 +1,8 @@
-"""The `checkpoints/` folder of a run."""
+"""The `checkpoints/` folder of a run.
+
+With several ranks, each of the others writes `STEP.rankN` before the leader writes `STEP.pt`. So
+a checkpoint exists only once all of it does.
+"""
 
 import time
 from collections.abc import Callable
@@ -8,6 +12,7 @@ from typing import Annotated, Any
 from rltrain.maths.schedules import passes_multiple
 from rltrain.options import Count, Duration, Options, described, seconds
 from rltrain.runs.storage import DamagedFile, load_tensors, save_tensors
+from rltrain.runtime import ranks
 
 
 class CheckpointOptions(Options):
@@ -29,34 +34,59 @@ class Checkpoints:
         every = self._options.every
         if isinstance(every, int):
             return passes_multiple(before, step, every)
-        return time.monotonic() - self._saved_at >= self._seconds
+        late = time.monotonic() - self._saved_at >= self._seconds
+        return bool(ranks.pooled([True] if late else []))
 
     def save(self, step: int, state: dict[str, Any]) -> None:
         self._folder.mkdir(exist_ok=True)
-        save_tensors(self._folder / f"{step:012d}.pt", "checkpoint", {"step": step, "state": state})
-        for old in self._newest_first()[self._options.keep :]:
-            old.unlink()
+        own, contents = _own_part(self._folder / f"{step:012d}.pt"), {"step": step, "state": state}
+        if not ranks.leads():
+            save_tensors(own, "checkpoint", contents)
+        ranks.wait_for_all()
+        if ranks.leads():
+            save_tensors(own, "checkpoint", contents)
+            self._remove_old(step)
         self._saved_at = time.monotonic()
 
     def load_newest(self, notify: Callable[[str], None]) -> dict[str, Any] | None:
         """The state in the newest checkpoint that is whole, or None if none was ever written."""
         damaged: list[Path] = []
-        for path in self._newest_first():
-            try:
-                contents = load_tensors(path, "checkpoint")
-            except DamagedFile:
-                damaged.append(path)
+        for name in ranks.from_leader(lambda: [path.name for path in self._newest_first()]):
+            contents = _load_if_whole(_own_part(self._folder / name))
+            if ranks.pooled([] if contents else [name]) or not contents:
+                damaged.append(self._folder / name)
                 continue
-            for newer in damaged:  # set aside, or they would push whole ones out of `keep`
-                notify(f"The checkpoint {newer.name} is damaged; going on from {path.name}.")
-                newer.replace(newer.with_suffix(".damaged"))
+            for newer in damaged if ranks.leads() else ():
+                notify(f"The checkpoint {newer.name} is damaged; going on from {name}.")
+                newer.replace(newer.with_suffix(".damaged"))  # or it would count toward `keep`
             return contents["state"]
         if damaged:
             raise DamagedFile(
-                f"Every checkpoint in {self._folder} is damaged. "
+                f"Every checkpoint in {self._folder} is damaged, or is not an rltrain checkpoint. "
                 "Restore one, or start a new run in another dir."
             )
         return None
 
     def _newest_first(self) -> list[Path]:
         return sorted((p for p in self._folder.glob("*.pt") if p.stem.isdecimal()), reverse=True)
+
+    def _remove_old(self, step: int) -> None:
+        """Also what a killed process left half written. Other ranks may be ahead of `step`."""
+        for old in self._newest_first()[self._options.keep :]:
+            old.unlink()
+        kept = {path.stem for path in self._newest_first()}
+        for path in (*self._folder.glob("*.rank*"), *self._folder.glob(".*.partial")):
+            stem = path.name.lstrip(".").partition(".")[0]
+            if stem.isdecimal() and int(stem) < step and stem not in kept:
+                path.unlink(missing_ok=True)
+
+
+def _own_part(path: Path) -> Path:
+    return path if ranks.leads() else path.with_suffix(f".rank{ranks.number()}")
+
+
+def _load_if_whole(path: Path) -> dict[str, Any] | None:
+    try:
+        return load_tensors(path, "checkpoint") if path.exists() else None
+    except DamagedFile:
+        return None

@@ -13,11 +13,11 @@ from rltrain.runs.tables import Table
 class Records:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self.metrics = Table(folder / "metrics.csv", ["step", "time"])
-        self.episodes = Table(folder / "episodes.csv", ["step", "env", "return", "length"])
+        self._metrics = Table(folder / "metrics.csv", ["step", "time"])
+        self._episodes = Table(folder / "episodes.csv", ["step", "env", "return", "length"])
         evaluation = ["step", "episodes", "return_mean", "return_std", "length_mean"]
-        self.evaluations = Table(folder / "eval.csv", evaluation)
-        self._tables = {t.path.name: t for t in (self.metrics, self.episodes, self.evaluations)}
+        self._evaluations = Table(folder / "eval.csv", evaluation)
+        self._tables = {t.path.name: t for t in (self._metrics, self._episodes, self._evaluations)}
 
     def open(self, step: int) -> None:
         """Start writing after `step`, dropping whatever the files hold beyond the loaded state."""
@@ -31,9 +31,15 @@ class Records:
         self._events = SummaryWriter(str(folder), purge_step=step and step + 1, flush_secs=10)
 
     def log(self, step: int, seconds: float, metrics: Mapping[str, float]) -> None:
-        self.metrics.append([{"step": step, "time": round(seconds, 3), **metrics}])
+        self._metrics.append([{"step": step, "time": round(seconds, 3), **metrics}])
         for tag, value in metrics.items():
             self._events.add_scalar(tag, value, step)
+
+    def add_episodes(self, episodes: list[dict[str, Any]]) -> None:
+        self._episodes.append(episodes)
+
+    def add_evaluation(self, row: dict[str, Any]) -> None:
+        self._evaluations.append([row])
 
     def flush(self) -> None:
         self._events.flush()
@@ -47,3 +53,15 @@ class Records:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, table in self._tables.items():
             table.length = state[name]
+
+
+class NoRecords(Records):
+    """For a rank that does not lead."""
+
+    def __init__(self) -> None:
+        self._tables = {}
+
+    def _ignore(self, *arguments: Any, **named: Any) -> None:
+        pass
+
+    open = log = add_episodes = add_evaluation = flush = close = _ignore

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from rltrain.errors import BadInput
 from rltrain.options import Count, Options, described
+from rltrain.runtime import ranks
 
 COMPILE_FROM_STEPS = 10_000  # a shorter run is a trial, which should start at once
 FUSE_FROM_STEPS = 500_000  # torch.compile is not cached, and costs up to 30 s in every GPU run
@@ -33,7 +34,7 @@ def check(options: DeviceOptions) -> None:
 
 def reusing(options: DeviceOptions, earlier: Mapping[str, Any]) -> DeviceOptions:
     """Give each `auto` the value that it had before a resume, if this machine allows them all."""
-    keys = ("training", "inference", "threads")
+    keys = ("training", "inference", "threads") if ranks.count() == 1 else ("threads",)
     kept = {key: earlier[key] for key in keys if key in earlier and getattr(options, key) == "auto"}
     if kept.get("threads", 1) > available_cores():
         del kept["threads"]
@@ -77,7 +78,8 @@ def thread_count(options: DeviceOptions, training: torch.device, work: int) -> i
     """`work` is the multiply-adds of one update's forward pass."""
     if options.threads != "auto":
         return options.threads
-    return available_cores() if training.type == "cpu" and work >= SMALL_UPDATE else 1
+    cores = max(available_cores() // ranks.on_this_machine()[1], 1)
+    return cores if training.type == "cpu" and work >= SMALL_UPDATE else 1
 
 
 def wants_compiling(options: DeviceOptions, steps: int, earlier: Mapping[str, Any]) -> bool:
@@ -110,6 +112,7 @@ def checked_device(key: str, name: str) -> torch.device:
             f"{key} is {name}, but torch {torch.__version__} finds no such GPU here. "
             "Use device=cpu or device=auto, or install a build of torch for your GPU."
         )
-    if int(index or 0) >= count:
-        raise BadInput(f"{key}={name} does not exist. The last one is {kind}:{count - 1}.")
-    return torch.device(kind, int(index or 0))
+    number = int(index or ranks.on_this_machine()[0])  # each rank has a GPU of its own
+    if number >= count:
+        raise BadInput(f"{key}={kind}:{number} does not exist. The last one is {kind}:{count - 1}.")
+    return torch.device(kind, number)

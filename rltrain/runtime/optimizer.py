@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from rltrain.options import Fraction, NonNegative, Options, Positive
+from rltrain.runtime import ranks
 
 
 class AdamOptions(Options):
@@ -49,8 +50,9 @@ class Adam:
         """Apply a flat gradient, and return its norm from before clipping.
 
         If `enabled` is false or the gradient is not finite, the weights, the moments and the
-        step count all stand still.
+        step count all stand still. With several ranks, their mean gradient is applied.
         """
+        gradient = ranks.mean(gradient)
         epsilon, rate1, rate2, weight_decay, max_norm = self._settings
         norm = torch.linalg.vector_norm(gradient)
         apply = norm.isfinite() if enabled is None else norm.isfinite() & enabled

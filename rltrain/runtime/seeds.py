@@ -11,10 +11,10 @@ from rltrain.runtime.plain import from_plain, to_plain
 
 
 class Seeds:
-    """Independent streams, each named by a purpose and optionally by numbers."""
+    """Independent streams for each rank, each named by a purpose and optionally by numbers."""
 
-    def __init__(self, seed: int) -> None:
-        self.seed = seed
+    def __init__(self, seed: int, rank: int = 0) -> None:
+        self.seed, self._rank = seed, rank
 
     def generator(self, purpose: str) -> np.random.Generator:
         return np.random.Generator(np.random.PCG64(self._sequence(purpose)))
@@ -31,6 +31,7 @@ class Seeds:
         torch.manual_seed(for_torch)
 
     def _sequence(self, purpose: str, *numbers: int) -> np.random.SeedSequence:
+        purpose += f" of rank {self._rank}" if self._rank else ""
         return np.random.SeedSequence(self.seed, spawn_key=(zlib.crc32(purpose.encode()), *numbers))
 
 

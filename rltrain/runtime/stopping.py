@@ -34,8 +34,8 @@ class StopRequests:
         """From now on a signal waits for `poll`. Until now there was nothing to save."""
         self._stop_file = stop_file
 
-    def request(self, reason: str) -> None:
-        self._stop = self._stop or Stop(reason, TRY_AGAIN)
+    def request(self, reason: str, exit_status: int = TRY_AGAIN) -> None:
+        self._stop = self._stop or Stop(reason, exit_status)
 
     def poll(self) -> Stop | None:
         if self._stop is None:

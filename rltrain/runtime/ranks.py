@@ -1,0 +1,111 @@
+"""The processes of one run under `torchrun`. A run without it is a group of one.
+
+Every rank has to call the same functions in the same order. Rank 0 leads: it alone writes the
+run's records and evaluates.
+"""
+
+import functools
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from rltrain.errors import RunFailure
+from rltrain.runtime.recording import on_host
+
+T = TypeVar("T")
+_PATIENCE = timedelta(days=1)  # the others wait through the leader's evaluations
+
+
+@functools.cache
+def count() -> int:
+    """Slurm and others also set WORLD_SIZE, for jobs that are not one run."""
+    return int(os.environ["WORLD_SIZE"]) if "TORCHELASTIC_RUN_ID" in os.environ else 1
+
+
+def number() -> int:
+    return int(os.environ["RANK"]) if count() > 1 else 0
+
+
+def leads() -> bool:
+    return number() == 0
+
+
+def on_this_machine() -> tuple[int, int]:
+    """This rank's number among those on its machine, and their count."""
+    if count() == 1:
+        return 0, 1
+    return int(os.environ["LOCAL_RANK"]), int(os.environ["LOCAL_WORLD_SIZE"])
+
+
+@contextmanager
+def joined() -> Iterator[None]:
+    """Waits until every rank is here."""
+    if count() > 1 and not dist.is_initialized():
+        has_nccl = torch.cuda.is_available() and dist.is_nccl_available()
+        dist.init_process_group("cpu:gloo,cuda:nccl" if has_nccl else "gloo", timeout=_PATIENCE)
+        try:
+            yield
+        finally:
+            dist.destroy_process_group()
+    else:
+        yield
+
+
+def total(tensor: Tensor) -> Tensor:
+    """The sum over ranks. This may be called inside a compiled step."""
+    return _reduced(tensor, dist.ReduceOp.SUM) if count() > 1 else tensor
+
+
+def mean(tensor: Tensor) -> Tensor:
+    return total(tensor) / count() if count() > 1 else tensor
+
+
+def largest(tensor: Tensor) -> Tensor:
+    return _reduced(tensor, dist.ReduceOp.MAX) if count() > 1 else tensor
+
+
+def pooled(items: list[T]) -> list[T]:
+    """The items of all ranks, in their order. It is quick if there are none."""
+    if count() == 1 or not total(torch.tensor([len(items)])):
+        return items
+    lists: list[Any] = [None] * count()
+    with _keeping_contact():
+        dist.all_gather_object(lists, items)
+    return [item for own in lists for item in own]
+
+
+def from_leader(work: Callable[[], T]) -> T:
+    """Only the leader does `work`, and every rank gets its result."""
+    return pooled([work()] if leads() else [])[0]
+
+
+def wait_for_all() -> None:
+    pooled([])
+
+
+def _reduced(tensor: Tensor, operation: Any) -> Tensor:
+    result = tensor.detach().clone(memory_format=torch.contiguous_format)
+    on_host(functools.partial(_all_reduce, operation), result)
+    return result
+
+
+def _all_reduce(operation: Any, tensor: Tensor) -> None:
+    with _keeping_contact():
+        dist.all_reduce(tensor, operation)
+
+
+@contextmanager
+def _keeping_contact() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise RunFailure(
+            f"Rank {number()} lost contact with another, which has probably failed or been "
+            f"killed: {str(error).splitlines()[0]}"
+        ) from None
