@@ -12,6 +12,7 @@ from rltrain.config import read_config
 from rltrain.errors import BadInput
 from rltrain.runner import Request, train
 from rltrain.runs.folder import RunFolder
+from rltrain.runtime import ranks
 
 
 def make_request(values: dict[str, Any], words: Sequence[str], overrides: Sequence[str]) -> Request:
@@ -28,5 +29,6 @@ def make_request(values: dict[str, Any], words: Sequence[str], overrides: Sequen
 
 def run_alone(request: Request) -> int:
     run = train(request)
-    print_summary(run)
+    if ranks.leads():
+        print_summary(run)
     return run.stop.exit_status if run.stop and run.info["status"] == "stopped" else 0
