@@ -66,6 +66,8 @@ eval:
   episodes: 10  # of a periodic evaluation; 0 for no evaluation at all
   final_episodes: 100  # from other starts than the periodic ones
   deterministic: auto  # true, false, or auto: true unless there is a cost limit
+  video: false  # film an episode at each evaluation, into videos/
+  video_seconds: 60  # a video is cut at this length
   stop_at: null  # finish once a periodic evaluation reaches this mean return
   length_cap: 30_000  # an evaluation episode is cut after this many steps
   env:  # overrides env.* for evaluation

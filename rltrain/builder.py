@@ -16,11 +16,13 @@ from rltrain.collector import Collector
 from rltrain.config import Config
 from rltrain.data.episodes import EpisodeTally
 from rltrain.envs import trials
+from rltrain.envs.cameras import filmed_envs
 from rltrain.envs.making import make_envs
 from rltrain.envs.spec import EnvOptions
 from rltrain.envs.vector import VectorEnv
 from rltrain.errors import BadInput
-from rltrain.evaluation import Evaluator
+from rltrain.evaluation import Evaluator, is_deterministic
+from rltrain.filming import Filming
 from rltrain.monitor import Monitor
 from rltrain.networks.actor_critic import Architecture
 from rltrain.networks.layers import use_bf16
@@ -135,20 +137,26 @@ def build(
     if inference.type != training.type:  # a CPU may have to emulate it
         use_bf16(replica.module, False)
 
-    evaluator = None
+    evaluator, filming = None, None
+    deterministic = is_deterministic(run.eval.deterministic, bool(limit))
     if run.eval.episodes:
         most = max(run.eval.episodes, run.eval.final_episodes)
         eval_envs = evaluation_envs(config.eval_env, most, model.architecture, env_device, cleanup)
         rows["env"] += f", and x {eval_envs.count} for evaluation"
         acting = Acting(replica.module, eval_envs, inference)
-        scoring = run.eval.deterministic, run.eval.length_cap, limit
+        scoring = deterministic, run.eval.length_cap, limit
         evaluator = Evaluator(eval_envs, acting, seeds, *scoring, terminal.notify)
+    if run.eval.video:
+        filmed, cameras = filmed_envs(config.eval_env, history)
+        cleanup.callback(filmed.close)
+        playing = replica.module, inference, seeds, deterministic
+        filming = Filming(filmed, cameras, *playing, run.eval.video_seconds)
 
     origin = {
         "seed": run.seed,
         "env": config.eval_env.model_dump(),
         "length_cap": run.eval.length_cap,
-        "deterministic": run.eval.deterministic,
+        "deterministic": deterministic,
         "constraint": limit and asdict(limit),
     }
 
@@ -175,6 +183,7 @@ def build(
         algorithm=algorithm,
         replica=replica,
         evaluator=evaluator,
+        filming=filming,
         monitor=Monitor(Records(folder.path) if ranks.leads() else NoRecords(), terminal, run.env),
         scoreboard=scoreboard,
         checkpoints=checkpoints,
@@ -194,13 +203,17 @@ def evaluation_envs(
     envs = cleanup.enter_context(
         closing(make_envs(options, device, architecture.network.history()))
     )
+    require_same_spaces(envs, architecture)
+    return envs
+
+
+def require_same_spaces(envs: VectorEnv, architecture: Architecture) -> None:
     if (envs.observations, envs.actions) != (architecture.observations, architecture.actions):
         raise BadInput(
             f"The policy maps {architecture.observations} to {architecture.actions}, but the "
             f"evaluation env has {envs.observations} and {envs.actions}. "
             "Evaluate on an env with the same spaces."
         )
-    return envs
 
 
 def _workers(config: Config, earlier: Mapping[str, Any]) -> int:

@@ -105,6 +105,8 @@ class Config:
         if self.run.eval.episodes == 0:
             others = set(EvalOptions.model_fields) - {"episodes"}
             unused = {f"eval.{key}": "eval.episodes=0 turns all evaluation off" for key in others}
+        elif not self.run.eval.video:
+            unused = {"eval.video_seconds": "eval.video is false"}
         unused["jobs"] = "this is one run, not a sweep (-m)"
         if len(self.run.env.tasks) < 2:
             unused["network.task_embedding"] = "there is one task"
@@ -143,6 +145,8 @@ def read_config(values: Mapping[str, Any]) -> Config:
         raise BadInput("resume=auto needs to know where to look. Add dir=FOLDER.")
     if run.eval.stop_at is not None and not (run.eval.every and run.eval.episodes):
         raise BadInput("eval.stop_at needs periodic evaluations. Set eval.every and eval.episodes.")
+    if run.eval.video and not run.eval.episodes:
+        raise BadInput("eval.video films evaluations, but eval.episodes=0 turns them off.")
     return Config(run, algorithm, algo, eval_env)
 
 

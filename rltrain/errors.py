@@ -2,7 +2,9 @@
 
 import difflib
 import errno
+import importlib
 from collections.abc import Iterable
+from typing import Any
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)  # a full disk, quota or file
 
@@ -20,6 +22,17 @@ class Interrupted(KeyboardInterrupt):
 
     def __init__(self, signal_number: int) -> None:
         self.signal_number = signal_number
+
+
+def import_extra(module: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise BadInput(f"This needs the package {module}. {install_hint(extra)}") from None
+
+
+def install_hint(extra: str) -> str:
+    return f'Run: pip install "rltrain[{extra}]"'
 
 
 def nearest(word: str, choices: Iterable[str]) -> str | None:

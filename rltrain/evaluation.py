@@ -11,7 +11,7 @@ from rltrain.data.episodes import Constraint, Episode, EpisodeTally, means
 from rltrain.envs.spaces import all_finite
 from rltrain.envs.vector import Outcome, VectorEnv
 from rltrain.errors import RunFailure
-from rltrain.options import Count, Natural, Options, described
+from rltrain.options import Count, Natural, Options, Positive, described
 from rltrain.runtime import ranks
 from rltrain.runtime.seeds import Seeds
 
@@ -23,9 +23,16 @@ class EvalOptions(Options):
     episodes: Natural
     final_episodes: Count
     deterministic: Annotated[bool | Literal["auto"], described("true, false or auto")]
+    video: bool
+    video_seconds: Positive
     stop_at: float | None
     length_cap: Count
     env: dict[str, Any]
+
+
+def is_deterministic(setting: bool | Literal["auto"], has_cost_limit: bool) -> bool:
+    """A cost limit binds the policy that samples."""
+    return not has_cost_limit if setting == "auto" else setting
 
 
 class _CutShort(Exception):
@@ -43,15 +50,14 @@ class Evaluator:
         envs: VectorEnv,
         acting: Acting,
         seeds: Seeds,
-        deterministic: bool | Literal["auto"],
+        deterministic: bool,
         length_cap: int,
         constraint: Constraint | None,
         notify: Callable[[str], None],
     ) -> None:
         self._envs, self._acting, self._seeds, self._notify = envs, acting, seeds, notify
         self._length_cap, self.constraint = length_cap, constraint
-        # A cost limit binds the policy that samples.
-        self._deterministic = constraint is None if deterministic == "auto" else deterministic
+        self._deterministic = deterministic
 
     def evaluate(
         self, count: int, *, final: bool, stop: Callable[[], object] = lambda: None

@@ -6,6 +6,7 @@ from time import perf_counter
 from rltrain.algorithms.interface import Algorithm
 from rltrain.collector import Collector
 from rltrain.evaluation import EvalOptions, Evaluator, Scores
+from rltrain.filming import Filming
 from rltrain.maths.schedules import passes_multiple
 from rltrain.monitor import Monitor
 from rltrain.runs.checkpoints import Checkpoints
@@ -27,6 +28,7 @@ class Trainer:
     algorithm: Algorithm
     replica: Replica
     evaluator: Evaluator | None
+    filming: Filming | None
     monitor: Monitor
     scoreboard: Scoreboard
     checkpoints: Checkpoints
@@ -88,6 +90,8 @@ class Trainer:
     def record(self, scores: Scores) -> None:
         self.monitor.add_evaluation(self.step, scores)
         self.scoreboard.add(self.step, scores)
+        if self.filming:
+            self.filming.film(self.folder.path / "videos" / f"{self.step:012d}.mp4", final=False)
 
     def log(self) -> None:
         self.monitor.log(self.step, self.algorithm.take_metrics())

@@ -88,3 +88,23 @@ class Doomed(Drift):
                 os.kill(os.getpid(), signal.SIGKILL)
             ctypes.PyDLL(None).sleep(600)  # in native code that holds the interpreter's lock
         return super().step(action)
+
+
+class Flawed(Drift):
+    def __init__(self, flaw):
+        super().__init__()
+        self.flaw, self.own_generator = flaw, np.random.default_rng(0)
+
+    def draw(self):
+        return (self.own_generator if self.flaw == "seed" else self.np_random).normal()
+
+    def step(self, action):
+        obs, reward, ended, truncated, _ = super().step(action)
+        late = self.age == 15
+        return (
+            obs + 1000 * (late and self.flaw == "outside"),
+            np.nan if late and self.flaw == "undefined" else reward,
+            ended and self.flaw != "endless",
+            truncated,
+            {"height": 1},
+        )

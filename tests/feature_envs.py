@@ -1,6 +1,7 @@
 """Small envs for memory, constraints, masks and every kind of space."""
 
 from copy import deepcopy
+from typing import ClassVar
 
 import gymnasium as gym
 import numpy as np
@@ -172,3 +173,21 @@ class Stuck(Toll):
 class OldReset(Toll):
     def reset(self):
         return np.zeros(1, np.float32)
+
+
+class Painted(Toll):
+    """Its picture is tiny, has odd sides, and brightens with each step."""
+
+    metadata: ClassVar = {"render_modes": ["rgb_array", "human"], "render_fps": 10}
+
+    def __init__(self, render_mode=None, blank=False, length=10):
+        super().__init__(length)
+        self.render_mode, self.blank = render_mode, blank
+
+    def step(self, action):
+        if self.render_mode == "human":
+            print("shown")
+        return super().step(action)
+
+    def render(self):
+        return None if self.blank else np.full((5, 7, 3), 20 * self.age, np.uint8)

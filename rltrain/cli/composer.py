@@ -23,11 +23,11 @@ from omegaconf.errors import OmegaConfBaseException
 from rltrain.cli.config_files import ConfigFile, as_hydra_config, read_file
 from rltrain.cli.overrides import GROUPS, choice_name, for_hydra, split
 from rltrain.cli.plugins import refuse_missing_extra, tune_plugins
+from rltrain.envs.spec import names_atari
 from rltrain.errors import BadInput, suggest
 
 PRIMARY = "rltrain"  # config.yaml, with its defaults list arranged for this command
 FILE_GROUP = "config_file"
-_ATARI_ID = re.compile(r"(ale_py:)?(ALE/\w+-v5|\w+NoFrameskip-v4)")
 
 
 class Composer:
@@ -97,7 +97,7 @@ class Composer:
         choices = config.hydra.runtime.choices
         with hydra_errors():
             env_id = OmegaConf.select(config, "env.id", throw_on_resolution_failure=False)
-        if _ATARI_ID.fullmatch(str(env_id)) and self._lacks_default_preset(choices):
+        if names_atari(env_id) and self._lacks_default_preset(choices):
             family = f"{choices['algo']}/atari"
             if self.has("preset", family):
                 return self._compose([*overrides, f"preset={family}"])

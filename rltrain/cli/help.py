@@ -4,6 +4,7 @@ HELP = """\
 rltrain: a fast reinforcement-learning trainer
 
 Train
+  rltrain check env=./maze.py:Maze         is this env fit to train on, and with what?
   rltrain algo=ppo env=CartPole-v1
   rltrain algo=sac env=Pendulum-v1 steps=1e5 algo.lr=1e-3 seed=3
   rltrain algo=ppo env=./maze.py:Maze env.kwargs.size=9 'network.hidden=[128,128]'
@@ -12,19 +13,20 @@ Train
 
 Use a run
   rltrain resume RUN_OR_SWEEP [steps=2e6]
-  rltrain eval RUN_OR_POLICY [checkpoint=best] [episodes=100] [deterministic=false] [--json]
+  rltrain eval RUN_OR_POLICY [checkpoint=best] [episodes=100] [video=true] [render=true] [--json]
   rltrain compare RUN_OR_SWEEP... [metric=return|success|cost|LOG_KEY] [curve=train] [out=FOLDER]
+  rltrain export RUN_OR_POLICY [checkpoint=best] [format=onnx|pt2] [out=FILE]
   rltrain ls [FOLDER] [--json]
 
 Groups
   algo      ppo, sac, td3, ddpg, fast_td3, fast_sac, dqn
   env       a Gymnasium id, module:Id, package.module:factory or ./file.py:Class
-  network   auto, mlp
+  network   auto, mlp, cnn, rnn, gru, lstm
   device    auto, cpu, cuda, split (act on the CPU, learn on the GPU), mps
   preset    tuned settings, by default those for the algo and env; none turns them off
 
 Common keys
-  steps  seed  dir  resume=auto  time_limit=3h50m  env.num_envs  eval.every  device.compile
+  steps  seed  dir  resume=auto  time_limit=3h50m  env.num_envs  eval.every  eval.video  init_from
 
 Add --cfg job to a training command to see every key, and --config-dir DIR to use your own groups.
 Ctrl-C saves the run and stops it."""

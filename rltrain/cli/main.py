@@ -17,7 +17,9 @@ COMMANDS = {
     "resume": "rltrain.cli.resume",
     "eval": "rltrain.cli.evaluate",
     "compare": "rltrain.cli.compare",
+    "export": "rltrain.cli.export",
     "ls": "rltrain.cli.ls",
+    "check": "rltrain.cli.check",
 }
 
 

@@ -12,7 +12,7 @@ from hydra.plugins.sweeper import Sweeper
 from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig
 
-from rltrain.errors import BadInput
+from rltrain.errors import BadInput, install_hint
 
 OUR_LAUNCHER = "rltrain.cli.plugins.SweepLauncher"
 
@@ -80,9 +80,7 @@ def tune_plugins() -> None:
 
 def refuse_missing_extra(group: str, choice: str) -> None:
     if extra := _EXTRAS.get((group, choice)):
-        raise BadInput(
-            f'{group}={choice} needs the {extra} extra. Run: pip install "rltrain[{extra}]"'
-        )
+        raise BadInput(f"{group}={choice} needs the {extra} extra. {install_hint(extra)}")
 
 
 def refuse_sweep_settings(hydra: DictConfig) -> None:

@@ -1,15 +1,19 @@
 """`rltrain KEY=VALUE...`: one run, or with `-m` a sweep."""
 
+import os
 from collections.abc import Sequence
 
 from rltrain.cli.arguments import read_training_flags
 from rltrain.cli.composer import PRIMARY, Composer, hydra_errors, overrides_of
 from rltrain.cli.plugins import refuse_sweep_settings
 from rltrain.cli.sweeps.processes import start_server
+from rltrain.errors import BadInput
 
 
 def main(words: Sequence[str]) -> int:
     flags = read_training_flags(words)
+    if flags.multirun and int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        raise BadInput("Every rank would run the whole sweep. Use -m or torchrun, not both.")
     if flags.multirun:
         start_server()
     composer = Composer(flags.overrides, flags.config_dir)

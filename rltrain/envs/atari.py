@@ -7,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from rltrain.envs.actions import describe_actions
+from rltrain.envs.maker import Wrap, unwrapped
 from rltrain.envs.spaces import Arrays, Observations, Part
 from rltrain.envs.spec import EnvOptions, env_name
 from rltrain.envs.vector import CannotRestore, Outcome
@@ -29,33 +30,38 @@ class AtariOptions(Options):
     life_loss_terminates: bool = True  # likewise
 
 
+def native_env(options: EnvOptions, cores: int, **changes: Any) -> tuple[Any, AtariOptions]:
+    from ale_py.vector_env import AtariVectorEnv
+
+    (spec,) = options.specs()
+    registered, limit = gym.spec(env_name(spec.id)).kwargs, spec.max_episode_steps
+    sticky = {"repeat_action_probability": registered["repeat_action_probability"]}
+    own = parse(AtariOptions, sticky | spec.kwargs, "env.kwargs")
+    settings = own.model_dump(exclude={"clip_rewards", "life_loss_terminates"})
+    settings["stack_num"] = options.frame_stack or 4
+    env = AtariVectorEnv(
+        registered["game"],
+        options.num_envs,
+        num_threads=min(options.num_envs, cores),
+        max_num_frames_per_episode=limit * own.frameskip if limit else 108_000,
+        autoreset_mode=gym.vector.AutoresetMode.SAME_STEP,
+        reward_clipping=False,
+        **settings | changes,
+    )
+    return env, own
+
+
 class AtariEnvs:
     """A `VectorEnv` whose episodes are whole games, and whose rewards are the game's score."""
 
-    def __init__(self, options: EnvOptions, cores: int) -> None:
-        from ale_py.vector_env import AtariVectorEnv
-
-        (spec,) = options.specs()
+    def __init__(self, options: EnvOptions, cores: int, wrap: Wrap = unwrapped) -> None:
         if options.privileged or options.action_mask not in ("auto", False):
             raise BadInput("Atari has no privileged keys and no action mask. Leave those keys out.")
-        registered = gym.spec(env_name(spec.id)).kwargs
-        sticky = {"repeat_action_probability": registered["repeat_action_probability"]}
-        self._options = own = parse(AtariOptions, sticky | spec.kwargs, "env.kwargs")
-        frames, limit = options.frame_stack or 4, spec.max_episode_steps
-        self.count, self.device, self._limit = options.num_envs, None, limit
-        self._env = AtariVectorEnv(
-            registered["game"],
-            self.count,
-            num_threads=min(self.count, cores),
-            max_num_frames_per_episode=limit * own.frameskip if limit else 108_000,
-            autoreset_mode=gym.vector.AutoresetMode.SAME_STEP,
-            stack_num=frames,
-            reward_clipping=False,
-            **own.model_dump(exclude={"clip_rewards", "life_loss_terminates"}),
-        )
-        shape = list(self._env.single_observation_space.shape or ())
+        env, self._options = native_env(options, cores)
+        self._env, self.count, self.device = wrap(env), options.num_envs, None
+        shape = list(env.single_observation_space.shape)
         screen = Part(
-            path=[], kind="image", shape=shape, dtype="uint8", brightest=255, stack=frames
+            path=[], kind="image", shape=shape, dtype="uint8", brightest=255, stack=shape[0]
         )
         self.observations = Observations(parts={"obs": screen})
         self.actions = describe_actions(self._env.single_action_space)

@@ -13,7 +13,7 @@ def describe_observations(
     space: Space, notify: Callable[[str], None], privileged: Sequence[str] = ()
 ) -> Observations:
     parts: dict[str, Part] = {}
-    for path, leaf in _leaves(space, []):
+    for path, leaf in leaves(space, []):
         key = ".".join(map(str, path)) or "obs"
         if key in parts or key.startswith("@"):
             raise BadInput(f"The observation's key {key!r} is taken. Rename that part.")
@@ -77,12 +77,12 @@ def _marking_privileged(parts: dict[str, Part], names: Sequence[str]) -> dict[st
     return marked
 
 
-def _leaves(space: Space, path: Path) -> Iterator[tuple[Path, Space]]:
+def leaves(space: Space, path: Path) -> Iterator[tuple[Path, Space]]:
     if isinstance(space, spaces.Dict):
         for key, child in space.spaces.items():
-            yield from _leaves(child, [*path, key])
+            yield from leaves(child, [*path, key])
     elif isinstance(space, spaces.Tuple):
         for index, child in enumerate(space.spaces):
-            yield from _leaves(child, [*path, index])
+            yield from leaves(child, [*path, index])
     else:
         yield path, space

@@ -76,7 +76,7 @@ def find_env(env_id: str) -> str | Callable[..., Any]:
             raise BadInput(_unknown_id(name))
         return name
     file = env_file(env_id)
-    module = _import_file(file) if file else import_module(source)
+    module = import_file(file) if file else import_module(source)
     if callable(getattr(module, name, None)):
         return getattr(module, name)
     if name in gym.registry:
@@ -107,7 +107,7 @@ def _unknown_id(name: str) -> str:
     return f"Unknown env {name}. {hint}For your own, write env=./file.py:Class or env=module:Id."
 
 
-def _import_file(file: Path) -> ModuleType:
+def import_file(file: Path) -> ModuleType:
     if not file.is_file():
         raise BadInput(f"The env file {file} does not exist. Check the path.")
     name = f"_rltrain_env_{hashlib.sha256(bytes(file)).hexdigest()[:12]}"

@@ -9,7 +9,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import load_env_creator
 
 from rltrain.envs import shipped
-from rltrain.envs.finding import find_env
+from rltrain.envs.finding import find_env, is_in_process_only
 from rltrain.envs.serial import SerialEnvs
 from rltrain.envs.spec import EnvOptions, EnvSpec, env_name
 from rltrain.envs.user_code import find_target, invoke
@@ -19,10 +19,19 @@ from rltrain.errors import BadInput, RunFailure, suggest
 _EXTRAS = ("box2d", "mujoco")
 
 
-def make_serial(options: EnvOptions, numbers: range, notify: Callable[[str], None]) -> SerialEnvs:
+Wrap = Callable[[Any], Any]  # puts something around a single or a vector env, to watch it
+
+
+def unwrapped(env: Any) -> Any:
+    return env
+
+
+def make_serial(
+    options: EnvOptions, numbers: range, notify: Callable[[str], None], wrap: Wrap = unwrapped
+) -> SerialEnvs:
     """Some of a run's envs. Env i plays task `i % tasks`."""
     makers = env_makers(options)
-    envs = [makers[number % len(makers)].make() for number in numbers]
+    envs = [wrap(makers[number % len(makers)].make()) for number in numbers]
     for number, env in zip(numbers, envs[: len(makers)], strict=False):
         for name in ("observation_space", "action_space"):
             if number != numbers[0] and getattr(env, name) != getattr(envs[0], name):
@@ -48,6 +57,11 @@ def env_makers(options: EnvOptions) -> list["EnvMaker"]:
                 f"env.wrappers and env.workers are for single envs, not for {kind}. Leave them "
                 "out, or name a factory that makes one env: env=./file.py:make_env"
             )
+    if options.workers not in ("auto", 0) and any(map(is_in_process_only, options.ids())):
+        raise BadInput(
+            "env.workers needs an env that other processes can import. Define it at the top level "
+            "of a module, or leave env.workers out."
+        )
     return makers
 
 
@@ -62,6 +76,7 @@ class EnvMaker:
         with _blaming_the_env(spec.id):
             self._found = found = find_env(spec.id)
             creator = found if callable(found) else _creator_of(gym.spec(found))
+        self._creator = creator
         self.batched = callable(found) and "num_envs" in inspect.signature(creator).parameters
         self.atari = not callable(found) and _is_atari(gym.spec(found), spec)
         if self.atari:
@@ -77,12 +92,16 @@ class EnvMaker:
                 )
         _check_kwargs(creator, spec, supplied)
 
+    def can_render(self, mode: str) -> bool:
+        """A factory declares no modes, so it counts as able if it takes one."""
+        modes = getattr(self._creator, "metadata", {}).get("render_modes")
+        return _takes(self._creator, "render_mode") and (not modes or mode in modes)
+
     def make(self, **batch: Any) -> Any:
         spec, found = self._spec.model_copy(deep=True), self._found  # an env may change its kwargs
         with _blaming_the_env(spec.id):
             if callable(found):
-                parameters = inspect.signature(found).parameters.values()
-                if not any(p.name == "device" or p.kind is p.VAR_KEYWORD for p in parameters):
+                if not _takes(found, "device"):
                     batch.pop("device", None)
                 env, limit = found(**batch, **spec.kwargs), spec.max_episode_steps
             else:
@@ -90,6 +109,11 @@ class EnvMaker:
                 env = gym.make(found, max_episode_steps=-1, disable_env_checker=True, **spec.kwargs)
                 limit = spec.max_episode_steps or gym.spec(found).max_episode_steps
         return env if self.batched else _wrapped(env, spec, limit)
+
+
+def _takes(creator: Callable[..., Any], name: str) -> bool:
+    parameters = inspect.signature(creator).parameters.values()
+    return any(p.name == name or p.kind is p.VAR_KEYWORD for p in parameters)
 
 
 def _wrapped(env: Any, spec: EnvSpec, limit: int | None) -> gym.Env:

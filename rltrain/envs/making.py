@@ -9,7 +9,7 @@ from rltrain.envs.atari import AtariEnvs
 from rltrain.envs.batched import BatchedEnvs
 from rltrain.envs.history import HistoryEnvs
 from rltrain.envs.journal import JournaledEnvs, SingleEnvs
-from rltrain.envs.maker import env_makers, make_serial
+from rltrain.envs.maker import Wrap, env_makers, make_serial, unwrapped
 from rltrain.envs.reset_probe import probe
 from rltrain.envs.spec import EnvOptions
 from rltrain.envs.stacking import StackedEnvs
@@ -27,6 +27,7 @@ def make_envs(
     history: Collection[str] = (),
     notify: Notify = lambda notice: None,
     try_first: bool = False,
+    wrap: Wrap = unwrapped,
 ) -> VectorEnv:
     """`device` and `try_first` are for a batched env. `history` holds keys of parts to add.
 
@@ -35,21 +36,21 @@ def make_envs(
     maker = env_makers(options)[0]
     envs: VectorEnv
     if maker.atari:  # it stacks its own frames
-        envs = AtariEnvs(options, available_cores())
+        envs = AtariEnvs(options, available_cores(), wrap)
     elif maker.batched:
-        env = maker.make(num_envs=options.num_envs, device=str(device))
+        env = wrap(maker.make(num_envs=options.num_envs, device=str(device)))
         reading = options.cost_key, options.privileged, options.action_mask
         envs = batched = BatchedEnvs(env, options.num_envs, *reading, notify)
         if try_first and options.replay_actions:
             probe(batched)
     else:
-        envs = _single_envs(options, notify)
+        envs = _single_envs(options, notify, wrap)
     if (options.frame_stack or 1) > 1 and not maker.atari:
         envs = StackedEnvs(envs, options.frame_stack or 1)
     return HistoryEnvs(envs, history) if history else envs
 
 
-def _single_envs(options: EnvOptions, notify: Notify) -> VectorEnv:
+def _single_envs(options: EnvOptions, notify: Notify, wrap: Wrap) -> VectorEnv:
     tasks = len(options.specs())
     count = math.ceil(options.num_envs / tasks) * tasks
     if count != options.num_envs:
@@ -61,6 +62,6 @@ def _single_envs(options: EnvOptions, notify: Notify) -> VectorEnv:
     if workers:
         singles = WorkerEnvs(options, count, min(workers, count), notify)
     else:
-        singles = make_serial(options, range(count), notify)
+        singles = make_serial(options, range(count), notify, wrap)
     envs = JournaledEnvs(singles, options.replay_limit if options.replay_actions else 0)
     return TaskEnvs(envs, tasks) if tasks > 1 else envs

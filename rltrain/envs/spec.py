@@ -1,5 +1,6 @@
 """The `env` section: which envs to make."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -18,6 +19,11 @@ def env_file(env_id: str) -> Path | None:
 
 def env_name(env_id: str) -> str:
     return env_id.rpartition(":")[2]
+
+
+def names_atari(env_id: object) -> bool:
+    """By the id alone, so nothing is imported."""
+    return bool(re.fullmatch(r"(ale_py:)?(ALE/\w+-v5|\w+NoFrameskip-v4)", str(env_id)))
 
 
 def _absolute(env_id: str) -> str:

@@ -8,6 +8,7 @@ from contextlib import closing
 import numpy as np
 import torch
 
+from rltrain.envs.finding import is_in_process_only
 from rltrain.envs.maker import env_makers, make_serial
 from rltrain.envs.spec import EnvOptions
 from rltrain.envs.vector import VectorEnv, random_actions
@@ -22,14 +23,15 @@ def worker_count(options: EnvOptions, steps: int, cores: int) -> int:
     """What `env.workers=auto` becomes. The choice changes no result."""
     maker = env_makers(options)[0]
     possible = os.name == "posix" and not (maker.batched or maker.atari)
+    possible &= not any(map(is_in_process_only, options.ids()))
     # An env with side effects is not tried out.
     if not (possible and options.replay_actions) or min(cores, options.num_envs) < 2:
         return 0
     if steps < _FEWEST_STEPS:
         return 0
-    before = _global_generators()
+    before = global_generators()
     seconds = _seconds_per_step(options)
-    if _global_generators() != before:  # its results would depend on the choice
+    if global_generators() != before:  # its results would depend on the choice
         return 0
     slow = seconds >= max(_SLOW_ENV_STEP, _SLOW_VECTOR_STEP / options.num_envs)
     return min(cores, options.num_envs) if slow and seconds * steps >= _WORTH_STARTING else 0
@@ -72,5 +74,5 @@ def _seconds_per_step(options: EnvOptions) -> float:
     return float(np.median(times))
 
 
-def _global_generators() -> str:
+def global_generators() -> str:
     return repr([random.getstate(), np.random.get_state(), torch.get_rng_state().tolist()])

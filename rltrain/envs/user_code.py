@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from rltrain.envs.finding import _import_file, import_module
+from rltrain.envs.finding import import_file, import_module
 from rltrain.envs.spec import Call, env_file
 from rltrain.errors import BadInput, RunFailure, suggest
 
@@ -15,7 +15,7 @@ def find_target(call: Call) -> Callable[..., Any]:
     source, _, name = target.rpartition(":" if ":" in target else ".")
     try:
         file = env_file(target)
-        module = _import_file(file) if file else import_module(source)
+        module = import_file(file) if file else import_module(source)
     except BadInput:
         raise
     except Exception as error:

@@ -11,8 +11,8 @@ from typing import Any, BinaryIO
 import rltrain
 from rltrain.errors import NO_ROOM, BadInput
 
-# Raise a version when its format changes, and keep reading the old one (docs/runs.md).
-FORMAT_VERSIONS = {"run": 1, "checkpoint": 1, "policy": 1, "sweep": 1}
+# Raise a version when its format changes, and keep reading the old one (docs/formats.md).
+FORMAT_VERSIONS = {"run": 1, "checkpoint": 1, "policy": 1, "sweep": 1, "export": 1}
 
 
 class DamagedFile(BadInput):

@@ -1,0 +1,166 @@
+"""Envs that render while they are played."""
+
+import os
+from collections.abc import Callable, Collection
+from ctypes.util import find_library
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+
+from rltrain.envs.atari import native_env
+from rltrain.envs.maker import env_makers
+from rltrain.envs.making import make_envs
+from rltrain.envs.spec import EnvOptions
+from rltrain.envs.vector import VectorEnv
+from rltrain.errors import BadInput, install_hint
+from rltrain.runs.video import Window, has_display, require_display
+
+Screen = Callable[[np.ndarray, float], None]  # takes an RGB frame, and the frames in a second
+
+_USUAL_FPS = 30
+
+
+class Camera(gym.Wrapper):
+    """Sends the frames of an episode, its last included, to `screen`.
+
+    It skips steps of an env that takes many in a second, because rendering is slow.
+    """
+
+    screen: Screen | None = None
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        self.steps_per_second = env.metadata.get("render_fps") or _USUAL_FPS
+        self._every, self._age = max(int(self.steps_per_second / _USUAL_FPS), 1), 0
+        if hasattr(env.unwrapped, "mujoco_renderer") or hasattr(env.unwrapped, "physics"):
+            _choose_headless_opengl()
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        self._age = 0
+        return self.env.reset(seed=seed, options=options)
+
+    def step(self, action: Any) -> Any:
+        if self._age == 0:  # not in reset, which also follows an episode's end
+            self._shoot()
+        result = self.env.step(action)
+        self._age += 1
+        if self._age % self._every == 0 or result[2] or result[3]:
+            self._shoot()
+        return result
+
+    def frame(self) -> np.ndarray:
+        try:
+            frame = np.asarray(self.env.render())
+        except gym.error.DependencyNotInstalled as error:
+            raise BadInput(f"The env cannot render: {error} {install_hint('video')}") from None
+        except Exception as error:
+            raise BadInput(
+                f"The env's render() raised {error!r}. Mend it, or film no video."
+            ) from None
+        if frame.ndim != 3 or frame.shape[2] not in (3, 4) or frame.dtype.kind not in "iu":
+            raise BadInput(
+                "With render_mode='rgb_array', the env's render() should return bytes of shape "
+                f"(height, width, 3). It returned {frame.dtype} of shape {frame.shape}."
+            )
+        return frame[..., :3].astype(np.uint8)
+
+    def _shoot(self) -> None:
+        if self.screen:
+            self.screen(self.frame(), self.steps_per_second / self._every)
+
+
+class AtariCamera:
+    """ale-py's vector env cannot render, so a twin in full colour plays the same game beside it."""
+
+    screen: Screen | None = None
+
+    def __init__(self, env: Any, options: EnvOptions) -> None:
+        look = {"grayscale": False, "img_height": 210, "img_width": 160, "stack_num": 1}
+        self._env, (self._twin, own) = env, native_env(options, cores=1, **look)
+        self.steps_per_second = 60 / own.frameskip
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._env, name)
+
+    def reset(self, seed: np.ndarray) -> Any:
+        self._screens = self._twin.reset(seed=seed)[0]
+        return self._env.reset(seed=seed)
+
+    def step(self, actions: np.ndarray) -> Any:
+        if self.screen:
+            self.screen(self.frame(), self.steps_per_second)
+        self._screens = self._twin.step(actions)[0]
+        return self._env.step(actions)
+
+    def frame(self) -> np.ndarray:
+        return self._screens[0, 0]
+
+    def close(self) -> None:
+        self._twin.close()
+        self._env.close()
+
+
+def filmed_envs(
+    options: EnvOptions, history: Collection[str]
+) -> tuple[VectorEnv, list[Camera | AtariCamera]]:
+    """An env for each task, each behind a camera that has been seen to work."""
+    atari, cameras = env_makers(options)[0].atari, list[Camera | AtariCamera]()
+    options = _rendering(options, "rgb_array")
+
+    def behind_a_camera(env: Any) -> Any:
+        cameras.append(AtariCamera(env, options) if atari else Camera(env))
+        return cameras[-1]
+
+    envs = make_envs(options, torch.device("cpu"), history, wrap=behind_a_camera)
+    try:
+        envs.reset(range(envs.count))
+        for camera in cameras:
+            camera.frame()
+    except BaseException:
+        envs.close()
+        raise
+    return envs, cameras
+
+
+def shown_envs(options: EnvOptions, history: Collection[str]) -> VectorEnv:
+    """Envs that play in their own window, or if they have none, the first of them in ours."""
+    require_display()
+    if all(maker.can_render("human") and not maker.atari for maker in env_makers(options)):
+        return make_envs(_rendering(options, "human"), torch.device("cpu"), history)
+    envs, cameras = filmed_envs(options, history)
+    cameras[0].screen = Window()
+    return envs
+
+
+def _rendering(options: EnvOptions, mode: str) -> EnvOptions:
+    """The `env` section for one env of each task, in that render mode."""
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")  # it would stand among the results
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")  # else a server prints a page of ALSA errors
+    makers = env_makers(options)
+    if makers[0].batched:
+        raise BadInput(
+            "A vector env cannot be rendered. Evaluate on a single env: eval.env.id=NAME"
+        )
+    for maker in makers:
+        if not (maker.atari or maker.can_render(mode)):
+            raise BadInput(
+                f"{options.name()} cannot render. It should take render_mode={mode!r}, "
+                "and its render() should then return an image."
+            )
+    kwargs = options.kwargs | ({} if makers[0].atari else {"render_mode": mode})
+    return options.model_copy(update={"kwargs": kwargs, "num_envs": len(makers), "workers": 0})
+
+
+def _choose_headless_opengl() -> None:
+    if "MUJOCO_GL" in os.environ or has_display():
+        return
+    for backend, library in {"egl": "EGL", "osmesa": "OSMesa"}.items():
+        if find_library(library):
+            os.environ["MUJOCO_GL"] = backend
+            return
+    raise BadInput(
+        "Without a display, MuJoCo renders with EGL or OSMesa, and neither is installed. "
+        "On Debian or Ubuntu, run: apt-get install libegl1 libegl-mesa0 libgl1-mesa-dri libopengl0"
+    )

@@ -1,0 +1,201 @@
+"""Plays an env at random, and finds what would spoil training on it."""
+
+import time
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+
+from rltrain.envs import trials
+from rltrain.envs.describing import leaves
+from rltrain.envs.maker import env_makers
+from rltrain.envs.making import make_envs
+from rltrain.envs.own_state import is_offered, layers_of
+from rltrain.envs.spaces import as_array
+from rltrain.envs.spec import EnvOptions
+from rltrain.envs.vector import VectorEnv, random_actions
+from rltrain.errors import RunFailure
+from rltrain.runtime.seeds import Seeds
+
+_STEPS, _SECONDS = 3_000, 5.0  # of the trial, whichever comes first
+_REPEATED_STEPS = 100
+
+
+@dataclass
+class Findings:
+    observations: str = ""
+    actions: str = ""
+    steps: int = 0
+    steps_per_second: float = 0.0
+    time_limit: int | None = None
+    lengths: list[int] = field(default_factory=list)
+    returns: list[float] = field(default_factory=list)
+    info_keys: list[str] = field(default_factory=list)
+    faults: dict[str, str] = field(default_factory=dict)  # by kind, the first of each
+    notes: list[str] = field(default_factory=list)
+
+
+def check_env(options: EnvOptions) -> Findings:
+    """For a section with one task. What cannot be made at all raises."""
+    findings, inspectors = Findings(), list[_Inspector]()
+
+    def inspected(env: Any) -> Any:
+        inspectors.append(_Inspector(env, options.cost_key, findings))
+        return inspectors[-1]
+
+    count = 2 if env_makers(options)[0].batched else 1
+    options = options.model_copy(update={"num_envs": count, "workers": 0})
+    cpu, notify = torch.device("cpu"), findings.notes.append
+    with closing(make_envs(options, cpu, (), notify, try_first=True, wrap=inspected)) as envs:
+        findings.observations, findings.actions = str(envs.observations), str(envs.actions)
+        (inspector,) = inspectors
+        layers = list(layers_of(inspector.env))
+        limits = [x for x in layers if isinstance(x, gym.wrappers.TimeLimit)]
+        findings.time_limit = min((limit._max_episode_steps for limit in limits), default=None)
+        try:
+            truncates = _play(envs, findings)
+            findings.steps_per_second = inspector.steps * count / inspector.seconds
+            if not (truncates or findings.time_limit or env_makers(options)[0].atari):
+                _report_no_time_limit(findings)
+            _check_seeding(envs, findings, keeps_state=any(map(is_offered, layers)))
+        except RunFailure as error:
+            if error.__cause__:  # the user's traceback says more than we could
+                raise
+            findings.faults["step"] = str(error)
+    return findings
+
+
+class _Inspector:
+    """Sees what a single or a vector env returns before anything converts it."""
+
+    def __init__(self, env: Any, cost_key: str, findings: Findings) -> None:
+        self.env, self._cost_key, self._findings = env, cost_key, findings
+        self.steps, self.seconds = 0, 0.0
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.env, name)
+
+    def reset(self, seed: Any) -> Any:
+        result = self.env.reset(seed=seed)
+        if isinstance(result, tuple) and len(result) == 2:  # else the vector says what is wrong
+            self._look_at("reset", *result)
+        return result
+
+    def step(self, action: Any) -> Any:
+        started = time.perf_counter()
+        result = self.env.step(action)
+        self.steps, self.seconds = self.steps + 1, self.seconds + time.perf_counter() - started
+        if isinstance(result, tuple) and len(result) == 5 and isinstance(result[4], Mapping):
+            self._look_at("step", result[0], result[4])
+            self._is_finite("step", "the reward", result[1])
+            self._is_finite("step", f"info[{self._cost_key!r}]", result[4].get(self._cost_key, 0))
+        return result
+
+    def _look_at(self, method: str, obs: Any, info: Any) -> None:
+        findings = self._findings
+        findings.info_keys = sorted({*findings.info_keys, *map(str, info or ())})
+        space = getattr(self.env, "single_observation_space", None)
+        for path, leaf in leaves(self.env.observation_space if space is None else space, []):
+            name, value = f"the observation {'.'.join(map(str, path))}".strip(), obs
+            try:
+                for key in path:
+                    value = value[key]
+                inside = not self._is_finite(method, name, value) or _is_inside(leaf, value)
+            except (LookupError, TypeError, ValueError):
+                inside = False
+            if not inside:
+                findings.faults.setdefault(
+                    f"outside {name}",
+                    f"In {method}(), {name} lies outside its space, {leaf}: {value!r:.200}. "
+                    "Widen the space, or clip the observation.",
+                )
+
+    def _is_finite(self, method: str, name: str, value: Any) -> bool:
+        numbers = _array(value)
+        if numbers.dtype.kind != "f" or np.isfinite(numbers).all():
+            return True
+        self._findings.faults.setdefault(
+            f"nan {name}",
+            f"In {method}(), {name} holds NaN or infinity, at step {self.steps}. "
+            "That ends a run, so guard the sum or division that it comes from.",
+        )
+        return False
+
+
+def _array(value: Any) -> np.ndarray:
+    return as_array(value) if isinstance(value, torch.Tensor) else np.asarray(value)
+
+
+def _is_inside(space: gym.Space, value: Any) -> bool:
+    """Unlike `space.contains`, it takes a batch, and any dtype that training would convert."""
+    if isinstance(space, gym.spaces.Box):
+        low, high = space.low, space.high
+    elif isinstance(space, gym.spaces.Discrete | gym.spaces.MultiDiscrete):
+        counts = space.n if isinstance(space, gym.spaces.Discrete) else space.nvec
+        low, high = np.asarray(space.start), space.start + counts - 1
+    elif isinstance(space, gym.spaces.MultiBinary):
+        low, high = np.array(0), np.array(1)
+    else:
+        return True
+    values = _array(value).astype(low.dtype if low.dtype.kind == "f" else float)
+    return bool(((low <= values) & (values <= high)).all())
+
+
+def _play(envs: VectorEnv, findings: Findings) -> bool:
+    """Whether any episode was truncated."""
+    generator, deadline = np.random.default_rng(0), time.monotonic() + _SECONDS
+    obs, truncates = envs.reset(range(envs.count)), False
+    length, total = 0, 0.0  # of the first env's episode
+    while findings.steps < max(_STEPS, findings.time_limit or 0) and time.monotonic() < deadline:
+        outcome = envs.step(random_actions(envs, obs, generator))
+        obs, truncates = outcome.obs, truncates or bool(outcome.truncated.any())
+        findings.steps, length, total = findings.steps + 1, length + 1, total + outcome.reward[0]
+        if 0 in outcome.last_infos:
+            findings.lengths.append(length)
+            findings.returns.append(float(total))
+            length, total = 0, 0.0
+    return truncates
+
+
+def _report_no_time_limit(findings: Findings) -> None:
+    fix = "Add env.max_episode_steps=N, or have step() return truncated."
+    if findings.lengths:
+        findings.notes.append(
+            f"No time limit showed. If a trained policy can go on for ever, it needs one. {fix}"
+        )
+    else:
+        findings.faults["time limit"] = (
+            f"The env has no time limit, and no episode ended in {findings.steps:,} steps. {fix}"
+        )
+
+
+def _check_seeding(envs: VectorEnv, findings: Findings, keeps_state: bool) -> None:
+    def trace(seed: int, global_seed: int) -> list[bytes]:
+        Seeds(global_seed).seed_globals()
+        generator, obs = np.random.default_rng(0), envs.reset([seed] * envs.count)
+        seen = [as_array(rows).tobytes() for rows in obs.values()]
+        for _ in range(min(_REPEATED_STEPS, findings.steps // 4 + 1)):
+            outcome = envs.step(random_actions(envs, obs, generator))
+            obs = outcome.obs
+            seen += [as_array(rows).tobytes() for rows in (*obs.values(), outcome.reward)]
+        return seen
+
+    fix = "Call super().reset(seed=seed), and draw only from self.np_random."
+    Seeds(0).seed_globals()
+    untouched, first = trials.global_generators(), trace(seed=1, global_seed=0)
+    if trials.global_generators() != untouched and trace(seed=1, global_seed=1) != first:
+        findings.faults["seed"] = (
+            "The env draws from a global generator (random, np.random or torch), so it does not "
+            f"follow its seed, and a resume cannot be exact. {fix}"
+        )
+    elif not keeps_state and trace(seed=1, global_seed=0) != first:
+        findings.faults["seed"] = (
+            f"The env ignores its seed: the same seed and actions gave different episodes. {fix} "
+            "If episodes depend on earlier ones, offer state_dict() and load_state_dict()."
+        )
+    elif trace(seed=2, global_seed=0) == first:
+        findings.notes.append(f"Two seeds gave the same episode. If it is meant to vary: {fix}")

@@ -1,0 +1,93 @@
+"""Plays made-up episodes with an exported model and with `policy.act`. It needs no env."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from rltrain.envs.spaces import TASK, Part
+from rltrain.errors import RunFailure
+from rltrain.policy import Policy
+from rltrain.reports.standalone import Standalone
+
+Inputs = dict[str, np.ndarray]
+Runtime = Callable[[Inputs], list[np.ndarray]]  # runs the exported file
+
+_BATCHES, _STEPS, _TOLERANCE = (1, 2, 13), 8, 1e-3
+
+
+def check_against(policy: Policy, model: Standalone, runtime: Runtime) -> None:
+    generator, differing = np.random.default_rng(1), 0
+    for rows in _BATCHES:
+        steps = [random_inputs(policy, model, generator, rows) for _ in range(_STEPS)]
+        memory: Inputs = {}
+        actions = []
+        for inputs in steps:
+            action, *kept = runtime(inputs | memory)
+            memory = dict(zip(["memory"], kept, strict=False))
+            actions.append(action)
+        for row in range(rows):
+            policy.reset()
+            expected = np.array([_act(policy, model, inputs, row) for inputs in steps])
+            found = np.array([action[row] for action in actions])
+            whole = expected.dtype.kind != "f"
+            tolerance = 0 if whole else _TOLERANCE * max(np.abs(expected).max(), 1)
+            same_form = (found.shape, found.dtype) == (expected.shape, expected.dtype)
+            differing += not (same_form and np.allclose(found, expected, 0, tolerance))
+    if differing > whole:  # rounding may break one near tie between choices the other way
+        raise RunFailure(
+            f"The exported model acts differently from the policy in {differing} of "
+            f"{sum(_BATCHES)} test episodes, so it was not written. Try the other format, and "
+            "look for NaN weights or a module that depends on the batch or on Python state."
+        )
+
+
+def random_inputs(
+    policy: Policy, model: Standalone, generator: np.random.Generator, rows: int
+) -> Inputs:
+    """A step's inputs, with empty memory. Numbers are as large as those seen in training."""
+    architecture = policy.model.architecture
+    tasks = generator.integers(architecture.observations.tasks(), size=rows)
+    inputs = {name: _random_part(part, generator, rows) for name, part in model.parts.items()}
+    for name in (name for name, part in model.parts.items() if part.kind == "box"):
+        key = name.removeprefix("obs.")
+        batch = {key: torch.from_numpy(inputs[name]), TASK: torch.from_numpy(tasks)}
+        inputs[name] = policy.model.actor.normalizer.inverse(batch)[key].numpy()
+    masks = [
+        (generator.random((rows, size)) < 0.5)
+        | np.eye(size)[generator.choice(size, rows)].astype(bool)
+        for size in architecture.actions.mask_sizes()
+    ]
+    inputs |= {
+        "memory": np.zeros((rows, model.memory_size)),
+        "reward": generator.standard_normal(rows),
+        "task": tasks,
+        "action_mask": np.hstack([np.zeros((rows, 0)), *masks]),
+    }
+    return {name: inputs[name].astype(dtype) for name, (_, dtype) in model.inputs.items()}
+
+
+def _random_part(part: Part, generator: np.random.Generator, rows: int) -> np.ndarray:
+    shape = rows, *part.shape
+    if part.kind == "box":
+        return generator.standard_normal(shape, np.float32)
+    if part.kind == "discrete":
+        start, choices = (np.reshape(x, part.frame_shape) for x in (part.start, part.choices))
+        return generator.integers(start, start + choices, shape)
+    pixels = generator.uniform(0, part.brightest, shape)
+    return pixels.round() if part.dtype == "uint8" else pixels
+
+
+def _act(policy: Policy, model: Standalone, inputs: Inputs, row: int) -> Any:
+    raw: dict[Any, Any] = {}  # a dict by position serves for a Tuple
+    for name, part in model.parts.items():
+        *sections, leaf = "whole", *(part.path or [])
+        section = raw
+        for key in sections:
+            section = section.setdefault(key, {})
+        section[leaf] = inputs[name][row]
+    extras = {
+        name: inputs[name][row] for name in ("reward", "task", "action_mask") if name in inputs
+    }
+    return policy.act(raw["whole"], **extras)

@@ -1,0 +1,65 @@
+"""A policy as one module, from raw observations to the env's actions, ready for exporting."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rltrain.envs.spaces import MASK, PREVIOUS_REWARD, TASK
+from rltrain.networks.actor_critic import Model
+from rltrain.networks.deployed import Deployed
+
+Layout = tuple[list[int], str]  # the shape of one row, and the dtype
+
+
+class Standalone(nn.Module):
+    """`inputs` and `outputs` give the layout of each, by name and in order."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.deployed = copy.deepcopy(Deployed(model)).requires_grad_(False)
+        self.memory_size, actions = self.deployed.memory_size, model.architecture.actions
+        parts = model.architecture.observations.for_actor().parts
+        # The env's own parts, by their input's name. That of a plain observation is `obs`.
+        self.parts = {
+            f"obs.{key}" if part.path else "obs": part
+            for key, part in parts.items()
+            if part.path is not None and key != MASK
+        }
+        self.inputs: dict[str, Layout] = {n: (p.shape, p.dtype) for n, p in self.parts.items()}
+        self.outputs: dict[str, Layout] = {"action": (getattr(actions, "shape", []), actions.dtype)}
+        if self.memory_size:
+            self.inputs["memory"] = self.outputs["next_memory"] = [self.memory_size], "float32"
+        for name, key in {"reward": PREVIOUS_REWARD, "task": TASK, "action_mask": MASK}.items():
+            if key in parts:
+                self.inputs[name] = parts[key].shape, parts[key].dtype
+
+    def forward(
+        self,
+        obs: Tensor | Mapping[str, Tensor],
+        memory: Tensor | None = None,
+        reward: Tensor | None = None,
+        task: Tensor | None = None,
+        action_mask: Tensor | None = None,
+    ) -> Tensor | tuple[Tensor, Tensor]:
+        parts = dict(obs) if isinstance(obs, Mapping) else {"obs": obs}
+        parts |= {key: x for key, x in {TASK: task, MASK: action_mask}.items() if x is not None}
+        like = next(iter(parts.values()))
+        if memory is None:
+            memory = like.new_zeros((like.shape[0], 0), dtype=torch.float32)
+        no_noise = memory.new_zeros((like.shape[0], self.deployed.actor.head.size))
+        action, memory = self.deployed(parts, memory, reward, no_noise)
+        shape, dtype = self.outputs["action"]
+        action = action.reshape(-1, *shape).to(getattr(torch, dtype))
+        return (action, memory) if self.memory_size else action
+
+    def arguments(self, inputs: Mapping[str, np.ndarray]) -> dict[str, Any]:
+        """`forward`'s arguments, from an array for each of `self.inputs`."""
+        tensors = {name: torch.from_numpy(inputs[name]) for name in self.inputs}
+        if "obs" in tensors:
+            return tensors
+        obs = {name.removeprefix("obs."): tensors.pop(name) for name in self.parts}
+        return {"obs": obs, **tensors}
