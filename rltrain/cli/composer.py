@@ -9,14 +9,16 @@ from typing import Any
 from urllib.parse import unquote
 
 from hydra import version
+from hydra._internal.callbacks import Callbacks
 from hydra._internal.hydra import Hydra
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.utils import run_job
 from hydra.errors import HydraException, MissingConfigException
-from hydra.types import RunMode
+from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -105,6 +107,9 @@ class Composer:
 
     def _compose(self, overrides: Sequence[str]) -> DictConfig:
         self._activate()
+        # An env needs no YAML: its name is its id. Where it has one, Hydra finds that first.
+        for choice in (value for key, value in map(split, overrides) if key == "env"):
+            _offer("env", choice, {"id": unquote(choice)})
         with hydra_errors():
             try:
                 return self.hydra.compose_config(PRIMARY, list(overrides), RunMode.RUN)
@@ -112,8 +117,7 @@ class Composer:
                 group, _, choice = (error.missing_cfg_file or "").partition("/")
                 if group != "env":
                     raise
-            # An env needs no YAML: its name is its id.
-            _offer("env", choice, {"id": unquote(choice)})
+            _offer("env", choice, {"id": unquote(choice)})  # a file has chosen it
             return self.hydra.compose_config(PRIMARY, list(overrides), RunMode.RUN)
 
     def values(self, overrides: Sequence[str]) -> dict[str, Any]:
@@ -135,7 +139,7 @@ class Composer:
             raise BadInput(f"Unknown preset {preset}. {suggest(preset, [*known, 'none'])}")
         return values | {"preset": None if preset == "none" else preset}
 
-    def run(self, overrides: Sequence[str], job: Callable[[], int]) -> int:
+    def run(self, config: DictConfig, job: Callable[[], int]) -> int:
         """Run `job` as Hydra's, so that its callbacks and `hydra.job` settings apply."""
 
         def task(config: DictConfig) -> int | Exception:
@@ -144,8 +148,12 @@ class Composer:
             except Exception as error:  # Hydra would print a line of its own
                 return error
 
-        self._activate()
-        result = self.hydra.run(PRIMARY, task, list(overrides), False).return_value
+        config.hydra.mode, callbacks = RunMode.RUN, Callbacks(config)
+        context = HydraContext(self.hydra.config_loader, callbacks)
+        callbacks.on_run_start(config=config, config_name=PRIMARY)
+        returned = run_job(task, config, "hydra.run.dir", None, context, configure_logging=False)
+        callbacks.on_run_end(config=config, config_name=PRIMARY, job_return=returned)
+        result = returned.return_value
         if isinstance(result, Exception):
             raise result
         return result

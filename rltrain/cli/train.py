@@ -25,8 +25,8 @@ def main(words: Sequence[str]) -> int:
 
     with composer.blaming_file(overrides):
         config = composer.compose(overrides)
-        complete = overrides_of(config)
         if flags.cfg or flags.info:
+            complete = overrides_of(config)
             with hydra_errors():
                 if flags.cfg:
                     composer.hydra.show_cfg(
@@ -41,4 +41,4 @@ def main(words: Sequence[str]) -> int:
         from rltrain.cli.jobs import make_request, run_alone  # waits for torch
 
         request = make_request(values, words, overrides)
-        return composer.run(complete, lambda: run_alone(request))
+        return composer.run(config, lambda: run_alone(request))
