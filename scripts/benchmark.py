@@ -1,7 +1,7 @@
-"""Times rltrain and its peers on the same work, and prints the ratios as a Markdown table.
+"""Times rltrain and its peers on the same work, and prints the ratios as Markdown tables.
 
     pip install ".[benchmark]"
-    python scripts/benchmark.py ppo-cartpole first-run
+    python scripts/benchmark.py [--device cuda] [WORKLOAD...]
 
 Every measurement is a process of its own, and the contenders take turns. Run nothing beside it.
 """
@@ -19,72 +19,15 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
+from workloads import FIRST_RUN, WORKLOADS, Workload
+
 PEERS = {"sb3": "stable_baselines3", "sbx": "sbx"}
-PEER_SCRIPT = Path(__file__).with_name("benchmark_peer.py")
+SCRIPTS = Path(__file__).parent
 
 Figures = dict[str, float]
-
-
-@dataclass(frozen=True)
-class Workload:
-    algo: str
-    env: str
-    envs: int
-    overrides: str  # for rltrain
-    peer_settings: dict[str, object]  # the same, in Stable-Baselines3's names
-    steps: int  # of the peers and of eager rltrain; the first eighth is warm-up
-    compiled_steps: int = 0  # more, so that it takes about as long
-
-    def words(self) -> list[str]:
-        chosen = [f"algo={self.algo}", f"env={self.env}", f"env.num_envs={self.envs}"]
-        return [*chosen, *self.overrides.split()]
-
-
-PLAIN = "preset=none eval.episodes=0"
-
-
-def ppo(env: str, compiled_steps: int) -> Workload:
-    ours = "algo.rollout_steps=256 algo.batch_size=64 algo.epochs=10 network.hidden=[64,64]"
-    theirs = {"n_steps": 256, "batch_size": 64, "n_epochs": 10}
-    network = {"policy_kwargs": {"net_arch": [64, 64]}}
-    return Workload("ppo", env, 8, f"{PLAIN} {ours}", theirs | network, 32_768, compiled_steps)
-
-
-def off_policy(algo: str, batch: int, hidden: list[int], steps: int, compiled: int) -> Workload:
-    ours = (
-        f"{PLAIN} algo.batch_size={batch} algo.warmup_steps=100 algo.updates_per_step=1 "
-        f"network.hidden={str(hidden).replace(' ', '')} log.every=200"
-    )
-    theirs = {"batch_size": batch, "learning_starts": 100, "policy_kwargs": {"net_arch": hidden}}
-    return Workload(algo, "Pendulum-v1", 1, ours, theirs, steps, compiled)
-
-
-WORKLOADS = {
-    "ppo-cartpole": ppo("CartPole-v1", compiled_steps=163_840),
-    "ppo-hopper": ppo("Hopper-v5", compiled_steps=65_536),
-    "td3-small": off_policy("td3", 64, [64, 32], steps=3_200, compiled=16_000),
-    "sac-pendulum": off_policy("sac", 256, [256, 256], steps=1_600, compiled=3_200),
-}
-
-# The README's first command, against the RL Baselines3 Zoo's settings, which its preset shares.
-FIRST_RUN = Workload(
-    "ppo",
-    "CartPole-v1",
-    8,
-    "",
-    {
-        "n_steps": 32,
-        "batch_size": 256,
-        "n_epochs": 20,
-        "gamma": 0.98,
-        "gae_lambda": 0.8,
-        "learning_rate": {"falling_from": 1e-3},
-        "clip_range": {"falling_from": 0.2},
-    },
-    steps=100_000,
-)
 
 
 def measure(command: list[str], cache: Path | None = None) -> tuple[Figures, str]:
@@ -101,28 +44,6 @@ def measure(command: list[str], cache: Path | None = None) -> tuple[Figures, str
             sys.exit(f"{' '.join(command)} failed:\n{errors.read()}")
         megabytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
         return {"seconds": seconds, "peak MB": megabytes}, output.read()
-
-
-def run_rltrain(workload: Workload, cache: Path, *overrides: str) -> Figures:
-    with tempfile.TemporaryDirectory() as folder:
-        words = [*workload.words(), f"dir={folder}", *overrides]
-        figures, _ = measure([sys.executable, "-m", "rltrain", "device=cpu", *words], cache)
-        with Path(folder, "metrics.csv").open() as file:
-            marks = [(int(row["step"]), float(row["time"])) for row in csv.DictReader(file)]
-    return figures | {"steps/s": steady_speed(marks, workload)}
-
-
-def run_peer(peer: str, workload: Workload) -> Figures:
-    job = {
-        "module": PEERS[peer],
-        "algo": workload.algo,
-        "env": workload.env,
-        "envs": workload.envs,
-        "steps": workload.steps,
-    }
-    request = json.dumps(job | {"settings": workload.peer_settings})
-    figures, output = measure([sys.executable, str(PEER_SCRIPT), request])
-    return figures | {"steps/s": steady_speed(json.loads(output.splitlines()[-1]), workload)}
 
 
 def steady_speed(marks: list[tuple[int, float]], workload: Workload) -> float:
@@ -161,53 +82,108 @@ def print_table(title: str, results: dict[str, list[Figures]], figure: str) -> N
     print("".join(f"| {' | '.join(row)} |\n" for row in rows), flush=True)
 
 
-def compare_speed(name: str, peers: list[str], repeats: int, cache: Path) -> None:
-    work = WORKLOADS[name]
-    compiled = f"steps={work.compiled_steps}", "device.compile=true"
-    eager = f"steps={work.steps}", "device.compile=false"
-    run_rltrain(work, cache, compiled[1], f"steps={work.steps // 4}")  # fills the cache
-    contenders = {
-        "rltrain": lambda: run_rltrain(work, cache, *compiled),
-        "rltrain, eager": lambda: run_rltrain(work, cache, *eager),
-        **{peer: lambda peer=peer: run_peer(peer, work) for peer in peers},
-    }
-    print_table(name, take_turns(contenders, repeats), "steps/s")
+@dataclass(frozen=True)
+class Benchmark:
+    device: str
+    peers: list[str]
+    repeats: int
+    eager: bool
+    scratch: Path
 
+    def compare_speed(self, name: str) -> None:
+        work, cache = WORKLOADS[name], self.empty_cache()
+        compiled = partial(self.run_rltrain, work, cache, "device.compile=true")
+        cold, warm = (compiled(f"steps={work.steps}")["seconds"] for _ in range(2))
+        contenders = {"rltrain": partial(compiled, f"steps={work.compiled_steps}")}
+        if self.eager:
+            eager = "device.compile=false", f"steps={work.steps}"
+            contenders["rltrain, eager"] = partial(self.run_rltrain, work, cache, *eager)
+        results = take_turns(contenders | self.peers_for(work), self.repeats)
+        print_table(name, results, "steps/s")
 
-def compare_first_run(peers: list[str], repeats: int, scratch: Path) -> None:
-    caches: list[Path] = []
+        whole = [f"{cold:.1f} s on an empty cache", f"{warm:.1f} s on a warm one"]
+        for peer in self.peers_for(work):
+            whole.append(f"{peer} {statistics.median(r['seconds'] for r in results[peer]):.1f} s")
+        print(f"The whole process, for {work.steps:,} steps: {', '.join(whole)}.\n")
+        if self.device == "cpu":
+            floor = json.loads(
+                measure([sys.executable, str(SCRIPTS / "benchmark_floor.py"), name])[1]
+            )
+            print(
+                f"The floor is {1 / (floor['envs'] + floor['products']):,.0f} steps/s: "
+                f"{1e6 * floor['envs']:,.0f} µs a step in envs, and {1e6 * floor['products']:,.0f} "
+                f"in products at {floor['rate'] / 1e9:.0f} GFLOPS.\n"
+            )
 
-    def cold() -> Figures:
-        caches.append(Path(tempfile.mkdtemp(dir=scratch)))
-        return run_rltrain(FIRST_RUN, caches[-1])
+    def compare_first_run(self) -> None:
+        caches: list[Path] = []
 
-    contenders = {
-        "rltrain, empty cache": cold,
-        "rltrain, warm cache": lambda: run_rltrain(FIRST_RUN, caches[-1]),
-        **{peer: lambda peer=peer: run_peer(peer, FIRST_RUN) for peer in peers},
-    }
-    print_table("first-run", take_turns(contenders, repeats), "seconds")
+        def cold() -> Figures:
+            caches.append(self.empty_cache())
+            return self.run_rltrain(FIRST_RUN, caches[-1])
+
+        contenders = {
+            "rltrain, empty cache": cold,
+            "rltrain, warm cache": lambda: self.run_rltrain(FIRST_RUN, caches[-1]),
+        }
+        results = take_turns(contenders | self.peers_for(FIRST_RUN), self.repeats)
+        print_table("first-run", results, "seconds")
+
+    def empty_cache(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self.scratch))
+
+    def peers_for(self, work: Workload) -> dict[str, Callable[[], Figures]]:
+        return {p: partial(self.run_peer, p, work) for p in self.peers if p in work.peers}
+
+    def run_rltrain(self, workload: Workload, cache: Path, *overrides: str) -> Figures:
+        device = "device=cpu" if self.device == "cpu" else "device.training=cuda"
+        with tempfile.TemporaryDirectory() as folder:
+            words = [*workload.words(), device, f"dir={folder}", *overrides]
+            figures, _ = measure([sys.executable, "-m", "rltrain", *words], cache)
+            with Path(folder, "metrics.csv").open() as file:
+                marks = [(int(row["step"]), float(row["time"])) for row in csv.DictReader(file)]
+        return figures | {"steps/s": steady_speed(marks, workload)}
+
+    def run_peer(self, peer: str, workload: Workload) -> Figures:
+        job = {
+            "trainer": workload.peers[peer].format(algo=workload.algo.upper()),
+            "env": workload.env,
+            "envs": workload.envs,
+            "steps": workload.steps,
+            "policy": workload.peer_policy,
+            "settings": workload.peer_settings | {"device": self.device},
+        }
+        figures, output = measure(
+            [sys.executable, str(SCRIPTS / "benchmark_peer.py"), json.dumps(job)]
+        )
+        return figures | {"steps/s": steady_speed(json.loads(output.splitlines()[-1]), workload)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("workloads", nargs="+", choices=[*WORKLOADS, "first-run"])
+    names = [*WORKLOADS, "first-run"]
+    parser.add_argument("workloads", nargs="*", default=names, help=f"from: {', '.join(names)}")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     parser.add_argument("--repeats", type=int, default=3)
-    arguments = parser.parse_args()
-    if arguments.repeats < 1:
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--eager", action="store_true", help="also time device.compile=false")
+    flags = parser.parse_args()
+    if unknown := set(flags.workloads) - set(names):
+        parser.error(f"unknown workload {unknown.pop()}. Choose from: {', '.join(names)}")
+    if flags.repeats < 1:
         parser.error("--repeats should be 1 or more")
-    for peer in arguments.peers:
+    for peer in flags.peers:
         if importlib.util.find_spec(PEERS[peer]) is None:
             parser.error(f'{peer} is not installed. Run pip install ".[benchmark]", or set --peers')
     with tempfile.TemporaryDirectory() as scratch:
-        for name in arguments.workloads:
+        benchmark = Benchmark(flags.device, flags.peers, flags.repeats, flags.eager, Path(scratch))
+        for name in flags.workloads:
             if name == "first-run":
-                compare_first_run(arguments.peers, arguments.repeats, Path(scratch))
+                benchmark.compare_first_run()
             else:
-                compare_speed(name, arguments.peers, arguments.repeats, Path(scratch))
+                benchmark.compare_speed(name)
 
 
 if __name__ == "__main__":

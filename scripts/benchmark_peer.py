@@ -7,7 +7,8 @@ import time
 from typing import Any
 
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.env_util import make_atari_env, make_vec_env
+from stable_baselines3.common.vec_env import VecEnv, VecFrameStack
 
 
 class Stopwatch(BaseCallback):
@@ -17,6 +18,9 @@ class Stopwatch(BaseCallback):
 
     def _on_rollout_start(self) -> None:  # the previous round's update has just ended
         self.marks.append((self.model.num_timesteps, time.perf_counter()))
+
+    def _on_training_end(self) -> None:
+        self._on_rollout_start()
 
     def _on_step(self) -> bool:
         return True
@@ -28,12 +32,20 @@ def as_setting(value: Any) -> Any:
     return value
 
 
-def main(module: str, algo: str, env: str, envs: int, steps: int, settings: dict[str, Any]) -> None:
+def make_envs(env: str, count: int) -> VecEnv:
+    if "NoFrameskip" not in env:
+        return make_vec_env(env, n_envs=count, seed=0)
+    importlib.import_module("ale_py")  # registers the id
+    return VecFrameStack(make_atari_env(env, n_envs=count, seed=0), 4)
+
+
+def main(
+    trainer: str, env: str, envs: int, steps: int, policy: str, settings: dict[str, Any]
+) -> None:
     settings = {name: as_setting(value) for name, value in settings.items()}
-    vector, stopwatch = make_vec_env(env, n_envs=envs, seed=0), Stopwatch()
-    algorithm = getattr(importlib.import_module(module), algo.upper())
-    model = algorithm("MlpPolicy", vector, device="cpu", **settings)
-    model.learn(steps, callback=stopwatch)
+    (module, _, name), stopwatch = trainer.rpartition("."), Stopwatch()
+    algorithm = getattr(importlib.import_module(module), name)
+    algorithm(policy, make_envs(env, envs), **settings).learn(steps, callback=stopwatch)
     print(json.dumps(stopwatch.marks))
 
 

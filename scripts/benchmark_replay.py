@@ -13,7 +13,8 @@ import tempfile
 from pathlib import Path
 
 import torch
-from benchmark import WORKLOADS, measure
+from benchmark import measure
+from workloads import WORKLOADS
 
 SIZE, LEARNING_STEPS, REPEATS = 1_000_000, 16_000, 3
 RAW_BYTES_PER_STEP = 3 * 4 + 4 + 4 + 2  # observation, action, reward and two flags

@@ -1,0 +1,84 @@
+"""Prints the speed that a workload would have if only its envs and its matrix products took time.
+
+    python scripts/benchmark_floor.py WORKLOAD
+
+The envs step in a bare loop in one process, and the products run at the rate of large ones on all
+cores. So workers can beat the envs' part, and no small network reaches the products'.
+"""
+
+import json
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+from workloads import WORKLOADS
+
+from rltrain.builder import build
+from rltrain.cli.composer import Composer
+from rltrain.config import Config, read_config
+from rltrain.envs.atari import native_env
+from rltrain.envs.spec import names_atari
+from rltrain.runs.folder import RunFolder
+from rltrain.runs.terminal import Terminal
+from rltrain.runtime.devices import available_cores
+
+
+def seconds_of(work: Callable[[], object]) -> float:
+    calls, started = 0, time.perf_counter()
+    while (elapsed := time.perf_counter() - started) < 0.7:
+        work()
+        calls += 1
+    return elapsed / calls
+
+
+def env_seconds(config: Config) -> float:
+    """Of one step of one env."""
+    options = config.run.env
+    if names_atari(options.id):
+        vector, _ = native_env(options, available_cores())
+        vector.reset()
+        return seconds_of(lambda: vector.step(np.zeros(options.num_envs, int))) / options.num_envs
+    env = gym.make(str(options.id), disable_env_checker=True)
+    actions = [env.action_space.sample() for _ in range(100)]
+    env.reset(seed=0)
+
+    def hundred_steps() -> None:
+        for action in actions:
+            if any(env.step(action)[2:4]):
+                env.reset()
+
+    return seconds_of(hundred_steps) / len(actions)
+
+
+def operations(config: Config) -> float:
+    """Floating-point operations in the products and convolutions of one env step."""
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as cleanup:
+        trainer = build(config, RunFolder(Path(folder)), Terminal(quiet=True), cleanup, {}).trainer
+        while trainer.step < trainer.algorithm.exploration.warmup_steps:
+            trainer.algorithm.update(trainer.collector.collect()[0], 0.0)
+        first = trainer.step
+        with FlopCounterMode(display=False) as counter:
+            while trainer.step < first + 2:  # a delayed actor learns in every second step
+                trainer.algorithm.update(trainer.collector.collect()[0], 0.0)
+        return counter.get_total_flops() / (trainer.step - first)
+
+
+def main(name: str) -> None:
+    words = [*WORKLOADS[name].words(), "device=cpu", "env.workers=0"]
+    composer = Composer(words)
+    config = read_config(composer.values(composer.read([], words, sweeping=False)))
+    matrix = torch.randn(1024, 1024)
+    rate = 2 * len(matrix) ** 3 / seconds_of(lambda: matrix @ matrix)
+    envs, products = env_seconds(config), operations(config) / rate
+    print(json.dumps({"envs": envs, "products": products, "rate": rate}))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,136 @@
+"""Trains the shipped presets on seeds that no tuning has used, and writes the table of scores.
+
+    pip install ".[box2d,mujoco]"
+    python scripts/reproduce.py [--jobs 2] [--dir runs/scores] [ROW...]
+
+A ROW is a name such as ppo-Hopper-v5, or a pattern such as 'sac-*'. Stop it at any time: the same
+command goes on where it was. It exits 1 if a row misses its goal or is not finished.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from pathlib import Path
+
+SEEDS = (101, 102, 103)
+RLTRAIN = (sys.executable, "-m", "rltrain")
+
+
+@dataclass(frozen=True)
+class Row:
+    algo: str
+    env: str
+    goal: float | None  # the least mean return; a row without one gets one seed
+    published: str  # by the RL Baselines3 Zoo, unless it says otherwise
+    keys: str = ""
+    most_cost: float | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.algo}-{self.env.removeprefix('ALE/')}"
+
+    @property
+    def seeds(self) -> tuple[int, ...]:
+        return SEEDS[:1] if self.goal is None else SEEDS
+
+
+ROWS = [
+    Row("ppo", "CartPole-v1", 500, "500 at 100k"),
+    Row("ppo", "Acrobot-v1", -85, "-73.5 at 1M"),
+    Row("ppo", "MountainCar-v0", -115, "-110 at 1M"),
+    Row("ppo", "Pendulum-v1", -175, "-172 at 100k"),
+    Row("ppo", "LunarLander-v3", 240, "242 at 1M"),
+    Row("ppo", "LunarLanderContinuous-v3", 240, "271 at 1M"),
+    Row("ppo", "Hopper-v5", 2400, "2,410 at 1M"),
+    Row("ppo", "HalfCheetah-v5", 3000, "5,819 at 1M"),
+    Row("ppo", "Walker2d-v5", 3000, "3,479 at 1M"),
+    Row("ppo", "CartPoleNoVel-v1", 490, "500 at 100k", "network=lstm"),
+    Row("ppo", "PendulumNoVel-v1", -250, "-218 at 100k", "network=lstm"),
+    Row("ppo", "HopperVelocity", 960, "962, cost 14 at 10M (OmniSafe)", "algo.cost_limit=25", 27.5),
+    Row("sac", "Pendulum-v1", -165, "-157 at 20k"),
+    Row("td3", "Pendulum-v1", -165, "-152 at 20k"),
+    Row("ddpg", "Pendulum-v1", -180, "-152 at 20k"),
+    Row("sac", "LunarLanderContinuous-v3", 200, "260 at 500k"),
+    Row("td3", "LunarLanderContinuous-v3", 200, "207 at 300k"),
+    Row("td3", "MountainCarContinuous-v0", 90, "93.5 at 300k"),
+    Row("dqn", "CartPole-v1", 475, "500 at 50k"),
+    Row("sac", "HalfCheetah-v5", None, "9,535 at 1M", "steps=200_000"),
+    Row("fast_td3", "HalfCheetah-v5", None, "none", "steps=200_000"),
+    Row("ppo", "ALE/Breakout-v5", None, "398 at 10M, without sticky actions", "steps=500_000"),
+]
+HEADINGS = ("algorithm", "env", "steps", "return", "seeds", "goal", "published", "minutes a seed")
+
+
+def train(row: Row, folder: Path, jobs: int) -> None:
+    words = [f"algo={row.algo}", f"env={row.env}", *row.keys.split()]
+    words += [f"seed={','.join(map(str, row.seeds))}", f"dir={folder}", "resume=auto"]
+    # One thread, so that the results do not depend on `jobs`.
+    command = [*RLTRAIN, "-m", *words, "device.threads=1", f"jobs={jobs}"]
+    status = subprocess.run(command, stdout=sys.stderr).returncode
+    if status not in (0, 1):  # a failed job shows in the table, and stops no other row
+        sys.exit(status)
+
+
+def result(row: Row, folder: Path) -> tuple[list[str], bool]:
+    """The row's cells, and whether it meets its goal. `compare` also draws its curves."""
+    command = [*RLTRAIN, "compare", str(folder), "--json"]
+    groups = json.loads(subprocess.run(command, capture_output=True).stdout or "[]")
+    label, goal = f"`{row.algo} {row.keys}`".replace(" `", "`"), "none"
+    if row.goal is not None:
+        goal = f"{row.goal:,}" + (f", cost {row.most_cost}" if row.most_cost else "")
+    if [sorted(group["seeds"]) for group in groups] != [list(row.seeds)]:
+        return [label, row.env, "", "not finished", "", goal, row.published, ""], False
+    (group,) = groups
+    runs = [json.loads(Path(run, "run.json").read_text(encoding="utf-8")) for run in group["dirs"]]
+    met = row.goal is None or group["mean"] >= row.goal
+    score = _number(group["mean"])
+    if row.most_cost:
+        met, score = met and group["cost"] <= row.most_cost, f"{score}, cost {group['cost']:.1f}"
+    return [
+        label,
+        row.env,
+        f"{runs[0]['step'] / 1000:,.0f}k",
+        score if met else f"**{score}: a miss**",
+        "; ".join(map(_number, group["scores"])),
+        goal,
+        row.published,
+        f"{statistics.mean(run['seconds'] for run in runs) / 60:.1f}",
+    ], met
+
+
+def _number(value: float) -> str:
+    return f"{value:,.{int(abs(value) < 1000)}f}"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("rows", nargs="*", default=["*"], metavar="ROW")
+    parser.add_argument("--dir", type=Path, default=Path("runs/scores"))
+    parser.add_argument("--jobs", type=int, default=2)
+    parser.add_argument("--report", action="store_true", help="train nothing")
+    flags = parser.parse_args()
+    for pattern in flags.rows:
+        if not any(fnmatch(row.name, pattern) for row in ROWS):
+            parser.error(f"no row is {pattern}. Choose from: {', '.join(r.name for r in ROWS)}")
+    table, all_met = [list(HEADINGS), ["---"] * len(HEADINGS)], True
+    for row in ROWS:
+        if any(fnmatch(row.name, pattern) for pattern in flags.rows):
+            if not flags.report:
+                train(row, flags.dir / row.name, flags.jobs)
+            cells, met = result(row, flags.dir / row.name)
+            table, all_met = [*table, cells], all_met and met
+    text = "".join(f"| {' | '.join(cells)} |\n" for cells in table)
+    flags.dir.mkdir(parents=True, exist_ok=True)
+    (flags.dir / "table.md").write_text(text, encoding="utf-8")
+    print(text, end="")
+    return int(not all_met)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,94 @@
+"""The benchmarks' workloads: the same work in our keys and in Stable-Baselines3's."""
+
+from dataclasses import dataclass, field, replace
+
+PLAIN = "preset=none eval.episodes=0"
+
+
+@dataclass(frozen=True)
+class Workload:
+    algo: str
+    env: str
+    envs: int
+    overrides: str  # for rltrain
+    peer_settings: dict[str, object]
+    steps: int  # the first eighth is warm-up
+    compiled_steps: int = 0  # more, so that rltrain is timed for about as long
+    peer_policy: str = "MlpPolicy"
+    peers: dict[str, str] = field(  # the class that trains it in each
+        default_factory=lambda: {"sb3": "stable_baselines3.{algo}", "sbx": "sbx.{algo}"}
+    )
+
+    def words(self) -> list[str]:
+        chosen = [f"algo={self.algo}", f"env={self.env}", f"env.num_envs={self.envs}"]
+        return [*chosen, *self.overrides.split()]
+
+
+def _ppo(env: str, rollout: int, batch: int, epochs: int, hidden: list[int]) -> Workload:
+    ours = (
+        f"{PLAIN} algo.rollout_steps={rollout} algo.batch_size={batch} algo.epochs={epochs} "
+        f"network.hidden={str(hidden).replace(' ', '')} log.every={8 * rollout}"
+    )
+    theirs = {"n_steps": rollout, "batch_size": batch, "n_epochs": epochs}
+    return Workload("ppo", env, 8, ours, theirs | {"policy_kwargs": {"net_arch": hidden}}, 16_384)
+
+
+def _lstm(context: int, compiled_steps: int) -> Workload:
+    """sb3-contrib has no context: it backpropagates through up to a whole rollout."""
+    base = _ppo("CartPole-v1", 128, 256, 4, [64])
+    memory = f"network=lstm network.memory_size=64 algo.context_length={context}"
+    network = {"policy_kwargs": {"net_arch": [64], "lstm_hidden_size": 64}}
+    return replace(
+        base,
+        overrides=f"{base.overrides} {memory}",
+        peer_settings=base.peer_settings | network,
+        steps=8_192,
+        compiled_steps=compiled_steps,
+        peer_policy="MlpLstmPolicy",
+        peers={"sb3": "sb3_contrib.RecurrentPPO"},
+    )
+
+
+def _off_policy(algo: str, batch: int, hidden: list[int], steps: int, compiled: int) -> Workload:
+    ours = (
+        f"{PLAIN} algo.batch_size={batch} algo.warmup_steps=100 algo.updates_per_step=1 "
+        f"network.hidden={str(hidden).replace(' ', '')} log.every=200"
+    )
+    theirs = {"batch_size": batch, "learning_starts": 100, "policy_kwargs": {"net_arch": hidden}}
+    return Workload(algo, "Pendulum-v1", 1, ours, theirs, steps, compiled)
+
+
+WORKLOADS = {
+    "ppo-cartpole": replace(_ppo("CartPole-v1", 256, 64, 10, [64, 64]), compiled_steps=98_304),
+    "ppo-hopper": replace(_ppo("Hopper-v5", 256, 64, 10, [64, 64]), compiled_steps=49_152),
+    "ppo-lstm": _lstm(16, compiled_steps=65_536),
+    "ppo-lstm-128": _lstm(128, compiled_steps=32_768),
+    "ppo-pong": replace(
+        _ppo("PongNoFrameskip-v4", 128, 256, 4, []),
+        steps=4_096,
+        compiled_steps=4_096,
+        peer_policy="CnnPolicy",
+        peers={"sb3": "stable_baselines3.PPO"},
+    ),
+    "td3-small": _off_policy("td3", 64, [64, 32], steps=2_400, compiled=12_000),
+    "sac-pendulum": _off_policy("sac", 256, [256, 256], steps=1_000, compiled=1_600),
+}
+
+# The README's first command, against the RL Baselines3 Zoo's settings, which its preset shares.
+FIRST_RUN = Workload(
+    "ppo",
+    "CartPole-v1",
+    8,
+    "",
+    {
+        "n_steps": 32,
+        "batch_size": 256,
+        "n_epochs": 20,
+        "gamma": 0.98,
+        "gae_lambda": 0.8,
+        "learning_rate": {"falling_from": 1e-3},
+        "clip_range": {"falling_from": 0.2},
+    },
+    steps=100_000,
+    peers={"sb3": "stable_baselines3.PPO"},
+)
