@@ -1,7 +1,9 @@
 """Scores a policy on envs of its own."""
 
+import copy
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -9,7 +11,7 @@ import numpy as np
 from rltrain.acting import Acting
 from rltrain.data.episodes import Constraint, Episode, EpisodeTally, means
 from rltrain.envs.spaces import all_finite
-from rltrain.envs.vector import Outcome, VectorEnv
+from rltrain.envs.vector import CannotRestore, Outcome, VectorEnv
 from rltrain.errors import RunFailure
 from rltrain.options import Count, Natural, Options, Positive, described
 from rltrain.runtime import ranks
@@ -58,6 +60,7 @@ class Evaluator:
         self._envs, self._acting, self._seeds, self._notify = envs, acting, seeds, notify
         self._length_cap, self.constraint = length_cap, constraint
         self._deterministic = deterministic
+        self._first_state: dict[str, Any] | None = None
 
     def evaluate(
         self, count: int, *, final: bool, stop: Callable[[], object] = lambda: None
@@ -78,6 +81,7 @@ class Evaluator:
         width, tasks = self._envs.count, self._envs.observations.tasks()
         count = math.ceil(count / tasks) * tasks
         starts = self._seeds.integers(math.ceil(count / width) * width, purpose)
+        self._forget_earlier_evaluations()
         episodes: list[Episode] = []
         for first in range(0, count, width):
             wanted = min(width, count - first)
@@ -87,6 +91,16 @@ class Evaluator:
         by_task = [[each for each in episodes if each["task"] == task] for task in range(tasks)]
         of_tasks = [_scores(own, self.constraint) for own in by_task]
         return _scores(episodes, self.constraint) | {"tasks": of_tasks}
+
+    def _forget_earlier_evaluations(self) -> None:
+        """An env with a state of its own, such as a curriculum, would carry it into the next."""
+        with suppress(CannotRestore):
+            if self._first_state is None:
+                self._first_state = {}
+                self._envs.reset(range(self._envs.count))
+                self._first_state = copy.deepcopy(self._envs.state_dict())
+            elif self._first_state:
+                self._envs.restore(copy.deepcopy(self._first_state))
 
     def _play(
         self,

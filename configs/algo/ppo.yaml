@@ -36,11 +36,12 @@ constraint:
   initial: 0.001
   max: 100.0
   lr: 0.035  # gradient: Adam's rate
-  kp: 0.1  # pid: the gains, for an error in the env's units of cost
-  ki: 0.01
-  kd: 0.01
+  relative: true  # pid: the error is a share of the cost or the limit, whichever is larger
+  kp: 3.0  # pid: the gains
+  ki: 0.5
+  kd: 0.0
   delay: 10  # pid: the updates over which the cost's rise is taken
-  smoothing: 0.95  # pid: of the error and of the cost
+  smoothing: 0.2  # pid: of the error and of the cost
 
 normalize_obs: true
 normalize_reward: true

@@ -10,6 +10,7 @@ from typing import Any, Literal
 from rltrain.options import Count, Fraction, NonNegative, Options, Positive, Share
 
 _BETA1, _BETA2, _EPSILON = 0.9, 0.999, 1e-8  # Adam's
+_PID_KEYS = ["relative", "kp", "ki", "kd", "delay", "smoothing"]
 
 
 class ConstraintOptions(Options):
@@ -21,6 +22,7 @@ class ConstraintOptions(Options):
     initial: NonNegative
     max: Positive
     lr: NonNegative
+    relative: bool
     kp: NonNegative
     ki: NonNegative
     kd: NonNegative
@@ -28,7 +30,7 @@ class ConstraintOptions(Options):
     smoothing: Fraction
 
     def unused_keys(self) -> dict[str, str]:
-        other_rule = ["lr"] if self.rule == "pid" else ["kp", "ki", "kd", "delay", "smoothing"]
+        other_rule = ["lr"] if self.rule == "pid" else _PID_KEYS
         unused = dict.fromkeys(other_rule, f"algo.constraint.rule is {self.rule}")
         return unused | ({"window": "algo.constraint.ema_rate is set"} if self.ema_rate else {})
 
@@ -77,11 +79,14 @@ class Multiplier:
         return self.value + self._options.lr * self._mean / (1 - _BETA1**self._updates) / size
 
     def _pid(self, cost: float) -> float:
-        options, error = self._options, cost - self._limit
+        options = self._options
+        # As a share, the error suits any size of cost, and cannot wind the integral up.
+        unit = (max(abs(cost), self._limit) or 1.0) if options.relative else 1.0
+        error = (cost - self._limit) / unit
         self._integral = self._bounded(self._integral + options.ki * error)
         self._smooth_error += (1 - options.smoothing) * (error - self._smooth_error)
         smooth_cost = options.smoothing * self._smooth_costs[-1] + (1 - options.smoothing) * cost
-        rise = max(0.0, smooth_cost - self._smooth_costs[0])
+        rise = max(0.0, smooth_cost - self._smooth_costs[0]) / unit
         self._smooth_costs = [*self._smooth_costs, smooth_cost][-options.delay :]
         return options.kp * self._smooth_error + self._integral + options.kd * rise
 

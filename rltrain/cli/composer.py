@@ -148,6 +148,7 @@ class Composer:
             except Exception as error:  # Hydra would print a line of its own
                 return error
 
+        OmegaConf.set_readonly(config.hydra, None)  # `plain` has locked it
         config.hydra.mode, callbacks = RunMode.RUN, Callbacks(config)
         context = HydraContext(self.hydra.config_loader, callbacks)
         callbacks.on_run_start(config=config, config_name=PRIMARY)

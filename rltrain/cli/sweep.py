@@ -98,6 +98,9 @@ class Sweep:
             except ValueError:  # the sweeper ends by asking for the best trial
                 if search.has_winner() or not execution.outcomes:
                     raise
+            except RuntimeError as error:  # how it ends if the last point of Optuna's grid fails
+                if "`Study.stop`" not in str(error):
+                    raise
             search.write_best()
         return execution.report(more_to_run=stopped)
 

@@ -42,7 +42,7 @@ def test_the_gradient_rule_is_adam_with_a_clamp(costs):
 
 @given(COSTS)
 def test_the_pid_rule_follows_its_recurrences(costs):
-    ours = multiplier(kp=0.1, ki=0.01, kd=0.01, delay=10, smoothing=0.95)
+    ours = multiplier(relative=False, kp=0.1, ki=0.01, kd=0.01, delay=10, smoothing=0.95)
     integral, error, smooth = 0.001, 0.0, [0.0] * 10
     for cost in costs:
         ours.update([cost])
@@ -50,6 +50,16 @@ def test_the_pid_rule_follows_its_recurrences(costs):
         smooth.append(0.95 * smooth[-1] + 0.05 * cost)
         expected = 0.1 * error + integral + 0.01 * max(0, smooth[-1] - smooth[-11])
         assert ours.value == pytest.approx(max(0, expected), abs=1e-9)
+
+
+@given(COSTS, st.sampled_from([2.0**-10, 2.0**10]))
+def test_the_default_rule_is_the_same_at_any_size_of_cost(costs, factor):
+    settings = DEFAULTS.model_copy(update={"kd": 1.0})
+    usual, scaled = Multiplier(settings, 25.0), Multiplier(settings, 25.0 * factor)
+    for cost in costs:
+        usual.update([cost])
+        scaled.update([cost * factor])
+        assert scaled.value == pytest.approx(usual.value)
 
 
 def test_the_cost_is_a_window_or_a_moving_average():
@@ -79,7 +89,7 @@ def test_the_multiplier_waits_for_episodes_that_are_longer_than_a_rollout(build)
 )
 def test_the_cost_settles_at_the_limit(cli, words, field):
     """Each unit of cost buys half a unit of return, so the best policy spends all that it may."""
-    cli(feature("Toll"), *LEARNING, "steps=32_000", "algo.cost_limit=3", *words, "dir=run")
+    cli(feature("Toll"), *LEARNING, "steps=24_000", "algo.cost_limit=3", *words, "dir=run")
     assert np.mean(column("run/metrics.csv", f"episode/{field}")[-50:]) == pytest.approx(3, abs=0.6)
     assert 0 < info("run")["final_evaluation"]["violation_rate"] < 1
 

@@ -43,7 +43,8 @@ def test_an_lstm_with_a_cost_limit_learns_a_task_that_needs_both(cli, continuous
     task = feature("Cue"), "env.kwargs.bribe=0.2", f"env.kwargs.continuous={continuous}"
     words = *task, *LEARNING, "network=lstm", "eval.final_episodes=400", "eval.deterministic=false"
     steps = f"steps={40_000 if continuous else 16_000}", "algo.lr={start:0.005,end:0.0005}"
-    cli(*words, *steps, "algo.cost_limit=1", "algo.constraint.ki=0.03", "dir=both")
+    steps += ("algo.entropy_weight=0.02",)  # else it may settle on showing the cue all along
+    cli(*words, *steps, "algo.cost_limit=1", "dir=both")
     cli(*words, "steps=5000", "dir=free")
     both, free = (info(run)["final_evaluation"] for run in ("both", "free"))
     assert both["cost_mean"] < 1.25
@@ -69,7 +70,7 @@ def test_values_are_those_of_each_episode_read_from_its_start(build, shared):
         rollout, _ = trainer.collector.collect()
         estimates = ppo.estimator.estimate(rollout, torch.zeros(5, 1, 1))
         for t in range(5):
-            episode = [*episode * (not rollout.episode_start[t]), rollout.obs["obs"][t, 0]]
+            episode = [*episode * (not rollout.episode_start[t]), rollout.obs["obs"][t, 0].clone()]
             after = value([*episode, rollout.next_obs["obs"][t, 0]])
             assert_close(estimates.values[t], value(episode))
             assert_close(estimates.advantages[t], 0.99 * after - value(episode))

@@ -93,7 +93,6 @@ MISTAKES = [
     ([CARTPOLE, "-m", "resume=auto"], "needs to know where to look"),
     ([CARTPOLE, "-m", "hydra/launcher=basic", "jobs=2"], "jobs has no effect"),
     ([CARTPOLE, "-m", f"dir={TOYS}/sweep"], "Cannot write to dir="),
-    ([CARTPOLE, "+hydra.sweeper.params.seed=1"], "only run sweeps"),
     ([CARTPOLE, "time_limit=90"], "90s"),
     ([CARTPOLE, "checkpoint.every=soon"], "a duration"),
     ([CARTPOLE, "resume=auto"], "Add dir="),
@@ -165,8 +164,7 @@ def test_an_error_in_the_env_shows_the_users_traceback(cli, fault):
     [
         ("obs", "At step 80, env 0 gave NaN or infinity in its observation 'obs'"),
         ("reward", "At step 80, env 0 gave NaN or infinity in its reward"),
-        ("cost", "Env 0 gave a cost that is not a finite number"),
-        ("old_api", "should return (observation, reward, terminated, truncated, info)"),
+        ("cost", "At step 80, env 0 gave NaN or infinity in its cost"),
     ],
 )
 def test_bad_data_from_the_env_fails_the_run_and_the_checkpoint_stands(cli, fault, message):

@@ -45,7 +45,7 @@ def test_whole_numbers_may_be_spelled_as_people_do(number):
         (["env=CartPole-v1", "preset=none"], None, 10),
         (["env=CartPole-v1", "preset=null"], None, 10),
         (["env=CartPole-v1", "~preset"], None, 10),
-        (["env=MountainCar-v0"], None, 10),
+        (["env=FrozenLake-v1"], None, 10),
         (["env=phys2d/CartPole-v1"], None, 10),
         (["env=MountainCar-v0", "preset=ppo/CartPole-v1"], "ppo/CartPole-v1", 20),
     ],

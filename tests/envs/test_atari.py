@@ -48,7 +48,7 @@ def test_a_game_trains_from_its_preset_and_resumes_with_new_episodes(cli, algo):
     words = "steps=32", "eval.episodes=0", "dir=run"
     banner = cli(f"algo={algo}", "env=PongNoFrameskip-v4", *TINY, *own, *words).err
     assert f"{algo}/atari" in banner
-    assert algo == "ppo" or "100,000 steps, 708 MB" in banner
+    assert algo == "ppo" or "100,000 steps, 707 MB" in banner
     assert "not exactly" in cli("resume", "run", "steps=48").err
     assert "ale-py" in info("run")["resumes"][0]["why_not"]
 

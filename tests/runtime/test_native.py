@@ -16,7 +16,7 @@ from rltrain.runtime import native_cache
 from rltrain.runtime.native import native_steps
 from rltrain.runtime.native_cache import CacheEntry, cache_key
 from rltrain.runtime.recording import record
-from tests.helpers import QUICK, info, start, toy, train_rounds, wait_until
+from tests.helpers import HISTORY, QUICK, info, mixed, start, toy, train_rounds, wait_until
 
 BUSY = ("algo.entropy_weight=0.01", "algo.batch_size=12", "algo.optimizer.weight_decay=0.1")
 DISCRETE = (toy("Signpost"), *BUSY, "algo.kl_stops_critic=true")
@@ -48,6 +48,11 @@ def keys(built):
         (*CONTINUOUS, "device.training=cpu:0", "algo.lr={start:0.003,end:0}", "steps=128"),
         ("algo=fast_td3", *OFF_POLICY),
         ("algo=sac", *OFF_POLICY, "algo.critic.target_reduction=subset_min", "algo.critic.count=4"),
+        pytest.param(("env=CartPole-v1", "network=lstm", *HISTORY), marks=pytest.mark.slow),
+        pytest.param(
+            (*mixed("image grid", "multi"), "network=gru", "algo.cost_limit=1"),
+            marks=pytest.mark.slow,
+        ),
         pytest.param(("algo=td3", *OFF_POLICY), marks=pytest.mark.slow),
         pytest.param(("algo=fast_sac", *OFF_POLICY), marks=pytest.mark.slow),
         pytest.param(("algo=dqn", *OFF_POLICY, "env=CartPole-v1"), marks=pytest.mark.slow),
@@ -132,7 +137,7 @@ print(total.sum().item())
 def test_concurrent_jobs_replace_a_damaged_entry_with_one_build(tmp_path, monkeypatch):
     total = torch.ones(5)
     recording = record(lambda: total.mul_(2))
-    entry = CacheEntry(cache_key(recording))
+    entry = CacheEntry(cache_key(*recording.sources()))
     (tmp_path / "junk").write_bytes(b"a library")
     entry.store(tmp_path / "junk").write_bytes(b"a librarx")
     (entry.folder / "partial").write_bytes(b"half-writ")
@@ -152,7 +157,7 @@ def test_concurrent_jobs_replace_a_damaged_entry_with_one_build(tmp_path, monkey
     (double,) = native_steps([recording], while_building=pytest.fail)
     double()
     assert total.tolist() == [2] * 5
-    recording.inputs[0] = torch.ones(4)
+    recording.segments[0].turns[0][0] = torch.ones(4)
     with pytest.raises(RuntimeError):  # instead of silent garbage
         native_steps([recording], nullcontext)[0]()
 
