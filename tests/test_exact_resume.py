@@ -17,6 +17,7 @@ RUN = (
         "algo.lr={start:3e-3,end:0}",
     ),
 )
+COMPILED = "device.compile=true"
 SHORT = "env.max_episode_steps=29"
 CLOCKS = ("time", "speed/")
 
@@ -60,6 +61,8 @@ def assert_exact():
         ["algo=fast_td3", "env=TorchPendulum", "env.kwargs.episode_steps=29", *HISTORY],
         ["algo=dqn", "env=CartPole-v1", "env.frame_stack=3", "algo.target_every=24"],
         [faulty("Curriculum"), "env.max_episode_steps=13", "env.replay_actions=false"],
+        pytest.param(["env=CartPole-v1", "network=lstm", COMPILED], marks=pytest.mark.slow),
+        pytest.param(["algo=td3", "env=Pendulum-v1", SHORT, COMPILED], marks=pytest.mark.slow),
     ],
     ids=" ".join,
 )

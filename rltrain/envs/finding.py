@@ -132,8 +132,10 @@ def _use_neighbours_in(folder: Path) -> None:
     sys.path[:] = [entry for entry in sys.path if entry not in others]
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
+    prefixes = tuple(others)
     for name, module in list(sys.modules.items()) if others else ():
         top, file = name.partition(".")[0], str(vars(module).get("__file__")) if module else ""
-        theirs = any(file.startswith(str(Path(other, top))) for other in others)
+        theirs = file.startswith(prefixes) and any(
+ file.startswith(str(Path(other, top))) for other in others)
         if theirs and ((folder / top).is_dir() or (folder / f"{top}.py").is_file()):
             del sys.modules[name]

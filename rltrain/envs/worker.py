@@ -122,7 +122,9 @@ def main(channel: Connection, memory: int) -> None:
         except (EOFError, ConnectionError):
             return
         try:
-            channel.send((getattr(worker, request)(*arguments), None))
+            result = getattr(worker, request)(*arguments)
+            if request != "close":  # nobody waits for that answer
+                channel.send((result, None))
         except (BadInput, RunFailure, CannotRestore) as error:
             cause = "".join(traceback.format_exception(error.__cause__)) if error.__cause__ else ""
             channel.send((None, (type(error), str(error), cause)))

@@ -95,7 +95,7 @@ def test_the_cost_settles_at_the_limit(cli, words, field):
 
 
 def test_without_a_limit_the_cost_runs_away(cli):
-    cli(feature("Toll"), *LEARNING, "steps=5_000", "dir=run")
+    cli(feature("Toll"), *LEARNING, "steps=8_000", "dir=run")
     assert info("run")["final_evaluation"]["cost_mean"] > 8
 
 

@@ -46,7 +46,7 @@ def keys(built):
         (*DISCRETE, "algo.target_kl=1e-4", "algo.lr=0.003"),
         CONTINUOUS,
         (*CONTINUOUS, "device.training=cpu:0", "algo.lr={start:0.003,end:0}", "steps=128"),
-        ("algo=fast_td3", *OFF_POLICY),
+        pytest.param(("algo=fast_td3", *OFF_POLICY), marks=pytest.mark.slow),
         ("algo=sac", *OFF_POLICY, "algo.critic.target_reduction=subset_min", "algo.critic.count=4"),
         pytest.param(("env=CartPole-v1", "network=lstm", *HISTORY), marks=pytest.mark.slow),
         pytest.param(
