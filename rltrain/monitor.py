@@ -1,7 +1,7 @@
 """Turns what happens in the loop into metrics, records and progress."""
 
 import time
-from collections import Counter, deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -33,14 +33,16 @@ class Monitor:
 
     def add_round(self, step: int, episodes: list[Episode], seconds: Mapping[str, float]) -> None:
         self._tick()
-        self._spent.update(seconds)
+        for part, spent in seconds.items():
+            self._spent[part] += spent
         self._recent.extend(episodes)
         for episode in episodes:
             if "task" in episode:
                 self._recent_by_task.setdefault(episode["task"], deque(maxlen=_WINDOW)).append(
                     episode
                 )
-        self._records.add_episodes(episodes)
+        if episodes:
+            self._records.add_episodes(episodes)
         if self._terminal.progress_is_due(step):
             self._terminal.show_progress(step, means(self._recent).get("return"))
 
@@ -96,7 +98,7 @@ class Monitor:
 
     def _start_interval(self, step: int) -> None:
         self._interval_step, self._interval_seconds = step, self.seconds
-        self._spent: Counter[str] = Counter()
+        self._spent: dict[str, float] = defaultdict(float)
 
     def _speeds(self, step: int) -> dict[str, float]:
         if step == self._interval_step:

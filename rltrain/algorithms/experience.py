@@ -65,7 +65,8 @@ class Experience:
         self.replay.add(rollout)
         self._normalizer.update(rollout.obs)
         self.rewards.update(rollout)
-        length, envs = len(rollout.reward), rollout.reward.shape[1] * ranks.count()
+        length, envs = rollout.reward.shape
+        envs *= ranks.count()
         self.steps += length * envs
         past_warmup = min(max(self.steps - self._options.warmup_steps, 0) / envs, length)
         self._credit += past_warmup * self._options.updates_per_step

@@ -67,7 +67,13 @@ class Replay:
         self._envs = torch.arange(envs, device=device)
         # NumPy indexes like torch, and for a step's few rows it is several times as fast.
         self._view = Tensor.numpy if device.type == "cpu" else Tensor.detach
-        self._views: dict[str, Any] = {name: self._view(r) for name, r in self._rings.items()}
+        self._rows: dict[str, Any] = {
+            n: self._view(r.flatten(0, 1)) for n, r in self._rings.items()
+        }
+        self._newest_view: Any = self._view(self._newest)
+        self._env_view = self._view(self._envs)
+        self._no_steps = self._view(torch.full_like(self._envs, _NO_STEP, dtype=torch.uint8))
+        self._viewed: tuple[Rollout | None, tuple[Any, ...]] = None, ()
 
     @staticmethod
     def bytes_needed(
@@ -77,28 +83,46 @@ class Replay:
         return (math.ceil(size / envs) + _frames(obs, stacked)) * envs * slot
 
     def add(self, rollout: Rollout) -> None:
-        def view(tensor: Tensor) -> Any:
-            return self._view(tensor.to(self._newest.device))
-
-        rings, newest, envs = self._views, view(self._newest), view(self._envs)
-        obs = {f"obs.{k}": (view(rollout.obs[k]), view(rollout.next_obs[k])) for k in self._keys}
-        stacks = {f"obs.{key}": obs[f"obs.{key}"][0] for key in self._stacked}
-        obs |= {name: (stacks[name][:, :, -1], obs[name][1][:, :, -1]) for name in stacks}
-        samples, rewards = view(rollout.sample), view(rollout.reward)
-        kinds = view(rollout.terminated.view(torch.uint8)) + _STEP
-        for t, episode_start in enumerate(view(rollout.episode_start)):
+        rings, newest, kinds = self._rows, self._newest_view, self._rows["kind"]
+        obs, stacks, samples, rewards, terminated, starts = self._columns_of(rollout)
+        for t, episode_start in enumerate(starts):
             newest += episode_start * self._frames  # keeps the last observation of the one before
             for age in range(1, self._frames):  # in mid-episode, this writes what is there already
-                older = (newest - age) % self._slots, envs
-                rings["kind"][older] *= ~episode_start
+                older = self._row(newest - age)
+                kinds[older] *= ~episode_start
                 for name, stack in stacks.items():
                     rings[name][older] = stack[t, :, -1 - age]
-            here, after = (newest % self._slots, envs), ((newest + 1) % self._slots, envs)
+            here = self._row(newest)
+            newest += 1
+            after = self._row(newest)
             for name, (before_step, after_step) in obs.items():
                 rings[name][here], rings[name][after] = before_step[t], after_step[t]
             rings["sample"][here], rings["reward"][here] = samples[t], rewards[t]
-            rings["kind"][here], rings["kind"][after] = kinds[t], kinds[t] * _NO_STEP
-            newest += 1
+            kinds[here], kinds[after] = terminated[t] + _STEP, self._no_steps
+
+    def _row(self, positions: Any) -> Any:
+        """Each env's row of the flattened rings. A slice is much faster than an array of one."""
+        if isinstance(positions, np.ndarray) and len(positions) == 1:
+            slot = positions.item() % self._slots
+            return slice(slot, slot + 1)
+        return positions % self._slots * len(positions) + self._env_view
+
+    def _columns_of(self, rollout: Rollout) -> tuple[Any, ...]:
+        """The collector refills one rollout, so the views of it are kept."""
+        if rollout is self._viewed[0]:
+            return self._viewed[1]
+
+        def view(tensor: Tensor) -> Any:
+            return self._view(tensor.to(self._newest.device))
+
+        obs = {f"obs.{k}": (view(rollout.obs[k]), view(rollout.next_obs[k])) for k in self._keys}
+        stacks = {f"obs.{key}": obs[f"obs.{key}"][0] for key in self._stacked}
+        obs |= {name: (stacks[name][:, :, -1], obs[name][1][:, :, -1]) for name in stacks}
+        steps = rollout.sample, rollout.reward, rollout.terminated.view(torch.uint8)
+        columns = obs, stacks, *map(view, [*steps, rollout.episode_start])
+        if rollout.reward.device == self._newest.device:  # else they are copies
+            self._viewed = rollout, columns
+        return columns
 
     def sample(self, draws: Tensor, gamma: Tensor, n_step: int) -> Batch:
         """`draws` holds large random integers, `[DRAWS_PER_SAMPLE, B]`. This can be compiled."""

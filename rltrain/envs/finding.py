@@ -136,6 +136,7 @@ def _use_neighbours_in(folder: Path) -> None:
     for name, module in list(sys.modules.items()) if others else ():
         top, file = name.partition(".")[0], str(vars(module).get("__file__")) if module else ""
         theirs = file.startswith(prefixes) and any(
- file.startswith(str(Path(other, top))) for other in others)
+            file.startswith(str(Path(other, top))) for other in others
+        )
         if theirs and ((folder / top).is_dir() or (folder / f"{top}.py").is_file()):
             del sys.modules[name]

@@ -103,6 +103,9 @@ class Observations(Options):
 
 def all_finite(values: Any) -> bool:
     """For arrays and tensors alike."""
+    small = isinstance(values, np.ndarray) and values.size < 1000
+    if small and math.isfinite(np.vdot(values, values)):  # one quick call, at every step
+        return True
     return bool((abs(values) < math.inf).all())
 
 

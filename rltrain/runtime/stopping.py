@@ -1,5 +1,6 @@
 """Requests to stop a run cleanly: signals, the `stop` file and the time limit."""
 
+import os
 import signal
 import threading
 import time
@@ -27,20 +28,20 @@ class StopRequests:
     def __init__(self, time_limit: float | None, started: float | None = None) -> None:
         """`time_limit` is in seconds from `started`, by default the start of this process."""
         self._deadline = time_limit and (started or psutil.Process().create_time()) + time_limit
-        self._stop_file: Path | None = None
+        self._stop_file: str | None = None
         self._stop: Stop | None = None
 
     def watch(self, stop_file: Path) -> None:
         """From now on a signal waits for `poll`. Until now there was nothing to save."""
-        self._stop_file = stop_file
+        self._stop_file = str(stop_file)
 
     def request(self, reason: str, exit_status: int = TRY_AGAIN) -> None:
         self._stop = self._stop or Stop(reason, exit_status)
 
     def poll(self) -> Stop | None:
         if self._stop is None:
-            if self._stop_file and self._stop_file.exists():
-                self._stop_file.unlink(missing_ok=True)
+            if self._stop_file and os.access(self._stop_file, os.F_OK):  # `exists` is slower
+                Path(self._stop_file).unlink(missing_ok=True)
                 self._stop = Stop("the stop file", TRY_AGAIN)
             elif self._deadline and time.time() >= self._deadline:
                 self._stop = Stop("time_limit", TRY_AGAIN)

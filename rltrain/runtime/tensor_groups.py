@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from rltrain.errors import RunFailure
-from rltrain.maths.schedules import Scheduled, value_at
+from rltrain.maths.schedules import Schedule, Scheduled, value_at
 from rltrain.runtime.transfer import Staged
 
 
@@ -19,13 +19,18 @@ class Hyperparameters:
         self._values = values
         self._staged = Staged([len(values)], torch.float32, device)
         self._views = dict(zip(values, self._staged.tensor.unbind(), strict=True))
-        self.advance(0.0)
+        self._has_schedule = any(isinstance(value, Schedule) for value in values.values())
+        self._set(0.0)
 
     def __getitem__(self, name: str) -> Tensor:
         return self._views[name]
 
     def advance(self, progress: float) -> None:
         """Set each value for `progress`, the share of the run that is done."""
+        if self._has_schedule:
+            self._set(progress)
+
+    def _set(self, progress: float) -> None:
         self.current = {name: value_at(value, progress) for name, value in self._values.items()}
         self._staged.array[:] = list(self.current.values())
         self._staged.upload()

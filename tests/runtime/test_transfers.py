@@ -69,7 +69,7 @@ def test_updates_read_nothing_and_more_of_them_upload_no_more(crossings_in_a_rou
     words = words if words[0].startswith("env") else [*words, "algo.warmup_steps=2"]
     few, many = crossings_in_a_round(*words), crossings_in_a_round(*words, more)
     assert few["reads"] == many["reads"] == 0
-    assert 0 < few["uploads"] == many["uploads"] <= 5
+    assert few["uploads"] == many["uploads"] <= 5
 
 
 def test_a_planted_read_is_counted(crossings_in_a_round):
