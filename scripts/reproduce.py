@@ -31,7 +31,7 @@ class Row:
 
     @property
     def name(self) -> str:
-        return f"{self.algo}-{self.env.removeprefix('ALE/')}"
+        return f"{self.algo}-{self.env}"
 
     @property
     def seeds(self) -> tuple[int, ...]:
@@ -60,7 +60,7 @@ ROWS = [
     Row("dqn", "CartPole-v1", 475, "500 at 50k"),
     Row("sac", "HalfCheetah-v5", None, "9,535 at 1M", "steps=200_000"),
     Row("fast_td3", "HalfCheetah-v5", None, "none", "steps=200_000"),
-    Row("ppo", "ALE/Breakout-v5", None, "398 at 10M, without sticky actions", "steps=500_000"),
+    Row("ppo", "BreakoutNoFrameskip-v4", None, "398 at 10M", "steps=500_000"),
 ]
 HEADINGS = ("algorithm", "env", "steps", "return", "seeds", "goal", "published", "minutes a seed")
 
