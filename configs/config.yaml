@@ -12,7 +12,7 @@ defaults:
   - override hydra/job_logging: none
 
 steps: 1_000_000  # env steps over all envs, rounded up to a whole round
-seed: 0
+seed: 0  # one seed gives one result on one machine
 dir: null  # the run's folder (with -m, the sweep's); null makes a new one under runs/
 resume: false  # auto continues what is in dir, or starts it
 label: null  # the run's name in figures
@@ -21,7 +21,7 @@ time_limit: null  # 90s or 3h50m, from the process's start: save and stop
 jobs: null  # how many jobs of a sweep run at once; null is one, or a cluster launcher's own limit
 
 env:
-  num_envs: 8
+  num_envs: 8  # stepped together, on each rank
   kwargs: {}  # passed to the env
   max_episode_steps: null  # null keeps the env's own time limit
   wrappers: []  # applied in order: a name such as ./file.py:Wrapper, or {_target_: NAME, ...}
@@ -37,7 +37,7 @@ env:
   tasks: []  # envs that one policy learns together: ids, or {id, kwargs, max_episode_steps}
 
 network:
-  hidden: [64, 64]
+  hidden: [64, 64]  # the sizes of the actor's hidden layers
   critic_hidden: null  # null: the same as hidden, or no layers of its own if shared
   activation: tanh  # tanh, relu, elu, gelu or silu
   layer_norm: false  # after each hidden layer: true, false, or critic for the critics alone
@@ -46,15 +46,15 @@ network:
   critic_reads: all  # all, or privileged for the env.privileged keys alone
   task_embedding: 32  # the size of each task's learned vector
   cnn_features: null  # the size of a CNN's output; null: 512, or 128 for a small image
-  memory_size: 64
-  memory_layers: 1
+  memory_size: 64  # the width of a recurrent layer
+  memory_layers: 1  # stacked recurrent layers
   memory_projection: null  # the size of a linear layer behind the memory
   start_flag: false  # an extra input that is 1 at an episode's first step
   previous_action: false  # as an extra input
   previous_reward: false  # as an extra input
   encoders: {}  # your own modules, by observation key: {_target_: ./file.py:Name, ...}
   actor_body: null  # your own module instead of the hidden layers: {_target_: NAME, ...}
-  critic_body: null
+  critic_body: null  # the same, for the critics
 
 device:
   compile: auto  # auto compiles runs of 10,000 steps or more, where it can
@@ -70,15 +70,15 @@ eval:
   video_seconds: 60  # a video is cut at this length
   stop_at: null  # finish once a periodic evaluation reaches this mean return
   length_cap: 30_000  # an evaluation episode is cut after this many steps
-  env:  # overrides env.* for evaluation
-    num_envs: 20
+  env:
+    num_envs: 20  # any env.* key under eval.env applies to evaluation alone
 
 log:
   every: 2_000  # steps
 
 checkpoint:
   every: 5m  # a duration, or a number of steps
-  keep: 2
+  keep: 2  # the newest checkpoints that stay
 
 # The run folder is ours, so Hydra makes none.
 hydra:

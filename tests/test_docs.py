@@ -1,11 +1,13 @@
 import re
+import runpy
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import rltrain
-from tests.helpers import ROOT, small, toy
+from rltrain.config import is_under, leaves
+from tests.helpers import ROOT, compose, small, toy
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -28,4 +30,14 @@ def test_links_lead_somewhere(page):
         assert path.exists(), target
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_page_of_keys_follows_the_yaml_and_explains_every_key():
+    page = (ROOT / "docs" / "keys.md").read_text(encoding="utf-8")
+    assert page == runpy.run_path(str(ROOT / "scripts" / "list_keys.py"))["page"]()
+    explained = re.findall(r"^\| `(.*?)` \| `.*?` \| \S.* \|$", page, re.MULTILINE)
+    for algo in (ROOT / "configs" / "algo").glob("*.yaml"):
+        values = compose(f"algo={algo.stem}", "env=CartPole-v1", "preset=none").stored()
+        keys = {key for key, _ in leaves(values)} - {"preset"}
+        assert [key for key in keys if not is_under(key, *explained)] == []

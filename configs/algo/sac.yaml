@@ -7,7 +7,7 @@ algo:
   name: sac
   _target_: rltrain.algorithms.sac.SAC
   temperature: 1.0  # the weight of entropy; if it is learned, its first value
-  learn_temperature: true
+  learn_temperature: true  # toward the target entropy
   target_entropy: null  # in the policy's range [-1, 1]; null: minus the number of actions
-  min_log_std: -5.0
-  max_log_std: 2.0
+  min_log_std: -5.0  # the least log-deviation of the policy's Gaussian
+  max_log_std: 2.0  # the largest

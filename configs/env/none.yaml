@@ -1,2 +1,2 @@
 # No env is chosen yet. An env needs no file here: env=NAME sets the id to NAME.
-id: null
+id: null  # set by env=NAME

@@ -7,7 +7,7 @@ defaults:
 algo:
   actor_delay: 1  # critic updates for each of the actor's
   critic:
-    count: 2
+    count: 2  # members of the ensemble
     sharing: none  # none, first_layer, or trunk for one body with a linear head each
     atoms: null  # a count makes the critics categorical
     support: 10.0  # the atoms span plus and minus this, in normalised rewards
