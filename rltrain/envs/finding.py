@@ -104,7 +104,10 @@ def _unknown_id(name: str) -> str:
     versions = [known for known in gym.registry if known.lower().startswith(f"{name.lower()}-v")]
     match = versions[-1] if versions else nearest(name, gym.registry)
     hint = f"Did you mean {match}? " if match else ""
-    return f"Unknown env {name}. {hint}For your own, write env=./file.py:Class or env=module:Id."
+    return (
+        f"Unknown env {name}. {hint}If a package registers it, write env=PACKAGE:{name}. "
+        "For your own, write env=./file.py:Class."
+    )
 
 
 def import_file(file: Path) -> ModuleType:
