@@ -17,6 +17,7 @@ from rltrain.config import Config
 from rltrain.data.episodes import EpisodeTally
 from rltrain.envs import trials
 from rltrain.envs.cameras import filmed_envs
+from rltrain.envs.maker import env_makers
 from rltrain.envs.making import make_envs
 from rltrain.envs.spec import EnvOptions
 from rltrain.envs.vector import VectorEnv
@@ -86,9 +87,8 @@ def build(
         torch.cuda.set_device(training)  # NCCL works on the current device
 
     seeds.seed_globals()
-    workers, limit = _workers(config, earlier), config.algo.limit()
-    env, history = run.env.model_copy(update={"workers": workers}), run.network.history()
-    envs = make_envs(env, env_device, history, terminal.notify, try_first=True)
+    env, history, limit = run.env, run.network.history(), config.algo.limit()
+    envs, workers = _training_envs(config, _workers(config, earlier), env_device, terminal)
     cleanup.callback(envs.close)
     if limit:
         trials.require_cost(envs, env)
@@ -155,6 +155,7 @@ def build(
     origin = {
         "seed": run.seed,
         "env": config.eval_env.model_dump(),
+        "atari": env_makers(env)[0].atari,
         "length_cap": run.eval.length_cap,
         "deterministic": deterministic,
         "constraint": limit and asdict(limit),
@@ -214,6 +215,19 @@ def require_same_spaces(envs: VectorEnv, architecture: Architecture) -> None:
             f"evaluation env has {envs.observations} and {envs.actions}. "
             "Evaluate on an env with the same spaces."
         )
+
+
+def _training_envs(
+    config: Config, workers: int, device: torch.device, terminal: Terminal
+) -> tuple[VectorEnv, int]:
+    options, history = config.run.env, config.run.network.history()
+    try:
+        own = options.model_copy(update={"workers": workers})
+        return make_envs(own, device, history, terminal.notify, try_first=True), workers
+    except BadInput:  # a worker lacks an id that the caller's script has registered
+        if not (workers and options.workers == "auto"):
+            raise
+    return _training_envs(config, 0, device, terminal)
 
 
 def _workers(config: Config, earlier: Mapping[str, Any]) -> int:

@@ -13,7 +13,7 @@ from rltrain import resuming
 from rltrain.builder import Built, build
 from rltrain.config import Config, is_under
 from rltrain.envs.making import env_makers
-from rltrain.errors import BadInput, RunFailure
+from rltrain.errors import BadInput
 from rltrain.options import seconds
 from rltrain.runs import provenance
 from rltrain.runs.curve import draw_curve
@@ -55,7 +55,7 @@ def check(request: Request) -> None:
 
 
 def rehearse(config: Config) -> None:
-    """Raise the `BadInput` that only this machine and a real env can show. Writes nothing."""
+    """Raise the errors that only this machine and a real env can show. Writes nothing."""
     fewest = config.run.env.model_copy(
         update={"num_envs": len(config.run.env.specs()), "workers": 0}
     )
@@ -63,8 +63,14 @@ def rehearse(config: Config) -> None:
     config = replace(
         config, run=config.run.model_copy(update={"env": fewest}), eval_env=one_eval_env
     )
-    with ExitStack() as cleanup, suppress(RunFailure):  # that is the run's own to report
-        build(config, RunFolder(Path()), Terminal(quiet=True), cleanup, {})
+    with ExitStack() as cleanup:
+        build(
+            config,
+            RunFolder(Path(config.run.dir or "").expanduser()),
+            Terminal(quiet=True),
+            cleanup,
+            {},
+        )
 
 
 def train(request: Request) -> Run:

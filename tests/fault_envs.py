@@ -60,6 +60,34 @@ class Curriculum(Drift):
         vars(self).update(state)
 
 
+class Counted(gym.Wrapper):
+    """Its state leaves out the env inside it."""
+
+    count = 0
+
+    def step(self, action):
+        self.count += 1
+        obs, reward, *rest = self.env.step(action)
+        return obs, reward + self.count % 7, *rest
+
+    def state_dict(self):
+        return {"count": self.count}
+
+    def load_state_dict(self, state):
+        self.count = state["count"]
+
+
+class Reseeding(Unseeded):
+    def reset(self, *, seed=None, options=None):
+        np.random.seed(seed)
+        return super().reset(seed=seed)
+
+
+class Undecided(Drift):
+    def step(self, action):
+        return *super().step(action)[:4], {"success": None}
+
+
 class Robot(Drift):
     """Each step leaves a mark."""
 

@@ -35,7 +35,7 @@ def test_the_episodes_do_not_depend_on_how_many_envs_play_them(build):
 
 def test_an_endless_episode_is_cut_with_a_notice(cli):
     result = cli(toy("Constant"), *QUICK, "eval.length_cap=40", "dir=run")
-    assert "cut at eval.length_cap=40" in result.err
+    assert "cut at 40 steps" in result.err
     assert info("run")["final_evaluation"]["return_mean"] == 40
 
 

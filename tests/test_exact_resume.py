@@ -61,6 +61,7 @@ def assert_exact():
         ["algo=fast_td3", "env=TorchPendulum", "env.kwargs.episode_steps=29", *HISTORY],
         ["algo=dqn", "env=CartPole-v1", "env.frame_stack=3", "algo.target_every=24"],
         [faulty("Curriculum"), "env.max_episode_steps=13", "env.replay_actions=false"],
+        ["env=CartPole-v1", f"env.wrappers=[{faulty('Counted').removeprefix('env=')}]"],
         pytest.param(["env=CartPole-v1", "network=lstm", COMPILED], marks=pytest.mark.slow),
         pytest.param(["algo=td3", "env=Pendulum-v1", SHORT, COMPILED], marks=pytest.mark.slow),
     ],

@@ -38,7 +38,7 @@ def test_a_stored_run_acts_as_it_did_and_goes_on(cli, fixture):
 
 def test_a_stored_sweep_goes_on_and_is_compared(cli):
     shutil.copytree(FIXTURES / "format-1" / "sweep", "sweep")
-    cli("resume", "sweep")
+    assert "seed=1 has already finished" in cli("resume", "sweep", "device.threads=1").err
     assert json.loads(cli("compare", "sweep", "--json").out)[0]["runs"] == 2
 
 

@@ -99,7 +99,10 @@ class Composer:
         choices = config.hydra.runtime.choices
         with hydra_errors():
             env_id = OmegaConf.select(config, "env.id", throw_on_resolution_failure=False)
-        if names_atari(env_id) and self._lacks_default_preset(choices):
+            shows = OmegaConf.select(
+                config, "env.kwargs.obs_type", throw_on_resolution_failure=False
+            )
+        if names_atari(env_id) and shows != "ram" and self._lacks_default_preset(choices):
             family = f"{choices['algo']}/atari"
             if self.has("preset", family):
                 return self._compose([*overrides, f"preset={family}"])

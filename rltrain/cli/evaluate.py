@@ -1,13 +1,16 @@
 """`rltrain eval RUN_OR_POLICY [KEY=VALUE...] [--json]`."""
 
 import json
+import os
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, redirect_stdout
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
 import torch
+import yaml
 
 from rltrain.acting import Acting
 from rltrain.builder import evaluation_envs, require_same_spaces
@@ -52,12 +55,23 @@ def main(words: Sequence[str]) -> int:
     if not flags.words:
         raise BadInput("Name a run's folder or a policy file: rltrain eval RUN_OR_POLICY")
     path, *overrides = flags.words
-    overrides = [f"env.id={word[4:]}" if word.startswith("env=") else word for word in overrides]
+    overrides = [
+        f"env.id={_env_id(word[4:])}" if word.startswith("env=") else word for word in overrides
+    ]
     command = parse(EvalCommand, nested_values(overrides))
     with redirect_stdout(sys.stderr):  # an env's prints are not results
         scores = _evaluate(Path(path).expanduser(), command)
     print(json.dumps(scores) if flags.json else format_scores(scores))
     return 0
+
+
+def _env_id(name: str) -> str:
+    """A shipped YAML may stand for another id."""
+    shipped = {
+        file.name: file for file in resources.files("rltrain.configs").joinpath("env").iterdir()
+    }
+    file = shipped.get(f"{name}.yaml")
+    return yaml.safe_load(file.read_text(encoding="utf-8"))["id"] if file else name
 
 
 def _evaluate(path: Path, command: EvalCommand) -> Scores:
@@ -70,7 +84,7 @@ def _evaluate(path: Path, command: EvalCommand) -> Scores:
         provenance.notice_changes(
             [Path(file["path"]) for file in recorded], recorded, terminal.notify
         )
-    device = checked_device("device", command.device)
+    device = checked_device("device", "cpu" if command.device == "auto" else command.device)
     seeds = Seeds(origin["seed"] if command.seed is None else command.seed)
     episodes = command.episodes or (_WATCHED_EPISODES if command.render else 100)
     deterministic = (
@@ -82,6 +96,7 @@ def _evaluate(path: Path, command: EvalCommand) -> Scores:
         actor = Replica(policy.model.actor, HOST, device).module
         seeds.seed_globals()
         if video:
+            _check_writable(video)
             filmed, cameras = filmed_envs(env, architecture.network.history())
             with closing(filmed):
                 require_same_spaces(filmed, architecture)
@@ -113,6 +128,12 @@ def _env_of(policy: Policy, command: EvalCommand, trusted: bool) -> EnvOptions:
             "run. If you trust it, add trust_code=true, or name it with env= (or env.tasks=)."
         )
     return env
+
+
+def _check_writable(path: Path) -> None:
+    nearest = next(folder for folder in path.absolute().parents if folder.exists())
+    if path.is_dir() or not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise BadInput(f"Cannot write {path}. Name another file: video=FILE.mp4")
 
 
 def _video_path(source: Path, command: EvalCommand) -> Path | None:

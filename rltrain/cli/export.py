@@ -8,7 +8,6 @@ from rltrain.cli.arguments import FlagParser
 from rltrain.cli.output import show
 from rltrain.cli.overrides import nested_values
 from rltrain.data.episodes import Constraint
-from rltrain.envs.spec import names_atari
 from rltrain.errors import BadInput
 from rltrain.options import Options, parse
 from rltrain.policy import Policy, load
@@ -60,7 +59,7 @@ def _destination(source: Path, command: ExportCommand) -> Path:
 def _left_outside(policy: Policy) -> Iterator[str]:
     env, parts = policy.origin["env"], policy.model.architecture.observations.parts.values()
     yield from (wrapper["_target_"] for wrapper in env["wrappers"])
-    if names_atari(env["id"]):
+    if policy.origin.get("atari"):
         yield "Atari's frame skipping and scaling, as ale_py.AtariVectorEnv does them"
     if frames := max(part.stack for part in parts):
         yield f"a stack of the latest {frames} frames"

@@ -66,7 +66,7 @@ class EpisodeTally:
         self._length[env], self._discount[env] = 0, 1.0
         for key in SUCCESS_KEYS:
             if key in last_info:
-                episode.setdefault("success", int(np.asarray(last_info[key], bool).all()))
+                episode.setdefault("success", int(is_success(last_info[key])))
         for key in self._log_keys:
             if key in last_info:
                 episode.setdefault(key, _plain(last_info[key]))
@@ -79,6 +79,10 @@ class EpisodeTally:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._length[:], self._discount[:] = state["length"], state["discount"]
         self._sums = {name: np.array(values) for name, values in state["sums"].items()}
+
+
+def is_success(value: Any) -> bool:
+    return bool(np.asarray(value, bool).all())
 
 
 def means(episodes: Iterable[Episode]) -> dict[str, float]:

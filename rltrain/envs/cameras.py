@@ -141,7 +141,8 @@ def _rendering(options: EnvOptions, mode: str) -> EnvOptions:
     makers = env_makers(options)
     if makers[0].batched:
         raise BadInput(
-            "A vector env cannot be rendered. Evaluate on a single env: eval.env.id=NAME"
+            "A vector env cannot be rendered. Name a single env with the same spaces: "
+            "eval.env.id=NAME, or for rltrain eval, env=NAME."
         )
     for maker in makers:
         if not (maker.atari or maker.can_render(mode)):

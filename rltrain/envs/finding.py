@@ -113,7 +113,8 @@ def _unknown_id(name: str) -> str:
 def import_file(file: Path) -> ModuleType:
     if not file.is_file():
         raise BadInput(f"The env file {file} does not exist. Check the path.")
-    name = f"_rltrain_env_{hashlib.sha256(bytes(file)).hexdigest()[:12]}"
+    # By its contents too, since a notebook trains again after an edit.
+    name = f"_rltrain_env_{hashlib.sha256(bytes(file) + file.read_bytes()).hexdigest()[:12]}"
     _use_neighbours_in(file.parent)
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, file)

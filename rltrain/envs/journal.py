@@ -63,7 +63,9 @@ class JournaledEnvs:
             raise CannotRestore("env.replay_actions is false")
         if max(replayed, default=0) > self._longest:
             raise CannotRestore(f"an episode was longer than env.replay_limit={self._longest:_}")
-        log = np.array(self._actions_needed() if replayed else [])
+        log = np.array(
+            [] if all(own and own["whole"] for own in states) else self._actions_needed()
+        )
         return {"keys": self._keys, "ages": ages, "actions": log, "own": states} | {
             "obs": self._obs,
             "returns": self._returns,
@@ -74,11 +76,14 @@ class JournaledEnvs:
         if replayed and not self._longest:
             raise CannotRestore("env.replay_actions is false")
         self.reset(state["keys"])
+        self._replay_under_wrappers(state)
         self.envs.load_own_states(state["own"])
         try:
-            self._play_again(replayed, state)
+            returns = self._returns_of_playing(replayed, state)
         except RunFailure as error:  # an action may be illegal in an episode that went otherwise
             raise CannotRestore(_NOT_REPEATED) from error
+        if not np.array_equal(returns[replayed], state["returns"][replayed]):
+            raise CannotRestore(_NOT_REPEATED)
         for key, rows in self._obs.items():
             if not np.array_equal(rows[replayed], state["obs"][key][replayed]):
                 raise CannotRestore(_NOT_REPEATED)
@@ -90,7 +95,19 @@ class JournaledEnvs:
     def close(self) -> None:
         self.envs.close()
 
-    def _play_again(self, replayed: list[int], state: dict[str, Any]) -> None:
+    def _replay_under_wrappers(self, state: dict[str, Any]) -> None:
+        """A wrapper's state may leave out the env inside it. Or it may be all that restores it."""
+        states = [own if own and not own["whole"] else None for own in state["own"]]
+        short = [age <= len(state["actions"]) for age in state["ages"]]
+        if self._longest and (wrapped := [e for e, own in enumerate(states) if own and short[e]]):
+            self.envs.load_own_states(states)  # such as a level, which the reset then uses
+            self.reset(state["keys"])
+            try:
+                self._returns_of_playing(wrapped, state)
+            except (RunFailure, CannotRestore):
+                self.reset(state["keys"])
+
+    def _returns_of_playing(self, replayed: list[int], state: dict[str, Any]) -> np.ndarray:
         returns = np.zeros(self.count)
         for steps_left, actions in zip(
             range(len(state["actions"]), 0, -1), state["actions"], strict=True
@@ -100,8 +117,7 @@ class JournaledEnvs:
                 returns[playing] += outcome.reward[playing]
                 if outcome.last_infos:
                     raise CannotRestore(_NOT_REPEATED)
-        if not np.array_equal(returns[replayed], state["returns"][replayed]):
-            raise CannotRestore(_NOT_REPEATED)
+        return returns
 
     def _actions_needed(self) -> list[np.ndarray]:
         steps = min(self._now - min(self._began), self._longest)

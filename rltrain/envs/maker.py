@@ -41,7 +41,14 @@ def make_serial(
                     f"{getattr(env, name)}. Wrap them to match."
                 )
     reading = options.cost_key, options.privileged, options.action_mask
-    return SerialEnvs(envs, *reading, notify, numbers[0])
+    serial = SerialEnvs(envs, *reading, notify, numbers[0])
+    for env in envs[1 : len(makers)]:
+        if SerialEnvs([env], *reading).observations != serial.observations:
+            raise BadInput(
+                "Only some tasks have an action mask. Give each of them one, or set "
+                "env.action_mask=false."
+            )
+    return serial
 
 
 def env_makers(options: EnvOptions) -> list["EnvMaker"]:

@@ -22,7 +22,8 @@ def read(env: gym.Env) -> dict[str, Any] | None:
     except Exception as error:
         raise CannotRestore(f"the env's state_dict() raised {error!r}") from error
     ages = [limit._elapsed_steps for limit in _time_limits(env)]
-    return {"layers": states, "ages": ages, "generator": env.np_random.bit_generator.state}
+    generator, whole = env.np_random.bit_generator.state, is_offered(layers[-1])
+    return {"layers": states, "ages": ages, "generator": generator, "whole": whole}
 
 
 def load(env: gym.Env, state: dict[str, Any]) -> None:

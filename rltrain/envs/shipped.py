@@ -5,6 +5,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from rltrain.errors import BadInput
+
 
 class KeepEntries(gym.ObservationWrapper):
     """Shows only some entries of a vector observation."""
@@ -56,4 +58,6 @@ def register() -> None:
 
 
 def _bare(base: str, kwargs: dict[str, Any]) -> gym.Env:
+    if base not in gym.registry:  # `module:Id` would import what a policy file names
+        raise BadInput(f"env.kwargs.base={base} is not a registered env. Leave it out.")
     return gym.make(base, max_episode_steps=-1, disable_env_checker=True, **kwargs).unwrapped

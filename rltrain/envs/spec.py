@@ -23,7 +23,7 @@ def env_name(env_id: str) -> str:
 
 def names_atari(env_id: object) -> bool:
     """By the id alone, so nothing is imported."""
-    return bool(re.fullmatch(r"(ale_py:)?(ALE/\w+-v5|\w+NoFrameskip-v4)", str(env_id)))
+    return bool(re.fullmatch(r"(ale_py:)?(ALE/\w+-v5|\w+NoFrameskip-v[04])", str(env_id)))
 
 
 def _absolute(env_id: str) -> str:

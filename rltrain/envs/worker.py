@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from rltrain.data.episodes import SUCCESS_KEYS
+from rltrain.data.episodes import SUCCESS_KEYS, is_success
 from rltrain.envs.actions import Actions
 from rltrain.envs.maker import make_serial
 from rltrain.envs.spaces import Observations
@@ -78,7 +78,7 @@ class _Worker:
     def step(self, only: Sequence[int] | None) -> Any:
         outcome = self._envs.step(self._actions, only)
         infos = {
-            self._numbers[env]: {k: _sendable(v) for k, v in info.items() if k in self._wanted}
+            self._numbers[env]: {k: _sendable(k, v) for k, v in info.items() if k in self._wanted}
             for env, info in outcome.last_infos.items()
         }
         return infos, outcome.cost is not None
@@ -93,10 +93,12 @@ class _Worker:
         self._envs.close()
 
 
-def _sendable(value: Any) -> Any:
+def _sendable(key: str, value: Any) -> Any:
     plain = bool | int | float | np.generic | np.ndarray
     items = value if isinstance(value, list | tuple) else [value]
-    return value if all(isinstance(item, plain) for item in items) else str(value)
+    if all(isinstance(item, plain) for item in items):
+        return value
+    return is_success(value) if key in SUCCESS_KEYS else str(value)
 
 
 def _die_with_parent() -> None:
@@ -114,7 +116,7 @@ def main(channel: Connection, memory: int) -> None:
     _die_with_parent()
     # A scheduler signals every process of a job, but the trainer has yet to finish and save.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
-        signal.signal(number, signal.SIG_IGN)
+        signal.signal(number, lambda *_: None)  # an env's own processes would inherit SIG_IGN
     worker, request = _Worker(memory), ""
     while request != "close":
         try:

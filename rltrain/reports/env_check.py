@@ -11,11 +11,12 @@ import numpy as np
 import torch
 
 from rltrain.envs import trials
+from rltrain.envs.actions import without_a_choice
 from rltrain.envs.describing import leaves
 from rltrain.envs.maker import env_makers
 from rltrain.envs.making import make_envs
 from rltrain.envs.own_state import is_offered, layers_of
-from rltrain.envs.spaces import as_array
+from rltrain.envs.spaces import MASK, as_array
 from rltrain.envs.spec import EnvOptions
 from rltrain.envs.vector import VectorEnv, random_actions
 from rltrain.errors import RunFailure
@@ -151,6 +152,11 @@ def _play(envs: VectorEnv, findings: Findings) -> bool:
     obs, truncates = envs.reset(range(envs.count)), False
     length, total = 0, 0.0  # of the first env's episode
     while findings.steps < max(_STEPS, findings.time_limit or 0) and time.monotonic() < deadline:
+        if MASK in obs and without_a_choice(envs.actions, obs[MASK]):
+            findings.faults["mask"] = (
+                "The action mask allows no action, although the episode goes on. "
+                "End the episode there, or allow an action that passes."
+            )
         outcome = envs.step(random_actions(envs, obs, generator))
         obs, truncates = outcome.obs, truncates or bool(outcome.truncated.any())
         findings.steps, length, total = findings.steps + 1, length + 1, total + outcome.reward[0]
@@ -174,8 +180,7 @@ def _report_no_time_limit(findings: Findings) -> None:
 
 
 def _check_seeding(envs: VectorEnv, findings: Findings, keeps_state: bool) -> None:
-    def trace(seed: int, global_seed: int) -> list[bytes]:
-        Seeds(global_seed).seed_globals()
+    def trace(seed: int) -> list[bytes]:
         generator, obs = np.random.default_rng(0), envs.reset([seed] * envs.count)
         seen = [as_array(rows).tobytes() for rows in obs.values()]
         for _ in range(min(_REPEATED_STEPS, findings.steps // 4 + 1)):
@@ -185,17 +190,17 @@ def _check_seeding(envs: VectorEnv, findings: Findings, keeps_state: bool) -> No
         return seen
 
     fix = "Call super().reset(seed=seed), and draw only from self.np_random."
-    Seeds(0).seed_globals()
-    untouched, first = trials.global_generators(), trace(seed=1, global_seed=0)
-    if trials.global_generators() != untouched and trace(seed=1, global_seed=1) != first:
+    Seeds(0).seed_globals()  # so that an env which seeds them again shows too
+    untouched, first = trials.global_generators(), trace(seed=1)
+    if trials.global_generators() != untouched:
         findings.faults["seed"] = (
-            "The env draws from a global generator (random, np.random or torch), so it does not "
-            f"follow its seed, and a resume cannot be exact. {fix}"
+            "The env draws from a global generator (random, np.random or torch), so envs disturb "
+            f"each other, and a resume cannot be exact. {fix}"
         )
-    elif not keeps_state and trace(seed=1, global_seed=0) != first:
+    elif not keeps_state and trace(seed=1) != first:
         findings.faults["seed"] = (
             f"The env ignores its seed: the same seed and actions gave different episodes. {fix} "
             "If episodes depend on earlier ones, offer state_dict() and load_state_dict()."
         )
-    elif trace(seed=2, global_seed=0) == first:
+    elif trace(seed=2) == first:
         findings.notes.append(f"Two seeds gave the same episode. If it is meant to vary: {fix}")

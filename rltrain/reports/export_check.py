@@ -34,11 +34,15 @@ def check_against(policy: Policy, model: Standalone, runtime: Runtime) -> None:
             whole = expected.dtype.kind != "f"
             tolerance = 0 if whole else _TOLERANCE * max(np.abs(expected).max(), 1)
             same_form = (found.shape, found.dtype) == (expected.shape, expected.dtype)
-            differing += not (same_form and np.allclose(found, expected, 0, tolerance))
+            differing += sum(
+                not (same_form and np.allclose(*pair, 0, tolerance))
+                for pair in zip(found, expected, strict=True)
+            )
     if differing > whole:  # rounding may break one near tie between choices the other way
         raise RunFailure(
             f"The exported model acts differently from the policy in {differing} of "
-            f"{sum(_BATCHES)} test episodes, so it was not written. Try the other format, and "
+            f"{_STEPS * sum(_BATCHES)} test steps, so it was not written. "
+            "Try the other format, and "
             "look for NaN weights or a module that depends on the batch or on Python state."
         )
 

@@ -21,7 +21,8 @@ def test_a_sound_env_is_described(cli, tmp_path):
         ),
         ([faulty("Flawed"), "env.kwargs.flaw=seed"], "ignores its seed"),
         ([faulty("Flawed"), "env.kwargs.flaw=endless"], "has no time limit"),
-        ([faulty("Unseeded")], "draws from a global generator"),
+        ([faulty("Reseeding")], "draws from a global generator"),
+        ([feature("Stuck")], "mask allows no action"),
     ],
 )
 def test_each_fault_is_named_alone(cli, env, fault):

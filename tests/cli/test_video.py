@@ -23,7 +23,7 @@ def test_a_video_holds_each_frame_of_one_episode(cli, tmp_path):
 
     cli("eval", "run", "video=é é.mp4", "video_seconds=0.3", "episodes=1")
     assert len(frames("é é.mp4")) == 4
-    assert "shown" in cli("eval", "run", "env.kwargs.render_mode=human", "episodes=1").err
+    assert "Cannot write" in cli("eval", "run", "video=run/last.pt/a.mp4", expect=2).err
 
 
 def test_filming_changes_no_result(cli):

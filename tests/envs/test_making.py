@@ -81,3 +81,14 @@ def test_each_env_of_a_sweep_imports_its_own_neighbours(cli):
         )
     table = cli("-m", "env=pays1/maze.py:make,pays100/maze.py:make", *QUICK).out.splitlines()
     assert [float(line.split()[-1]) for line in table[1:3]] == [1, 100]
+
+
+def test_a_second_run_in_one_process_sees_an_edit_of_its_env_file(cli):
+    for reward in (1, 20):
+        code = (
+            "from gymnasium import make as base, wrappers\n"
+            f"make = lambda: wrappers.TransformReward(base('CartPole-v1', 1), lambda _: {reward})"
+        )
+        Path("edited.py").write_text(code)
+        cli("env=./edited.py:make", *QUICK, f"dir={reward}")
+        assert info(str(reward))["final_evaluation"]["return_mean"] == reward

@@ -31,3 +31,8 @@ def test_only_forward_speed_over_the_limit_costs(name, limit):
         )
         costs.append(env.step(np.zeros(env.action_space.shape))[-1]["cost"])
     assert costs == [1, 0, 0]
+
+
+def test_a_shipped_env_imports_nothing_that_its_arguments_name(cli):
+    words = "env=CartPoleNoVel-v1", "env.kwargs.base=this:CartPole-v1"
+    assert "not a registered env" in cli(*words, expect=2).err

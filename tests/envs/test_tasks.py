@@ -5,7 +5,7 @@ import pytest
 
 import rltrain
 from rltrain.networks.encoders import TaskEmbedding
-from tests.helpers import BRIEF, TOYS, column, info, rows, small, toy
+from tests.helpers import BRIEF, QUICK, TOYS, column, feature, info, rows, small, toy
 
 OPPOSED = toy("Lean"), "env.tasks=[{kwargs:{side:1}},{kwargs:{side:-1,scale:1000}}]"
 RUN = "algo.lr=0.01", "env.num_envs=8", "steps=2400", "eval.every=0", "dir=run"
@@ -73,3 +73,8 @@ def test_each_task_has_its_own_records_and_evaluation(cli):
     assert "(by task: 6, 6)" in cli("eval", "run", "env.kwargs.reward=3").out
     assert "same spaces" in cli("eval", "run", "env=CartPole-v1", "env.tasks=[{},{}]", expect=2).err
     cli("resume", "run", "steps=192")
+
+
+def test_a_mask_that_only_a_later_task_has_is_refused(cli):
+    tasks = "env.tasks=[{kwargs:{mask:none}},{kwargs:{mask:info}}]"
+    assert "Only some tasks" in cli(feature("Mixed"), *QUICK, tasks, expect=2).err

@@ -2,11 +2,13 @@ import os
 import signal
 from pathlib import Path
 
+import gymnasium as gym
 import psutil
 import pytest
 from torch.testing import assert_close
 
-from rltrain.envs.trials import worker_count
+from rltrain.envs import trials
+from tests.fault_envs import Drift
 from tests.helpers import (
     QUICK,
     compose,
@@ -59,7 +61,7 @@ def test_workers_change_no_result(cli, words):
     ],
 )
 def test_auto_picks_workers_for_a_slow_env_whose_results_stay_the_same(words, cores, workers):
-    assert worker_count(compose(*words).run.env, 10**6, cores) == workers
+    assert trials.worker_count(compose(*words).run.env, 10**6, cores) == workers
 
 
 @pytest.mark.parametrize(
@@ -96,3 +98,15 @@ def test_a_signal_to_every_process_of_a_job_is_a_clean_stop(cli):
     assert finish(process).status == 128 + signal.SIGUSR2
     cli("resume", "run", f"steps={info('run')['step'] + 32}", "env.workers=0")
     assert info("run")["resumes"][0]["exact"]
+
+
+def test_a_success_that_is_no_number_is_read_as_in_process(cli):
+    cli(faulty("Undecided"), *QUICK, "env.workers=1", "eval.episodes=0", "dir=run")
+    assert {row["success"] for row in rows("run/episodes.csv")} == {"0"}
+
+
+def test_auto_does_without_workers_that_cannot_find_the_env(cli, monkeypatch):
+    monkeypatch.setitem(gym.registry, "Local-v0", gym.envs.registration.EnvSpec("Local-v0", Drift))
+    monkeypatch.setattr(trials, "worker_count", lambda *_: 1)
+    cli("env=Local-v0", *QUICK, "dir=run")
+    assert info("run")["resolved"]["workers"] == 0

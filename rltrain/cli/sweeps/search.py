@@ -74,6 +74,8 @@ class Search:
                     study.tell(number, outcome.score)
                 elif outcome.status == "failed":
                     study.tell(number, state=TrialState.FAIL)
+        if self._settings.sampler.get("seed") is not None:  # it would draw the same trials again
+            self._settings.sampler.seed += len(study.trials)
         self._settings.n_trials = max(self._settings.n_trials - len(study.trials), 0)
         return len(study.trials)
 

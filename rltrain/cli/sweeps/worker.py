@@ -2,6 +2,7 @@
 
 import signal
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from types import FrameType
 from typing import Any
@@ -15,9 +16,10 @@ from rltrain.cli.sweeps.checking import Refusal
 from rltrain.cli.sweeps.job import Job, Order, Outcome
 from rltrain.cli.sweeps.processes import STOP_SIGNALS
 from rltrain.cli.sweeps.shares import Machine
-from rltrain.errors import BadInput, Interrupted
+from rltrain.errors import BadInput, Interrupted, RunFailure
 from rltrain.runner import Request, check, rehearse, train
 from rltrain.runs.folder import RunFolder
+from rltrain.runs.settings import learning_settings
 from rltrain.runtime.devices import available_cores
 from rltrain.runtime.stopping import Stop
 
@@ -33,13 +35,14 @@ def check_jobs(order: Order, jobs: Sequence[Job], rehearsing: bool, send: Send) 
         for job in jobs:
             request = _request(order, job, job.values)
             check(request)
-            stored = request.config.stored()
             finished = _is_finished(order, job, request)
+            stored = (request.stored if finished and request.stored else request.config).stored()
             send(replace(job, values=stored, finished=finished))
             if rehearsing and not finished:
                 kinds[repr(stored | {"seed": 0})] = job, request.config
         for job, config in kinds.values():  # noqa: B007 (a refusal names the job)
-            rehearse(config)
+            with suppress(RunFailure):  # that is the job's own to report
+                rehearse(config)
     except BadInput as error:
         send(Refusal(job.name, str(error)))
     except Exception as error:
@@ -82,7 +85,11 @@ def _request(order: Order, job: Job, values: dict[str, Any]) -> Request:
 
 
 def _is_finished(order: Order, job: Job, request: Request) -> bool:
-    if request.stored is None or request.stored.stored() != request.config.stored():
+    """Whether it has done all that is asked. A change of device or interval asks nothing more."""
+    if request.stored is None:
+        return False
+    before, now = (learning_settings(each.stored()) for each in (request.stored, request.config))
+    if before.pop("steps") < now.pop("steps") or before != now:
         return False
     return RunFolder(order.folder / job.name).read_info()["status"] == "finished"
 
