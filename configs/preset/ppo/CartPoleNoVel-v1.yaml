@@ -1,12 +1,13 @@
 # @package _global_
-# For network=lstm or gru. The RL Baselines3 Zoo's settings, with fewer epochs and more steps.
+# For network=lstm or gru. From the RL Baselines3 Zoo's settings. With their short horizon and no
+# entropy bonus, some seeds let the cart drift off the track.
 steps: 200_000
 algo:
   rollout_steps: 32
   batch_size: 256
-  epochs: 10
-  gamma: 0.98
-  gae_lambda: 0.8
+  epochs: 6
+  gae_lambda: 0.9
+  entropy_weight: 0.01
   lr: {start: 1e-3, end: 0.0}
 network:
   hidden: [64]

@@ -1,15 +1,15 @@
 # @package _global_
 # The lander tends to settle for hovering. A long horizon makes that costly, correlated noise
 # brings it down, and episodes with little noise let it come to rest.
-steps: 200_000
+steps: 120_000
 algo:
-  lr: {start: 1e-3, end: 0.0}
-  gamma: 0.999
+  lr: {start: 1e-3, end: 1e-4}
+  gamma: 0.995
   batch_size: 128
-  updates_per_step: 0.5
-  tau: 0.02
+  tau: 0.01
   n_step: 5
   warmup_steps: 5_000
+  normalize_obs: true
   noise: {kind: ou, ou_pull: 0.1, std: 0.5, min_std: 0.05}
 network:
   hidden: [64, 64]
