@@ -37,7 +37,8 @@ def main() -> None:
         save_tensors(path, "checkpoint", replay.state_dict())
         seconds, megabytes = time.perf_counter() - started, path.stat().st_size / 1e6
     print(
-        f"{megabytes:.0f} MB in {seconds:.2f} s, or {seconds / DEFAULT_INTERVAL:.2%} of a run's time. "
+        f"{megabytes:.0f} MB in {seconds:.2f} s, or {seconds / DEFAULT_INTERVAL:.2%} "
+        "of a run's time. "
         f"Peak memory rose from {before:.0f} to {peak_megabytes():.0f} MB."
     )
 
