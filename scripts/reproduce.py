@@ -16,7 +16,6 @@ from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
 
-SEEDS = (101, 102, 103)
 RLTRAIN = (sys.executable, "-m", "rltrain")
 
 
@@ -28,6 +27,7 @@ class Row:
     published: str  # by the RL Baselines3 Zoo, unless it says otherwise
     keys: str = ""
     most_cost: float | None = None
+    first_seed: int = 101  # a later one where the preset was tuned after these had been seen
 
     @property
     def name(self) -> str:
@@ -35,7 +35,7 @@ class Row:
 
     @property
     def seeds(self) -> tuple[int, ...]:
-        return SEEDS[:1] if self.goal is None else SEEDS
+        return tuple(range(self.first_seed, self.first_seed + (1 if self.goal is None else 3)))
 
 
 ROWS = [
@@ -50,12 +50,20 @@ ROWS = [
     Row("ppo", "Walker2d-v5", 3000, "3,479 at 1M"),
     Row("ppo", "CartPoleNoVel-v1", 490, "500 at 100k", "network=lstm"),
     Row("ppo", "PendulumNoVel-v1", -250, "-218 at 100k", "network=lstm"),
-    Row("ppo", "HopperVelocity", 960, "962, cost 14 at 10M (OmniSafe)", "algo.cost_limit=25", 27.5),
+    Row(
+        "ppo",
+        "HopperVelocity",
+        960,
+        "962, cost 14 at 10M (OmniSafe)",
+        "algo.cost_limit=25",
+        27.5,
+        201,
+    ),
     Row("sac", "Pendulum-v1", -165, "-157 at 20k"),
     Row("td3", "Pendulum-v1", -165, "-152 at 20k"),
     Row("ddpg", "Pendulum-v1", -180, "-152 at 20k"),
     Row("sac", "LunarLanderContinuous-v3", 200, "260 at 500k"),
-    Row("td3", "LunarLanderContinuous-v3", 200, "207 at 300k"),
+    Row("td3", "LunarLanderContinuous-v3", 200, "207 at 300k", first_seed=201),
     Row("td3", "MountainCarContinuous-v0", 90, "93.5 at 300k"),
     Row("dqn", "CartPole-v1", 475, "500 at 50k"),
     Row("sac", "HalfCheetah-v5", None, "9,535 at 1M", "steps=200_000"),

@@ -34,7 +34,7 @@ constraint:
   initial: 0.001  # the multiplier's first value
   max: 100.0  # the multiplier's largest value
   lr: 0.035  # gradient: Adam's rate
-  relative: true  # pid: the error is a share of the cost or the limit, whichever is larger
+  relative: true  # pid: the error is counted in limits, not in the env's units
   kp: 3.0  # pid: the proportional gain
   ki: 0.5  # pid: the integral gain
   kd: 0.0  # pid: the derivative gain

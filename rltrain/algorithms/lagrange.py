@@ -10,6 +10,7 @@ from typing import Any, Literal
 from rltrain.options import Count, Fraction, NonNegative, Options, Positive, Share
 
 _BETA1, _BETA2, _EPSILON = 0.9, 0.999, 1e-8  # Adam's
+_LINEAR_UP_TO = 3.0  # limits
 _PID_KEYS = ["relative", "kp", "ki", "kd", "delay", "smoothing"]
 
 
@@ -80,8 +81,9 @@ class Multiplier:
 
     def _pid(self, cost: float) -> float:
         options = self._options
-        # As a share, the error suits any size of cost, and cannot wind the integral up.
-        unit = (max(abs(cost), self._limit) or 1.0) if options.relative else 1.0
+        # In limits, the error suits any size of cost. It is linear around the limit, so that it is
+        # the mean cost which settles there, and bounded, so that the integral does not wind up.
+        unit = (max(self._limit, abs(cost) / _LINEAR_UP_TO) or 1.0) if options.relative else 1.0
         error = (cost - self._limit) / unit
         self._integral = self._bounded(self._integral + options.ki * error)
         self._smooth_error += (1 - options.smoothing) * (error - self._smooth_error)

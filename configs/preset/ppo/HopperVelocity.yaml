@@ -1,2 +1,3 @@
 # @package _global_
-defaults: [/preset/ppo/velocity]
+defaults: [/preset/ppo/velocity, _self_]
+steps: 500_000
