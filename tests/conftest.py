@@ -1,3 +1,4 @@
+import os
 import signal
 from contextlib import ExitStack
 
@@ -25,7 +26,9 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def _own_folders(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("RLTRAIN_CACHE", str(tmp_path_factory.getbasetemp() / "native cache"))
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base  # one build serves all
+    monkeypatch.setenv("RLTRAIN_CACHE", str(shared / "native cache"))
 
 
 @pytest.fixture

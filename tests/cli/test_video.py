@@ -38,7 +38,16 @@ def test_each_task_gets_a_file(cli):
     assert [len(frames(f"r/videos/last-task{task}.mp4")) for task in (0, 1)] == [3, 6]
 
 
-@pytest.mark.parametrize("env", ["Pendulum-v1", "LunarLander-v3", "ALE/Breakout-v5", "Hopper-v5"])
+@pytest.mark.parametrize(
+    "env",
+    [
+        "ALE/Breakout-v5",
+        *(
+            pytest.param(env, marks=pytest.mark.slow)
+            for env in ("Pendulum-v1", "LunarLander-v3", "Hopper-v5")
+        ),
+    ],
+)
 def test_each_family_renders_without_a_display(env, monkeypatch):
     pytest.importorskip({"LunarLander-v3": "Box2D", "Hopper-v5": "mujoco"}.get(env, "pygame"))
     for name in ("DISPLAY", "WAYLAND_DISPLAY", "MUJOCO_GL"):

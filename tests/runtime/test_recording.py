@@ -126,6 +126,7 @@ def test_a_replay_trains_exactly_like_the_step(build, variant):
     assert_close(*states, rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_torch_compile_takes_a_replay_as_one_graph(build):
     """The front half of the path for long GPU runs."""
     eager, traced = build(*VARIANTS[1]), build(*VARIANTS[1])

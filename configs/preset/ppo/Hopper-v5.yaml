@@ -1,2 +1,3 @@
 # @package _global_
-defaults: [/preset/ppo/mujoco]
+defaults: [/preset/ppo/mujoco, _self_]
+steps: 500_000

@@ -1,9 +1,14 @@
 # @package _global_
-# The PPO paper's settings, with a falling rate and less noise at the start.
+# From the PPO paper's settings, with a falling rate, less noise at the start, and a horizon long
+# enough that falling over never pays.
 steps: 1_000_000
+env:
+  num_envs: 16
 algo:
-  lr: {start: 3e-4, end: 0.0}
-  initial_log_std: -0.7
+  batch_size: 128
+  gamma: 0.995
+  lr: {start: 5e-4, end: 0.0}
+  initial_log_std: -0.5
 eval:
   every: 100_000
 log:

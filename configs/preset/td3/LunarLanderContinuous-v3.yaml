@@ -1,7 +1,10 @@
 # @package _global_
 # The lander tends to settle for hovering. A long horizon makes that costly, correlated noise
-# brings it down, and episodes with little noise let it come to rest.
-steps: 120_000
+# brings it down, and episodes with little noise let it come to rest. Training episodes are cut
+# short, so that hovering does not fill the replay; evaluation keeps the env's own limit.
+steps: 200_000
+env:
+  max_episode_steps: 500
 algo:
   lr: {start: 1e-3, end: 1e-4}
   gamma: 0.995
@@ -14,4 +17,6 @@ algo:
 network:
   hidden: [64, 64]
 eval:
-  every: 25_000
+  every: 50_000
+  env:
+    max_episode_steps: 1_000
