@@ -3,6 +3,7 @@ import torch
 from torch.testing import assert_close
 
 from rltrain.acting import Acting
+from rltrain.envs.journal import JournaledEnvs
 from rltrain.envs.serial import SerialEnvs
 from rltrain.evaluation import Evaluator
 from rltrain.runtime.seeds import Seeds
@@ -11,7 +12,7 @@ from tests.toy_envs import Constant
 
 
 def test_short_episodes_do_not_crowd_out_long_ones(build):
-    envs = SerialEnvs([Constant(terminate_after=1), Constant(terminate_after=100)])
+    envs = JournaledEnvs(SerialEnvs([Constant(terminate_after=n) for n in (1, 100)]), 0)
     actor = build(toy("Constant")).trainer.algorithm.model.actor
     acting = Acting(actor, envs, torch.device("cpu"))
     scores = Evaluator(envs, acting, Seeds(0), True, 1000, None, print).evaluate(2, final=False)

@@ -110,9 +110,10 @@ class Composer:
 
     def _compose(self, overrides: Sequence[str]) -> DictConfig:
         self._activate()
-        # An env needs no YAML: its name is its id. Where it has one, Hydra finds that first.
+        # An env needs no YAML: its name is its id.
         for choice in (value for key, value in map(split, overrides) if key == "env"):
-            _offer("env", choice, {"id": unquote(choice)})
+            if not self.has("env", choice):
+                _offer("env", choice, {"id": unquote(choice)})
         with hydra_errors():
             try:
                 return self.hydra.compose_config(PRIMARY, list(overrides), RunMode.RUN)

@@ -42,7 +42,7 @@ def play_both(env, inputs_of, task=None):
 @pytest.mark.parametrize(
     ("env", "words"),
     [
-        ("CartPole-v1", ["algo=ppo"]),
+        pytest.param("CartPole-v1", ["algo=ppo"], marks=pytest.mark.slow),
         ("Pendulum-v1", ["algo=sac", "algo.normalize_obs=true"]),
         ("PendulumNoVel-v1", ["algo=ppo", "network=lstm", "network.memory_layers=2", *HISTORY]),
     ],

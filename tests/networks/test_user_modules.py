@@ -16,7 +16,7 @@ def bodies(name):
 
 
 @pytest.mark.parametrize("name", ["Residual", "Whole"])
-@pytest.mark.parametrize("algo", ["ppo", "td3"])
+@pytest.mark.parametrize("algo", ["ppo", pytest.param("td3", marks=pytest.mark.slow)])
 def test_a_users_bodies_learn(cli, algo, name):
     words = (
         f"algo={algo}",

@@ -42,10 +42,13 @@ def keys(built):
 @pytest.mark.parametrize(
     "words",
     [
-        DISCRETE,
-        (*DISCRETE, "algo.target_kl=1e-4", "algo.lr=0.003"),
+        pytest.param(DISCRETE, marks=pytest.mark.slow),
+        pytest.param((*DISCRETE, "algo.target_kl=1e-4", "algo.lr=0.003"), marks=pytest.mark.slow),
         CONTINUOUS,
-        (*CONTINUOUS, "device.training=cpu:0", "algo.lr={start:0.003,end:0}", "steps=128"),
+        pytest.param(
+            (*CONTINUOUS, "device.training=cpu:0", "algo.lr={start:0.003,end:0}", "steps=128"),
+            marks=pytest.mark.slow,
+        ),
         pytest.param(("algo=fast_td3", *OFF_POLICY), marks=pytest.mark.slow),
         ("algo=sac", *OFF_POLICY, "algo.critic.target_reduction=subset_min", "algo.critic.count=4"),
         pytest.param(("env=CartPole-v1", "network=lstm", *HISTORY), marks=pytest.mark.slow),
