@@ -7,7 +7,7 @@ from typing import Any
 
 from rltrain.cli.composer import FILE_GROUP, Composer
 from rltrain.cli.config_files import read_file
-from rltrain.runs.folder import RunFolder
+from rltrain.runs.folder import RunFolder, escaped
 
 _but_for_the_seed: dict[str, dict[str, Any]] = {}
 
@@ -46,4 +46,4 @@ def literal(value: Any) -> Any:
         return {key: literal(each) for key, each in value.items()}
     if isinstance(value, list):
         return list(map(literal, value))
-    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+    return escaped(value) if isinstance(value, str) else value

@@ -1,7 +1,6 @@
 """The run folder: claiming it, and its `run.json` and `config.yaml`."""
 
 import itertools
-import json
 import re
 import sys
 import time
@@ -14,7 +13,7 @@ import yaml
 from filelock import BaseFileLock, FileLock, Timeout
 
 from rltrain.errors import BadInput
-from rltrain.runs.storage import DamagedFile, check_stamp, stamp, write_text
+from rltrain.runs.storage import load_json, save_json, stamp, write_text
 
 _OUR_FILES = (
     *("config.yaml", "metrics.csv", "episodes.csv", "eval.csv", "train.log", "curve.png"),
@@ -98,16 +97,11 @@ class RunFolder:
             time.sleep(0.005)
 
     def read_info(self) -> dict[str, Any]:
-        try:
-            info = json.loads(self._info_file.read_text(encoding="utf-8-sig"))
-        except ValueError as error:
-            raise DamagedFile(f"{self._info_file} is damaged: {error}") from None
-        check_stamp(info, "run", self._info_file)
-        return info
+        return load_json(self._info_file, "run")
 
     def update_info(self, **fields: Any) -> None:
         info = (self.read_info() if self.holds_run() else stamp("run")) | fields
-        write_text(self._info_file, json.dumps(info, indent=2, ensure_ascii=False) + "\n")
+        save_json(self._info_file, info)
 
     def write_config(self, values: dict[str, Any]) -> None:
         text = yaml.dump(values, Dumper=_ConfigDumper, sort_keys=False, allow_unicode=True)
@@ -139,14 +133,18 @@ def folder_name(text: str) -> str:
     return re.sub(r"[^\w.=,+-]+", "_", text).strip("_")
 
 
+def escaped(text: str) -> str:
+    """So that Hydra finds no interpolation in it."""
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+
+
 class _ConfigDumper(yaml.SafeDumper):
     """Writes text so that it is read back as the same text."""
 
     def represent_text(self, text: str) -> yaml.ScalarNode:
-        escaped = re.sub(r"(\\*)\$\{", r"\1\1\\${", text)  # else it is an interpolation
         looks_like_number = re.fullmatch(r"[-+]?[\d_.]+[eE][-+]?\d+", text)
         style = "'" if looks_like_number else None
-        return self.represent_scalar("tag:yaml.org,2002:str", escaped, style)
+        return self.represent_scalar("tag:yaml.org,2002:str", escaped(text), style)
 
 
 _ConfigDumper.add_representer(str, _ConfigDumper.represent_text)

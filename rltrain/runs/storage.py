@@ -1,5 +1,6 @@
 """Files that appear whole or not at all, and versioned tensor files that load safely."""
 
+import json
 import os
 import pickle
 import zipfile
@@ -56,6 +57,19 @@ def check_stamp(contents: object, kind: str, path: Path) -> None:
             f"{path} has {kind} format {found['format_version']}, but rltrain "
             f"{rltrain.__version__} reads up to {FORMAT_VERSIONS[kind]}. Upgrade rltrain."
         )
+
+
+def load_json(path: Path, kind: str) -> dict[str, Any]:
+    try:
+        contents = json.loads(path.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise DamagedFile(f"{path} is damaged: {error}") from None
+    check_stamp(contents, kind, path)
+    return contents
+
+
+def save_json(path: Path, contents: dict[str, Any]) -> None:
+    write_text(path, json.dumps(contents, indent=2, ensure_ascii=False) + "\n")
 
 
 def save_tensors(path: Path, kind: str, contents: dict[str, Any]) -> None:

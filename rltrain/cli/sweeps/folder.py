@@ -1,6 +1,5 @@
 """A sweep's folder, and its `sweep.json`: every job's config, so that any can start later."""
 
-import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,7 +10,7 @@ from filelock import FileLock, Timeout
 from rltrain.cli.sweeps.job import Job
 from rltrain.errors import BadInput
 from rltrain.runs.folder import RunFolder
-from rltrain.runs.storage import DamagedFile, check_stamp, stamp, write_text
+from rltrain.runs.storage import load_json, save_json, stamp
 
 
 class SweepFolder:
@@ -47,12 +46,7 @@ class SweepFolder:
     def read(self) -> dict[str, Any]:
         if not self._file.exists():
             return stamp("sweep") | {"jobs": {}}
-        try:
-            record = json.loads(self._file.read_text(encoding="utf-8-sig"))
-        except ValueError as error:
-            raise DamagedFile(f"{self._file} is damaged: {error}") from None
-        check_stamp(record, "sweep", self._file)
-        return record
+        return load_json(self._file, "sweep")
 
     def jobs(self) -> dict[str, Job]:
         return {
@@ -64,5 +58,4 @@ class SweepFolder:
         record = self.read() | fields
         known = record.pop("jobs")
         known |= {job.name: {"config": job.values, "environment": job.environment} for job in jobs}
-        text = json.dumps(record | {"jobs": known}, indent=2, ensure_ascii=False)
-        write_text(self._file, text + "\n")
+        save_json(self._file, record | {"jobs": known})
