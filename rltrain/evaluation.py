@@ -137,7 +137,7 @@ class Evaluator:
             self._notify(
                 f"Evaluation episodes were cut at {self._length_cap} steps. Raise eval.length_cap "
                 "(for rltrain eval, length_cap), or "
-                " give the env a limit with env.max_episode_steps."
+                "give the env a limit with env.max_episode_steps."
             )
         return [ended.get(env) or tally.finish(env, {}) for env in range(wanted)]
 

@@ -12,7 +12,8 @@ from rltrain.errors import BadInput
 
 def main(words: Sequence[str]) -> int:
     flags = read_training_flags(words)
-    if flags.multirun and int(os.environ.get("WORLD_SIZE", 1)) > 1:
+    # As in ranks.count, which would wait for torch: Slurm and others also set WORLD_SIZE.
+    if flags.multirun and "TORCHELASTIC_RUN_ID" in os.environ and os.environ["WORLD_SIZE"] != "1":
         raise BadInput("Every rank would run the whole sweep. Use -m or torchrun, not both.")
     if flags.multirun:
         start_server()
