@@ -11,7 +11,7 @@ from rltrain.envs.vector import VectorEnv
 from rltrain.errors import RunFailure
 from rltrain.networks.actor_critic import Actor
 from rltrain.runtime.compiler import Compiler
-from rltrain.runtime.transfer import Staged
+from rltrain.runtime.transfer import Shipment, Staged
 
 Decision = tuple[Any, Any, Any]  # the env's actions, the samples and their log-probabilities
 
@@ -33,6 +33,8 @@ class Acting:
         self._action, self._sample = rows(*actor.head.layout), rows(*actor.head.layout)
         self._log_prob = rows([], torch.float32)
         self._outputs = self._action, self._sample, self._log_prob
+        self._inputs_sent = Shipment([*self._obs.values(), self._noise])
+        self._outputs_sent = Shipment(self._outputs)
         self._run = compiler.add(self.act) if compiler else self.act
 
     def __call__(self, obs: Arrays, noise: np.ndarray | float) -> Decision:
@@ -40,9 +42,8 @@ class Acting:
         self._check_mask(obs)
         for key, staged in self._obs.items():
             staged.array[:] = obs[key]
-            staged.upload()
         self._noise.array[:] = noise
-        self._noise.upload()
+        self._inputs_sent.upload()
         self._run()
         return self._decision()
 
@@ -77,6 +78,5 @@ class Acting:
             )
 
     def _decision(self) -> Decision:
-        for staged in self._outputs:
-            staged.download()
+        self._outputs_sent.download()
         return self._action.array, self._sample.array, self._log_prob.array

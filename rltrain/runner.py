@@ -172,13 +172,15 @@ def _compile(built: Built, config: Config, earlier: Mapping[str, Any], terminal:
             )
         return False
     try:
-        built.compiler.compile(steps >= devices.FUSE_FROM_STEPS, terminal.building)
+        built.compiler.compile(devices.wants_fusing(options, steps), terminal.building)
     except CannotCompile as error:
         if options.compile is True:
             raise BadInput(
                 f"device.compile=true, but {error}. device.compile=false trains eagerly."
             ) from None
         terminal.notify(f"Training eagerly, which is slower: {error}.")
+    if built.compiler.not_fused:
+        terminal.notify(f"Training on slower GPU kernels, because {built.compiler.not_fused}")
     return built.compiler.compiled_any()
 
 

@@ -22,7 +22,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from workloads import FIRST_RUN, WORKLOADS, Workload
+from workloads import FIRST_RUN, LARGE_UPDATE, UPDATES_PER_STEP, WORKLOADS, Workload
 
 PEERS = {"sb3": "stable_baselines3", "sbx": "sbx"}
 SCRIPTS = Path(__file__).parent
@@ -129,6 +129,14 @@ class Benchmark:
         results = take_turns(contenders | self.peers_for(FIRST_RUN), self.repeats)
         print_table("first-run", results, "seconds")
 
+    def time_large_update(self) -> None:
+        def run() -> Figures:
+            steps = f"steps={LARGE_UPDATE.steps}"
+            figures = self.run_rltrain(LARGE_UPDATE, self.scratch, steps, "device.compile=true")
+            return figures | {"µs": 1e6 * LARGE_UPDATE.envs / figures["steps/s"] / UPDATES_PER_STEP}
+
+        print_table("large-update", take_turns({"rltrain": run}, self.repeats), "µs")
+
     def empty_cache(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))
 
@@ -163,8 +171,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    names = [*WORKLOADS, "first-run"]
-    parser.add_argument("workloads", nargs="*", default=names, help=f"from: {', '.join(names)}")
+    names = [*WORKLOADS, "first-run", "large-update"]
+    parser.add_argument("workloads", nargs="*", help=f"from: {', '.join(names)}")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
@@ -172,6 +180,8 @@ def main() -> None:
     flags = parser.parse_args()
     if unknown := set(flags.workloads) - set(names):
         parser.error(f"unknown workload {unknown.pop()}. Choose from: {', '.join(names)}")
+    if "large-update" in flags.workloads and flags.device == "cpu":
+        parser.error("large-update would take hours on a CPU. Add --device cuda")
     if flags.repeats < 1:
         parser.error("--repeats should be 1 or more")
     for peer in flags.peers:
@@ -179,9 +189,11 @@ def main() -> None:
             parser.error(f'{peer} is not installed. Run pip install ".[benchmark]", or set --peers')
     with tempfile.TemporaryDirectory() as scratch:
         benchmark = Benchmark(flags.device, flags.peers, flags.repeats, flags.eager, Path(scratch))
-        for name in flags.workloads:
+        for name in flags.workloads or names[: -1 if flags.device == "cpu" else None]:
             if name == "first-run":
                 benchmark.compare_first_run()
+            elif name == "large-update":
+                benchmark.time_large_update()
             else:
                 benchmark.compare_speed(name)
 

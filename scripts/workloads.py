@@ -74,6 +74,19 @@ WORKLOADS = {
     "sac-pendulum": _off_policy("sac", 256, [256, 256], steps=1_000, compiled=1_600),
 }
 
+# FastTD3 at its published size, for a GPU. With this many updates a step, they take all the time.
+UPDATES_PER_STEP = 50
+LARGE_UPDATE = Workload(
+    "fast_td3",
+    "TorchPendulum",
+    1024,
+    f"preset=fast_td3/paper eval.episodes=0 log.every=1024 algo.updates_per_step={UPDATES_PER_STEP}"
+    " algo.warmup_steps=1024",
+    {},
+    steps=24 * 1024,
+    peers={},
+)
+
 # The README's first command, against the RL Baselines3 Zoo's settings, which its preset shares.
 FIRST_RUN = Workload(
     "ppo",

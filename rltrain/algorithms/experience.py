@@ -1,7 +1,7 @@
 """What every off-policy algorithm needs: replay, normalisers and the count of updates due."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -56,15 +56,16 @@ class Experience:
         self._which = self._replay_draws.integers(DRAWS_PER_SAMPLE, options.batch_size)
         # A step cannot reach a replay on another device, so its batches are sent over.
         self._sent = None if device == setup.device else self._sample().to(setup.device)
+        self._run_store: Callable[[Rollout], None] = self._store
+        if ranks.count() == 1:  # else the normalisers talk to the other ranks
+            self._run_store = setup.compiler.add_chore(self._store, device)
         self._state = StateGroup(
             replay=self.replay, rewards=self.rewards, generator=self.draws.generator
         )
 
     def add(self, rollout: Rollout) -> Iterator[int]:
         """Store a round. Then yield the number of each update that is due, with fresh draws."""
-        self.replay.add(rollout)
-        self._normalizer.update(rollout.obs)
-        self.rewards.update(rollout)
+        self._run_store(rollout)
         length, envs = rollout.reward.shape
         envs *= ranks.count()
         self.steps += length * envs
@@ -96,6 +97,11 @@ class Experience:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._state.load_state_dict(state)
         self.steps, self.updates, self._credit = state["counters"]
+
+    def _store(self, rollout: Rollout) -> None:
+        self.replay.add(rollout)
+        self._normalizer.update(rollout.obs)
+        self.rewards.update(rollout)
 
     def _sample(self) -> Batch:
         return self.replay.sample(self._which, self._gamma, self._options.n_step)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from rltrain.data.episodes import Episode
-from rltrain.runtime.transfer import Staged
+from rltrain.runtime.transfer import Shipment, Staged
 
 Layout = tuple[Sequence[int], torch.dtype]  # of one env's value at one step
 
@@ -52,12 +52,11 @@ class RolloutBuffer:
         from_tensors: bool,
     ) -> None:
         """With `from_tensors`, observations and samples never pass through the host."""
-        self._always_sent: list[Staged] = []
+        columns: list[Staged] = []
 
         def column(shape: Sequence[int], dtype: torch.dtype, via_host: bool = True) -> Staged:
-            staged = Staged([steps, envs, *shape], dtype, device, via_host)
-            self._always_sent += [staged] if staged.is_copied else []
-            return staged
+            columns.append(Staged([steps, envs, *shape], dtype, device, via_host))
+            return columns[-1]
 
         self.steps = steps
         self.obs = {key: column(*layout, not from_tensors) for key, layout in obs.items()}
@@ -69,6 +68,7 @@ class RolloutBuffer:
         self.terminated = column([], torch.bool)
         self.truncated = column([], torch.bool)
         self.episode_start = column([], torch.bool)
+        self._always_sent = Shipment(columns)
         self.carry = torch.zeros(envs, carry_size, device=device) if carry_size else None
         self.episodes: list[Episode] = []
         self._rollout = Rollout(
@@ -87,8 +87,7 @@ class RolloutBuffer:
         )
 
     def upload(self) -> Rollout:
-        for staged in self._always_sent:
-            staged.upload()
+        self._always_sent.upload()
         if self.has_cost:
             self.cost.upload()
         return self._rollout

@@ -1,6 +1,7 @@
 """Turns a recorded step into a CUDA graph, or into one on each side of a call on the host."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 
@@ -40,17 +41,26 @@ def _capture(segments: Sequence[Segment], fuse: bool) -> Callable[[], object]:
     replays = [define_replay(segment.source) for segment in segments]
     for index, segment in enumerate(segments):
         if fuse and len(segment.turns) == 1:  # a loop's inputs share storages, which it mistrusts
-            replays[index] = torch.compile(replays[index], fullgraph=True, dynamic=False)
+            # Otherwise it picks kernels by timing them, and each sums in its own order.
+            options: dict[str, Any] = {"deterministic": True}
+            replays[index] = torch.compile(
+                replays[index], fullgraph=True, dynamic=False, options=options
+            )
 
     def run() -> None:
         for segment, replay in zip(segments, replays, strict=True):
             for inputs in segment.turns:
                 replay(*inputs)
 
+    return capture(run, warm_ups=2)
+
+
+def capture(run: Callable[[], object], warm_ups: int) -> Callable[[], object]:
+    """Only the warm-up calls do the work. Libraries allocate in them, which a capture cannot."""
     graph, side_stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
     side_stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(side_stream):
-        for _ in range(2):  # libraries allocate on their first calls; a capture cannot
+        for _ in range(warm_ups):
             run()
     torch.cuda.synchronize()
     with torch.cuda.graph(graph, stream=side_stream):

@@ -88,6 +88,11 @@ def wants_compiling(options: DeviceOptions, steps: int, earlier: Mapping[str, An
     return earlier.get("compile", steps >= COMPILE_FROM_STEPS)
 
 
+def wants_fusing(options: DeviceOptions, steps: int) -> bool:
+    """Whether CUDA graphs are captured over `torch.compile`."""
+    return options.compile is True or steps >= FUSE_FROM_STEPS
+
+
 def available_cores() -> int:
     physical = psutil.cpu_count(logical=False) or 1
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else physical

@@ -1,7 +1,7 @@
 """Moving data and weights between the host and devices, always into the same tensors."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
 import torch
@@ -27,14 +27,31 @@ class Staged:
         self.array: Any = self._host.numpy() if via_host else self._host
         self.tensor = self._host if device == home else self._host.to(device, copy=True)
         self.is_copied = self.tensor is not self._host
+        self._pinned = pinned
+
+    def upload(self, wait: bool = True) -> None:
+        if self.is_copied:
+            self.tensor.copy_(self._host, non_blocking=self._pinned and not wait)
+
+    def download(self, wait: bool = True) -> None:
+        if self.is_copied:
+            self._host.copy_(self.tensor, non_blocking=self._pinned and not wait)
+
+
+class Shipment:
+    """Staged tensors that cross together. A GPU copies in order, so only the last is waited for."""
+
+    def __init__(self, parts: Iterable[Staged]) -> None:
+        copied = [staged for staged in parts if staged.is_copied]
+        self._parts = [(staged, staged is copied[-1]) for staged in copied]
 
     def upload(self) -> None:
-        if self.is_copied:
-            self.tensor.copy_(self._host)
+        for staged, is_last in self._parts:
+            staged.upload(wait=is_last)
 
     def download(self) -> None:
-        if self.is_copied:
-            self._host.copy_(self.tensor)
+        for staged, is_last in self._parts:
+            staged.download(wait=is_last)
 
 
 class Replica(Generic[ModuleT]):
@@ -49,7 +66,7 @@ class Replica(Generic[ModuleT]):
         if source != target:
             self.module = copy.deepcopy(original).float().to(target)
             self._sources = [tensor.detach().view(-1) for tensor in _floats(original)]
-            self._flat = pack(_floats(self.module))
+            self._flat = pack(_floats(self.module), pinned=(source.type, target) == ("cuda", HOST))
 
     def sync(self) -> None:
         """Send weights and normaliser statistics across, in one copy."""
