@@ -4,16 +4,40 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from rltrain.runtime.torch_private import DispatchMode, storage_id, written_arguments
+from rltrain.runtime.torch_private import (
+    DispatchMode,
+    reserve_storage_id,
+    storage_id,
+    written_arguments,
+)
 
 
 class Untraceable(Exception):
     """The step does something that a replay would get wrong."""
+
+
+class _View(NamedTuple):
+    """Tells a tensor from others without holding it, so that a step frees memory as it goes."""
+
+    storage: int
+    dtype: torch.dtype
+    start: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> "_View":
+        start = int(tensor.storage_offset())
+        return cls(storage_id(tensor), tensor.dtype, start, tensor.shape, tensor.stride())
+
+    def on_storage_of(self, tensor: Tensor) -> Tensor:
+        empty = tensor.new_empty(0, dtype=self.dtype)
+        return empty.set_(tensor.untyped_storage(), self.start, self.shape, self.strides)
 
 
 @dataclass
@@ -61,9 +85,9 @@ class Recorder(DispatchMode):
         self.drafts = [Draft()]
         self.live: dict[int, Tensor] = {}  # the storages that outlive the step
         self.originals: dict[int, Tensor] = {}  # of those that it has changed
-        # Holding each tensor keeps its id and its storage's from being reused.
-        self._names: dict[int, tuple[str, Tensor]] = {}
-        self._made: dict[int, tuple[Draft, str, Tensor]] = {}  # by storage
+        self._names: dict[_View, str] = {}
+        self._made: dict[int, tuple[Draft, str, _View]] = {}  # by storage
+        self._reserved_ids: list[object] = []
         self._stand_ins: list[Tensor] = []
         self._paused = False
 
@@ -103,10 +127,6 @@ class Recorder(DispatchMode):
             plain = tensor.detach()
         ending.then = lambda: function(plain)
 
-    def release(self) -> None:
-        """Let go of the step's intermediate results, which may be large."""
-        self._names, self._made = {}, {}
-
     def _cut(self) -> None:
         self.drafts.append(Draft())
         self._names = {}
@@ -122,10 +142,10 @@ class Recorder(DispatchMode):
     def _fetch(self, tensor: Tensor) -> None:
         """See to it that the storage holds its values when the current draft starts."""
         storage, current = storage_id(tensor), self.drafts[-1]
-        maker, name, made = self._made.get(storage, (current, "", tensor))
+        maker, name, made = self._made.get(storage, (current, "", _View.of(tensor)))
         if maker is not current:
             if storage not in maker.inputs:
-                maker.emit(f"{maker.view_of_input(made)}.copy_({name})")
+                maker.emit(f"{maker.view_of_input(made.on_storage_of(tensor))}.copy_({name})")
         elif storage not in current.rows:
             self.live.setdefault(storage, _whole_storage(tensor))
 
@@ -135,20 +155,22 @@ class Recorder(DispatchMode):
 
     def _name(self, value: Any, name: str) -> None:
         if isinstance(value, Tensor):
-            self._names[id(value)] = name, value
-            if storage_id(value) not in self.drafts[-1].inputs:
-                self._made.setdefault(storage_id(value), (self.drafts[-1], name, value))
+            view = _View.of(value)
+            self._names[view] = name
+            self._reserved_ids.append(reserve_storage_id(value))
+            if view.storage not in self.drafts[-1].inputs:
+                self._made.setdefault(view.storage, (self.drafts[-1], name, view))
         elif isinstance(value, list | tuple):
             for index, item in enumerate(value):
                 self._name(item, f"{name}[{index}]")
 
     def _spell(self, value: Any) -> str:
         if isinstance(value, Tensor):
-            if id(value) not in self._names:
+            if (view := _View.of(value)) not in self._names:
                 self._fetch(value)
                 draft = self.drafts[-1]
                 self._name(value, draft.emit(draft.view_of_input(value)))
-            return self._names[id(value)][0]
+            return self._names[view]
         if isinstance(value, list | tuple):
             return f"[{', '.join(map(self._spell, value))}]"
         if isinstance(value, float) and not math.isfinite(value):

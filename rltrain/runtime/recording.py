@@ -115,7 +115,6 @@ def _record_once(step: Step) -> Recorder:
     finally:
         for storage, original in recorder.originals.items():
             recorder.live[storage].copy_(original)
-    recorder.release()
     return recorder
 
 

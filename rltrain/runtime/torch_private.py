@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
 
 
@@ -23,6 +24,11 @@ def current_dispatch_mode() -> object:
 
 def storage_id(tensor: Tensor) -> int:
     return tensor.untyped_storage()._cdata
+
+
+def reserve_storage_id(tensor: Tensor) -> object:
+    """While the result is held, no other storage gets this id. The memory is not held."""
+    return StorageWeakRef(tensor.untyped_storage())
 
 
 def written_arguments(op: Any, args: Any, kwargs: dict[str, Any]) -> Iterator[Tensor]:

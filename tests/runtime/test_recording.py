@@ -6,6 +6,7 @@ import itertools
 import pytest
 import torch
 from torch import nn
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.testing import assert_close
 
 from rltrain.runtime import devices
@@ -147,3 +148,19 @@ def test_buffers_stay_live_and_recording_leaves_them_alone():
     inputs *= 10
     playback(recording)()
     assert norm.running_mean.tolist() == pytest.approx([2, 4])
+
+
+def test_recording_frees_what_the_step_has_finished_with():
+    """Else a CNN's update would need far more memory to record than to run."""
+    total, freed = torch.zeros(()), []
+
+    def step():
+        large = total.expand(1000) + 1
+        storage = StorageWeakRef(large.untyped_storage())
+        total.add_(large.sum())
+        del large
+        freed.append(storage.expired())
+
+    playback(record(step))()
+    assert all(freed)
+    assert total == 1000
