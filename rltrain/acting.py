@@ -29,6 +29,7 @@ class Acting:
         self.carry = torch.zeros(envs.count, actor.body.carry_size, device=device)
         layouts = envs.observations.for_actor().layouts()
         self._obs = {key: rows(*layout) for key, layout in layouts.items()}
+        self._obs_tensors = {key: staged.tensor for key, staged in self._obs.items()}
         self._noise = Staged([envs.count, actor.head.size], torch.float32, device)
         self._action, self._sample = rows(*actor.head.layout), rows(*actor.head.layout)
         self._log_prob = rows([], torch.float32)
@@ -39,13 +40,20 @@ class Acting:
 
     def __call__(self, obs: Arrays, noise: np.ndarray | float) -> Decision:
         """No noise gives the most likely actions."""
-        self._check_mask(obs)
-        for key, staged in self._obs.items():
-            staged.array[:] = obs[key]
-        self._noise.array[:] = noise
-        self._inputs_sent.upload()
+        self._send(obs, noise)
         self._run()
         return self._decision()
+
+    def play(self, obs: Arrays, noise: np.ndarray | float) -> Any:
+        """Only the env's actions, which is faster where nothing learns."""
+        self._send(obs, noise)
+        with torch.no_grad():
+            distribution, carry = self.actor.step(self._obs_tensors, self.carry)
+            sample = distribution.sample(self._noise.tensor)
+            self._action.tensor.copy_(self.actor.head.to_env(sample))
+            self._remember(carry)
+        self._action.download()
+        return self._action.array
 
     def impose(self, obs: Arrays, samples: np.ndarray) -> Decision:
         """Take `samples` instead of asking the policy. They have no log-probability."""
@@ -63,10 +71,19 @@ class Acting:
     @torch.no_grad()
     def act(self) -> None:
         """The compiled step."""
-        obs = {key: staged.tensor for key, staged in self._obs.items()}
-        *results, carry = self.actor(obs, self._noise.tensor, self.carry)
+        *results, carry = self.actor(self._obs_tensors, self._noise.tensor, self.carry)
         for staged, result in zip(self._outputs, results, strict=True):
             staged.tensor.copy_(result)
+        self._remember(carry)
+
+    def _send(self, obs: Arrays, noise: np.ndarray | float) -> None:
+        self._check_mask(obs)
+        for key, staged in self._obs.items():
+            staged.array[:] = obs[key]
+        self._noise.array[:] = noise
+        self._inputs_sent.upload()
+
+    def _remember(self, carry: torch.Tensor) -> None:
         if self.actor.body.carry_size:
             self.carry.copy_(carry)
 

@@ -123,7 +123,7 @@ class Evaluator:
             if stop():
                 raise _CutShort
             noise = 0.0 if self._deterministic else head.draw_noise(generator, [len(seeds)])
-            outcome = self._envs.step(self._acting(obs, noise)[0], only=playing)
+            outcome = self._envs.step(self._acting.play(obs, noise), only=playing)
             obs = outcome.obs
             _check_finite(outcome, floats)
             tally.add(outcome.reward, outcome.cost)

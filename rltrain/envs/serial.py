@@ -109,10 +109,10 @@ class SerialEnvs:
             self._shapes_checked = True
         for pick, rows in self._next_obs:
             rows[index] = pick(obs)
-        row = slice(index, index + 1)  # unlike an index, it also takes an array of one number
-        outcome.reward[row] = reward
-        outcome.terminated[row] = terminated
-        outcome.truncated[row] = truncated
+        row = slice(index, index + 1)  # slower than an index, but takes an array of one number
+        outcome.reward[index if isinstance(reward, float) else row] = reward
+        outcome.terminated[index if terminated is False else row] = terminated
+        outcome.truncated[index if truncated is False else row] = truncated
         if self._cost_key in info:
             outcome.cost = costs = self._costs
             assert costs is not None

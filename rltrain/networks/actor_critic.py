@@ -1,4 +1,4 @@
-"""The networks of a policy, built from plain data. Only `Actor.forward` takes raw observations."""
+"""The networks of a policy, built from plain data. Only `Actor` takes raw observations."""
 
 from collections.abc import Mapping
 
@@ -49,13 +49,17 @@ class Actor(nn.Module):
 
     def forward(self, obs: Obs, noise: Tensor, carry: Tensor) -> tuple[Tensor, ...]:
         """From raw observations to the env's actions, samples, log-probabilities and next carry."""
-        features, carry = self.body.step(self.normalizer(obs), carry)
-        distribution = self.head(features, obs.get(MASK))
+        distribution, carry = self.step(obs, carry)
         sample = distribution.sample(noise)
         return self.head.to_env(sample), sample, distribution.log_prob(sample), carry
 
+    def step(self, obs: Obs, carry: Tensor) -> tuple[Distribution, Tensor]:
+        """From raw observations to the policy's distribution and the next carry."""
+        features, carry = self.body.step(self.normalizer(obs), carry)
+        return self.head(features, obs.get(MASK)), carry
+
     def distribution(self, obs: Obs) -> Distribution:
-        """For an actor without memory."""
+        """For an actor without memory, from normalised observations."""
         return self.head(self.body(obs), obs.get(MASK))
 
 

@@ -13,3 +13,5 @@ algo:
   normalize_reward: false
 eval:
   every: 20_000
+  env:
+    num_envs: 50
