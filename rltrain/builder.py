@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from rltrain.acting import Acting
-from rltrain.algorithms.interface import Setup
+from rltrain.algorithms.interface import Algorithm, Setup
 from rltrain.collector import Collector
 from rltrain.config import Config
 from rltrain.data.episodes import EpisodeTally
@@ -25,7 +25,7 @@ from rltrain.errors import BadInput
 from rltrain.evaluation import Evaluator, is_deterministic
 from rltrain.filming import Filming
 from rltrain.monitor import Monitor
-from rltrain.networks.actor_critic import Architecture
+from rltrain.networks.actor_critic import Architecture, Model
 from rltrain.networks.layers import use_bf16
 from rltrain.networks.user_modules import UserModule
 from rltrain.policy_files import snapshot
@@ -78,31 +78,19 @@ def build(
     run, seeds, compiler = config.run, Seeds(config.run.seed, ranks.number()), Compiler()
     device = devices.reusing(run.device, earlier)
     training = devices.training_device(device)
-    precision, env_device = (
-        devices.precision(device, training),
-        devices.env_device(device, training),
-    )
+    precision = devices.precision(device, training)
+    env_device = devices.env_device(device, training)
     devices.set_gpu_arithmetic(precision)
     if training.type == "cuda" and ranks.count() > 1:
         torch.cuda.set_device(training)  # NCCL works on the current device
 
     seeds.seed_globals()
-    env, history, limit = run.env, run.network.history(), config.algo.limit()
     envs, workers = _training_envs(config, _workers(config, earlier), env_device, terminal)
     cleanup.callback(envs.close)
-    if limit:
-        trials.require_cost(envs, env)
-    rows = {
-        "env": f"{', '.join(env.ids())} x {envs.count}" + f" in {workers} workers" * bool(workers),
-        "observations": str(envs.observations),
-        "actions": str(envs.actions),
-    }
-    if ranks.count() > 1:
-        rows["env"] += f" on each of {ranks.count()} ranks"
-    Seeds(run.seed).seed_globals()  # every rank starts from the same weights
-    cleanup.callback(torch.set_num_threads, torch.get_num_threads())
-    torch.set_num_threads(1)  # initial weights would depend on the count
-    checkpoints = Checkpoints(folder.path, run.checkpoint)
+    if config.algo.limit():
+        trials.require_cost(envs, run.env)
+
+    checkpoints, algorithm_rows = Checkpoints(folder.path, run.checkpoint), dict[str, str]()
     setup = Setup(
         observations=envs.observations,
         actions=envs.actions,
@@ -114,20 +102,14 @@ def build(
         seeds=seeds,
         compiler=compiler,
         notify=terminal.notify,
-        describe=rows.__setitem__,
+        describe=algorithm_rows.__setitem__,
         # A run that has a checkpoint no longer needs that file.
         init_from=Path(run.init_from) if run.init_from and not checkpoints.exist() else None,
     )
-    algorithm = config.algorithm(config.algo, setup)
+    cleanup.callback(torch.set_num_threads, torch.get_num_threads())
+    algorithm = _algorithm(config, setup)
     model = algorithm.model
-    seeds.seed_globals()
-    if any(isinstance(m, UserModule) and m.has_training_layers() for m in model.modules()):
-        terminal.notify(
-            "Your module runs in evaluation mode, so its dropout is off and its batch norm keeps "
-            "its statistics. nn.LayerNorm works as usual."
-        )
 
-    round_steps = config.algo.rollout_steps * envs.count * ranks.count()
     threads = devices.thread_count(device, training, _size(model) * config.algo.batch_size)
     torch.set_num_threads(threads)
     inference = devices.inference_device(device, training, _size(model.actor) * envs.count)
@@ -137,59 +119,40 @@ def build(
     if inference.type != training.type:  # a CPU may have to emulate it
         use_bf16(replica.module, False)
 
-    evaluator, filming = None, None
-    deterministic = is_deterministic(run.eval.deterministic, bool(limit))
+    eval_envs, evaluator, filming = None, None, None
+    deterministic = is_deterministic(run.eval.deterministic, bool(config.algo.limit()))
     if run.eval.episodes:
         most = max(run.eval.episodes, run.eval.final_episodes)
         eval_envs = evaluation_envs(config.eval_env, most, model.architecture, env_device, cleanup)
-        rows["env"] += f", and x {eval_envs.count} for evaluation"
         acting = Acting(replica.module, eval_envs, inference)
-        scoring = deterministic, run.eval.length_cap, limit
+        scoring = deterministic, run.eval.length_cap, config.algo.limit()
         evaluator = Evaluator(eval_envs, acting, seeds, *scoring, terminal.notify)
     if run.eval.video:
-        filmed, cameras = filmed_envs(config.eval_env, history)
+        filmed, cameras = filmed_envs(config.eval_env, run.network.history())
         cleanup.callback(filmed.close)
         playing = replica.module, inference, seeds, deterministic
         filming = Filming(filmed, cameras, *playing, run.eval.video_seconds)
 
-    origin = {
-        "seed": run.seed,
-        "env": config.eval_env.model_dump(),
-        "atari": env_makers(env)[0].atari,
-        "length_cap": run.eval.length_cap,
-        "deterministic": deterministic,
-        "constraint": limit and asdict(limit),
-    }
-
-    def policy_file(step: int) -> dict[str, Any]:
-        latest = scoreboard.final_at(step) or scoreboard.latest
-        return snapshot(model, {"step": step, "evaluation": latest, **origin})
-
-    scoreboard = Scoreboard(folder.path, policy_file, limit)
+    round_steps = config.algo.rollout_steps * envs.count * ranks.count()
+    acting = Acting(replica.module, envs, inference, compiler)
+    tally = EpisodeTally(envs.count, envs.observations.tasks(), config.algo.gamma, run.env.log_keys)
     trainer = Trainer(
         steps=math.ceil(run.steps / round_steps) * round_steps,
         log_every=run.log.every,
         eval=run.eval,
         collector=Collector(
-            envs,
-            Acting(replica.module, envs, inference, compiler),
-            algorithm.exploration,
-            EpisodeTally(
-                envs.count, envs.observations.tasks(), config.algo.gamma, run.env.log_keys
-            ),
-            seeds,
-            config.algo.rollout_steps,
-            training,
+            envs, acting, algorithm.exploration, tally, seeds, config.algo.rollout_steps, training
         ),
         algorithm=algorithm,
         replica=replica,
         evaluator=evaluator,
         filming=filming,
         monitor=Monitor(Records(folder.path) if ranks.leads() else NoRecords(), terminal, run.env),
-        scoreboard=scoreboard,
+        scoreboard=_scoreboard(config, folder, model, deterministic),
         checkpoints=checkpoints,
         folder=folder,
     )
+    rows = _env_rows(run.env, envs, workers, eval_envs) | algorithm_rows
     return Built(trainer, compiler, training, inference, threads, workers, precision, rows)
 
 
@@ -231,12 +194,54 @@ def _training_envs(
 
 
 def _workers(config: Config, earlier: Mapping[str, Any]) -> int:
-    env, cores = config.run.env, devices.available_cores() // ranks.on_this_machine()[1]
+    env, cores = config.run.env, devices.cores_of_rank()
     if env.workers != "auto":
         return env.workers
     if earlier.get("workers", cores + 1) <= cores:
         return earlier["workers"]
     return trials.worker_count(env, config.run.steps, cores)
+
+
+def _algorithm(config: Config, setup: Setup) -> Algorithm:
+    Seeds(config.run.seed).seed_globals()  # every rank starts from the same weights
+    torch.set_num_threads(1)  # initial weights would depend on the count
+    algorithm = config.algorithm(config.algo, setup)
+    setup.seeds.seed_globals()
+    modules = algorithm.model.modules()
+    if any(isinstance(module, UserModule) and module.has_training_layers() for module in modules):
+        setup.notify(
+            "Your module runs in evaluation mode, so its dropout is off and its batch norm keeps "
+            "its statistics. nn.LayerNorm works as usual."
+        )
+    return algorithm
+
+
+def _scoreboard(config: Config, folder: RunFolder, model: Model, deterministic: bool) -> Scoreboard:
+    run, limit = config.run, config.algo.limit()
+    origin = {
+        "seed": run.seed,
+        "env": config.eval_env.model_dump(),
+        "atari": env_makers(run.env)[0].atari,
+        "length_cap": run.eval.length_cap,
+        "deterministic": deterministic,
+        "constraint": limit and asdict(limit),
+    }
+
+    def policy_file(step: int) -> dict[str, Any]:
+        latest = scoreboard.final_at(step) or scoreboard.latest
+        return snapshot(model, {"step": step, "evaluation": latest, **origin})
+
+    scoreboard = Scoreboard(folder.path, policy_file, limit)
+    return scoreboard
+
+
+def _env_rows(
+    options: EnvOptions, envs: VectorEnv, workers: int, eval_envs: VectorEnv | None
+) -> dict[str, str]:
+    env = f"{', '.join(options.ids())} x {envs.count}" + f" in {workers} workers" * bool(workers)
+    env += f" on each of {ranks.count()} ranks" * (ranks.count() > 1)
+    env += f", and x {eval_envs.count} for evaluation" if eval_envs else ""
+    return {"env": env, "observations": str(envs.observations), "actions": str(envs.actions)}
 
 
 def _size(module: nn.Module) -> int:

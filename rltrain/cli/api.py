@@ -2,7 +2,6 @@
 
 import copy
 import os
-import random
 import signal
 import sys
 import threading
@@ -13,8 +12,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
-import torch
 from hydra._internal.sources_registry import SourcesRegistry
 from hydra.core.config_store import ConfigStore
 from hydra.core.plugins import Plugins
@@ -29,6 +26,7 @@ from rltrain.cli.output import show
 from rltrain.cli.overrides import split
 from rltrain.envs.finding import lending
 from rltrain.errors import BadInput, Interrupted
+from rltrain.runtime.seeds import GlobalGenerators
 
 _composing = threading.Lock()  # Hydra's state belongs to the whole process
 
@@ -124,14 +122,9 @@ def _own_hydra() -> Iterator[None]:
 @contextmanager
 def _keeping_global_generators() -> Iterator[None]:
     """A run seeds them, after which a caller's loop would draw the same numbers each time."""
-    for_python, for_numpy, for_torch = (
-        random.getstate(),
-        np.random.get_state(),
-        torch.get_rng_state(),
-    )
+    generators = GlobalGenerators()
+    state = generators.state_dict()
     try:
         yield
     finally:
-        random.setstate(for_python)
-        np.random.set_state(for_numpy)
-        torch.set_rng_state(for_torch)
+        generators.load_state_dict(state)

@@ -13,7 +13,7 @@ import yaml
 from filelock import BaseFileLock, FileLock, Timeout
 
 from rltrain.errors import BadInput
-from rltrain.runs.storage import load_json, save_json, stamp, write_text
+from rltrain.runs.storage import load_json, refusing_a_taken_folder, save_json, stamp, write_text
 
 _OUR_FILES = (
     *("config.yaml", "metrics.csv", "episodes.csv", "eval.csv", "train.log", "curve.png"),
@@ -51,15 +51,9 @@ class RunFolder:
         """Hold the folder against other processes. If no run starts, nothing is left behind."""
         created = [path for path in (self.path, *self.path.parents) if not path.exists()]
         lock = FileLock(self.path / LOCK_FILE, blocking=False)
-        try:
+        with refusing_a_taken_folder(self.shown, "training"):
             self.path.mkdir(parents=True, exist_ok=True)
             self._acquire(lock)
-        except Timeout:
-            raise BadInput(
-                f"Another process is training in {self.shown}. Stop it, or choose another dir."
-            ) from None
-        except OSError as error:
-            raise BadInput(f"Cannot write to dir={self.shown}: {error.strerror}.") from None
         try:
             self.check_free(resume)
             yield

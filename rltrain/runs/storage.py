@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from filelock import Timeout
+
 import rltrain
 from rltrain.errors import NO_ROOM, BadInput
 
@@ -42,6 +44,19 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as file:
         file.write(text.encode(errors="backslashreplace"))
+
+
+@contextmanager
+def refusing_a_taken_folder(shown: Path, activity: str) -> Iterator[None]:
+    """Explains why the folder could not be made or locked."""
+    try:
+        yield
+    except Timeout:
+        raise BadInput(
+            f"Another process is {activity} in {shown}. Stop it, or choose another dir."
+        ) from None
+    except OSError as error:
+        raise BadInput(f"Cannot write to dir={shown}: {error.strerror}.") from None
 
 
 def stamp(kind: str) -> dict[str, Any]:

@@ -78,8 +78,7 @@ def thread_count(options: DeviceOptions, training: torch.device, work: int) -> i
     """`work` is the multiply-adds of one update's forward pass."""
     if options.threads != "auto":
         return options.threads
-    cores = max(available_cores() // ranks.on_this_machine()[1], 1)
-    return cores if training.type == "cpu" and work >= SMALL_UPDATE else 1
+    return cores_of_rank() if training.type == "cpu" and work >= SMALL_UPDATE else 1
 
 
 def wants_compiling(options: DeviceOptions, steps: int, earlier: Mapping[str, Any]) -> bool:
@@ -98,6 +97,10 @@ def available_cores() -> int:
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else physical
     share = os.environ.get("RLTRAIN_CORES", "")  # a sweep sets it for each of its jobs
     return min(physical, allowed, max(int(share), 1) if share.isdecimal() else physical)
+
+
+def cores_of_rank() -> int:
+    return max(available_cores() // ranks.on_this_machine()[1], 1)
 
 
 def set_gpu_arithmetic(precision: str) -> None:

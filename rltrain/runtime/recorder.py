@@ -88,7 +88,6 @@ class Recorder(DispatchMode):
         self._names: dict[_View, str] = {}
         self._made: dict[int, tuple[Draft, str, _View]] = {}  # by storage
         self._reserved_ids: list[object] = []
-        self._stand_ins: list[Tensor] = []
         self._paused = False
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -114,7 +113,7 @@ class Recorder(DispatchMode):
                 self._keep_original(storage_id(sequence))
                 rows = list(sequence.detach().view(len(sequence), -1))
                 self.drafts[-1].rows[storage_id(stand_in)] = rows[::-1] if reverse else rows
-        self._stand_ins += stand_ins
+        self._reserved_ids += map(reserve_storage_id, stand_ins)
         body(*stand_ins)
         self._cut()
 

@@ -5,12 +5,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
 from rltrain.cli.sweeps.job import Job
-from rltrain.errors import BadInput
 from rltrain.runs.folder import RunFolder
-from rltrain.runs.storage import load_json, save_json, stamp
+from rltrain.runs.storage import load_json, refusing_a_taken_folder, save_json, stamp
 
 
 class SweepFolder:
@@ -28,16 +27,9 @@ class SweepFolder:
     @contextmanager
     def claimed(self) -> Iterator[None]:
         lock = FileLock(self.path / ".sweep.lock", blocking=False)
-        try:
+        with refusing_a_taken_folder(self.shown, "running the sweep"):
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire()
-        except Timeout:
-            raise BadInput(
-                f"Another process is running the sweep in {self.shown}. "
-                "Stop it, or choose another dir."
-            ) from None
-        except OSError as error:
-            raise BadInput(f"Cannot write to dir={self.shown}: {error.strerror}.") from None
         try:
             yield
         finally:
