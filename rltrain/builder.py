@@ -151,6 +151,7 @@ def build(
         scoreboard=_scoreboard(config, folder, model, deterministic),
         checkpoints=checkpoints,
         folder=folder,
+        acting_threads=devices.acting_threads(threads, envs.count * env_makers(run.env)[0].atari),
     )
     rows = _env_rows(run.env, envs, workers, eval_envs) | algorithm_rows
     return Built(trainer, compiler, training, inference, threads, workers, precision, rows)

@@ -1,5 +1,6 @@
 """The training loop. It serves every algorithm and names none."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from time import perf_counter
 
@@ -12,6 +13,7 @@ from rltrain.monitor import Monitor
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.runs.folder import RunFolder
 from rltrain.runtime import ranks
+from rltrain.runtime.devices import using_threads
 from rltrain.runtime.seeds import GlobalGenerators
 from rltrain.runtime.state import StateGroup
 from rltrain.runtime.stopping import Stop, StopRequests
@@ -33,6 +35,7 @@ class Trainer:
     scoreboard: Scoreboard
     checkpoints: Checkpoints
     folder: RunFolder
+    acting_threads: int | None = None  # if not as many as for learning
 
     def run(self, stops: StopRequests) -> Stop | None:
         """Train to the end, or until a stop is asked for. Either way the run is saved."""
@@ -56,7 +59,8 @@ class Trainer:
 
     def train_one_round(self) -> None:
         progress = self.step / self.steps
-        rollout, episodes = self.collector.collect(progress)
+        with using_threads(self.acting_threads) if self.acting_threads else nullcontext():
+            rollout, episodes = self.collector.collect(progress)
         started = perf_counter()
         self.algorithm.update(rollout, progress)
         self.replica.sync()

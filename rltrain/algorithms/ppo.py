@@ -21,6 +21,7 @@ from rltrain.networks.actor_critic import ActorCritic
 from rltrain.networks.bounds import is_bounded_box
 from rltrain.networks.heads import HeadOptions
 from rltrain.runtime import ranks
+from rltrain.runtime.memory import sparing_zeros
 from rltrain.runtime.optimizer import Adam, flat_gradients
 from rltrain.runtime.state import StateGroup
 from rltrain.runtime.tensor_groups import Averages, Hyperparameters
@@ -75,9 +76,11 @@ class PPO:
 
         # What the compiled step reads: the round as flat rows, and which rows to take.
         rows, head = options.rollout_steps * setup.num_envs, model.actor.head
+        self.obs = {
+            key: sparing_zeros([rows, *shape], dtype, setup.device)
+            for key, (shape, dtype) in setup.observations.layouts().items()
+        }
         with setup.device:
-            layouts = setup.observations.layouts().items()
-            self.obs = {key: torch.zeros(rows, *shape, dtype=d) for key, (shape, d) in layouts}
             self.samples = torch.zeros(rows, *head.layout[0], dtype=head.layout[1])
             self.log_probs = torch.zeros(rows)
             self.advantages, self.returns = (torch.zeros(rows, 1 + bool(limit)) for _ in range(2))

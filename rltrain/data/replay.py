@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 
 from rltrain.data.rollout import Layout, Rollout
+from rltrain.runtime.memory import untouched_zeros
 
 _NO_STEP, _STEP, _TERMINAL_STEP = 0, 1, 2
 _TRIES = 4  # slots drawn for each sample, in case the first ones have no step
@@ -59,7 +60,7 @@ class Replay:
         self._keys, self._stacked, self._frames = list(obs), stacked, _frames(obs, stacked)
         self._slots = math.ceil(size / envs) + self._frames
         self._rings = {
-            name: _untouched_zeros([self._slots, envs, *shape], dtype, device)
+            name: untouched_zeros([self._slots, envs, *shape], dtype, device)
             for name, (shape, dtype) in _layouts(obs, sample, stacked).items()
         }
         # Where each env's newest observation is, counted without wrapping around.
@@ -183,10 +184,3 @@ def _layouts(
     step: dict[str, Layout] = {"reward": ([], torch.float32), "kind": ([], torch.uint8)}
     frames = {f"obs.{key}": (shape[key in stacked :], d) for key, (shape, d) in obs.items()}
     return frames | {"sample": sample} | step
-
-
-def _untouched_zeros(shape: list[int], dtype: torch.dtype, device: torch.device) -> Tensor:
-    """On the host, NumPy's zeros take no memory until they are written."""
-    if device.type == "cpu":
-        return torch.from_numpy(np.zeros(shape, str(dtype).removeprefix("torch.")))
-    return torch.zeros(shape, dtype=dtype, device=device)

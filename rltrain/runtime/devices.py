@@ -1,7 +1,8 @@
 """Resolves the `device` section. Every `auto` follows from the config and the hardware alone."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Annotated, Any, Literal
 
 import psutil
@@ -79,6 +80,21 @@ def thread_count(options: DeviceOptions, training: torch.device, work: int) -> i
     if options.threads != "auto":
         return options.threads
     return cores_of_rank() if training.type == "cpu" and work >= SMALL_UPDATE else 1
+
+
+def acting_threads(threads: int, env_threads: int) -> int | None:
+    """Fewer than `threads`, if need be: idle ones spin, and take the cores from the envs' own."""
+    return max(threads - env_threads, 1) if env_threads and threads > 1 else None
+
+
+@contextmanager
+def using_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def wants_compiling(options: DeviceOptions, steps: int, earlier: Mapping[str, Any]) -> bool:

@@ -1,9 +1,10 @@
-"""How much memory a device has left."""
+"""How much memory a device has left, and tensors that take it late."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import psutil
 import torch
 
@@ -23,6 +24,22 @@ def _cgroup_limits() -> Iterator[int]:
         for folder in (Path(group), *Path(group).parents) if name else ():
             with suppress(OSError, ValueError):  # no such file, or no limit
                 yield int(Path(f"/sys/fs/cgroup/{controller}/{folder}/{name}").read_text())
+
+
+def untouched_zeros(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    """On the host, NumPy's zeros take no memory until they are written."""
+    if device.type == "cpu":
+        return torch.from_numpy(np.zeros(shape, str(dtype).removeprefix("torch.")))
+    return torch.zeros(shape, dtype=dtype, device=device)
+
+
+def sparing_zeros(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    """Images stay untouched while steps are recorded, which is when a run needs the most memory.
+
+    Floats get torch's alignment, on which the rounding of a matrix product may depend.
+    """
+    zeros = untouched_zeros if dtype == torch.uint8 else torch.zeros
+    return zeros(shape, dtype=dtype, device=device)
 
 
 def format_bytes(count: int) -> str:

@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch import Tensor, nn
 
+from rltrain.runtime.memory import sparing_zeros
 from rltrain.runtime.optimizer import pack
 
 HOST = torch.device("cpu")
@@ -23,7 +24,8 @@ class Staged:
         self, shape: Sequence[int], dtype: torch.dtype, device: torch.device, via_host: bool = True
     ) -> None:
         pinned, home = via_host and device.type == "cuda", HOST if via_host else device
-        self._host = torch.zeros(tuple(shape), dtype=dtype, device=home, pin_memory=pinned)
+        self._host = sparing_zeros(shape, dtype, home)
+        self._host = self._host.pin_memory() if pinned else self._host
         self.array: Any = self._host.numpy() if via_host else self._host
         self.tensor = self._host if device == home else self._host.to(device, copy=True)
         self.is_copied = self.tensor is not self._host
