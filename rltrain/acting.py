@@ -20,13 +20,21 @@ class Acting:
     """Acts for every env of a vector. What it returns is reused by the next call."""
 
     def __init__(
-        self, actor: Actor, envs: VectorEnv, device: torch.device, compiler: Compiler | None = None
+        self,
+        actor: Actor,
+        envs: VectorEnv,
+        device: torch.device,
+        compiler: Compiler | None = None,
+        keep_features: bool = False,
     ) -> None:
         def rows(shape: Any, dtype: torch.dtype) -> Staged:
             return Staged([envs.count, *shape], dtype, device, via_host=envs.device is None)
 
         self.actor, self._actions = actor, envs.actions
         self.carry = torch.zeros(envs.count, actor.body.carry_size, device=device)
+        self.features: torch.Tensor | None = None  # of the latest call
+        if keep_features:
+            self.features = torch.zeros(envs.count, actor.body.size, device=device)
         layouts = envs.observations.for_actor().layouts()
         self._obs = {key: rows(*layout) for key, layout in layouts.items()}
         self._obs_tensors = {key: staged.tensor for key, staged in self._obs.items()}
@@ -48,7 +56,8 @@ class Acting:
         """Only the env's actions, which is faster where nothing learns."""
         self._send(obs, noise)
         with torch.no_grad():
-            distribution, carry = self.actor.step(self._obs_tensors, self.carry)
+            features, carry = self.actor.see(self._obs_tensors, self.carry)
+            distribution = self.actor.head(features, self._obs_tensors.get(MASK))
             sample = distribution.sample(self._noise.tensor)
             self._action.tensor.copy_(self.actor.head.to_env(sample))
             self._remember(carry)
@@ -71,9 +80,12 @@ class Acting:
     @torch.no_grad()
     def act(self) -> None:
         """The compiled step."""
-        *results, carry = self.actor(self._obs_tensors, self._noise.tensor, self.carry)
+        features, carry = self.actor.see(self._obs_tensors, self.carry)
+        results = self.actor.decide(features, self._obs_tensors, self._noise.tensor)
         for staged, result in zip(self._outputs, results, strict=True):
             staged.tensor.copy_(result)
+        if self.features is not None:
+            self.features.copy_(features)
         self._remember(carry)
 
     def _send(self, obs: Arrays, noise: np.ndarray | float) -> None:

@@ -134,7 +134,10 @@ def build(
         filming = Filming(filmed, cameras, *playing, run.eval.video_seconds)
 
     round_steps = config.algo.rollout_steps * envs.count * ranks.count()
-    acting = Acting(replica.module, envs, inference, compiler)
+    # Random warm-up steps have no features, and on another device they would have to cross.
+    has_features = inference == training and not algorithm.exploration.warmup_steps
+    keep_features = has_features and model.architecture.critic_reads_only_features()
+    acting = Acting(replica.module, envs, inference, compiler, keep_features)
     tally = EpisodeTally(envs.count, envs.observations.tasks(), config.algo.gamma, run.env.log_keys)
     trainer = Trainer(
         steps=math.ceil(run.steps / round_steps) * round_steps,

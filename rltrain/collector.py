@@ -40,6 +40,7 @@ class Collector:
             acting.actor.body.carry_size,
             training_device,
             from_tensors=envs.device is not None,
+            feature_size=0 if acting.features is None else acting.actor.body.size,
         )
         self.step = 0  # over all envs and ranks
         self._stride = envs.count * ranks.count()
@@ -73,6 +74,8 @@ class Collector:
             in_acting += acted - started
 
             buffer.sample.array[t], buffer.log_prob.array[t] = samples, log_probs
+            if buffer.features is not None and self._acting.features is not None:
+                buffer.features[t] = self._acting.features
             for key, rows in outcome.next_obs.items():
                 buffer.next_obs[key].array[t] = rows
             shaped = outcome.training_reward

@@ -25,6 +25,7 @@ from pathlib import Path
 from workloads import FIRST_RUN, LARGE_UPDATE, UPDATES_PER_STEP, WORKLOADS, Workload
 
 PEERS = {"sb3": "stable_baselines3", "sbx": "sbx"}
+FEWEST_GPU_STEPS = 12_288  # so that a timing lasts for seconds
 SCRIPTS = Path(__file__).parent
 
 Figures = dict[str, float]
@@ -94,7 +95,8 @@ class Benchmark:
         work, cache = WORKLOADS[name], self.empty_cache()
         compiled = partial(self.run_rltrain, work, cache, "device.compile=true")
         cold, warm = (compiled(f"steps={work.steps}")["seconds"] for _ in range(2))
-        contenders = {"rltrain": partial(compiled, f"steps={work.compiled_steps}")}
+        steps = max(work.compiled_steps, FEWEST_GPU_STEPS * (self.device == "cuda"))
+        contenders = {"rltrain": partial(compiled, f"steps={steps}")}
         if self.eager:
             eager = "device.compile=false", f"steps={work.steps}"
             contenders["rltrain, eager"] = partial(self.run_rltrain, work, cache, *eager)

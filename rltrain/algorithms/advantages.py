@@ -34,21 +34,15 @@ class Advantages:
         self._most_rows = max(_MOST_NUMBERS // sum(math.prod(part.shape) for part in parts), 1)
 
     @torch.no_grad()
-    def estimate(self, rollout: Rollout, rewards: Tensor) -> Estimates:
-        """`rewards` is `[T, N, columns]`."""
-        steps, envs, _ = rewards.shape
-        if rollout.carry is not None:
-            self._carry[:, : rollout.carry.shape[1]] = rollout.carry
-        values, carries, span = [], [self._carry], max(self._most_rows // envs, 1)
-        for first in range(0, steps, span):
-            obs = {
-                key: part[first : first + span].flatten(0, 1) for key, part in rollout.obs.items()
-            }
-            starts = rollout.episode_start[first : first + span]
-            own_values, own_carries = self._read(obs, carries[-1][-envs:], starts)
-            values.append(own_values)
-            carries.append(self._carry if own_carries is None else own_carries)
-        all_values, all_carries = torch.cat(values), torch.cat(carries)
+    def estimate(
+        self, rollout: Rollout, rewards: Tensor, features: Tensor | None = None
+    ) -> Estimates:
+        """`rewards` is `[T, N, columns]`. The rollout's `features` serve until an update."""
+        envs = rewards.shape[1]
+        if features is None:
+            all_values, all_carries = self._read_round(rollout)
+        else:
+            all_values, all_carries = self._model.value_of(features.flatten(0, 1)), self._carry
 
         # Elsewhere a step leads to the next row, or terminates.
         next_values = all_values.roll(-envs, 0)
@@ -77,6 +71,22 @@ class Advantages:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._carry.copy_(state["carry"])
+
+    def _read_round(self, rollout: Rollout) -> tuple[Tensor, Tensor]:
+        """Each row's value, and the carries from before the first step to after the last."""
+        steps, envs = rollout.reward.shape
+        if rollout.carry is not None:
+            self._carry[:, : rollout.carry.shape[1]] = rollout.carry
+        values, carries, span = [], [self._carry], max(self._most_rows // envs, 1)
+        for first in range(0, steps, span):
+            obs = {
+                key: part[first : first + span].flatten(0, 1) for key, part in rollout.obs.items()
+            }
+            starts = rollout.episode_start[first : first + span]
+            own_values, own_carries = self._read(obs, carries[-1][-envs:], starts)
+            values.append(own_values)
+            carries.append(self._carry if own_carries is None else own_carries)
+        return torch.cat(values), torch.cat(carries)
 
     def _read(
         self, raw: dict[str, Tensor], carry: Tensor, episode_start: Tensor

@@ -105,7 +105,7 @@ class PPO:
         columns = [self.rewards(rollout.reward, rollout.obs.get(TASK))]
         if self.costs:
             columns.append(self.costs.update(rollout))
-        estimates = self.estimator.estimate(rollout, torch.stack(columns, -1))
+        estimates = self.estimator.estimate(rollout, torch.stack(columns, -1), rollout.features)
         for key, part in rollout.obs.items():
             self.obs[key].copy_(part.flatten(0, 1))
         self.samples.copy_(rollout.sample.flatten(0, 1))

@@ -29,6 +29,7 @@ class Rollout:
     carry: Tensor | None = None  # the actor's memory before the first step, `[N, size]`
     episodes: list[Episode] = field(default_factory=list)  # those that ended in this round
     host_truncated: np.ndarray | None = None  # `truncated`, readable without waiting for a GPU
+    features: Tensor | None = None  # the actor's of `obs`, if they are all that the critic reads
 
     @property
     def bootstrapped(self) -> Tensor:
@@ -50,6 +51,7 @@ class RolloutBuffer:
         carry_size: int,
         device: torch.device,
         from_tensors: bool,
+        feature_size: int = 0,
     ) -> None:
         """With `from_tensors`, observations and samples never pass through the host."""
         columns: list[Staged] = []
@@ -70,6 +72,8 @@ class RolloutBuffer:
         self.episode_start = column([], torch.bool)
         self._always_sent = Shipment(columns)
         self.carry = torch.zeros(envs, carry_size, device=device) if carry_size else None
+        shape = steps, envs, feature_size
+        self.features = torch.zeros(shape, device=device) if feature_size else None
         self.episodes: list[Episode] = []
         self._rollout = Rollout(
             obs={key: staged.tensor for key, staged in self.obs.items()},
@@ -84,6 +88,7 @@ class RolloutBuffer:
             carry=self.carry,
             episodes=self.episodes,
             host_truncated=self.truncated.array,
+            features=self.features,
         )
 
     def upload(self) -> Rollout:

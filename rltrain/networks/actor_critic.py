@@ -36,6 +36,10 @@ class Architecture(Options):
             return {key: p for key, p in parts.items() if p.privileged or p.kind == "task"}
         return parts
 
+    def critic_reads_only_features(self) -> bool:
+        """Then the features from acting give the values, without a second pass through a CNN."""
+        return self.network.shared is True and not (self.critic_parts() or self.network.memory)
+
 
 class Actor(nn.Module):
     """All that acting needs, and so all that crosses to the inference device."""
@@ -49,14 +53,17 @@ class Actor(nn.Module):
 
     def forward(self, obs: Obs, noise: Tensor, carry: Tensor) -> tuple[Tensor, ...]:
         """From raw observations to the env's actions, samples, log-probabilities and next carry."""
-        distribution, carry = self.step(obs, carry)
-        sample = distribution.sample(noise)
-        return self.head.to_env(sample), sample, distribution.log_prob(sample), carry
+        features, carry = self.see(obs, carry)
+        return *self.decide(features, obs, noise), carry
 
-    def step(self, obs: Obs, carry: Tensor) -> tuple[Distribution, Tensor]:
-        """From raw observations to the policy's distribution and the next carry."""
-        features, carry = self.body.step(self.normalizer(obs), carry)
-        return self.head(features, obs.get(MASK)), carry
+    def see(self, obs: Obs, carry: Tensor) -> tuple[Tensor, Tensor]:
+        """From raw observations to features and the next carry."""
+        return self.body.step(self.normalizer(obs), carry)
+
+    def decide(self, features: Tensor, obs: Obs, noise: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        distribution = self.head(features, obs.get(MASK))
+        sample = distribution.sample(noise)
+        return self.head.to_env(sample), sample, distribution.log_prob(sample)
 
     def distribution(self, obs: Obs) -> Distribution:
         """For an actor without memory, from normalised observations."""
@@ -97,6 +104,10 @@ class ActorCritic(Model):
         """`[rows, 1]`, or with a second column for the cost."""
         features = self._actor_features(obs, carries) if self._shared else None
         return self._value(obs, carries, features)
+
+    def value_of(self, features: Tensor) -> Tensor:
+        """For a critic that reads nothing but the actor's features."""
+        return self._value({}, None, features)
 
     def remember(self, obs: Obs, carry: Tensor, episode_start: Tensor) -> Tensor | None:
         """The carry after each row, from `carry` before the first. `episode_start` is `[T, B]`."""

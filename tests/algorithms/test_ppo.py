@@ -8,7 +8,7 @@ import torch
 from torch import distributions, nn
 from torch.testing import assert_close
 
-from tests.helpers import toy, train_rounds
+from tests.helpers import mixed, toy, train_rounds
 
 
 def textbook_loss(model, obs, samples, old_log_probs, advantages, returns):
@@ -59,6 +59,18 @@ def test_padded_minibatches_match_a_textbook_update(build, env, shared):
     train_rounds(built.trainer, 1)
     assert sorted(seen) == sorted([*range(32)] * 2)
     assert ppo.take_metrics()["clip_fraction"] > 0.1
+
+
+@pytest.mark.parametrize("words", [mixed("image vector", "box"), mixed("screen", "discrete")])
+def test_the_features_from_acting_give_the_values_of_a_second_pass(build, words):
+    trainer = build(*words).trainer
+    train_rounds(trainer, 1)
+    rollout, estimator = trainer.collector.collect()[0], trainer.algorithm.estimator
+    rewards = rollout.reward[..., None]
+    kept, again = (estimator.estimate(rollout, rewards, f) for f in (rollout.features, None))
+    assert rollout.features is not None
+    assert again.values.std() > 1e-4
+    assert_close((kept.values, kept.advantages), (again.values, again.advantages))
 
 
 SPACES = [
