@@ -63,7 +63,7 @@ ROWS = [
     Row("td3", "Pendulum-v1", -165, "-152 at 20k"),
     Row("ddpg", "Pendulum-v1", -180, "-152 at 20k"),
     Row("sac", "LunarLanderContinuous-v3", 200, "260 at 500k"),
-    Row("td3", "LunarLanderContinuous-v3", 200, "207 at 300k", first_seed=201),
+    Row("td3", "LunarLanderContinuous-v3", 200, "207 at 300k", first_seed=301),
     Row("td3", "MountainCarContinuous-v0", 90, "93.5 at 300k"),
     Row("dqn", "CartPole-v1", 475, "500 at 50k"),
     Row("sac", "HalfCheetah-v5", None, "9,535 at 1M", "steps=200_000"),

@@ -1,8 +1,9 @@
 # @package _global_
-# The lander tends to settle for hovering. A long horizon makes that costly, correlated noise
-# brings it down, and episodes with little noise let it come to rest. Training episodes are cut
-# short, so that hovering does not fill the replay; evaluation keeps the env's own limit.
-steps: 200_000
+# A lander that has only crashed fears the ground, and settles for hovering. Clipped rewards and a
+# long horizon make hovering cost more than a crash, correlated noise brings it down, and episodes
+# with little noise let it come to rest. Training episodes are cut short, so that hovering does not
+# fill the replay; evaluation keeps the env's own limit, and its rewards.
+steps: 120_000
 env:
   max_episode_steps: 500
 algo:
@@ -13,10 +14,13 @@ algo:
   n_step: 5
   warmup_steps: 5_000
   normalize_obs: true
+  normalize_reward: true
+  reward_clip: 0.3
+  reward_scale: 10.0
   noise: {kind: ou, ou_pull: 0.1, std: 0.5, min_std: 0.05}
 network:
   hidden: [64, 64]
 eval:
-  every: 50_000
+  every: 30_000
   env:
     max_episode_steps: 1_000
