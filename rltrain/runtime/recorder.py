@@ -96,6 +96,8 @@ class Recorder(DispatchMode):
             return op(*args, **kwargs)
         _check_replayable(op, args)
         arguments = [self._spell(value) for value in args]
+        if torch.Tag.inplace_view in op.tags:  # other tensors of that shape may share the name
+            arguments[0] = f"torch.ops.aten.alias.default({arguments[0]})"
         arguments += [f"{name}={self._spell(value)}" for name, value in kwargs.items()]
         for tensor in written_arguments(op, args, kwargs):
             self._keep_original(storage_id(tensor))

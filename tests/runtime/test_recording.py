@@ -11,7 +11,7 @@ from torch.testing import assert_close
 
 from rltrain.runtime import devices
 from rltrain.runtime.recorder import Untraceable
-from rltrain.runtime.recording import define_replay, record
+from rltrain.runtime.recording import define_replay, on_host, record
 from tests.helpers import HISTORY, ROOT, mixed, toy, train_rounds
 
 ON_A_BOX = ["env.tasks=[Pendulum-v1,Pendulum-v1]", "algo.normalize_obs=true", "algo.n_step=3"]
@@ -164,3 +164,18 @@ def test_recording_frees_what_the_step_has_finished_with():
     playback(record(step))()
     assert all(freed)
     assert total == 1000
+
+
+@pytest.mark.parametrize("cut", [False, True])
+def test_a_view_that_is_reshaped_in_place_leaves_its_twin_alone(cut):
+    grid, out = torch.arange(4.0).view(2, 2), torch.zeros(2, 2)
+
+    def step():
+        plain = grid * 1
+        turned = plain.view(2, 2).t_()
+        if cut:
+            on_host(lambda tensor: None, out)
+        out.copy_(plain + 10 * turned)
+
+    playback(record(step))()
+    assert out.tolist() == [[0, 21], [12, 33]]
