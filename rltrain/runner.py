@@ -172,7 +172,7 @@ def _compile(built: Built, config: Config, earlier: Mapping[str, Any], terminal:
             )
         return False
     try:
-        built.compiler.compile(devices.wants_fusing(options, steps), terminal.building)
+        built.compiler.compile(devices.wants_fusing(options, steps, earlier), terminal.building)
     except CannotCompile as error:
         if options.compile is True:
             raise BadInput(
@@ -209,6 +209,7 @@ def _start_info(
             "ranks": ranks.count(),
             "precision": built.precision,
             "compile": compiled,
+            "fuse": built.compiler.fused,
         },
     }
     if earlier:

@@ -32,6 +32,7 @@ class Compiler:
 
     def __init__(self) -> None:
         self.programs: list[Program] = []
+        self.fused = False
         self.not_fused: str | None = None  # why CUDA graphs hold plain kernels, if it failed
         self._graphs_on: set[torch.device] = set()
 
@@ -94,7 +95,9 @@ class Compiler:
         if fuse:
             try:
                 with while_building():
-                    return [graphed_step(recording, fuse=True) for recording in recordings]
+                    codes = [graphed_step(recording, fuse=True) for recording in recordings]
+                self.fused = True
+                return codes
             except (
                 RuntimeError
             ) as error:  # it needs Triton and a C compiler; a plain graph does not

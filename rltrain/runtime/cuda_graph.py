@@ -1,5 +1,6 @@
 """Turns a recorded step into a CUDA graph, or into one on each side of a call on the host."""
 
+import gc
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -63,6 +64,7 @@ def capture(run: Callable[[], object], warm_ups: int) -> Callable[[], object]:
         for _ in range(warm_ups):
             run()
     torch.cuda.synchronize()
+    gc.collect()  # freeing an earlier run's graph in the middle of a capture would spoil it
     with torch.cuda.graph(graph, stream=side_stream):
         run()
     return graph.replay

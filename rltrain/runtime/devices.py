@@ -103,9 +103,11 @@ def wants_compiling(options: DeviceOptions, steps: int, earlier: Mapping[str, An
     return earlier.get("compile", steps >= COMPILE_FROM_STEPS)
 
 
-def wants_fusing(options: DeviceOptions, steps: int) -> bool:
-    """Whether CUDA graphs are captured over `torch.compile`."""
-    return options.compile is True or steps >= FUSE_FROM_STEPS
+def wants_fusing(options: DeviceOptions, steps: int, earlier: Mapping[str, Any]) -> bool:
+    """Whether CUDA graphs are captured over `torch.compile`, which rounds differently."""
+    return earlier.get(
+        "fuse", steps >= FUSE_FROM_STEPS or (options.compile is True and not earlier)
+    )
 
 
 def available_cores() -> int:

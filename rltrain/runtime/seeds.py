@@ -40,9 +40,17 @@ class GlobalGenerators:
 
     def state_dict(self) -> dict[str, Any]:
         numpy = to_plain(np.random.get_state())
-        return {"python": random.getstate(), "numpy": numpy, "torch": torch.get_rng_state()}
+        cuda = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
+        return {
+            "python": random.getstate(),
+            "numpy": numpy,
+            "torch": torch.get_rng_state(),
+            "cuda": cuda,
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         random.setstate(state["python"])
         np.random.set_state(from_plain(state["numpy"]))
         torch.set_rng_state(state["torch"].clone())
+        for gpu, own in enumerate(state.get("cuda", [])[: torch.cuda.device_count()]):
+            torch.cuda.set_rng_state(own.clone(), gpu)

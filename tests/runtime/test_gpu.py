@@ -14,7 +14,7 @@ def eager_and_graphed(build, words, fuse):
     """The weights after four rounds each way."""
     eager, graphed = (build(*words, "device=cuda") for _ in range(2))
     graphed.compiler.compile(fuse)
-    assert not graphed.compiler.not_fused
+    assert graphed.compiler.fused == fuse, graphed.compiler.not_fused
     for built in (eager, graphed):
         train_rounds(built.trainer, 4)
     return [built.trainer.algorithm.model.state_dict() for built in (eager, graphed)]
