@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from rltrain.errors import RunFailure, import_extra
+from rltrain.errors import BadInput, RunFailure, import_extra
 from rltrain.policy import Policy
 from rltrain.reports.export_check import Inputs, Runtime, check_against, random_inputs
 from rltrain.reports.standalone import Standalone
@@ -60,8 +60,11 @@ Writer = Callable[[Standalone, torch.export.ExportedProgram], tuple[bytes, Runti
 
 
 def _onnx_writer() -> Writer:
-    import_extra("onnxscript", "onnx")
-    onnxruntime = import_extra("onnxruntime", "onnx")
+    try:
+        import_extra("onnxscript", "onnx")
+        onnxruntime = import_extra("onnxruntime", "onnx")
+    except BadInput as error:
+        raise BadInput(f"{error}, or add format=pt2, which needs nothing more.") from None
 
     def write(model: Standalone, traced: torch.export.ExportedProgram) -> tuple[bytes, Runtime]:
         names: Any = {"input_names": list(model.inputs), "output_names": list(model.outputs)}
