@@ -42,6 +42,10 @@ def read_model(
     return model, origin
 
 
+def read_architecture(path: Path) -> Architecture:
+    return _read(_policy_file(path, None))[0]
+
+
 def take_weights(model: Model, path: Path) -> None:
     """`init_from`. It builds nothing from the file, so it imports nothing that the file names."""
     source, weights, _ = _read(_policy_file(path, None))

@@ -8,6 +8,9 @@ import numpy as np
 import pytest
 
 import rltrain
+from rltrain.cli.composer import Composer
+from rltrain.cli.retuning import as_it_started
+from rltrain.config import leaves, read_config
 from tests.helpers import ROOT, column, info
 
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -40,6 +43,27 @@ def test_a_stored_sweep_goes_on_and_is_compared(cli):
     shutil.copytree(FIXTURES / "format-1" / "sweep", "sweep")
     assert "seed=1 has already finished" in cli("resume", "sweep", "device.threads=1").err
     assert json.loads(cli("compare", "sweep", "--json").out)[0]["runs"] == 2
+
+
+def test_runs_of_every_released_preset_go_on_with_their_values():
+    """If this fails, a retuned preset lacks its entry in retuning.py."""
+    for line in (FIXTURES / "format-1" / "presets.jsonl").read_text(encoding="utf-8").splitlines():
+        stored = json.loads(line)
+        words = [f"algo={stored['algo']['name']}", "env=Pendulum-v1", f"preset={stored['preset']}"]
+        config = read_config(as_it_started(Composer(words).values(words), stored, ()))
+        now = dict(leaves(config.stored()))
+        assert {key: now[key] for key, _ in leaves(stored)} == dict(leaves(stored))
+
+
+def test_the_first_command_and_init_from_go_on_after_a_preset_is_retuned(cli):
+    words = "algo=ppo", "env=Pendulum-v1", "algo.rollout_steps=4", "eval.episodes=0"
+    cli(*words, "algo.squash=false", "steps=32", "dir=old")  # as the preset used to be
+    assert "Resuming at step 32" in cli(*words, "steps=64", "dir=old", "resume=auto").err
+    assert "cannot change" in cli("resume", "old", "algo.squash=true", expect=2).err
+    cli(*words, "steps=32", "init_from=old", "dir=from_old")
+    cli(*words, "steps=32", "dir=new")
+    assert "squash: false" in Path("from_old/config.yaml").read_text(encoding="utf-8")
+    assert "squash: true" in Path("new/config.yaml").read_text(encoding="utf-8")
 
 
 def test_there_are_fixtures():

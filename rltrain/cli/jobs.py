@@ -6,10 +6,12 @@ from typing import Any
 
 from rltrain.cli.output import print_summary
 from rltrain.cli.overrides import split
+from rltrain.cli.retuning import RETUNED, as_it_started
 from rltrain.cli.stored import stored_values
 from rltrain.cli.sweeps.folder import SweepFolder
-from rltrain.config import read_config
+from rltrain.config import Config, read_config
 from rltrain.errors import BadInput
+from rltrain.policy_files import read_architecture
 from rltrain.runner import Request, train
 from rltrain.runs.folder import RunFolder
 from rltrain.runtime import ranks
@@ -24,7 +26,22 @@ def make_request(values: dict[str, Any], words: Sequence[str], overrides: Sequen
         if folder.holds_run():
             # Without a config, the run was cut off before its first step.
             stored = read_config(stored_values(folder)) if folder.config_file.exists() else config
-    return Request(config, words, [split(word)[0] for word in overrides], stored)
+    typed_keys = [split(word)[0] for word in overrides]
+    if config.run.preset in RETUNED:
+        config = read_config(as_it_started(values, _started_with(config, stored), typed_keys))
+    return Request(config, words, typed_keys, stored)
+
+
+def _started_with(config: Config, stored: Config | None) -> dict[str, Any]:
+    """The settings that the run's weights come from, if it has any."""
+    if stored and stored is not config:
+        return stored.stored()
+    if (
+        config.run.init_from
+        and read_architecture(Path(config.run.init_from)).head.kind == "gaussian"
+    ):
+        return {"algo": {"squash": False}}
+    return {}
 
 
 def run_alone(request: Request) -> int:
