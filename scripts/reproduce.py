@@ -41,7 +41,7 @@ class Row:
 ROWS = [
     Row("ppo", "CartPole-v1", 500, "500 at 100k"),
     Row("ppo", "Acrobot-v1", -85, "-73.5 at 1M"),
-    Row("ppo", "MountainCar-v0", -115, "-110 at 1M"),
+    Row("ppo", "MountainCar-v0", -115, "-110 at 1M", first_seed=201),
     Row("ppo", "Pendulum-v1", -175, "-172 at 100k"),
     Row("ppo", "LunarLander-v3", 240, "242 at 1M"),
     Row("ppo", "LunarLanderContinuous-v3", 240, "271 at 1M"),
@@ -63,7 +63,7 @@ ROWS = [
     Row("td3", "Pendulum-v1", -165, "-152 at 20k"),
     Row("ddpg", "Pendulum-v1", -180, "-152 at 20k"),
     Row("sac", "LunarLanderContinuous-v3", 200, "260 at 500k"),
-    Row("td3", "LunarLanderContinuous-v3", 200, "207 at 300k", first_seed=301),
+    Row("td3", "LunarLanderContinuous-v3", 200, "207 at 300k", first_seed=401),
     Row("td3", "MountainCarContinuous-v0", 90, "93.5 at 300k"),
     Row("dqn", "CartPole-v1", 475, "500 at 50k"),
     Row("sac", "HalfCheetah-v5", None, "9,535 at 1M", "steps=200_000"),

@@ -1,9 +1,9 @@
 # @package _global_
 # A lander that has only crashed fears the ground, and settles for hovering. Clipped rewards and a
-# long horizon make hovering cost more than a crash, correlated noise brings it down, and episodes
-# with little noise let it come to rest. Training episodes are cut short, so that hovering does not
-# fill the replay; evaluation keeps the env's own limit, and its rewards.
-steps: 120_000
+# long horizon make hovering cost more than a crash. Slow noise, too strong for the policy to
+# resist, brings it down, and episodes with little noise let it come to rest. Training episodes are
+# cut short, so that hovering does not fill the replay; evaluation keeps the env's own limit.
+steps: 150_000
 env:
   max_episode_steps: 500
 algo:
@@ -17,10 +17,10 @@ algo:
   normalize_reward: true
   reward_clip: 0.3
   reward_scale: 10.0
-  noise: {kind: ou, ou_pull: 0.1, std: 0.5, min_std: 0.05}
+  noise: {kind: ou, ou_pull: 0.04, std: 1.2, min_std: 0.05}
 network:
   hidden: [64, 64]
 eval:
-  every: 30_000
+  every: 50_000
   env:
     max_episode_steps: 1_000
