@@ -67,7 +67,8 @@ def test_the_commands_run(cli, page):
         for run in re.findall(r" (runs/\w+)", line):  # one that the page takes for granted
             if not Path(run).exists():
                 env = "Pendulum-v1" if "pendulum" in run else "./maze.py:Maze"
-                cli(f"env={env}", *SHRUNK, "steps=32", f"label={run}", f"dir={run}")
+                whole = "eval.length_cap=200"  # a cut episode reports no success
+                cli(f"env={env}", *SHRUNK, whole, "steps=32", f"label={run}", f"dir={run}")
         program, *words = shrunk(line)
         if program == "rltrain":
             cli(*words)
