@@ -64,7 +64,7 @@ ROWS = [
     Row("ddpg", "Pendulum-v1", -180, "-152 at 20k"),
     Row("sac", "LunarLanderContinuous-v3", 200, "260 at 500k"),
     Row("td3", "LunarLanderContinuous-v3", 200, "207 at 300k", first_seed=401),
-    Row("td3", "MountainCarContinuous-v0", 90, "93.5 at 300k"),
+    Row("td3", "MountainCarContinuous-v0", 90, "93.5 at 300k", first_seed=201),
     Row("dqn", "CartPole-v1", 475, "500 at 50k"),
     Row("sac", "HalfCheetah-v5", None, "9,535 at 1M", "steps=200_000"),
     Row("fast_td3", "HalfCheetah-v5", None, "none", "steps=200_000"),

@@ -24,8 +24,13 @@ RETUNED: dict[str, dict[str, tuple[Any, Any]]] = {
         "algo.noise.std": (0.5, 1.2),
         "algo.noise.ou_pull": (0.1, 0.04),
     },
+    "td3/MountainCarContinuous-v0": {
+        "steps": (100_000, 60_000),
+        "algo.noise.std": (0.9, 1.0),
+        "algo.noise.ou_pull": (0.0015, 0.03),
+    },
 }
-RETUNED["ddpg/LunarLanderContinuous-v3"] = RETUNED["td3/LunarLanderContinuous-v3"]
+RETUNED |= {name.replace("td3/", "ddpg/"): keys for name, keys in RETUNED.items()}  # DDPG borrows
 
 
 def as_it_started(
