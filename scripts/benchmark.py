@@ -173,7 +173,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    names = [*WORKLOADS, "first-run", "large-update"]
+    on_any_device = [*WORKLOADS, "first-run"]
+    names = [*on_any_device, "large-update"]
     parser.add_argument("workloads", nargs="*", help=f"from: {', '.join(names)}")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     parser.add_argument("--repeats", type=int, default=3)
@@ -191,7 +192,7 @@ def main() -> None:
             parser.error(f'{peer} is not installed. Run pip install ".[benchmark]", or set --peers')
     with tempfile.TemporaryDirectory() as scratch:
         benchmark = Benchmark(flags.device, flags.peers, flags.repeats, flags.eager, Path(scratch))
-        for name in flags.workloads or names[: -1 if flags.device == "cpu" else None]:
+        for name in flags.workloads or (on_any_device if flags.device == "cpu" else names):
             if name == "first-run":
                 benchmark.compare_first_run()
             elif name == "large-update":

@@ -28,7 +28,8 @@ def make_request(values: dict[str, Any], words: Sequence[str], overrides: Sequen
             stored = read_config(stored_values(folder)) if folder.config_file.exists() else config
     typed_keys = [split(word)[0] for word in overrides]
     if config.run.preset in RETUNED:
-        config = read_config(as_it_started(values, _started_with(config, stored), typed_keys))
+        kept = as_it_started(values, _started_with(config, stored), typed_keys)
+        config = config if kept == values else read_config(kept)
     return Request(config, words, typed_keys, stored)
 
 

@@ -98,9 +98,7 @@ class Compiler:
                     codes = [graphed_step(recording, fuse=True) for recording in recordings]
                 self.fused = True
                 return codes
-            except (
-                RuntimeError
-            ) as error:  # it needs Triton and a C compiler; a plain graph does not
+            except RuntimeError as error:  # a plain graph needs no Triton or C compiler
                 self.not_fused = f"torch.compile failed: {error}".splitlines()[0]
         try:
             return [graphed_step(recording, fuse=False) for recording in recordings]

@@ -105,9 +105,9 @@ def wants_compiling(options: DeviceOptions, steps: int, earlier: Mapping[str, An
 
 def wants_fusing(options: DeviceOptions, steps: int, earlier: Mapping[str, Any]) -> bool:
     """Whether CUDA graphs are captured over `torch.compile`, which rounds differently."""
-    return earlier.get(
-        "fuse", steps >= FUSE_FROM_STEPS or (options.compile is True and not earlier)
-    )
+    if earlier:  # a run that has not recorded the choice went by its steps alone
+        return earlier.get("fuse", steps >= FUSE_FROM_STEPS)
+    return options.compile is True or steps >= FUSE_FROM_STEPS
 
 
 def available_cores() -> int:
