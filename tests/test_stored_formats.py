@@ -20,9 +20,20 @@ RUNS = sorted(path.parent for path in FIXTURES.glob("*/*/expected.json"))
 @pytest.mark.parametrize("fixture", RUNS, ids=lambda path: f"{path.parent.name}/{path.name}")
 def test_a_stored_run_acts_as_it_did_and_goes_on(cli, fixture):
     shutil.copytree(fixture, "run")
+    assert_acts_as_it_did_and_goes_on(cli)
+
+
+def test_a_stored_run_of_a_users_algorithm_and_module_goes_on(cli):
+    """`gap.py` and `residual.py` are the released docs' examples, word for word."""
+    shutil.copytree(FIXTURES / "format-1" / "user-code", ".", dirs_exist_ok=True)
+    Path("gap-residual").rename("run")
+    assert_acts_as_it_did_and_goes_on(cli, trust_code=True)
+
+
+def assert_acts_as_it_did_and_goes_on(cli, trust_code=False):
     expected = json.loads(Path("run/expected.json").read_text(encoding="utf-8"))
     for checkpoint, steps in expected["policies"].items():
-        policy = rltrain.load("run", checkpoint)
+        policy = rltrain.load("run", checkpoint, trust_code=trust_code)
         for step in steps:
             assert policy.value(**step["inputs"]) == pytest.approx(step["value"], 1e-3, 1e-4)
             np.testing.assert_allclose(policy.act(**step["inputs"]), step["action"], atol=1e-4)
@@ -43,6 +54,15 @@ def test_a_stored_sweep_goes_on_and_is_compared(cli):
     shutil.copytree(FIXTURES / "format-1" / "sweep", "sweep")
     assert "seed=1 has already finished" in cli("resume", "sweep", "device.threads=1").err
     assert json.loads(cli("compare", "sweep", "--json").out)[0]["runs"] == 2
+
+
+def test_a_stopped_search_finishes_its_trial_and_goes_on(cli):
+    pytest.importorskip("hydra_plugins.hydra_optuna_sweeper")
+    shutil.copytree(FIXTURES / "format-1" / "search", "search")
+    assert "Resuming at step 32" in cli("resume", "search").err
+    trials = [info(folder) for folder in sorted(Path("search").glob("trial=*"))]
+    assert [(trial["status"], trial["step"]) for trial in trials] == [("finished", 3200)] * 3
+    assert [len(trial["resumes"]) for trial in trials] == [0, 1, 0]
 
 
 def test_runs_of_every_released_preset_go_on_with_their_values():
