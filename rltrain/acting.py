@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from rltrain.compile.compiler import Compiler
 from rltrain.envs.actions import without_a_choice
 from rltrain.envs.spaces import MASK, Arrays
 from rltrain.envs.vector import VectorEnv
 from rltrain.errors import RunFailure
 from rltrain.networks.actor_critic import Actor
-from rltrain.runtime.compiler import Compiler
 from rltrain.runtime.transfer import Shipment, Staged
 
 Decision = tuple[Any, Any, Any]  # the env's actions, the samples and their log-probabilities

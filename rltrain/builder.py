@@ -13,6 +13,7 @@ from torch import nn
 from rltrain.acting import Acting
 from rltrain.algorithms.interface import Algorithm, Setup
 from rltrain.collector import Collector
+from rltrain.compile.compiler import Compiler
 from rltrain.config import Config
 from rltrain.data.episodes import EpisodeTally
 from rltrain.envs import trials
@@ -34,7 +35,6 @@ from rltrain.runs.folder import RunFolder
 from rltrain.runs.records import NoRecords, Records
 from rltrain.runs.terminal import Terminal
 from rltrain.runtime import devices, ranks
-from rltrain.runtime.compiler import Compiler
 from rltrain.runtime.seeds import Seeds
 from rltrain.runtime.transfer import Replica
 from rltrain.scoreboard import Scoreboard

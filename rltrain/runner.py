@@ -11,17 +11,16 @@ from typing import Any
 
 from rltrain import resuming
 from rltrain.builder import Built, build
+from rltrain.compiling import compile_run
 from rltrain.config import Config, is_under
 from rltrain.envs.making import env_makers
-from rltrain.errors import BadInput
 from rltrain.options import seconds
 from rltrain.runs import provenance
 from rltrain.runs.curve import draw_curve
 from rltrain.runs.folder import RunFolder, new_folder_path, remove_if_unused
 from rltrain.runs.hparams import write_hparams
 from rltrain.runs.terminal import Terminal
-from rltrain.runtime import devices, ranks
-from rltrain.runtime.native import CannotCompile
+from rltrain.runtime import ranks
 from rltrain.runtime.stopping import Stop, StopRequests
 
 
@@ -94,7 +93,7 @@ def train(request: Request) -> Run:
             resuming.restore(built.trainer, config, earlier, changes, terminal)
         terminal.say(_banner(built, config, folder))
         _notice_unused_keys(request, built, terminal)
-        compiled = _compile(built, config, resolved, terminal)
+        compiled = compile_run(built, config, resolved, terminal)
 
         if request.callback:
             built.trainer.monitor.listeners.append(_stopping_on_false(request.callback, stops))
@@ -161,27 +160,6 @@ def _notice_unused_keys(request: Request, built: Built, terminal: Terminal) -> N
         for key in request.typed_keys:
             if is_under(key, section):
                 terminal.notify(f"{key} has no effect, because {reason}.")
-
-
-def _compile(built: Built, config: Config, earlier: Mapping[str, Any], terminal: Terminal) -> bool:
-    options, steps = config.run.device, config.run.steps
-    if not devices.wants_compiling(options, steps, earlier):
-        if devices.wants_compiling(options, steps, {}):
-            terminal.notify(
-                "The run trained eagerly, and still does. device.compile=true is faster."
-            )
-        return False
-    try:
-        built.compiler.compile(devices.wants_fusing(options, steps, earlier), terminal.building)
-    except CannotCompile as error:
-        if options.compile is True:
-            raise BadInput(
-                f"device.compile=true, but {error}. device.compile=false trains eagerly."
-            ) from None
-        terminal.notify(f"Training eagerly, which is slower: {error}.")
-    if built.compiler.not_fused:
-        terminal.notify(f"Training on slower GPU kernels, because {built.compiler.not_fused}")
-    return built.compiler.compiled_any()
 
 
 def _start_info(

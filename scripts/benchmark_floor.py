@@ -27,7 +27,7 @@ from rltrain.envs.atari import native_env
 from rltrain.envs.spec import names_atari
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.terminal import Terminal
-from rltrain.runtime.devices import available_cores
+from rltrain.runtime.cores import available_cores
 
 
 def seconds_of(work: Callable[[], object]) -> float:

@@ -10,6 +10,7 @@ from pydantic import Field
 from torch import nn
 
 from rltrain.algorithms.exploration import Sampling
+from rltrain.compile.compiler import Compiler
 from rltrain.data.episodes import Constraint
 from rltrain.data.rollout import Rollout
 from rltrain.envs.actions import Actions
@@ -25,7 +26,6 @@ from rltrain.networks.normalizers import NormalizerOptions
 from rltrain.networks.options import NetworkOptions
 from rltrain.options import Count, Options, Positive, Share, described
 from rltrain.policy_files import take_weights
-from rltrain.runtime.compiler import Compiler
 from rltrain.runtime.optimizer import AdamOptions
 from rltrain.runtime.seeds import Seeds
 from rltrain.runtime.state import Stateful

@@ -9,6 +9,7 @@ from torch.nn.functional import huber_loss
 
 from rltrain.algorithms.experience import OffPolicyOptions
 from rltrain.algorithms.interface import Setup
+from rltrain.compile.recording import Step
 from rltrain.data.replay import Batch
 from rltrain.envs.actions import Actions, BoxActions, DiscreteActions
 from rltrain.errors import BadInput
@@ -20,7 +21,6 @@ from rltrain.networks.heads import BoxHead, HeadOptions
 from rltrain.options import Count
 from rltrain.runtime.draws import Draws
 from rltrain.runtime.optimizer import Adam, flat_gradients
-from rltrain.runtime.recording import Step
 from rltrain.runtime.state import StateGroup
 from rltrain.runtime.targets import Target
 from rltrain.runtime.tensor_groups import Averages

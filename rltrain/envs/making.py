@@ -16,7 +16,7 @@ from rltrain.envs.stacking import StackedEnvs
 from rltrain.envs.tasks import TaskEnvs
 from rltrain.envs.vector import VectorEnv
 from rltrain.envs.workers import WorkerEnvs
-from rltrain.runtime.devices import available_cores
+from rltrain.runtime.cores import available_cores
 
 Notify = Callable[[str], None]
 

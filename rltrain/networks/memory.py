@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from rltrain.compile.scan import scan
 from rltrain.networks.layers import linear
 from rltrain.networks.options import NetworkOptions
-from rltrain.runtime.scan import scan
 
 _GATES = {"rnn": 1, "gru": 3, "lstm": 4}
 

@@ -1,20 +1,17 @@
 """Resolves the `device` section. Every `auto` follows from the config and the hardware alone."""
 
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Annotated, Any, Literal
 
-import psutil
 import torch
 from pydantic import Field
 
 from rltrain.errors import BadInput
 from rltrain.options import Count, Options, described
 from rltrain.runtime import ranks
+from rltrain.runtime.cores import available_cores, cores_of_rank
 
-COMPILE_FROM_STEPS = 10_000  # a shorter run is a trial, which should start at once
-FUSE_FROM_STEPS = 500_000  # torch.compile is not cached, and costs up to 30 s in every GPU run
 SMALL_ACTING = 5_000_000  # multiply-adds; below this, a GPU's latency outweighs its speed
 SMALL_UPDATE = 20_000_000  # multiply-adds; below this, threads cost more than they give
 
@@ -95,30 +92,6 @@ def using_threads(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
-
-
-def wants_compiling(options: DeviceOptions, steps: int, earlier: Mapping[str, Any]) -> bool:
-    if options.compile != "auto":
-        return options.compile
-    return earlier.get("compile", steps >= COMPILE_FROM_STEPS)
-
-
-def wants_fusing(options: DeviceOptions, steps: int, earlier: Mapping[str, Any]) -> bool:
-    """Whether CUDA graphs are captured over `torch.compile`, which rounds differently."""
-    if earlier:  # a run that has not recorded the choice went by its steps alone
-        return earlier.get("fuse", steps >= FUSE_FROM_STEPS)
-    return options.compile is True or steps >= FUSE_FROM_STEPS
-
-
-def available_cores() -> int:
-    physical = psutil.cpu_count(logical=False) or 1
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else physical
-    share = os.environ.get("RLTRAIN_CORES", "")  # a sweep sets it for each of its jobs
-    return min(physical, allowed, max(int(share), 1) if share.isdecimal() else physical)
-
-
-def cores_of_rank() -> int:
-    return max(available_cores() // ranks.on_this_machine()[1], 1)
 
 
 def set_gpu_arithmetic(precision: str) -> None:

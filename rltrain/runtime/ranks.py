@@ -15,8 +15,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from rltrain.compile.recording import on_host
 from rltrain.errors import RunFailure
-from rltrain.runtime.recording import on_host
 
 T = TypeVar("T")
 _PATIENCE = timedelta(days=1)  # the others wait through the leader's evaluations

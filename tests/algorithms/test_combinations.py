@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from rltrain.runtime.recording import record
+from rltrain.compile.recording import record
 from tests.helpers import HISTORY, mixed, train_rounds
 
 FEATURES = {

@@ -4,7 +4,7 @@ import torch
 from torch.testing import assert_close
 
 import rltrain
-from rltrain.runtime.recording import record
+from rltrain.compile.recording import record
 from rltrain.runtime.seeds import Seeds
 from tests.feature_envs import Cue, Mixed
 from tests.helpers import HISTORY, QUICK, SMALL, feature, info, mixed

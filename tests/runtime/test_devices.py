@@ -55,12 +55,6 @@ def test_auto_threads_follow_the_size_of_the_update(build):
     assert build("env=CartPole-v1", *large).threads == devices.available_cores()
 
 
-def test_auto_compiles_all_but_tiny_runs_and_keeps_its_choice_on_resume():
-    assert not devices.wants_compiling(AUTO, 9_999, {})
-    assert devices.wants_compiling(AUTO, 10_000, {})
-    assert not devices.wants_compiling(AUTO, 10_000, {"compile": False})
-
-
 def test_a_resume_reuses_devices_only_where_they_exist():
     earlier = {"training": "cpu:0", "inference": "cpu", "threads": 1}
     assert devices.reusing(AUTO, earlier) == AUTO.model_copy(update=earlier)

@@ -20,7 +20,7 @@ from rltrain.errors import BadInput, Interrupted, RunFailure
 from rltrain.runner import Request, check, rehearse, train
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.settings import learning_settings
-from rltrain.runtime.devices import available_cores
+from rltrain.runtime.cores import available_cores
 from rltrain.runtime.stopping import Stop
 
 Send = Callable[[Any], None]

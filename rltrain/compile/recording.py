@@ -17,8 +17,8 @@ from typing import Any
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from rltrain.runtime.recorder import Draft, Recorder, Untraceable
-from rltrain.runtime.torch_private import current_dispatch_mode
+from rltrain.compile.recorder import Draft, Recorder, Untraceable
+from rltrain.compile.torch_private import current_dispatch_mode
 
 Step = Callable[[], None]
 Code = Callable[[list[Tensor]], object]  # runs a segment on a list of inputs

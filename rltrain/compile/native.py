@@ -11,11 +11,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from rltrain.runtime import native_builder
-from rltrain.runtime.devices import available_cores
-from rltrain.runtime.native_cache import CacheEntry, cache_folder, cache_key
-from rltrain.runtime.recording import Recording, Segment
-from rltrain.runtime.torch_private import can_load_native, load_native
+from rltrain.compile import native_builder
+from rltrain.compile.native_cache import CacheEntry, cache_folder, cache_key
+from rltrain.compile.recording import Recording, Segment
+from rltrain.compile.torch_private import can_load_native, load_native
 
 Waiting = Callable[[], AbstractContextManager[object]]  # shows the user that a build is on
 
@@ -82,7 +81,7 @@ def _build_all(segments: dict[str, Segment]) -> dict[str, Path]:
 
 def _shares(segments: dict[str, Segment]) -> list[dict[str, Segment]]:
     """Even shares of the work, for a process on each core: each pays for importing inductor."""
-    shares: list[dict[str, Segment]] = [{} for _ in range(min(len(segments), available_cores()))]
+    shares: list[dict[str, Segment]] = [{} for _ in range(min(len(segments), 2))]
     for key, segment in sorted(segments.items(), key=lambda item: -len(item[1].source)):
         lightest = min(shares, key=lambda own: sum(_OVERHEAD + len(s.source) for s in own.values()))
         lightest[key] = segment

@@ -10,12 +10,12 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from rltrain.compile import native_cache
+from rltrain.compile.native import native_steps
+from rltrain.compile.native_cache import CacheEntry, cache_key
+from rltrain.compile.recording import record
 from rltrain.config import leaves
 from rltrain.networks.encoders import Flatten
-from rltrain.runtime import native_cache
-from rltrain.runtime.native import native_steps
-from rltrain.runtime.native_cache import CacheEntry, cache_key
-from rltrain.runtime.recording import record
 from tests.helpers import HISTORY, QUICK, info, mixed, start, toy, train_rounds, wait_until
 
 BUSY = ("algo.entropy_weight=0.01", "algo.batch_size=12", "algo.optimizer.weight_decay=0.1")
@@ -128,7 +128,7 @@ def test_the_key_follows_code_versions_and_the_cpu(build, monkeypatch, owner, na
 
 JOB = """
 import contextlib, torch
-from rltrain.runtime.compiler import Compiler
+from rltrain.compile.compiler import Compiler
 total, compiler = torch.ones(5), Compiler()
 double = compiler.add(lambda: total.mul_(2))
 compiler.compile(while_building=contextlib.nullcontext)

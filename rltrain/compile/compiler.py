@@ -8,10 +8,10 @@ from typing import TypeVar
 
 import torch
 
-from rltrain.runtime.cuda_graph import capture, graphed_step
-from rltrain.runtime.native import CannotCompile, Waiting, native_steps
-from rltrain.runtime.recorder import Untraceable
-from rltrain.runtime.recording import Recording, Step, record
+from rltrain.compile.cuda_graph import capture, graphed_step
+from rltrain.compile.native import CannotCompile, Waiting, native_steps
+from rltrain.compile.recorder import Untraceable
+from rltrain.compile.recording import Recording, Step, record
 
 T = TypeVar("T")
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from rltrain.runtime.recording import Recording, Segment, define_replay, in_turn
+from rltrain.compile.recording import Recording, Segment, define_replay, in_turn
 
 
 def graphed_step(recording: Recording, fuse: bool) -> Callable[[], object]:

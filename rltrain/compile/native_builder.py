@@ -14,8 +14,8 @@ from pathlib import Path
 
 import torch
 
-from rltrain.runtime.recording import define_replay
-from rltrain.runtime.torch_private import build_native
+from rltrain.compile.recording import define_replay
+from rltrain.compile.torch_private import build_native
 
 REQUEST = "request.json"  # by key, the source and the inputs; KEY.so is the answer
 

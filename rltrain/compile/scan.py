@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rltrain.runtime.recording import each
+from rltrain.compile.recording import each
 
 Cell = Callable[[Tensor, Tensor], Tensor]  # from a carry and an input to the next carry
 

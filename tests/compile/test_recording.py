@@ -9,9 +9,9 @@ from torch import nn
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.testing import assert_close
 
+from rltrain.compile.recorder import Untraceable
+from rltrain.compile.recording import define_replay, on_host, record
 from rltrain.runtime import devices
-from rltrain.runtime.recorder import Untraceable
-from rltrain.runtime.recording import define_replay, on_host, record
 from tests.helpers import HISTORY, ROOT, mixed, toy, train_rounds
 
 ON_A_BOX = ["env.tasks=[Pendulum-v1,Pendulum-v1]", "algo.normalize_obs=true", "algo.n_step=3"]

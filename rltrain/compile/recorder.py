@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from rltrain.runtime.torch_private import (
+from rltrain.compile.torch_private import (
     DispatchMode,
     reserve_storage_id,
     storage_id,

@@ -1,0 +1,1 @@
+"""Records the torch operations of a function, and replays them as native code or CUDA graphs."""
