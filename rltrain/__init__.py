@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from rltrain.moved import keep_old_paths
+
 if TYPE_CHECKING:
     from rltrain.cli.api import RunResult, train
     from rltrain.policy import load
@@ -11,6 +13,8 @@ __version__ = "0.1.0"
 __all__ = ["RunResult", "load", "train"]
 
 _HOMES = {"RunResult": "rltrain.cli.api", "load": "rltrain.policy", "train": "rltrain.cli.api"}
+
+keep_old_paths()
 
 
 def __getattr__(name: str) -> Any:

@@ -20,14 +20,14 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 from workloads import WORKLOADS
 
-from rltrain.builder import build
-from rltrain.cli.composer import Composer
-from rltrain.config import Config, read_config
-from rltrain.envs.atari import native_env
+from rltrain.cli.hydra.composer import Composer
 from rltrain.envs.spec import names_atari
+from rltrain.envs.vector.atari import native_env
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.terminal import Terminal
 from rltrain.runtime.cores import available_cores
+from rltrain.training.builder import build
+from rltrain.training.config import Config, read_config
 
 
 def seconds_of(work: Callable[[], object]) -> float:

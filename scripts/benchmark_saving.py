@@ -13,7 +13,7 @@ import torch
 
 from rltrain.data.replay import Replay
 from rltrain.data.rollout import RolloutBuffer
-from rltrain.runs.storage import save_tensors
+from rltrain.runtime.storage import save_tensors
 
 SIZE, ENVS, ROLLOUT_STEPS = 1_000_000, 100, 100
 LAYOUTS = {"obs": ([105], torch.float32)}, ([8], torch.float32)  # those of Ant-v5

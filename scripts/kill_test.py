@@ -19,7 +19,7 @@ from pathlib import Path
 
 import torch
 
-import rltrain.cli.train  # noqa: F401 (loaded once here, so that the forked runs start at once)
+import rltrain.cli.commands.train  # noqa: F401 (loaded once here, so that the forked runs start at once)
 from rltrain.cli.main import main as rltrain_main
 
 COMMON = (

@@ -6,10 +6,10 @@ import pytest
 import torch
 from hypothesis import settings
 
-from rltrain import builder
 from rltrain.cli.main import main
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.terminal import Terminal
+from rltrain.training import builder
 from tests.helpers import Result, compose, small
 
 settings.register_profile("quick", max_examples=50, derandomize=True, deadline=None, database=None)

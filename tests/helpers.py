@@ -8,9 +8,9 @@ from pathlib import Path
 
 import torch
 
-from rltrain.cli.composer import Composer
-from rltrain.cli.overrides import for_hydra
-from rltrain.config import read_config
+from rltrain.cli.hydra.composer import Composer
+from rltrain.cli.hydra.overrides import for_hydra
+from rltrain.training.config import read_config
 
 ROOT = Path(__file__).parents[1]
 TOYS = ROOT / "tests" / "toy_envs.py"

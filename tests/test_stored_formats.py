@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import rltrain
-from rltrain.cli.composer import Composer
-from rltrain.cli.retuning import as_it_started
-from rltrain.config import leaves, read_config
+from rltrain.cli.hydra.composer import Composer
+from rltrain.cli.hydra.retuning import as_it_started
+from rltrain.training.config import leaves, read_config
 from tests.helpers import ROOT, column, info
 
 FIXTURES = ROOT / "tests" / "fixtures"

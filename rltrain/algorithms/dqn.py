@@ -8,22 +8,22 @@ import torch
 from torch import Tensor
 from torch.nn.functional import huber_loss, mse_loss
 
-from rltrain.algorithms.experience import Experience, OffPolicyOptions
-from rltrain.algorithms.exploration import Sampling
 from rltrain.algorithms.interface import AlgorithmOptions, Setup
+from rltrain.algorithms.parts.experience import Experience, OffPolicyOptions
+from rltrain.algorithms.parts.exploration import Sampling
+from rltrain.config.options import Count
 from rltrain.data.rollout import Rollout
-from rltrain.envs.actions import Actions, DiscreteActions
 from rltrain.errors import BadInput
 from rltrain.maths.distributions import Greedy, pick
 from rltrain.maths.schedules import Scheduled, passes_multiple, value_at
 from rltrain.networks.actor_critic import Actor, Model
 from rltrain.networks.bounds import is_bounded_box
 from rltrain.networks.heads import DiscreteHead, HeadOptions
-from rltrain.options import Count
 from rltrain.runtime.optimizer import Adam, flat_gradients
 from rltrain.runtime.state import StateGroup
 from rltrain.runtime.targets import Target
 from rltrain.runtime.tensor_groups import Averages, Hyperparameters
+from rltrain.spaces.actions import Actions, DiscreteActions
 
 
 class DQNOptions(OffPolicyOptions):

@@ -9,12 +9,11 @@ import torch
 from pydantic import Field
 from torch import nn
 
-from rltrain.algorithms.exploration import Sampling
+from rltrain.algorithms.parts.exploration import Sampling
 from rltrain.compile.compiler import Compiler
+from rltrain.config.options import Count, Options, Positive, Share, described
 from rltrain.data.episodes import Constraint
 from rltrain.data.rollout import Rollout
-from rltrain.envs.actions import Actions
-from rltrain.envs.spaces import Observations
 from rltrain.errors import BadInput, suggest
 from rltrain.maths.schedules import Scheduled
 from rltrain.networks.actor_critic import Architecture, Model
@@ -24,11 +23,12 @@ from rltrain.networks.heads import HeadOptions
 from rltrain.networks.layers import use_bf16
 from rltrain.networks.normalizers import NormalizerOptions
 from rltrain.networks.options import NetworkOptions
-from rltrain.options import Count, Options, Positive, Share, described
-from rltrain.policy_files import take_weights
+from rltrain.policy.files import take_weights
 from rltrain.runtime.optimizer import AdamOptions
 from rltrain.runtime.seeds import Seeds
 from rltrain.runtime.state import Stateful
+from rltrain.spaces.actions import Actions
+from rltrain.spaces.observations import Observations
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 ModelT = TypeVar("ModelT", bound=Model)

@@ -5,16 +5,14 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from rltrain.algorithms.advantages import Advantages
-from rltrain.algorithms.costs import Costs
-from rltrain.algorithms.exploration import Sampling
 from rltrain.algorithms.interface import AlgorithmOptions, Setup
+from rltrain.algorithms.parts.advantages import Advantages
+from rltrain.algorithms.parts.costs import Costs
+from rltrain.algorithms.parts.exploration import Sampling
+from rltrain.algorithms.parts.rewards import Rewards
 from rltrain.algorithms.ppo_options import PPOOptions
-from rltrain.algorithms.rewards import Rewards
 from rltrain.data.minibatches import PADDING, Windows
 from rltrain.data.rollout import Rollout
-from rltrain.envs.actions import Actions, BoxActions
-from rltrain.envs.spaces import TASK
 from rltrain.errors import BadInput
 from rltrain.maths.moments import explained_variance, standardize, weighted_moments
 from rltrain.networks.actor_critic import ActorCritic
@@ -25,6 +23,8 @@ from rltrain.runtime.memory import sparing_zeros
 from rltrain.runtime.optimizer import Adam, flat_gradients
 from rltrain.runtime.state import StateGroup
 from rltrain.runtime.tensor_groups import Averages, Hyperparameters
+from rltrain.spaces.actions import Actions, BoxActions
+from rltrain.spaces.observations import TASK
 
 _KL_MARGIN = 1.5
 _USUAL_CONTEXT = 16

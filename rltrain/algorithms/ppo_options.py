@@ -1,11 +1,11 @@
 """The `algo` section of PPO."""
 
 from rltrain.algorithms.interface import AlgorithmOptions
-from rltrain.algorithms.lagrange import ConstraintOptions
+from rltrain.algorithms.parts.lagrange import ConstraintOptions
+from rltrain.config.options import Count, NonNegative, Positive, Share
 from rltrain.data.episodes import Constraint
-from rltrain.envs.actions import Actions, BoxActions
 from rltrain.maths.schedules import Scheduled
-from rltrain.options import Count, NonNegative, Positive, Share
+from rltrain.spaces.actions import Actions, BoxActions
 
 
 class PPOOptions(AlgorithmOptions):

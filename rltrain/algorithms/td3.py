@@ -4,20 +4,20 @@ from typing import ClassVar
 
 import torch
 
-from rltrain.algorithms.experience import Experience
-from rltrain.algorithms.exploration import ActionNoise, NoiseOptions
 from rltrain.algorithms.interface import AlgorithmOptions, Setup
-from rltrain.algorithms.q_critics import ActorQOptions, QCritics, delayed_actor, make_actor_q
+from rltrain.algorithms.parts.experience import Experience
+from rltrain.algorithms.parts.exploration import ActionNoise, NoiseOptions
+from rltrain.algorithms.parts.q_critics import ActorQOptions, QCritics, delayed_actor, make_actor_q
+from rltrain.config.options import NonNegative
 from rltrain.data.replay import Batch
 from rltrain.data.rollout import Rollout
-from rltrain.envs.actions import Actions
 from rltrain.maths.schedules import value_at
 from rltrain.networks.heads import HeadOptions
-from rltrain.options import NonNegative
 from rltrain.runtime.optimizer import Adam, flat_gradients
 from rltrain.runtime.state import StateGroup
 from rltrain.runtime.targets import Target
 from rltrain.runtime.tensor_groups import Averages, Hyperparameters
+from rltrain.spaces.actions import Actions
 
 
 class TD3Options(ActorQOptions):

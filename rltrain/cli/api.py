@@ -18,15 +18,15 @@ from hydra.core.plugins import Plugins
 from hydra.core.singleton import Singleton
 from omegaconf.basecontainer import BaseContainer
 
-from rltrain import runner
 from rltrain.cli.arguments import read_training_flags
-from rltrain.cli.composer import Composer
+from rltrain.cli.hydra.composer import Composer
+from rltrain.cli.hydra.overrides import split
 from rltrain.cli.jobs import make_request
 from rltrain.cli.output import show
-from rltrain.cli.overrides import split
 from rltrain.envs.finding import lending
 from rltrain.errors import BadInput, Interrupted
 from rltrain.runtime.seeds import GlobalGenerators
+from rltrain.training import runner
 
 _composing = threading.Lock()  # Hydra's state belongs to the whole process
 

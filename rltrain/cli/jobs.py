@@ -4,17 +4,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from rltrain.cli.hydra.overrides import split
+from rltrain.cli.hydra.retuning import RETUNED, as_it_started
+from rltrain.cli.hydra.stored import stored_values
 from rltrain.cli.output import print_summary
-from rltrain.cli.overrides import split
-from rltrain.cli.retuning import RETUNED, as_it_started
-from rltrain.cli.stored import stored_values
-from rltrain.cli.sweeps.folder import SweepFolder
-from rltrain.config import Config, read_config
 from rltrain.errors import BadInput
-from rltrain.policy_files import read_architecture
-from rltrain.runner import Request, train
+from rltrain.policy.files import read_architecture
 from rltrain.runs.folder import RunFolder
 from rltrain.runtime import ranks
+from rltrain.sweeps.folder import SweepFolder
+from rltrain.training.config import Config, read_config
+from rltrain.training.runner import Request, train
 
 
 def make_request(values: dict[str, Any], words: Sequence[str], overrides: Sequence[str]) -> Request:

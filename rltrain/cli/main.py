@@ -14,12 +14,12 @@ from rltrain.cli.output import print_failure, show
 from rltrain.errors import BadInput
 
 COMMANDS = {
-    "resume": "rltrain.cli.resume",
-    "eval": "rltrain.cli.evaluate",
-    "compare": "rltrain.cli.compare",
-    "export": "rltrain.cli.export",
-    "ls": "rltrain.cli.ls",
-    "check": "rltrain.cli.check",
+    "resume": "rltrain.cli.commands.resume",
+    "eval": "rltrain.cli.commands.evaluate",
+    "compare": "rltrain.cli.commands.compare",
+    "export": "rltrain.cli.commands.export",
+    "ls": "rltrain.cli.commands.ls",
+    "check": "rltrain.cli.commands.check",
 }
 
 
@@ -43,7 +43,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0
     try:
         # Imported on demand, so that the help appears at once.
-        return importlib.import_module(COMMANDS.get(words[0], "rltrain.cli.train")).main(words)
+        return importlib.import_module(COMMANDS.get(words[0], "rltrain.cli.commands.train")).main(
+            words
+        )
     except KeyboardInterrupt as interrupt:
         show("Interrupted.", sys.stderr)
         return 128 + getattr(interrupt, "signal_number", signal.SIGINT)

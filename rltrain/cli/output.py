@@ -11,7 +11,7 @@ import rltrain
 from rltrain.errors import NO_ROOM, BadInput, RunFailure
 
 if TYPE_CHECKING:
-    from rltrain.runner import Run
+    from rltrain.training.runner import Run
 
 
 def show(line: str, stream: TextIO | None = None) -> None:

@@ -9,13 +9,13 @@ import gymnasium as gym
 import numpy as np
 import torch
 
-from rltrain.envs.atari import native_env
-from rltrain.envs.maker import env_makers
 from rltrain.envs.making import make_envs
+from rltrain.envs.single import env_makers
 from rltrain.envs.spec import EnvOptions
-from rltrain.envs.vector import VectorEnv
+from rltrain.envs.vector.atari import native_env
+from rltrain.envs.vector.interface import VectorEnv
+from rltrain.envs.video import Window, has_display, require_display
 from rltrain.errors import BadInput, install_hint
-from rltrain.runs.video import Window, has_display, require_display
 
 Screen = Callable[[np.ndarray, float], None]  # takes an RGB frame, and the frames in a second
 

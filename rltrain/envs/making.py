@@ -5,17 +5,17 @@ from collections.abc import Callable, Collection
 
 import torch
 
-from rltrain.envs.atari import AtariEnvs
-from rltrain.envs.batched import BatchedEnvs
-from rltrain.envs.history import HistoryEnvs
-from rltrain.envs.journal import JournaledEnvs, SingleEnvs
-from rltrain.envs.maker import Wrap, env_makers, make_serial, unwrapped
-from rltrain.envs.reset_probe import probe
+from rltrain.envs.checks.reset_probe import probe
+from rltrain.envs.restore.journal import JournaledEnvs, SingleEnvs
+from rltrain.envs.single import Wrap, env_makers, make_serial, unwrapped
 from rltrain.envs.spec import EnvOptions
-from rltrain.envs.stacking import StackedEnvs
-from rltrain.envs.tasks import TaskEnvs
-from rltrain.envs.vector import VectorEnv
-from rltrain.envs.workers import WorkerEnvs
+from rltrain.envs.vector.atari import AtariEnvs
+from rltrain.envs.vector.batched import BatchedEnvs
+from rltrain.envs.vector.interface import VectorEnv
+from rltrain.envs.vector.workers import WorkerEnvs
+from rltrain.envs.wrappers.history import HistoryEnvs
+from rltrain.envs.wrappers.stacking import StackedEnvs
+from rltrain.envs.wrappers.tasks import TaskEnvs
 from rltrain.runtime.cores import available_cores
 
 Notify = Callable[[str], None]

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from rltrain.envs.actions import Actions
-from rltrain.envs.spaces import MASK, Observations, Part
 from rltrain.errors import BadInput, RunFailure
+from rltrain.spaces.actions import Actions
+from rltrain.spaces.observations import MASK, Observations, Part
 
 Info = Mapping[str, Any]
 _METHOD = "action_masks"

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from rltrain.config.options import Count, Duration, Natural, Options, described
 from rltrain.data.episodes import COLUMNS
 from rltrain.errors import BadInput
-from rltrain.options import Count, Duration, Natural, Options, described
 
 
 def env_file(env_id: str) -> Path | None:

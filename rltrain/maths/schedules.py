@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from rltrain.options import NonNegative, Options, described
+from rltrain.config.options import NonNegative, Options, described
 
 
 class Schedule(Options):

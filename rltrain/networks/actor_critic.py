@@ -4,8 +4,7 @@ from collections.abc import Mapping
 
 from torch import Tensor, nn
 
-from rltrain.envs.actions import Actions
-from rltrain.envs.spaces import MASK, Observations, Part
+from rltrain.config.options import Options
 from rltrain.maths.distributions import Distribution
 from rltrain.networks.body import Body, make_body
 from rltrain.networks.critics import EnsembleOptions, QEnsemble, ValueCritic
@@ -13,7 +12,8 @@ from rltrain.networks.heads import HeadOptions, make_head
 from rltrain.networks.memory import unroll
 from rltrain.networks.normalizers import NormalizerOptions, ObservationNormalizer, ReturnScale
 from rltrain.networks.options import NetworkOptions
-from rltrain.options import Options
+from rltrain.spaces.actions import Actions
+from rltrain.spaces.observations import MASK, Observations, Part
 
 Obs = Mapping[str, Tensor]
 

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
-from rltrain.envs.spaces import Part
 from rltrain.envs.spec import Call
 from rltrain.envs.user_code import takes
 from rltrain.errors import BadInput
@@ -14,6 +13,7 @@ from rltrain.networks.layers import MLP
 from rltrain.networks.memory import Memory
 from rltrain.networks.options import NetworkOptions
 from rltrain.networks.user_modules import EXAMPLE_ROWS, UserModule, example
+from rltrain.spaces.observations import Part
 
 EXTRA = "@extra"  # the key under which a user's whole body gets an action, or shared features
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rltrain.envs.actions import Actions, BoxActions
+from rltrain.spaces.actions import Actions, BoxActions
 
 _NO_BOUND = 1e30  # envs write float32's largest number to mean infinity
 

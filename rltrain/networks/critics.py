@@ -7,11 +7,11 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from rltrain.envs.spaces import Part
+from rltrain.config.options import Count, Options, Positive
 from rltrain.networks.body import Body, make_body
 from rltrain.networks.layers import MLP, EnsembleLinear, linear
 from rltrain.networks.options import NetworkOptions
-from rltrain.options import Count, Options, Positive
+from rltrain.spaces.observations import Part
 
 
 class EnsembleOptions(Options):

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from rltrain.envs.history import first_value
-from rltrain.envs.spaces import PREVIOUS_ACTION, PREVIOUS_REWARD, START
+from rltrain.envs.wrappers.history import first_value
 from rltrain.networks.actor_critic import Model
+from rltrain.spaces.observations import PREVIOUS_ACTION, PREVIOUS_REWARD, START
 
 
 class Deployed(nn.Module):

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rltrain.envs.describing import channels_last
-from rltrain.envs.spaces import Part
 from rltrain.networks.layers import Layers, initialize
 from rltrain.networks.options import NetworkOptions
 from rltrain.networks.user_modules import UserModule, example
+from rltrain.spaces.describing import channels_last
+from rltrain.spaces.observations import Part
 
 _NATURE_LAYERS = (32, 8, 4), (64, 4, 2), (64, 3, 1)  # channels, kernel and stride (Mnih, 2015)
 _NATURE_FROM_SIDE = 36  # a smaller image does not get through them

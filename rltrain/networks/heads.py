@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rltrain.config.options import Options
 from rltrain.data.rollout import Layout
-from rltrain.envs.actions import Actions, BoxActions, DiscreteActions, MultiDiscreteActions
 from rltrain.maths.distributions import (
     Categorical,
     Deterministic,
@@ -21,7 +21,7 @@ from rltrain.maths.distributions import (
 from rltrain.networks.bounds import Bounds
 from rltrain.networks.layers import linear
 from rltrain.networks.options import NetworkOptions
-from rltrain.options import Options
+from rltrain.spaces.actions import Actions, BoxActions, DiscreteActions, MultiDiscreteActions
 
 Shape = Sequence[int]
 _FORBIDDEN = -1e30  # a logit. Unlike minus infinity, it leaves the entropy and its gradient finite

@@ -8,12 +8,12 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
+from rltrain.config.options import Count, Options, Positive, Share
 from rltrain.data.rollout import Rollout
-from rltrain.envs.spaces import TASK, Observations
 from rltrain.maths.moments import merge_moments
 from rltrain.maths.returns import running_returns
-from rltrain.options import Count, Options, Positive, Share
 from rltrain.runtime import ranks
+from rltrain.spaces.observations import TASK, Observations
 
 _VARIANCE_FLOOR = 1e-8
 

@@ -2,9 +2,9 @@
 
 from typing import Annotated, Literal
 
-from rltrain.envs.spaces import PREVIOUS_ACTION, PREVIOUS_REWARD, START
+from rltrain.config.options import Count, Options, described
 from rltrain.envs.spec import Call
-from rltrain.options import Count, Options, described
+from rltrain.spaces.observations import PREVIOUS_ACTION, PREVIOUS_REWARD, START
 
 
 class NetworkOptions(Options):

@@ -5,10 +5,10 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from rltrain.envs.spaces import Part
 from rltrain.envs.spec import Call
 from rltrain.envs.user_code import invoke
 from rltrain.errors import BadInput
+from rltrain.spaces.observations import Part
 
 EXAMPLE_ROWS = 3
 

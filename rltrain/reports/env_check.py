@@ -10,17 +10,17 @@ import gymnasium as gym
 import numpy as np
 import torch
 
-from rltrain.envs import trials
-from rltrain.envs.actions import without_a_choice
-from rltrain.envs.describing import leaves
-from rltrain.envs.maker import env_makers
+from rltrain.envs.checks import trials
 from rltrain.envs.making import make_envs
-from rltrain.envs.own_state import is_offered, layers_of
-from rltrain.envs.spaces import MASK, as_array
+from rltrain.envs.restore.own_state import is_offered, layers_of
+from rltrain.envs.single import env_makers
 from rltrain.envs.spec import EnvOptions
-from rltrain.envs.vector import VectorEnv, random_actions
+from rltrain.envs.vector.interface import VectorEnv, random_actions
 from rltrain.errors import RunFailure
 from rltrain.runtime.seeds import Seeds
+from rltrain.spaces.actions import without_a_choice
+from rltrain.spaces.describing import leaves
+from rltrain.spaces.observations import MASK, as_array
 
 _STEPS, _SECONDS = 3_000, 5.0  # of the trial, whichever comes first
 _REPEATED_STEPS = 100

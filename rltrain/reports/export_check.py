@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from rltrain.envs.spaces import TASK, Part
 from rltrain.errors import RunFailure
-from rltrain.policy import Policy
+from rltrain.policy.trained import Policy
 from rltrain.reports.standalone import Standalone
+from rltrain.spaces.observations import TASK, Part
 
 Inputs = dict[str, np.ndarray]
 Runtime = Callable[[Inputs], list[np.ndarray]]  # runs the exported file

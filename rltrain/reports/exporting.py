@@ -14,10 +14,10 @@ import numpy as np
 import torch
 
 from rltrain.errors import BadInput, RunFailure, import_extra
-from rltrain.policy import Policy
+from rltrain.policy.trained import Policy
 from rltrain.reports.export_check import Inputs, Runtime, check_against, random_inputs
 from rltrain.reports.standalone import Standalone
-from rltrain.runs.storage import replacing, stamp
+from rltrain.runtime.storage import replacing, stamp
 
 _EXAMPLE_ROWS = 3  # a batch of one would be frozen in
 

@@ -18,7 +18,7 @@ from rltrain.reports.groups import Notify
 from rltrain.reports.metrics import COST
 from rltrain.reports.text import counted, natural_order, printable
 from rltrain.runs.folder import folder_name
-from rltrain.runs.storage import replacing
+from rltrain.runtime.storage import replacing
 
 # Okabe and Ito's colours, which readers with a colour deficiency can tell apart, without the
 # yellow. Markers tell the lines apart in grey print, and dashes once the colours repeat.

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rltrain.envs.spaces import MASK, PREVIOUS_REWARD, TASK
 from rltrain.networks.actor_critic import Model
 from rltrain.networks.deployed import Deployed
+from rltrain.spaces.observations import MASK, PREVIOUS_REWARD, TASK
 
 Layout = tuple[list[int], str]  # the shape of one row, and the dtype
 

@@ -6,9 +6,9 @@ from typing import Any
 from rltrain.reports.comparison import Ranking, Standing
 from rltrain.reports.metrics import Metric
 from rltrain.reports.text import aligned, markdown_table, markdown_text, printable
-from rltrain.runs.storage import write_text
 from rltrain.runs.tables import write_rows
 from rltrain.runs.terminal import format_score
+from rltrain.runtime.storage import write_text
 
 _NUMERIC = ("runs", "mean", "IQM", "95% interval", "P(leader wins)", "cost", "limit", "violations")
 

@@ -9,10 +9,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
+from rltrain.config.options import Count, Duration, Options, described, seconds
 from rltrain.maths.schedules import passes_multiple
-from rltrain.options import Count, Duration, Options, described, seconds
-from rltrain.runs.storage import DamagedFile, load_tensors, save_tensors
 from rltrain.runtime import ranks
+from rltrain.runtime.storage import DamagedFile, load_tensors, save_tensors
 
 
 class CheckpointOptions(Options):

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from rltrain.runs.storage import replacing
 from rltrain.runs.tables import read_rows
+from rltrain.runtime.storage import replacing
 
 _WINDOW = 100
 _MOST_POINTS = 4_000

@@ -13,7 +13,7 @@ import yaml
 from filelock import BaseFileLock, FileLock, Timeout
 
 from rltrain.errors import BadInput
-from rltrain.runs.storage import load_json, refusing_a_taken_folder, save_json, stamp, write_text
+from rltrain.runtime.storage import load_json, refusing_a_taken_folder, save_json, stamp, write_text
 
 _OUR_FILES = (
     *("config.yaml", "metrics.csv", "episodes.csv", "eval.csv", "train.log", "curve.png"),

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rltrain.runs.storage import replacing
+from rltrain.runtime.storage import replacing
 
 Row = Mapping[str, Any]
 

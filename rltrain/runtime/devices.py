@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 import torch
 from pydantic import Field
 
+from rltrain.config.options import Count, Options, described
 from rltrain.errors import BadInput
-from rltrain.options import Count, Options, described
 from rltrain.runtime import ranks
 from rltrain.runtime.cores import available_cores, cores_of_rank
 

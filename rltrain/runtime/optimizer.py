@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rltrain.options import Fraction, NonNegative, Options, Positive
+from rltrain.config.options import Fraction, NonNegative, Options, Positive
 from rltrain.runtime import ranks
 
 

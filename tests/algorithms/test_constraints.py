@@ -6,9 +6,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rltrain.algorithms.lagrange import Multiplier
+from rltrain.algorithms.parts.lagrange import Multiplier
 from rltrain.data.episodes import Constraint
-from rltrain.scoreboard import Scoreboard
+from rltrain.training.scoreboard import Scoreboard
 from tests.helpers import QUICK, column, compose, feature, info, toy, train_rounds
 
 DEFAULTS = compose("env=CartPole-v1").algo.constraint

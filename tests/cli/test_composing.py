@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from rltrain.cli.composer import Composer
+from rltrain.cli.hydra.composer import Composer
 from tests.helpers import QUICK, ROOT, compose, info, rows, toy
 
 

@@ -14,8 +14,8 @@ from rltrain.compile import native_cache
 from rltrain.compile.native import native_steps
 from rltrain.compile.native_cache import CacheEntry, cache_key
 from rltrain.compile.recording import record
-from rltrain.config import leaves
 from rltrain.networks.encoders import Flatten
+from rltrain.training.config import leaves
 from tests.helpers import HISTORY, QUICK, info, mixed, start, toy, train_rounds, wait_until
 
 BUSY = ("algo.entropy_weight=0.01", "algo.batch_size=12", "algo.optimizer.weight_decay=0.1")

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from rltrain.envs.making import make_envs
-from rltrain.envs.vector import random_actions
+from rltrain.envs.vector.interface import random_actions
 from tests.helpers import compose, info
 
 TINY = "env.num_envs=2", "algo.rollout_steps=8", "algo.batch_size=8", "network.cnn_features=8"

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import torch
 
-from rltrain import collector
 from rltrain.envs import making
 from rltrain.envs.torch_pendulum import TorchPendulum
 from rltrain.runtime import devices
 from rltrain.runtime.draws import Draws
+from rltrain.training import collector
 from tests.helpers import BRIEF, column, rows, small, toy, train_rounds
 
 

@@ -2,7 +2,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from rltrain.envs.maker import env_makers
+from rltrain.envs.single import env_makers
 from tests.helpers import compose
 
 

@@ -3,11 +3,11 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from rltrain.envs.actions import describe_actions
-from rltrain.envs.describing import describe_observations
-from rltrain.envs.serial import SerialEnvs
-from rltrain.envs.vector import NEXT_EPISODE, episode_seed
+from rltrain.envs.vector.interface import NEXT_EPISODE, episode_seed
+from rltrain.envs.vector.serial import SerialEnvs
 from rltrain.errors import BadInput
+from rltrain.spaces.actions import describe_actions
+from rltrain.spaces.describing import describe_observations
 from tests.toy_envs import Constant, Counter, Reporter, Signpost
 
 

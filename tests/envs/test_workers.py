@@ -7,7 +7,7 @@ import psutil
 import pytest
 from torch.testing import assert_close
 
-from rltrain.envs import trials
+from rltrain.envs.checks import trials
 from tests.fault_envs import Drift
 from tests.helpers import (
     QUICK,
@@ -46,7 +46,9 @@ def test_workers_change_no_result(cli, words):
     assert_close(weights("0"), weights("3"), rtol=0, atol=0)
     assert rows("0/episodes.csv") == rows("3/episodes.csv")
     assert not [
-        child for child in psutil.Process().children() if "rltrain.envs.worker" in child.cmdline()
+        child
+        for child in psutil.Process().children()
+        if "rltrain.envs.vector.worker" in child.cmdline()
     ]
 
 

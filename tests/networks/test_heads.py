@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from rltrain.envs.actions import describe_actions
 from rltrain.networks.bounds import Bounds
+from rltrain.spaces.actions import describe_actions
 
 
 def env_actions(space, unit):

@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from rltrain.envs.spaces import TASK
 from rltrain.networks.normalizers import (
     BoxNormalizer,
     NormalizerOptions,
@@ -15,6 +14,7 @@ from rltrain.networks.normalizers import (
     RewardNormalizer,
     RunningMoments,
 )
+from rltrain.spaces.observations import TASK
 
 
 def update(normalizer, steps):

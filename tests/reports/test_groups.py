@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from rltrain.cli.compare import todays_defaults
+from rltrain.cli.commands.compare import todays_defaults
 from rltrain.reports.catalogue import find_runs
 from rltrain.reports.groups import group_runs
 from tests.stored_runs import stored_run

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import torch
 
-from rltrain.builder import build
 from rltrain.compile.recording import define_replay, record
 from rltrain.networks.normalizers import RunningMoments
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.terminal import Terminal
 from rltrain.runtime import ranks
+from rltrain.training.builder import build
 from tests.helpers import compose, mixed, small
 
 # One minibatch for each epoch, so that the ranks' minibatches add up to the single process's.

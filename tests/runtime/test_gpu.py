@@ -5,7 +5,7 @@ from torch.testing import assert_close
 import rltrain
 from tests.algorithms.test_combinations import covering_cases, words_of
 from tests.helpers import HISTORY, QUICK, info, mixed, rows, small, toy, train_rounds
-from tests.test_exact_resume import SHORT, assert_exact, resumed_and_unbroken
+from tests.training.test_exact_resume import SHORT, assert_exact, resumed_and_unbroken
 
 pytestmark = pytest.mark.gpu
 

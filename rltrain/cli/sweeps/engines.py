@@ -15,12 +15,12 @@ from hydra.core.utils import JobStatus, env_override
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
-from rltrain.cli.composer import hydra_errors
-from rltrain.cli.sweeps.folder import SweepFolder
-from rltrain.cli.sweeps.job import Job, Order, Outcome
-from rltrain.cli.sweeps.pool import run_jobs
-from rltrain.cli.sweeps.processes import STOP_SIGNALS
+from rltrain.cli.hydra.composer import hydra_errors
 from rltrain.errors import BadInput, RunFailure
+from rltrain.sweeps.folder import SweepFolder
+from rltrain.sweeps.job import Job, Order, Outcome
+from rltrain.sweeps.pool import run_jobs
+from rltrain.sweeps.processes import STOP_SIGNALS
 
 
 def prepare(launcher: DictConfig, at_once: int | None) -> None:

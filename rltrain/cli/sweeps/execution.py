@@ -13,18 +13,19 @@ from hydra.core.utils import JobReturn, JobStatus
 from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf, read_write
 
-from rltrain.cli.composer import PRIMARY, Composer, hydra_errors, overrides_of
+from rltrain.cli.hydra.composer import PRIMARY, Composer, hydra_errors, overrides_of
+from rltrain.cli.hydra.plugins import OUR_LAUNCHER
+from rltrain.cli.hydra.stored import literal
 from rltrain.cli.output import show
-from rltrain.cli.plugins import OUR_LAUNCHER
-from rltrain.cli.stored import literal
-from rltrain.cli.sweeps import checking, engines
-from rltrain.cli.sweeps.display import print_table
-from rltrain.cli.sweeps.folder import SweepFolder
-from rltrain.cli.sweeps.job import Job, Order, Outcome
-from rltrain.cli.sweeps.pool import run_jobs
+from rltrain.cli.sweeps import engines
+from rltrain.config.options import Count, Duration, Options, parse, seconds
 from rltrain.errors import BadInput
-from rltrain.options import Count, Duration, Options, parse, seconds
 from rltrain.runtime.stopping import TRY_AGAIN, Stop, StopRequests
+from rltrain.sweeps import checking
+from rltrain.sweeps.display import print_table
+from rltrain.sweeps.folder import SweepFolder
+from rltrain.sweeps.job import Job, Order, Outcome
+from rltrain.sweeps.pool import run_jobs
 
 
 class Limits(Options):

@@ -6,16 +6,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rltrain.cli import train
-from rltrain.cli.composer import Composer
-from rltrain.cli.overrides import for_hydra, nested_values, split
-from rltrain.cli.stored import literal, over_defaults, stored_values
+from rltrain.cli.commands import train
+from rltrain.cli.hydra.composer import Composer
+from rltrain.cli.hydra.overrides import for_hydra, nested_values, split
+from rltrain.cli.hydra.stored import literal, over_defaults, stored_values
 from rltrain.cli.sweeps.execution import Execution, Limits
-from rltrain.cli.sweeps.folder import SweepFolder
-from rltrain.cli.sweeps.job import Job
-from rltrain.cli.sweeps.processes import start_server
 from rltrain.errors import BadInput
 from rltrain.runs.folder import RunFolder
+from rltrain.sweeps.folder import SweepFolder
+from rltrain.sweeps.job import Job
+from rltrain.sweeps.processes import start_server
 
 
 def resume_sweep(

@@ -10,11 +10,11 @@ from optuna.trial import TrialState
 
 from rltrain.cli.output import show
 from rltrain.cli.sweeps.execution import Execution
-from rltrain.cli.sweeps.job import Job, Outcome
 from rltrain.cli.sweeps.space import refuse_runaway
 from rltrain.errors import BadInput
-from rltrain.runs.storage import write_text
 from rltrain.runs.terminal import format_score
+from rltrain.runtime.storage import write_text
+from rltrain.sweeps.job import Job, Outcome
 
 _STUDY_FILE = "study.db"
 

@@ -10,8 +10,8 @@ from urllib.parse import unquote
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep
 
-from rltrain.cli.composer import FILE_GROUP, hydra_errors
-from rltrain.cli.overrides import parse_one, split
+from rltrain.cli.hydra.composer import FILE_GROUP, hydra_errors
+from rltrain.cli.hydra.overrides import parse_one, split
 from rltrain.errors import BadInput
 from rltrain.runs.folder import folder_name
 

@@ -9,19 +9,19 @@ from typing import Any
 
 import torch
 
+from rltrain.cli.hydra.overrides import split
 from rltrain.cli.jobs import make_request
 from rltrain.cli.output import print_failure
-from rltrain.cli.overrides import split
-from rltrain.cli.sweeps.checking import Refusal
-from rltrain.cli.sweeps.job import Job, Order, Outcome
-from rltrain.cli.sweeps.processes import STOP_SIGNALS
-from rltrain.cli.sweeps.shares import Machine
 from rltrain.errors import BadInput, Interrupted, RunFailure
-from rltrain.runner import Request, check, rehearse, train
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.settings import learning_settings
 from rltrain.runtime.cores import available_cores
 from rltrain.runtime.stopping import Stop
+from rltrain.sweeps.checking import Refusal
+from rltrain.sweeps.job import Job, Order, Outcome
+from rltrain.sweeps.processes import STOP_SIGNALS
+from rltrain.sweeps.shares import Machine
+from rltrain.training.runner import Request, check, rehearse, train
 
 Send = Callable[[Any], None]
 

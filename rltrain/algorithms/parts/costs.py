@@ -1,0 +1,53 @@
+"""The constrained side of a policy gradient: the costs' scale, and the multiplier."""
+
+from typing import Any
+
+from torch import Tensor
+
+from rltrain.algorithms.interface import Setup
+from rltrain.algorithms.parts.lagrange import ConstraintOptions, Multiplier
+from rltrain.data.episodes import Constraint
+from rltrain.data.rollout import Rollout
+from rltrain.networks.actor_critic import ActorCritic
+from rltrain.networks.normalizers import RewardNormalizer
+from rltrain.runtime.state import StateGroup
+from rltrain.spaces.observations import TASK
+
+
+class Costs:
+    def __init__(
+        self,
+        constraint: Constraint,
+        options: ConstraintOptions,
+        gamma: float,
+        setup: Setup,
+        model: ActorCritic,
+    ) -> None:
+        self._constraint, self._normalize = constraint, options.normalize_cost
+        self._multiplier = Multiplier(options, constraint.limit)
+        # Unclipped, because a rare cost is many deviations large.
+        self._normalizer = setup.place(RewardNormalizer(model.cost_scale, setup.num_envs, gamma))
+        self._weight = model.cost_scale.unit.new_zeros(())
+        self._state = StateGroup(multiplier=self._multiplier, normalizer=self._normalizer)
+
+    def update(self, rollout: Rollout) -> Tensor:
+        """Move the multiplier, and return the round's costs as the critic learns them."""
+        self._multiplier.update([self._constraint.cost_of(each) for each in rollout.episodes])
+        self._weight.fill_(self._multiplier.value)
+        if self._normalize:
+            self._normalizer.update(rollout, rollout.cost)
+            self._normalizer.scale.unit.copy_(self._normalizer.scale.divisor)
+        return self._normalizer(rollout.cost, rollout.obs.get(TASK))
+
+    def penalize(self, advantages: Tensor, cost_advantages: Tensor) -> Tensor:
+        return (advantages - self._weight * cost_advantages) / (1 + self._weight)
+
+    def metrics(self) -> dict[str, float]:
+        cost = self._multiplier.cost
+        return {"multiplier": self._multiplier.value} | ({} if cost is None else {"cost": cost})
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._state.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._state.load_state_dict(state)

@@ -1,0 +1,76 @@
+"""The noise that the acting policy gets at each step."""
+
+from typing import Any, Literal
+
+import numpy as np
+
+from rltrain.config.options import NonNegative, Options, Share
+from rltrain.errors import BadInput
+from rltrain.maths.schedules import Scheduled, value_at
+from rltrain.networks.heads import Head
+from rltrain.runtime.seeds import Seeds
+from rltrain.spaces.observations import MASK, Arrays, as_array
+
+
+class NoiseOptions(Options):
+    kind: Literal["gaussian", "ou"]
+    std: Scheduled
+    min_std: NonNegative | None
+    ou_pull: Share
+
+
+class Sampling:
+    """Explores by sampling the policy, after `warmup_steps` of uniformly random actions."""
+
+    def __init__(self, head: Head, envs: int, seeds: Seeds, warmup_steps: int = 0) -> None:
+        self.head, self.envs, self.warmup_steps = head, envs, warmup_steps
+        self.generator = seeds.generator("acting")
+
+    def random_samples(self, obs: Arrays) -> np.ndarray:
+        mask = as_array(obs[MASK]) if MASK in obs else None
+        return self.head.draw_uniform(self.generator, self.envs, mask)
+
+    def noise(self, episode_start: np.ndarray, progress: float) -> np.ndarray:
+        """`[envs, head.size]`. `progress` is the share of the run that is done."""
+        return self.head.draw_noise(self.generator, [self.envs])
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"generator": self.generator.bit_generator.state}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.generator.bit_generator.state = state["generator"]
+
+
+class ActionNoise(Sampling):
+    """Gaussian or Ornstein-Uhlenbeck noise on a deterministic policy's actions."""
+
+    def __init__(
+        self, head: Head, envs: int, seeds: Seeds, warmup_steps: int, options: NoiseOptions
+    ) -> None:
+        super().__init__(head, envs, seeds, warmup_steps)
+        if (options.min_std or 0) > value_at(options.std, 0):
+            raise BadInput("algo.noise.min_std should be at most algo.noise.std.")
+        self._options = options
+        self._drift = np.zeros((envs, head.size))
+        self._level = self.generator.random((envs, 1))  # between min_std and std
+
+    def noise(self, episode_start: np.ndarray, progress: float) -> np.ndarray:
+        options = self._options
+        std: float | np.ndarray = value_at(options.std, progress)
+        if options.min_std is not None:
+            self._level[episode_start] = self.generator.random((episode_start.sum(), 1))
+            std = options.min_std + self._level * (std - options.min_std)
+        noise = self.generator.standard_normal(self._drift.shape)
+        if options.kind == "ou":
+            # Scaled so that its deviation settles at 1.
+            kept = 1 - options.ou_pull
+            self._drift[episode_start] = 0.0
+            noise = self._drift = kept * self._drift + np.sqrt(1 - kept**2) * noise
+        return std * noise
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"drift": self._drift.tolist(), "level": self._level.tolist()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._drift[:], self._level[:] = state["drift"], state["level"]

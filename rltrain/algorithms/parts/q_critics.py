@@ -1,0 +1,161 @@
+"""Trains an ensemble of action-value critics, for any actor of continuous actions."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+from torch.nn.functional import huber_loss
+
+from rltrain.algorithms.interface import Setup
+from rltrain.algorithms.parts.experience import OffPolicyOptions
+from rltrain.compile.recording import Step
+from rltrain.config.options import Count
+from rltrain.data.replay import Batch
+from rltrain.errors import BadInput
+from rltrain.maths.ensembles import Reduction, member_weights, project, random_subset
+from rltrain.networks.actor_critic import ActorQ
+from rltrain.networks.bounds import is_bounded_box
+from rltrain.networks.critics import EnsembleOptions
+from rltrain.networks.heads import BoxHead, HeadOptions
+from rltrain.runtime.draws import Draws
+from rltrain.runtime.optimizer import Adam, flat_gradients
+from rltrain.runtime.state import StateGroup
+from rltrain.runtime.targets import Target
+from rltrain.runtime.tensor_groups import Averages
+from rltrain.spaces.actions import Actions, BoxActions, DiscreteActions
+
+_TOO_MUCH_EDGE_MASS = 0.1
+
+
+class CriticOptions(EnsembleOptions):
+    loss: Literal["squared", "huber"]
+    target_reduction: Literal[Reduction, "none"]
+    actor_reduction: Reduction
+    subset_size: Count
+
+
+class ActorQOptions(OffPolicyOptions):
+    fixed_keys = (
+        *OffPolicyOptions.fixed_keys,
+        *(f"critic.{key}" for key in EnsembleOptions.model_fields),
+    )
+
+    critic: CriticOptions
+    actor_delay: Count
+
+    def unused_keys(self, actions: Actions) -> dict[str, str]:
+        unused, critic = super().unused_keys(actions), self.critic
+        if critic.atoms:
+            unused["critic.loss"] = "a categorical critic learns by cross-entropy"
+        else:
+            unused["critic.support"] = "algo.critic.atoms is not set"
+        if "subset_min" not in (critic.target_reduction, critic.actor_reduction):
+            unused["critic.subset_size"] = "neither reduction is subset_min"
+        return unused
+
+
+def make_actor_q(options: ActorQOptions, setup: Setup, head: HeadOptions) -> ActorQ:
+    if not isinstance(setup.actions, BoxActions):
+        others = " or algo=dqn" * isinstance(setup.actions, DiscreteActions)
+        raise BadInput(f"{options.name} needs continuous actions. Use algo=ppo{others}.")
+    if not is_bounded_box(setup.actions):
+        raise BadInput(f"{options.name} needs bounds on every action. Add them, or use algo=ppo.")
+    if setup.network.shared is True:
+        raise BadInput(
+            f"{options.name}'s critics cannot share the actor's layers. Use network.shared=false; "
+            "algo.critic.sharing shares layers among the critics."
+        )
+    critic = options.critic
+    uses_subset = "subset_min" in (critic.target_reduction, critic.actor_reduction)
+    if uses_subset and critic.subset_size > critic.count:
+        raise BadInput(f"algo.critic.subset_size should be at most the count, {critic.count}.")
+    if setup.network.critic_body and critic.sharing == "first_layer":
+        raise BadInput(
+            "network.critic_body is shared whole or not at all: use sharing=trunk or none."
+        )
+    ensemble = EnsembleOptions(**critic.model_dump(include=set(EnsembleOptions.model_fields)))
+    return setup.start(ActorQ(setup.architecture(options, head, ensemble)))
+
+
+def delayed_actor(
+    options: ActorQOptions, setup: Setup, both: Step, critics_only: Step
+) -> Callable[[int], None]:
+    """Runs the step for an update's number: `both` in every `actor_delay`-th."""
+    run_both = setup.compiler.add(both)
+    run_critics = setup.compiler.add(critics_only) if options.actor_delay > 1 else run_both
+    return lambda number: run_critics() if number % options.actor_delay else run_both()
+
+
+class QCritics:
+    def __init__(self, model: ActorQ, options: ActorQOptions, setup: Setup, draws: Draws) -> None:
+        self._options, self._notify = options.critic, setup.notify
+        assert isinstance(model.actor.head, BoxHead)
+        self._online, self._head = model.critic, model.actor.head
+        self.optimizer = Adam(model.critic.parameters(), options.optimizer)
+        self.target = Target(model.critic, self.optimizer)
+        self._edge_advice = "Raise algo.critic.support, or use algo.normalize_reward=true."
+        if options.normalize_reward:
+            self._edge_advice = "If SAC's entropy is the cause, lower algo.temperature."
+        self._subset_draws = draws.integers(options.critic.count)
+        names = ["critic_loss", "q", "critic_grad_norm"]
+        self._metrics = Averages(setup.device, names + ["edge_mass"] * model.critic.categorical)
+        self._state = StateGroup(optimizer=self.optimizer, target=self.target, sums=self._metrics)
+
+    def learn(self, batch: Batch, next_action: Tensor, bonus: Tensor | float, lr: Tensor) -> None:
+        """One step toward `reward + discount * (Q'(next_obs, next_action) + bonus)`."""
+        with torch.no_grad():
+            target = self.targets(batch, next_action, bonus)
+        outputs = self._online(batch.obs, self._head.to_unit(batch.sample))
+        if self._online.categorical:
+            losses = -(target * outputs.log_softmax(-1)).sum(-1)
+        elif self._options.loss == "huber":
+            losses = huber_loss(outputs, target.expand_as(outputs), reduction="none")
+        else:
+            losses = (outputs - target).square()
+        # Summed over members, so that each learns as it would alone.
+        (gradient,) = flat_gradients(len(losses) * losses.mean(), self.optimizer)
+        with torch.no_grad():
+            q, norm = self._online.values(outputs).mean(), self.optimizer.step(gradient, lr)
+            edge_mass = (target[..., 0] + target[..., -1]).mean()
+            self._metrics.add(
+                critic_loss=losses.mean(), q=q, critic_grad_norm=norm, edge_mass=edge_mass
+            )
+
+    def targets(self, batch: Batch, next_action: Tensor, bonus: Tensor | float) -> Tensor:
+        """`[members or 1, B, outputs]`: values, or probabilities of the atoms."""
+        critic = self.target.module
+        outputs = critic(batch.next_obs, next_action)
+        future = outputs.softmax(-1) if critic.categorical else outputs
+        if (reduction := self._options.target_reduction) != "none":
+            weights = self._weights(critic.values(outputs), reduction)
+            future = (weights[..., None] * future).sum(0, keepdim=True)
+        reward, discount = (batch.reward + batch.discount * bonus)[:, None], batch.discount[:, None]
+        if critic.categorical:
+            return project(future, reward + discount * critic.atoms, critic.atoms[-1])
+        return reward + discount * future
+
+    def score(self, obs: Mapping[str, Tensor], action: Tensor) -> Tensor:
+        """The value, `[B]`, that the actor climbs."""
+        values = self._online.values(self._online(obs, action))
+        return (self._weights(values.detach(), self._options.actor_reduction) * values).sum(0)
+
+    def take_metrics(self) -> dict[str, float]:
+        metrics = self._metrics.take()
+        # The first, uniform distributions put 2 / atoms there.
+        if metrics.get("edge_mass", 0) > _TOO_MUCH_EDGE_MASS + 2 / (self._options.atoms or 1):
+            self._notify(
+                "Values are piling up at the ends of the critics' support, and are cut off there. "
+                + self._edge_advice
+            )
+        return metrics
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._state.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._state.load_state_dict(state)
+
+    def _weights(self, values: Tensor, reduction: Reduction) -> Tensor:
+        in_subset = random_subset(self._subset_draws, self._options.subset_size)
+        return member_weights(values, reduction, in_subset)

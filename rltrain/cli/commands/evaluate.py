@@ -1,0 +1,149 @@
+"""`rltrain eval RUN_OR_POLICY [KEY=VALUE...] [--json]`."""
+
+import json
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack, closing, redirect_stdout
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+
+from rltrain.cli.arguments import FlagParser
+from rltrain.cli.hydra.overrides import nested_values
+from rltrain.config.options import Count, Natural, Options, Positive, parse
+from rltrain.data.episodes import Constraint
+from rltrain.envs.cameras import filmed_envs, shown_envs
+from rltrain.envs.spec import EnvOptions
+from rltrain.errors import BadInput
+from rltrain.policy.trained import Policy, load
+from rltrain.runs import provenance
+from rltrain.runs.folder import RunFolder
+from rltrain.runs.terminal import Terminal, format_scores
+from rltrain.runtime.devices import checked_device
+from rltrain.runtime.seeds import Seeds
+from rltrain.runtime.transfer import HOST, Replica
+from rltrain.training.acting import Acting
+from rltrain.training.builder import evaluation_envs, require_same_spaces
+from rltrain.training.evaluation import Evaluator, Scores
+from rltrain.training.filming import Filming
+
+_WATCHED_EPISODES = 5  # in a window they play in real time
+
+
+class EvalCommand(Options):
+    checkpoint: str | None = None
+    episodes: Count | None = None
+    deterministic: bool | None = None  # by default as in the run
+    trust_code: bool = False
+    seed: Natural | None = None  # by default the run's, which repeats its final evaluation
+    device: str = "cpu"
+    length_cap: Count | None = None
+    video: bool | str = False
+    video_seconds: Positive | None = None
+    render: bool = False
+    env: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies it)
+
+
+def main(words: Sequence[str]) -> int:
+    parser = FlagParser()
+    parser.add_argument("--json", action="store_true")
+    flags = parser.read(words[1:])
+    if not flags.words:
+        raise BadInput("Name a run's folder or a policy file: rltrain eval RUN_OR_POLICY")
+    path, *overrides = flags.words
+    overrides = [
+        f"env.id={_env_id(word[4:])}" if word.startswith("env=") else word for word in overrides
+    ]
+    command = parse(EvalCommand, nested_values(overrides))
+    with redirect_stdout(sys.stderr):  # an env's prints are not results
+        scores = _evaluate(Path(path).expanduser(), command)
+    print(json.dumps(scores) if flags.json else format_scores(scores))
+    return 0
+
+
+def _env_id(name: str) -> str:
+    """A shipped YAML may stand for another id."""
+    shipped = {
+        file.name: file for file in resources.files("rltrain.configs").joinpath("env").iterdir()
+    }
+    file = shipped.get(f"{name}.yaml")
+    return yaml.safe_load(file.read_text(encoding="utf-8"))["id"] if file else name
+
+
+def _evaluate(path: Path, command: EvalCommand) -> Scores:
+    trusted = command.trust_code or path.is_dir()  # a run's config names code anyway
+    policy, terminal = load(path, command.checkpoint, trust_code=trusted), Terminal()
+    origin, architecture = policy.origin, policy.model.architecture
+    env, video = _env_of(policy, command, trusted), _video_path(path, command)
+    if (folder := RunFolder(path)).holds_run():
+        recorded = folder.read_info()["env_files"]
+        provenance.notice_changes(
+            [Path(file["path"]) for file in recorded], recorded, terminal.notify
+        )
+    device = checked_device("device", "cpu" if command.device == "auto" else command.device)
+    seeds = Seeds(origin["seed"] if command.seed is None else command.seed)
+    episodes = command.episodes or (_WATCHED_EPISODES if command.render else 100)
+    deterministic = (
+        origin["deterministic"] if command.deterministic is None else command.deterministic
+    )
+    with ExitStack() as cleanup:
+        cleanup.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(1)
+        actor = Replica(policy.model.actor, HOST, device).module
+        seeds.seed_globals()
+        if video:
+            _check_writable(video)
+            filmed, cameras = filmed_envs(env, architecture.network.history())
+            with closing(filmed):
+                require_same_spaces(filmed, architecture)
+                playing = actor, device, seeds, deterministic, command.video_seconds or 60
+                for file in Filming(filmed, cameras, *playing).film(video, final=True):
+                    terminal.say(f"Wrote {file}")
+            seeds.seed_globals()
+        if command.render:
+            envs = cleanup.enter_context(closing(shown_envs(env, architecture.network.history())))
+            require_same_spaces(envs, architecture)
+        else:
+            envs = evaluation_envs(env, episodes, architecture, device, cleanup)
+        cap, limit = command.length_cap or origin["length_cap"], origin["constraint"]
+        scoring = deterministic, cap, limit and Constraint(**limit)
+        evaluator = Evaluator(envs, Acting(actor, envs, device), seeds, *scoring, terminal.notify)
+        return evaluator.evaluate(episodes, final=True)
+
+
+def _env_of(policy: Policy, command: EvalCommand, trusted: bool) -> EnvOptions:
+    stored = parse(EnvOptions, policy.origin["env"])
+    env = parse(EnvOptions, stored.with_overrides(command.env), "env")
+    typed = parse(EnvOptions, env.model_dump() | {"id": None, "tasks": []} | command.env, "env")
+    named_by_file = set(env.ids()) - {typed.id, *(task.id for task in typed.tasks)}
+    code = sorted(name for name in named_by_file if ":" in name)
+    code += [] if "wrappers" in command.env else [call["_target_"] for call in env.wrappers]
+    if code and not trusted:
+        raise BadInput(
+            f"The policy's env needs {code[0]}, which is code that a policy file alone may not "
+            "run. If you trust it, add trust_code=true, or name it with env= (or env.tasks=)."
+        )
+    return env
+
+
+def _check_writable(path: Path) -> None:
+    nearest = next(folder for folder in path.absolute().parents if folder.exists())
+    if path.is_dir() or not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise BadInput(f"Cannot write {path}. Name another file: video=FILE.mp4")
+
+
+def _video_path(source: Path, command: EvalCommand) -> Path | None:
+    if command.video is False:
+        if command.video_seconds:
+            raise BadInput("video_seconds needs video=true.")
+        return None
+    if command.video is True:
+        in_run = source / "videos" / (command.checkpoint or "last")
+        return (in_run if source.is_dir() else source).with_suffix(".mp4")
+    if not command.video.endswith(".mp4"):
+        raise BadInput(f"video={command.video} should be true, false or a file that ends in .mp4.")
+    return Path(command.video).expanduser()

@@ -1,0 +1,79 @@
+"""`rltrain export RUN_OR_POLICY [KEY=VALUE...]`."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Literal
+
+from rltrain.cli.arguments import FlagParser
+from rltrain.cli.hydra.overrides import nested_values
+from rltrain.cli.output import show
+from rltrain.config.options import Options, parse
+from rltrain.data.episodes import Constraint
+from rltrain.errors import BadInput
+from rltrain.policy.trained import Policy, load
+from rltrain.reports.exporting import export
+from rltrain.runs.terminal import Terminal, format_score
+
+
+class ExportCommand(Options):
+    checkpoint: str | None = None
+    format: Literal["onnx", "pt2"] | None = None  # by default that of `out`, or onnx
+    out: str | None = None
+    trust_code: bool = False
+
+
+def main(words: Sequence[str]) -> int:
+    given = FlagParser().read(words[1:]).words
+    if not given:
+        raise BadInput("Name a run's folder or a policy file: rltrain export RUN_OR_POLICY")
+    source, command = Path(given[0]).expanduser(), parse(ExportCommand, nested_values(given[1:]))
+    out = _destination(source, command)
+    policy = load(source, command.checkpoint, trust_code=command.trust_code)
+    try:
+        model = export(policy, out)
+    except (PermissionError, NotADirectoryError, IsADirectoryError, FileExistsError) as error:
+        raise BadInput(f"Cannot write {out}: {error.strerror}. Choose another out=.") from None
+    show(f"Wrote {out}, which gives the policy's actions.")
+    for role, layouts in {"input": model.inputs, "output": model.outputs}.items():
+        for name, (shape, dtype) in layouts.items():
+            show(f"  {role:<7} {name}: {dtype} [{', '.join(map(str, ['batch', *shape]))}]")
+    if outside := list(_left_outside(policy)):
+        show(f"These stay outside it, so apply them to the env, in order: {'; '.join(outside)}.")
+    if warning := _cost_warning(policy):
+        Terminal().notify(warning)
+    return 0
+
+
+def _destination(source: Path, command: ExportCommand) -> Path:
+    """Its suffix has to name the format, which also keeps a run's own files safe."""
+    if command.out is None:
+        policy_file = source / (command.checkpoint or "last") if source.is_dir() else source
+        return policy_file.with_suffix(f".{command.format or 'onnx'}")
+    out = Path(command.out).expanduser()
+    suffixes = [f".{command.format}"] if command.format else [".onnx", ".pt2"]
+    if out.suffix not in suffixes:
+        raise BadInput(f"out={command.out} should end in {' or '.join(suffixes)}.")
+    return out
+
+
+def _left_outside(policy: Policy) -> Iterator[str]:
+    env, parts = policy.origin["env"], policy.model.architecture.observations.parts.values()
+    yield from (wrapper["_target_"] for wrapper in env["wrappers"])
+    if policy.origin.get("atari"):
+        yield "Atari's frame skipping and scaling, as ale_py.AtariVectorEnv does them"
+    if frames := max(part.stack for part in parts):
+        yield f"a stack of the latest {frames} frames"
+
+
+def _cost_warning(policy: Policy) -> str | None:
+    if not policy.origin["constraint"]:
+        return None
+    limit, scores = Constraint(**policy.origin["constraint"]), policy.origin["evaluation"]
+    advice = (
+        "The exported model never samples, which can change its cost: "
+        "measure that with rltrain eval deterministic=true."
+    )
+    if scores and limit.excess(scores):
+        cost = format_score(scores[f"{limit.field}_mean"])
+        return f"The policy is over its cost limit: {cost} against {limit.limit:g}. {advice}"
+    return advice

@@ -1,0 +1,39 @@
+"""`rltrain resume RUN_OR_SWEEP [KEY=VALUE...]`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from rltrain.cli.arguments import FlagParser
+from rltrain.cli.hydra.overrides import for_hydra, split
+from rltrain.cli.hydra.stored import stored_values
+from rltrain.errors import BadInput
+from rltrain.runs.folder import RunFolder
+from rltrain.sweeps.folder import SweepFolder
+
+
+def main(words: Sequence[str]) -> int:
+    parser = FlagParser()
+    parser.add_argument("--config-dir", "-cd")
+    flags = parser.read(words[1:])
+    if not flags.words:
+        raise BadInput("Name the run's or the sweep's folder: rltrain resume RUN [steps=2e6]")
+    path = Path(flags.words[0]).expanduser()
+    folder, sweep = RunFolder(path), SweepFolder(path)
+    if not (folder.holds_run() or sweep.holds_sweep()):
+        raise BadInput(
+            f"{path} holds no run or sweep. Give the folder that has its run.json or sweep.json."
+        )
+    overrides = [for_hydra(word, sweeping=False) for word in flags.words[1:]]
+    for key, _ in map(split, overrides):
+        if key in ("dir", "resume", "preset"):
+            raise BadInput(f"{key} cannot change in a run that has started. Leave it out.")
+    if not folder.holds_run():
+        from rltrain.cli.sweeps.resuming import resume_sweep
+
+        return resume_sweep(sweep, words, flags.words[1:], flags.config_dir)
+
+    values = stored_values(folder, overrides, flags.config_dir)
+    values |= {"dir": str(folder.shown), "resume": "auto"}
+    from rltrain.cli.jobs import make_request, run_alone  # waits for torch
+
+    return run_alone(make_request(values, words, overrides))

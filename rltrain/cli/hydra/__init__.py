@@ -1,0 +1,1 @@
+"""Composes configs with Hydra, and hands plain values to everything else."""

@@ -1,0 +1,241 @@
+"""Composes run configs with Hydra."""
+
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from importlib import resources
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from hydra import version
+from hydra._internal.callbacks import Callbacks
+from hydra._internal.hydra import Hydra
+from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import SearchPathQuery
+from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.utils import run_job
+from hydra.errors import HydraException, MissingConfigException
+from hydra.types import HydraContext, RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from rltrain.cli.hydra.config_files import ConfigFile, as_hydra_config, read_file
+from rltrain.cli.hydra.overrides import GROUPS, choice_name, for_hydra, split
+from rltrain.cli.hydra.plugins import refuse_missing_extra, tune_plugins
+from rltrain.envs.spec import names_atari
+from rltrain.errors import BadInput, suggest
+
+PRIMARY = "rltrain"  # config.yaml, with its defaults list arranged for this command
+FILE_GROUP = "config_file"
+
+
+class Composer:
+    """Later wins: group defaults, the preset, the user's file, the command line."""
+
+    def __init__(self, overrides: Sequence[str], config_dir: str | None = None) -> None:
+        version.setbase("1.3")
+        search_path = create_config_search_path("pkg://rltrain.configs")
+        if config_dir is not None:
+            folder = Path(config_dir).expanduser().absolute()
+            if not folder.is_dir():
+                raise BadInput(f"--config-dir {config_dir} is not a folder. Check the path.")
+            search_path.prepend("command-line", f"file://{folder}", SearchPathQuery("schema"))
+        GlobalHydra.instance().clear()
+        self.hydra = Hydra.create_main_hydra2("rltrain", search_path)
+        self._chosen = {split(word)[0] for word in overrides} & set(GROUPS)
+        self._search_overrides = [w for w in overrides if split(w)[0] == "hydra.searchpath"]
+        self._primary = _primary_config(self._chosen)
+        self._options: dict[str, list[str]] = {}
+        self.files: dict[str, ConfigFile] = {}  # by their choice of `FILE_GROUP`
+        tune_plugins()
+
+    def read(self, files: Sequence[Path], words: Sequence[str], sweeping: bool) -> list[str]:
+        """Hydra's overrides for a command's config files and `key=value` words."""
+        overrides = [w if self._names_own_group(w) else for_hydra(w, sweeping) for w in words]
+        choices = []
+        for file in map(read_file, files):
+            with file.blamed(typed_keys=()):
+                choices.append(
+                    self.add_file(str(file.path), {"label": file.path.stem} | file.values)
+                )
+            self.files[choices[-1]] = file
+        return [f"{FILE_GROUP}={','.join(choices)}", *overrides] if choices else overrides
+
+    def blaming_file(self, overrides: Sequence[str]) -> AbstractContextManager[None]:
+        """In here, `BadInput` about a key of the job's config file gets that file and line."""
+        typed = dict(map(split, overrides))
+        file = self.files.get(typed.get(FILE_GROUP, ""))
+        return file.blamed(typed) if file else nullcontext()
+
+    def add_file(self, name: str, values: dict[str, Any]) -> str:
+        """Offer a file's values as a choice of `FILE_GROUP`, and return that choice."""
+        config = as_hydra_config(values)
+        algo = values.get("algo")
+        if isinstance(algo, dict) and {"name", "_target_"} <= set(algo):
+            # A stored run names its class, and holds all values, so it needs no --config-dir.
+            identity = {"name": str(algo["name"]), "_target_": config["algo"].pop("_target_")}
+            if not self.has("algo", identity["name"]):
+                _offer("algo", choice_name("algo", identity["name"]), identity)
+            elif "algo" not in self._chosen:
+                config["algo"] |= identity
+            if (preset := values.get("preset")) and not self.has("preset", preset):
+                _offer("preset", choice_name("preset", preset), {}, package="_global_")
+        choice = choice_name(FILE_GROUP, name.replace(".", "_"))
+        _offer(FILE_GROUP, choice, config, package="_global_")
+        self._options.clear()
+        return choice
+
+    def add_launcher(self, settings: dict[str, Any]) -> str:
+        """Offer a launcher with the settings that a sweep has stored, and return its override."""
+        _offer("hydra/launcher", "stored", settings, package="hydra.launcher")
+        return "hydra/launcher=stored"
+
+    def compose(self, overrides: Sequence[str]) -> DictConfig:
+        """The config. Its `hydra.overrides` also hold the choice of an env family's preset."""
+        config = self._compose(overrides)
+        choices = config.hydra.runtime.choices
+        with hydra_errors():
+            env_id = OmegaConf.select(config, "env.id", throw_on_resolution_failure=False)
+            shows = OmegaConf.select(
+                config, "env.kwargs.obs_type", throw_on_resolution_failure=False
+            )
+        if names_atari(env_id) and shows != "ram" and self._lacks_default_preset(choices):
+            family = f"{choices['algo']}/atari"
+            if self.has("preset", family):
+                return self._compose([*overrides, f"preset={family}"])
+        return config
+
+    def _compose(self, overrides: Sequence[str]) -> DictConfig:
+        self._activate()
+        # An env needs no YAML: its name is its id.
+        for choice in (value for key, value in map(split, overrides) if key == "env"):
+            if not self.has("env", choice):
+                _offer("env", choice, {"id": unquote(choice)})
+        with hydra_errors():
+            try:
+                return self.hydra.compose_config(PRIMARY, list(overrides), RunMode.RUN)
+            except MissingConfigException as error:
+                group, _, choice = (error.missing_cfg_file or "").partition("/")
+                if group != "env":
+                    raise
+            _offer("env", choice, {"id": unquote(choice)})  # a file has chosen it
+            return self.hydra.compose_config(PRIMARY, list(overrides), RunMode.RUN)
+
+    def values(self, overrides: Sequence[str]) -> dict[str, Any]:
+        return self.plain(self.compose(overrides))
+
+    def plain(self, config: DictConfig) -> dict[str, Any]:
+        """The resolved values of a composed config, and the name of its preset."""
+        HydraConfig.instance().set_config(config)  # for ${hydra:...}
+        with hydra_errors():
+            job = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+            values: Any = OmegaConf.to_container(job, resolve=True, throw_on_missing=True)
+        env = values.get("env")
+        if not (isinstance(env, dict) and (env.get("id") or env.get("tasks"))):
+            raise BadInput("Choose an env, for example: rltrain algo=ppo env=CartPole-v1")
+        choices = config.hydra.runtime.choices
+        preset = "none" if self._lacks_default_preset(choices) else choices["preset"]
+        if not self.has("preset", preset):
+            known = [f"{a}/{n}" for a in self.options("algo") for n in self.options(f"preset/{a}")]
+            raise BadInput(f"Unknown preset {preset}. {suggest(preset, [*known, 'none'])}")
+        return values | {"preset": None if preset == "none" else preset}
+
+    def run(self, config: DictConfig, job: Callable[[], int]) -> int:
+        """Run `job` as Hydra's, so that its callbacks and `hydra.job` settings apply."""
+
+        def task(config: DictConfig) -> int | Exception:
+            try:
+                return job()
+            except Exception as error:  # Hydra would print a line of its own
+                return error
+
+        OmegaConf.set_readonly(config.hydra, None)  # `plain` has locked it
+        config.hydra.mode, callbacks = RunMode.RUN, Callbacks(config)
+        context = HydraContext(self.hydra.config_loader, callbacks)
+        callbacks.on_run_start(config=config, config_name=PRIMARY)
+        returned = run_job(task, config, "hydra.run.dir", None, context, configure_logging=False)
+        callbacks.on_run_end(config=config, config_name=PRIMARY, job_return=returned)
+        result = returned.return_value
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+    def options(self, group: str) -> list[str]:
+        if group not in self._options:
+            self._activate()
+            with hydra_errors():
+                self._options[group] = self.hydra.config_loader.get_group_options(
+                    group, config_name=PRIMARY, overrides=self._search_overrides
+                )
+        return self._options[group]
+
+    def has(self, group: str, choice: str) -> bool:
+        folder, _, name = f"{group}/{choice}".rpartition("/")
+        return name in self.options(folder)
+
+    def _activate(self) -> None:
+        """Hydra's store is global, and another composer may have written to it since."""
+        ConfigStore.instance().store(PRIMARY, self._primary)
+
+    def _lacks_default_preset(self, choices: Mapping[str, str]) -> bool:
+        preset = choices["preset"]
+        is_default = (
+            "preset" not in self._chosen and preset == f"{choices['algo']}/{choices['env']}"
+        )
+        return is_default and not self.has("preset", preset)
+
+    def _names_own_group(self, word: str) -> bool:
+        """Whether the word adds a group from --config-dir, as in `+experiment=long`."""
+        key = split(word)[0]
+        return word.startswith("+") and key not in GROUPS and bool(self.options(key))
+
+
+def overrides_of(config: DictConfig) -> list[str]:
+    """What composes `config` again."""
+    typed: Any = OmegaConf.to_container(config.hydra.overrides)
+    return [*typed["hydra"], *typed["task"]]
+
+
+@contextmanager
+def hydra_errors() -> Iterator[None]:
+    try:
+        yield
+    except MissingConfigException as error:
+        group, _, choice = (error.missing_cfg_file or "").rpartition("/")
+        refuse_missing_extra(group, choice)
+        if not error.options:
+            raise BadInput(str(error).splitlines()[0]) from None
+        choice = unquote(choice)
+        raise BadInput(f"Unknown {group} {choice}. {suggest(choice, error.options)}") from None
+    except BadInput:
+        raise
+    except (HydraException, OmegaConfBaseException, AssertionError, ValueError) as error:
+        cause = f" ({str(error.__cause__).splitlines()[0]})" if error.__cause__ else ""
+        message = re.sub(r"\n\s*(object_type|reference_type|See https).*", "", str(error))
+        raise BadInput(message + cause) from None
+
+
+def _offer(group: str, choice: str, config: dict[str, Any], package: str | None = None) -> None:
+    """Add a choice that has no YAML file. To Hydra, a slash in it means a folder."""
+    folder, _, name = f"{group}/{choice}".rpartition("/")
+    ConfigStore.instance().store(f"{name}.yaml", config, folder, package or group)
+
+
+def _primary_config(chosen: Collection[str]) -> DictConfig:
+    text = resources.files("rltrain.configs").joinpath("config.yaml").read_text(encoding="utf-8")
+    config: Any = OmegaConf.to_container(OmegaConf.create(text))
+
+    def rank(entry: str | dict[str, Any]) -> int:
+        name = entry if isinstance(entry, str) else next(iter(entry))
+        if name.startswith("override"):
+            return 3
+        # Presets exist to refine the algo and the env, so those two stay in front of them.
+        if name in chosen and name in ("network", "device"):
+            return 2
+        return 1 if name == FILE_GROUP else 0
+
+    config["defaults"] = sorted([*config["defaults"], {FILE_GROUP: None}], key=rank)
+    return OmegaConf.create(config)

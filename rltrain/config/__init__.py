@@ -1,0 +1,1 @@
+"""Typed, validated sections of the config."""

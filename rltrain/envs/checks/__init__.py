@@ -1,0 +1,1 @@
+"""Checks of an env and its data, before anything learns from them."""

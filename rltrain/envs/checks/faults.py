@@ -1,0 +1,55 @@
+"""Finds bad data in a round before anything learns from it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from rltrain.data.rollout import RolloutBuffer
+from rltrain.errors import RunFailure
+from rltrain.spaces.observations import Observations, all_finite, as_array
+
+
+def check_round(
+    buffer: RolloutBuffer, observations: Observations, last_step: int, stride: int, first_env: int
+) -> None:
+    """`stride` is the number of envs over all ranks, and `first_env` the number of this rank's."""
+    faults = [
+        (torch.as_tensor(wrong).nonzero()[0, :2].tolist(), order, message)
+        for order, (wrong, message) in enumerate(_faults(buffer, observations))
+    ]
+    if faults:
+        (t, env), _, message = min(faults)  # the earliest, since the others may follow from it
+        step = last_step - (buffer.steps - 1 - t) * stride
+        raise RunFailure(f"At step {step}, env {first_env + env} {message}.")
+
+
+def _faults(buffer: RolloutBuffer, observations: Observations) -> Iterator[tuple[Any, str]]:
+    """Masks of the wrong entries, in the order in which a step produces them."""
+    yield from _observation_faults(buffer.obs, observations)
+    if not all_finite(buffer.sample.array):
+        yield _not_finite(buffer.sample.array), "got NaN or infinity from a diverged policy"
+    yield from _observation_faults(buffer.next_obs, observations)
+    if not all_finite(buffer.reward.array):
+        yield _not_finite(buffer.reward.array), "gave NaN or infinity in its reward"
+    if buffer.has_cost and not all_finite(buffer.cost.array):
+        yield _not_finite(buffer.cost.array), "gave NaN or infinity in its cost"
+
+
+def _observation_faults(columns: Any, observations: Observations) -> Iterator[tuple[Any, str]]:
+    for key, part in observations.parts.items():
+        values = columns[key].array
+        if part.path is None:  # ours
+            continue
+        if part.dtype == "float32" and not all_finite(values):
+            yield _not_finite(values), f"gave NaN or infinity in its observation {key!r}"
+        elif part.kind == "discrete":
+            offsets = as_array(values) - np.reshape(part.start, part.frame_shape)
+            outside = (offsets < 0) | (offsets >= np.reshape(part.choices, part.frame_shape))
+            if outside.any():
+                yield outside, f"gave an observation {key!r} outside its space"
+
+
+def _not_finite(values: Any) -> torch.Tensor:
+    return ~torch.as_tensor(values).isfinite()

@@ -1,0 +1,47 @@
+"""Tries a user's vector env before training, to refuse a wrong kind of reset."""
+
+import time
+
+import numpy as np
+
+from rltrain.envs.vector.batched import NO_FINAL_OBS, BatchedEnvs
+from rltrain.envs.vector.interface import random_actions
+from rltrain.errors import BadInput
+from rltrain.spaces.observations import MASK, Arrays
+
+_MOST_STEPS, _MOST_SECONDS = 1_100, 10.0
+_ENOUGH_ENDS = 4  # an episode may end where the next begins by chance, but not every time
+
+
+def probe(envs: BatchedEnvs) -> None:
+    """Acts at random until a time limit has shown a true last observation."""
+    random, deadline = np.random.default_rng(0), time.monotonic() + _MOST_SECONDS
+    first, everyone = envs.reset([0]), list(range(envs.count))
+    obs, ends, obs_varies, resets_show = first, 0, False, False
+    for _ in range(_MOST_STEPS):
+        outcome, has_final_obs = envs.step_unchecked(random_actions(envs, obs, random))
+        obs, ended = outcome.obs, list(outcome.last_infos)
+        cut_short = (outcome.truncated & ~outcome.terminated).any()
+        if ended and not has_final_obs and not envs.declares_same_step:
+            raise BadInput(
+                "The vector env ended an episode without info['final_obs']. If it resets on the "
+                "next step, make it reset in the same step. Either way, put the observations from "
+                "before the reset in info['final_obs']."
+            )
+        if cut_short and not has_final_obs:
+            raise BadInput(NO_FINAL_OBS)
+        ends += len(ended) * has_final_obs
+        obs_varies |= not _equal(first, outcome.obs, everyone)
+        resets_show |= not _equal(outcome.obs, outcome.next_obs, ended)
+        if (cut_short and resets_show) or time.monotonic() > deadline:
+            break
+    if ends >= _ENOUGH_ENDS and obs_varies and not resets_show:
+        raise BadInput(
+            "The vector env's info['final_obs'] always equals its new observation. If it resets "
+            "on the next step, make it reset in the same step. If it resets its buffer in place, "
+            "copy the buffer for final_obs first."
+        )
+
+
+def _equal(one: Arrays, other: Arrays, rows: list[int]) -> bool:
+    return all(bool((one[key][rows] == other[key][rows]).all()) for key in one if key != MASK)

@@ -1,0 +1,1 @@
+"""Brings envs back to where a checkpoint left them."""

@@ -1,0 +1,49 @@
+"""The state of an env that offers `state_dict` and `load_state_dict`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import gymnasium as gym
+
+from rltrain.envs.vector.interface import CannotRestore
+
+
+def is_offered(env: Any) -> bool:
+    return hasattr(env, "state_dict") and hasattr(env, "load_state_dict")
+
+
+def read(env: gym.Env) -> dict[str, Any] | None:
+    """With the env's generator and time limits, which it should not have to think of."""
+    layers = list(layers_of(env))
+    if not any(map(is_offered, layers)):
+        return None
+    try:
+        states = [layer.state_dict() for layer in layers if is_offered(layer)]
+    except Exception as error:
+        raise CannotRestore(f"the env's state_dict() raised {error!r}") from error
+    ages = [limit._elapsed_steps for limit in _time_limits(env)]
+    generator, whole = env.np_random.bit_generator.state, is_offered(layers[-1])
+    return {"layers": states, "ages": ages, "generator": generator, "whole": whole}
+
+
+def load(env: gym.Env, state: dict[str, Any]) -> None:
+    try:
+        for layer, own in zip(filter(is_offered, layers_of(env)), state["layers"], strict=True):
+            layer.load_state_dict(own)
+        for limit, age in zip(_time_limits(env), state["ages"], strict=True):
+            limit._elapsed_steps = age
+        env.np_random.bit_generator.state = state["generator"]
+    except Exception as error:
+        raise CannotRestore(f"the env's load_state_dict() raised {error!r}") from error
+
+
+def layers_of(env: gym.Env) -> Iterator[Any]:
+    """The wrappers from the outside in, and then the env itself."""
+    while isinstance(env, gym.Wrapper):
+        yield env
+        env = env.env
+    yield env
+
+
+def _time_limits(env: gym.Env) -> list[Any]:
+    return [layer for layer in layers_of(env) if isinstance(layer, gym.wrappers.TimeLimit)]

@@ -1,0 +1,101 @@
+"""Atari games, on ale-py's native vector env."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from rltrain.config.options import Count, Natural, Options, Share, parse
+from rltrain.envs.single import Wrap, unwrapped
+from rltrain.envs.spec import EnvOptions, env_name
+from rltrain.envs.vector.interface import CannotRestore, Outcome
+from rltrain.errors import BadInput
+from rltrain.spaces.actions import describe_actions
+from rltrain.spaces.observations import Arrays, Observations, Part
+
+
+class AtariOptions(Options):
+    """`env.kwargs`. All but the last two are ale-py's own."""
+
+    repeat_action_probability: Share  # as the id defines it
+    full_action_space: bool = False
+    frameskip: Count = 4
+    noop_max: Natural = 30
+    use_fire_reset: bool = True
+    grayscale: bool = True
+    img_height: Count = 84
+    img_width: Count = 84
+    clip_rewards: bool = True  # for training only
+    life_loss_terminates: bool = True  # likewise
+
+
+def native_env(options: EnvOptions, cores: int, **changes: Any) -> tuple[Any, AtariOptions]:
+    from ale_py.vector_env import AtariVectorEnv
+
+    (spec,) = options.specs()
+    registered, limit = gym.spec(env_name(spec.id)).kwargs, spec.max_episode_steps
+    sticky = {"repeat_action_probability": registered["repeat_action_probability"]}
+    own = parse(AtariOptions, sticky | spec.kwargs, "env.kwargs")
+    settings = own.model_dump(exclude={"clip_rewards", "life_loss_terminates"})
+    settings["stack_num"] = options.frame_stack or 4
+    env = AtariVectorEnv(
+        registered["game"],
+        options.num_envs,
+        num_threads=min(options.num_envs, cores),
+        max_num_frames_per_episode=limit * own.frameskip if limit else 108_000,
+        autoreset_mode=gym.vector.AutoresetMode.SAME_STEP,
+        reward_clipping=False,
+        **settings | changes,
+    )
+    return env, own
+
+
+class AtariEnvs:
+    """A `VectorEnv` whose episodes are whole games, and whose rewards are the game's score."""
+
+    def __init__(self, options: EnvOptions, cores: int, wrap: Wrap = unwrapped) -> None:
+        if options.privileged or options.action_mask not in ("auto", False):
+            raise BadInput("Atari has no privileged keys and no action mask. Leave those keys out.")
+        env, self._options = native_env(options, cores)
+        self._env, self.count, self.device = wrap(env), options.num_envs, None
+        shape = list(env.single_observation_space.shape)
+        screen = Part(
+            path=[], kind="image", shape=shape, dtype="uint8", brightest=255, stack=shape[0]
+        )
+        self.observations = Observations(parts={"obs": screen})
+        self.actions = describe_actions(self._env.single_action_space)
+        self._lives = np.zeros(self.count, np.int32)
+
+    def reset(self, seeds: Sequence[int]) -> Arrays:
+        screens, info = self._env.reset(seed=np.array(seeds) % 2**31)
+        self._lives = info["lives"]
+        return {"obs": screens}
+
+    def step(self, actions: np.ndarray, only: Sequence[int] | None = None) -> Outcome:
+        screens, reward, game_over, truncated, info = self._env.step(actions.astype(np.int64))
+        ended, last_screens = game_over | truncated, screens
+        if ended.any():
+            last_screens = screens.copy()
+            last_screens[ended] = info["final_obs"][ended]
+        # After a game's end, the count is already that of the next game.
+        lost_life, self._lives = (info["lives"] < self._lives) & ~ended, info["lives"]
+        return Outcome(
+            next_obs={"obs": last_screens},
+            obs={"obs": screens},
+            reward=reward.astype(float),
+            cost=None,
+            terminated=game_over | (lost_life & self._options.life_loss_terminates),
+            truncated=truncated,
+            last_infos={env: {} for env in np.flatnonzero(ended).tolist()},
+            training_reward=np.sign(reward) if self._options.clip_rewards else None,
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        raise CannotRestore("ale-py's vector env has no state to save")
+
+    def restore(self, state: dict[str, Any]) -> Arrays:
+        raise CannotRestore("ale-py's vector env has no state to save")
+
+    def close(self) -> None:
+        self._env.close()

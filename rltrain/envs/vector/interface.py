@@ -1,0 +1,85 @@
+"""What a vector of envs offers."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from rltrain.spaces.actions import Actions
+from rltrain.spaces.observations import MASK, Arrays, Observations, as_array, as_tensor
+
+NEXT_EPISODE = 2**32  # an episode's key is this much more than that of the env's episode before
+
+
+class CannotRestore(Exception):
+    """The envs cannot be brought back to where they were. The message says why."""
+
+
+@dataclass(slots=True)
+class Outcome:
+    """One step of every env. The arrays are valid until the next step."""
+
+    next_obs: Arrays  # what the step led to: an episode's true last observation if it ended
+    obs: Arrays  # what to act on now: the first observation of a new episode if it ended
+    reward: np.ndarray
+    cost: np.ndarray | None  # None until an env has reported one
+    terminated: np.ndarray  # for learning; without an entry in `last_infos` the episode goes on
+    truncated: np.ndarray
+    last_infos: dict[int, dict[str, Any]]  # by env, for the episodes that ended
+    training_reward: np.ndarray | None = None  # if it is not the reward that scores count
+
+
+class Envs(Protocol):
+    """Envs that reset in the same step in which their episode ends."""
+
+    count: int
+    observations: Observations
+    actions: Actions
+    device: Any  # the torch device of its observations and actions, or None for arrays
+
+    def reset(self, seeds: Sequence[int]) -> Arrays: ...
+
+    def step(self, actions: Any, only: Sequence[int] | None = None) -> Outcome:
+        """With `only`, the other envs may be left alone, and their results mean nothing."""
+
+    def close(self) -> None: ...
+
+
+class VectorEnv(Envs, Protocol):
+    def state_dict(self) -> dict[str, Any]:
+        """Arrays, tensors and plain data. May raise `CannotRestore`."""
+
+    def restore(self, state: dict[str, Any]) -> Arrays:
+        """Go back to mid-episode and return what to act on, or raise `CannotRestore`."""
+
+
+def allocate_outcome(
+    observations: Observations, count: int, zeros: Callable[..., np.ndarray] = np.zeros
+) -> Outcome:
+    def rows() -> Arrays:
+        return {key: zeros((count, *p.shape), p.dtype) for key, p in observations.parts.items()}
+
+    numbers = [zeros((count,), dtype) for dtype in (float, float, bool, bool)]
+    reward, cost, terminated, truncated = numbers
+    return Outcome(rows(), rows(), reward, cost, terminated, truncated, {})
+
+
+def random_actions(envs: Envs, obs: Arrays, generator: np.random.Generator) -> Any:
+    """Actions that `obs` allows, for trying the envs out."""
+    mask = as_array(obs[MASK]) if MASK in obs else None
+    actions = envs.actions.random(generator, envs.count, mask)
+    actions = actions.astype(np.float32) if actions.dtype.kind == "f" else actions
+    return actions if envs.device is None else as_tensor(actions, envs.device)
+
+
+def episode_seed(key: int) -> int:
+    """Every episode has a seed of its own, so it can be played again without those before.
+
+    An env's first key is its seed. Later ones are mixed down to 32 bits as in SplitMix64.
+    """
+    if key < NEXT_EPISODE:
+        return key
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        key = (key ^ key >> shift) * factor % 2**64
+    return (key ^ key >> 31) % 2**32

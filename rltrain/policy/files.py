@@ -1,0 +1,119 @@
+"""Policy files: a model's architecture and weights, and where it came from."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from rltrain.config.options import parse
+from rltrain.errors import BadInput, suggest
+from rltrain.networks.actor_critic import Architecture, Model, make_model
+from rltrain.runtime.storage import DamagedFile, load_tensors
+
+CHECKPOINTS = ("last", "best")
+_FOR_COSTS = ("critic.cost_head.", "cost_scale.")
+
+
+def snapshot(model: Model, origin: dict[str, Any]) -> dict[str, Any]:
+    """The contents of a policy file, as a copy that later training leaves alone."""
+    return {
+        "architecture": model.architecture.model_dump(),
+        "weights": {name: t.to("cpu", copy=True) for name, t in model.state_dict().items()},
+        "origin": origin,
+    }
+
+
+def read_model(
+    path: Path, checkpoint: str | None, trust_code: bool
+) -> tuple[Model, dict[str, Any]]:
+    file = _policy_file(path, checkpoint)
+    architecture, weights, origin = _read(file)
+    if (modules := architecture.network.user_modules()) and not trust_code:
+        raise BadInput(
+            f"The policy is built on {', '.join(modules)}, so loading it runs that code. "
+            "If you trust it, add trust_code=true (in Python, trust_code=True)."
+        )
+    with torch.random.fork_rng(devices=[]):  # initialising would move the caller's generator
+        model = make_model(architecture)
+    try:
+        model.load_state_dict(weights)
+    except RuntimeError as error:
+        raise DamagedFile(f"{file} does not hold a whole policy: {error}") from None
+    return model, origin
+
+
+def read_architecture(path: Path) -> Architecture:
+    return _read(_policy_file(path, None))[0]
+
+
+def take_weights(model: Model, path: Path) -> None:
+    """`init_from`. It builds nothing from the file, so it imports nothing that the file names."""
+    source, weights, _ = _read(_policy_file(path, None))
+    for name, (theirs, ours) in _settings(source, model.architecture).items():
+        if theirs != ours:
+            raise BadInput(
+                f"init_from={path} has {name} {theirs}, but this run has {ours}. "
+                "Give the new run the same."
+            )
+    own = model.state_dict()
+    # A cost limit may be added or dropped.
+    fitting = {k: t for k, t in own.items() if k.startswith(_FOR_COSTS)} | {
+        k: t for k, t in weights.items() if k in own or not k.startswith(_FOR_COSTS)
+    }
+    try:
+        model.load_state_dict(fitting)
+    except RuntimeError as error:
+        raise BadInput(
+            f"The networks of init_from={path} do not fit this run's. Give it the same algo and "
+            f"network keys.\n{str(error).splitlines()[1].strip()}"
+        ) from None
+
+
+def _settings(theirs: Architecture, ours: Architecture) -> dict[str, tuple[Any, Any]]:
+    """What changes the meaning of weights, even where their shapes fit."""
+
+    def read(architecture: Architecture) -> dict[str, Any]:
+        network, normalizer = architecture.network, architecture.normalizer
+        shaping = {"activation", "hidden", "layer_norm", "memory", "memory_size", "shared"}
+        return {
+            "the observations": str(architecture.observations),
+            "the actions": str(architecture.actions),
+            "the policy": architecture.head.kind,
+            "algo.normalize_obs": normalizer is not None,
+            "algo.obs_normalizer.center": normalizer and normalizer.center,
+            "algo.critic": architecture.ensemble,
+            **{f"network.{key}": x for key, x in network.model_dump(include=shaping).items()},
+        }
+
+    return {name: (value, read(ours)[name]) for name, value in read(theirs).items()}
+
+
+def _read(file: Path) -> tuple[Architecture, dict[str, Any], dict[str, Any]]:
+    contents = load_tensors(file, "policy")
+    try:
+        return (
+            parse(Architecture, contents["architecture"]),
+            contents["weights"],
+            contents["origin"],
+        )
+    except (BadInput, KeyError) as error:
+        raise DamagedFile(f"{file} does not hold a whole policy: {error}") from None
+
+
+def _policy_file(path: Path, checkpoint: str | None) -> Path:
+    if not path.exists():
+        raise BadInput(f"{path} does not exist. Give a run's folder or a policy file.")
+    if not path.is_dir():
+        if checkpoint is not None:
+            raise BadInput(f"checkpoint={checkpoint} needs a run's folder, but {path} is a file.")
+        return path
+    checkpoint = checkpoint or "last"
+    if checkpoint not in CHECKPOINTS:
+        raise BadInput(f"Unknown checkpoint {checkpoint}. {suggest(checkpoint, CHECKPOINTS)}")
+    file = path / f"{checkpoint}.pt"
+    if (path / "multirun.yaml").exists() and not file.exists():
+        raise BadInput(f"{path} is a sweep. Name one of the runs in it.")
+    if not file.exists():
+        cause = "evaluation" if checkpoint == "best" else "checkpoint"
+        raise BadInput(f"{path} has no {file.name}. A run writes it at its first {cause}.")
+    return file

@@ -1,0 +1,125 @@
+"""An env's observation space as plain data, which a policy file can hold."""
+
+import math
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from rltrain.config.options import Options
+from rltrain.errors import BadInput
+
+if TYPE_CHECKING:
+    from rltrain.data.rollout import Layout
+
+Arrays = dict[str, Any]  # NumPy arrays, or the tensors of an env that works on tensors
+Path = list[str | int]
+
+# The keys of the parts that we add to the env's own.
+TASK, MASK = "@task", "@mask"
+START, PREVIOUS_ACTION, PREVIOUS_REWARD = "@start", "@action", "@reward"
+_ADDED = {
+    MASK: "an action mask",
+    START: "a start flag",
+    PREVIOUS_ACTION: "the previous action",
+    PREVIOUS_REWARD: "the previous reward",
+}
+
+
+class Part(Options):
+    """One leaf of an observation."""
+
+    path: Path | None  # the keys that lead to it in the env's observation, if it is there
+    kind: Literal["box", "image", "binary", "discrete", "task", "mask"]
+    shape: list[int]
+    dtype: str  # as it is stored
+    # The range of each element of one discrete frame.
+    choices: list[int] = []  # noqa: RUF012 (pydantic copies it)
+    start: list[int] = []  # noqa: RUF012
+    brightest: float = 1.0  # an image is divided by this
+    stack: int = 0  # if it is a stack of frames, their number, which is also `shape[0]`
+    privileged: bool = False  # only critics read it
+
+    @property
+    def frame_shape(self) -> list[int]:
+        return self.shape[1:] if self.stack else self.shape
+
+    def pick(self, observation: Any) -> Any:
+        for key in self.path or ():
+            observation = observation[key]
+        return observation
+
+    def read(self, key: str, observation: Any) -> np.ndarray:
+        """A copy of its values, after checking their shape."""
+        try:
+            value = np.array(self.pick(observation), dtype=self.dtype)
+        except (LookupError, TypeError, ValueError, OverflowError) as error:
+            raise BadInput(f"The observation has no numeric {key!r}: {error!r}.") from None
+        if self.kind == "mask" and list(value.shape[1:]) == self.shape:
+            value = value[-1]  # Gymnasium's frame stack takes the mask along
+        if list(value.shape) != self.shape:
+            raise BadInput(
+                f"The observation {key!r} has shape {value.shape}, "
+                f"but its space has shape {tuple(self.shape)}."
+            )
+        return value
+
+    def __str__(self) -> str:
+        if self.kind == "task":
+            return f"one of {self.choices[0]} tasks"
+        space = f"{self.kind.title()}{tuple(self.shape)}"
+        if self.kind == "discrete":
+            space = f"Multi{space}" if self.shape else f"Discrete({self.choices[0]})"
+        name = f"{'.'.join(map(str, self.path))}: " if self.path else ""
+        return name + space + " (privileged)" * self.privileged
+
+
+class Observations(Options):
+    """Every observation is a flat dict. One that is not a Dict or Tuple has the key `obs`."""
+
+    parts: dict[str, Part]
+
+    def tasks(self) -> int:
+        return self.parts[TASK].choices[0] if TASK in self.parts else 1
+
+    def for_actor(self) -> "Observations":
+        return Observations(parts={key: p for key, p in self.parts.items() if not p.privileged})
+
+    def plus(self, parts: dict[str, Part]) -> "Observations":
+        return Observations(parts=self.parts | parts)
+
+    def layouts(self) -> dict[str, "Layout"]:
+        import torch  # env workers start without it
+
+        return {key: (part.shape, getattr(torch, part.dtype)) for key, part in self.parts.items()}
+
+    def flatten(self, observation: Any) -> Arrays:
+        """The parts that one raw observation holds, as a batch of one."""
+        own = {key: part for key, part in self.parts.items() if part.path is not None}
+        return {key: part.read(key, observation)[None] for key, part in own.items()}
+
+    def __str__(self) -> str:
+        return ", ".join(_ADDED.get(key, str(part)) for key, part in self.parts.items())
+
+
+def all_finite(values: Any) -> bool:
+    """For arrays and tensors alike."""
+    small = isinstance(values, np.ndarray) and values.size < 1000
+    if small and math.isfinite(np.vdot(values, values)):  # one quick call, at every step
+        return True
+    return bool((abs(values) < math.inf).all())
+
+
+def zeros(count: int, part: Part, device: Any) -> Any:
+    """Rows for `count` envs: an array, or with a device a tensor."""
+    array = np.zeros((count, *part.shape), part.dtype)
+    return array if device is None else as_tensor(array, device)
+
+
+def as_tensor(values: Any, device: Any) -> Any:
+    import torch
+
+    return torch.as_tensor(values, device=device)
+
+
+def as_array(values: Any) -> np.ndarray:
+    return values if isinstance(values, np.ndarray) else values.numpy(force=True)

@@ -1,0 +1,140 @@
+"""Steps the envs with the acting policy."""
+
+from operator import itemgetter
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+import torch
+
+from rltrain.algorithms.parts.exploration import Sampling
+from rltrain.data.episodes import Episode, EpisodeTally
+from rltrain.data.rollout import Rollout, RolloutBuffer
+from rltrain.envs.checks.faults import check_round
+from rltrain.envs.vector.interface import CannotRestore, VectorEnv
+from rltrain.runtime import ranks
+from rltrain.runtime.plain import from_plain, to_plain
+from rltrain.runtime.seeds import Seeds
+from rltrain.spaces.observations import Arrays
+from rltrain.training.acting import Acting
+
+
+class Collector:
+    def __init__(
+        self,
+        envs: VectorEnv,
+        acting: Acting,
+        exploration: Sampling,
+        tally: EpisodeTally,
+        seeds: Seeds,
+        rollout_steps: int,
+        training_device: torch.device,
+    ) -> None:
+        self._envs, self._acting, self._tally, self._seeds = envs, acting, tally, seeds
+        self._exploration = exploration
+        layouts = envs.observations.layouts(), acting.actor.head.layout
+        self._buffer = RolloutBuffer(
+            rollout_steps,
+            envs.count,
+            *layouts,
+            acting.actor.body.carry_size,
+            training_device,
+            from_tensors=envs.device is not None,
+            feature_size=0 if acting.features is None else acting.actor.body.size,
+        )
+        self.step = 0  # over all envs and ranks
+        self._stride = envs.count * ranks.count()
+        self._first_env = envs.count * ranks.number()
+        self.seconds = {"envs": 0.0, "acting": 0.0}  # of the latest round
+        self.inexact: str | None = None  # why the envs could not go on from the state last loaded
+        self._episode_start = np.ones(envs.count, bool)
+        self._obs = self._start_episodes()
+
+    def collect(self, progress: float = 0.0) -> tuple[Rollout, list[Episode]]:
+        """One round, and the episodes that ended in it. `progress` is the share of the run done."""
+        buffer, exploration, episodes = self._buffer, self._exploration, []
+        if buffer.carry is not None:
+            buffer.carry.copy_(self._acting.carry)
+        in_envs = in_acting = 0.0
+        for t in range(buffer.steps):
+            for key, rows in self._obs.items():
+                buffer.obs[key].array[t] = rows
+            buffer.episode_start.array[t] = self._episode_start
+
+            started = perf_counter()
+            if self.step < exploration.warmup_steps:
+                imposed = exploration.random_samples(self._obs)
+                actions, samples, log_probs = self._acting.impose(self._obs, imposed)
+            else:
+                noise = exploration.noise(self._episode_start, progress)
+                actions, samples, log_probs = self._acting(self._obs, noise)
+            acted = perf_counter()
+            outcome = self._envs.step(actions)
+            in_envs += perf_counter() - acted
+            in_acting += acted - started
+
+            buffer.sample.array[t], buffer.log_prob.array[t] = samples, log_probs
+            if buffer.features is not None and self._acting.features is not None:
+                buffer.features[t] = self._acting.features
+            for key, rows in outcome.next_obs.items():
+                buffer.next_obs[key].array[t] = rows
+            shaped = outcome.training_reward
+            buffer.reward.array[t] = outcome.reward if shaped is None else shaped
+            if outcome.cost is not None or buffer.has_cost:
+                buffer.cost.array[t] = 0.0 if outcome.cost is None else outcome.cost
+                buffer.has_cost = True
+            buffer.terminated.array[t] = outcome.terminated
+            buffer.truncated.array[t] = outcome.truncated
+
+            self.step += self._stride
+            self._obs = outcome.obs
+            self._tally.add(outcome.reward, outcome.cost)
+            self._episode_start[:] = False
+            for env, info in outcome.last_infos.items():
+                self._episode_start[env] = True
+                self._acting.forget(env)
+                episode = {"step": self.step, **self._tally.finish(env, info)}
+                episodes.append(episode | {"env": self._first_env + env})
+        self.seconds = {"envs": in_envs, "acting": in_acting}
+        check_round(buffer, self._envs.observations, self.step, self._stride, self._first_env)
+        buffer.episodes[:] = episodes = sorted(ranks.pooled(episodes), key=itemgetter("step"))
+        return buffer.upload(), episodes
+
+    def state_dict(self) -> dict[str, Any]:
+        state = {"step": self.step, "exploration": self._exploration.state_dict()}
+        try:
+            envs = to_plain(self._envs.state_dict())
+        except CannotRestore as error:
+            return state | {"inexact": str(error)}
+        except TypeError as error:
+            return state | {"inexact": f"in the env's state_dict(), {error}"}
+        return state | {
+            "inexact": None,
+            "envs": envs,
+            "episode_start": self._episode_start.tolist(),
+            "tally": self._tally.state_dict(),
+            "carry": self._acting.carry,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """If the envs cannot go on where they were, all of them start new episodes."""
+        self.step, self.inexact = state["step"], state["inexact"]
+        self._exploration.load_state_dict(state["exploration"])
+        try:
+            if self.inexact:
+                raise CannotRestore(self.inexact)
+            self._obs = self._envs.restore(from_plain(state["envs"]))
+        except CannotRestore as error:
+            self._obs, self.inexact = self._start_episodes(), str(error)
+            return
+        self._episode_start[:] = state["episode_start"]
+        self._tally.load_state_dict(state["tally"])
+        self._acting.carry.copy_(state["carry"])
+
+    def _start_episodes(self) -> Arrays:
+        """From seeds that the run has not used."""
+        self._episode_start[:] = True
+        self._acting.forget()
+        for env in range(self._envs.count):
+            self._tally.finish(env, {})
+        return self._envs.reset(self._seeds.integers(self._envs.count, "envs", self.step))

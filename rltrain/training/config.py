@@ -1,0 +1,190 @@
+"""The run config: from plain values to typed, validated sections."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator
+
+from rltrain.algorithms.interface import Algorithm, AlgorithmOptions
+from rltrain.config.options import Count, Duration, Natural, Options, described, keys_of, parse
+from rltrain.envs.finding import import_module
+from rltrain.envs.spec import EnvOptions
+from rltrain.errors import BadInput, suggest
+from rltrain.networks.options import NetworkOptions
+from rltrain.runs.checkpoints import CheckpointOptions
+from rltrain.runtime.devices import DeviceOptions
+from rltrain.training.evaluation import EvalOptions
+
+SB3_NAMES = {
+    "activation_fn": "network.activation",
+    "action_noise": "algo.noise",
+    "ent_coef": "algo.entropy_weight, or for SAC algo.temperature",
+    "exploration_final_eps": "algo.epsilon",
+    "exploration_fraction": "algo.epsilon",
+    "exploration_initial_eps": "algo.epsilon",
+    "gradient_steps": "algo.updates_per_step",
+    "learning_starts": "algo.warmup_steps",
+    "n_critics": "algo.critic.count",
+    "policy_delay": "algo.actor_delay",
+    "target_policy_noise": "algo.target_noise",
+    "target_update_interval": "algo.target_every",
+    "train_freq": "algo.rollout_steps",
+    "env_kwargs": "env.kwargs",
+    "eval_freq": "eval.every",
+    "learning_rate": "algo.lr",
+    "log_interval": "log.every",
+    "log_std_init": "algo.initial_log_std",
+    "max_grad_norm": "algo.optimizer.max_grad_norm",
+    "n_envs": "env.num_envs",
+    "n_epochs": "algo.epochs",
+    "n_eval_episodes": "eval.episodes",
+    "n_steps": "algo.rollout_steps, or for n-step returns algo.n_step",
+    "n_timesteps": "steps",
+    "net_arch": "network.hidden",
+    "norm_obs": "algo.normalize_obs",
+    "norm_reward": "algo.normalize_reward",
+    "ortho_init": "network.orthogonal",
+    "policy": "network",
+    "policy_kwargs": "network.hidden, network.activation and the other network keys",
+    "save_freq": "checkpoint.every",
+    "tensorboard_log": "dir",
+    "total_timesteps": "steps",
+    "vf_coef": "algo.value_weight",
+}
+
+
+def _absolute(path: str) -> str:
+    return str(Path(path).expanduser().resolve())
+
+
+class LogOptions(Options):
+    every: Count
+
+
+class RunOptions(Options):
+    steps: Count
+    seed: Natural
+    dir: str | None
+    resume: Annotated[Literal["auto", False], described("auto or false")]
+    label: str | None
+    init_from: Annotated[str, AfterValidator(_absolute)] | None
+    time_limit: Duration | None
+    jobs: Count | None
+    preset: str | None
+    algo: dict[str, Any]  # the algorithm has its own type for these
+    env: EnvOptions
+    network: NetworkOptions
+    device: DeviceOptions
+    eval: EvalOptions
+    log: LogOptions
+    checkpoint: CheckpointOptions
+
+
+@dataclass(frozen=True)
+class Config:
+    run: RunOptions
+    algorithm: type[Algorithm]
+    algo: AlgorithmOptions
+    eval_env: EnvOptions
+
+    def stored(self) -> dict[str, Any]:
+        """The values for config.yaml, free of where and when the run was started."""
+        values = self.run.model_dump()
+        values.update(dir=None, resume=False, time_limit=None, jobs=None)
+        for key in {"id", "tasks", "wrappers"} & set(
+            self.run.eval.env
+        ):  # with their paths made absolute
+            values["eval"]["env"][key] = self.eval_env.model_dump()[key]
+        return values | {"algo": self.algo.model_dump(by_alias=True)}
+
+    def unused_keys(self) -> dict[str, str]:
+        """Keys outside `algo` that have no effect in this run, each with the reason."""
+        unused = {}
+        if self.run.eval.episodes == 0:
+            others = set(EvalOptions.model_fields) - {"episodes"}
+            unused = {f"eval.{key}": "eval.episodes=0 turns all evaluation off" for key in others}
+        elif not self.run.eval.video:
+            unused = {"eval.video_seconds": "eval.video is false"}
+        unused["jobs"] = "this is one run, not a sweep (-m)"
+        if len(self.run.env.tasks) < 2:
+            unused["network.task_embedding"] = "there is one task"
+        network, env = self.run.network, self.run.env
+        if not network.memory:
+            keys = [f"network.memory_{key}" for key in ("size", "layers", "projection")]
+            why = "the network has no memory. Add network=lstm, gru or rnn"
+            unused |= dict.fromkeys([*keys, "algo.context_length"], why)
+        if network.actor_body and (network.critic_body or network.critic_hidden is not None):
+            unused["network.hidden"] = "network.actor_body takes its place"
+        if network.critic_body:
+            unused["network.critic_hidden"] = "network.critic_body takes its place"
+        if env.workers == 0:
+            unused["env.timeout"] = "it only applies to env.workers"
+        if not env.replay_actions:
+            unused["env.replay_limit"] = "env.replay_actions is false"
+        return unused
+
+
+def read_config(values: Mapping[str, Any]) -> Config:
+    algorithm = _algorithm_class(values.get("algo"))
+    algo_keys = keys_of(algorithm.options_type, "algo.")
+    _refuse_sb3_names(values, [*keys_of(RunOptions), *algo_keys])
+    run = parse(RunOptions, values, other_keys=algo_keys)
+    algo = parse(algorithm.options_type, run.algo, "algo", other_keys=keys_of(RunOptions))
+    eval_env = parse(EnvOptions, run.env.with_overrides(run.eval.env), "eval.env")
+    if run.network.memory and not algo.handles_memory:
+        raise BadInput(
+            f"{algo.name} cannot train a recurrent network yet. Give it recent frames instead, "
+            "with network=auto env.frame_stack=4, or use algo=ppo."
+        )
+    shared = run.network.shared is True
+    if run.network.critic_reads == "privileged" and (shared or not run.env.privileged):
+        raise BadInput("network.critic_reads=privileged needs env.privileged and shared=false.")
+    if run.resume and run.dir is None:
+        raise BadInput("resume=auto needs to know where to look. Add dir=FOLDER.")
+    if run.eval.stop_at is not None and not (run.eval.every and run.eval.episodes):
+        raise BadInput("eval.stop_at needs periodic evaluations. Set eval.every and eval.episodes.")
+    if run.eval.video and not run.eval.episodes:
+        raise BadInput("eval.video films evaluations, but eval.episodes=0 turns them off.")
+    return Config(run, algorithm, algo, eval_env)
+
+
+def leaves(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in values.items():
+        if isinstance(value, Mapping):
+            yield from leaves(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value
+
+
+def is_under(key: str, *sections: str) -> bool:
+    return any(f"{key}.".startswith(f"{section}.") for section in sections)
+
+
+def _algorithm_class(section: Any) -> type[Algorithm]:
+    target = section.get("_target_") if isinstance(section, dict) else None
+    if not isinstance(target, str) or "." not in target:
+        raise BadInput("algo._target_ should name a class, such as my_package.my_module.MyAlgo.")
+    module_name, _, name = target.rpartition(".")
+    module = import_module(module_name)
+    algorithms = {key: item for key, item in vars(module).items() if hasattr(item, "options_type")}
+    if name not in algorithms:
+        raise BadInput(f"algo._target_={target} is not an algorithm. {suggest(name, algorithms)}")
+    return algorithms[name]
+
+
+def _refuse_sb3_names(values: Mapping[str, Any], known: list[str]) -> None:
+    for key, _ in leaves(values):
+        if key == "network._target_":
+            raise BadInput(
+                "Say what your module is for: network.actor_body._target_, "
+                "network.critic_body._target_ or network.encoders.KEY._target_."
+            )
+        words = key.split(".")
+        for depth, word in enumerate(words):
+            typed = ".".join(words[: depth + 1])
+            if word in ("kwargs", "encoders", "actor_body", "critic_body"):  # the user's own names
+                break
+            if word in SB3_NAMES and typed not in known:
+                raise BadInput(f"{typed} is Stable-Baselines3's name. Use {SB3_NAMES[word]}.")

@@ -1,0 +1,165 @@
+"""Scores a policy on envs of its own."""
+
+import copy
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Annotated, Any, Literal
+
+import numpy as np
+
+from rltrain.config.options import Count, Natural, Options, Positive, described
+from rltrain.data.episodes import Constraint, Episode, EpisodeTally, means
+from rltrain.envs.vector.interface import CannotRestore, Outcome, VectorEnv
+from rltrain.errors import RunFailure
+from rltrain.runtime import ranks
+from rltrain.runtime.seeds import Seeds
+from rltrain.spaces.observations import all_finite
+from rltrain.training.acting import Acting
+
+Scores = dict[str, Any]  # the fields of `rltrain eval --json`
+
+
+class EvalOptions(Options):
+    every: Natural
+    episodes: Natural
+    final_episodes: Count
+    deterministic: Annotated[bool | Literal["auto"], described("true, false or auto")]
+    video: bool
+    video_seconds: Positive
+    stop_at: float | None
+    length_cap: Count
+    env: dict[str, Any]
+
+
+def is_deterministic(setting: bool | Literal["auto"], has_cost_limit: bool) -> bool:
+    """A cost limit binds the policy that samples."""
+    return not has_cost_limit if setting == "auto" else setting
+
+
+class _CutShort(Exception):
+    """A stop was asked for during an evaluation."""
+
+
+class Evaluator:
+    """Each episode has its own seed and is played to its end.
+
+    So every evaluation has the same starts, and short episodes do not crowd out long ones.
+    """
+
+    def __init__(
+        self,
+        envs: VectorEnv,
+        acting: Acting,
+        seeds: Seeds,
+        deterministic: bool,
+        length_cap: int,
+        constraint: Constraint | None,
+        notify: Callable[[str], None],
+    ) -> None:
+        self._envs, self._acting, self._seeds, self._notify = envs, acting, seeds, notify
+        self._length_cap, self.constraint = length_cap, constraint
+        self._deterministic = deterministic
+        self._first_state: dict[str, Any] | None = None
+
+    def evaluate(
+        self, count: int, *, final: bool, stop: Callable[[], object] = lambda: None
+    ) -> Scores:
+        """The final evaluation has other starts than the periodic ones. A stop gives no scores."""
+
+        def scores() -> Scores:
+            try:
+                return self._evaluate(count, final, stop)
+            except _CutShort:
+                return {}
+
+        return ranks.from_leader(scores)
+
+    def _evaluate(self, count: int, final: bool, stop: Callable[[], object]) -> Scores:
+        purpose = "final evaluation" if final else "evaluation"
+        generator = self._seeds.generator(f"{purpose} noise")
+        width, tasks = self._envs.count, self._envs.observations.tasks()
+        count = math.ceil(count / tasks) * tasks
+        starts = self._seeds.integers(math.ceil(count / width) * width, purpose)
+        self._forget_earlier_evaluations()
+        episodes: list[Episode] = []
+        for first in range(0, count, width):
+            wanted = min(width, count - first)
+            episodes += self._play(starts[first : first + width], wanted, generator, stop)
+        if tasks == 1:
+            return _scores(episodes, self.constraint)
+        by_task = [[each for each in episodes if each["task"] == task] for task in range(tasks)]
+        of_tasks = [_scores(own, self.constraint) for own in by_task]
+        return _scores(episodes, self.constraint) | {"tasks": of_tasks}
+
+    def _forget_earlier_evaluations(self) -> None:
+        """An env with a state of its own, such as a curriculum, would carry it into the next."""
+        with suppress(CannotRestore):
+            if self._first_state is None:
+                self._first_state = {}
+                self._envs.reset(range(self._envs.count))
+                self._first_state = copy.deepcopy(self._envs.state_dict())
+            elif self._first_state:
+                self._envs.restore(copy.deepcopy(self._first_state))
+
+    def _play(
+        self,
+        seeds: list[int],
+        wanted: int,
+        generator: np.random.Generator,
+        stop: Callable[[], object],
+    ) -> list[Episode]:
+        """One episode from each of the first `wanted` envs."""
+        head = self._acting.actor.head
+        gamma = self.constraint.gamma if self.constraint else None
+        tally = EpisodeTally(
+            len(seeds), self._envs.observations.tasks(), 1 if gamma is None else gamma
+        )
+        self._acting.forget()
+        floats = [key for key, p in self._envs.observations.parts.items() if p.dtype == "float32"]
+        ended: dict[int, Episode] = {}
+        obs, playing = self._envs.reset(seeds), list(range(wanted))
+        for _ in range(self._length_cap):
+            if stop():
+                raise _CutShort
+            noise = 0.0 if self._deterministic else head.draw_noise(generator, [len(seeds)])
+            outcome = self._envs.step(self._acting.play(obs, noise), only=playing)
+            obs = outcome.obs
+            _check_finite(outcome, floats)
+            tally.add(outcome.reward, outcome.cost)
+            for env, info in outcome.last_infos.items():
+                if env in playing:
+                    playing.remove(env)
+                    ended[env] = tally.finish(env, info)
+            if not playing:
+                break
+        else:
+            self._notify(
+                f"Evaluation episodes were cut at {self._length_cap} steps. Raise eval.length_cap "
+                "(for rltrain eval, length_cap), or "
+                "give the env a limit with env.max_episode_steps."
+            )
+        return [ended.get(env) or tally.finish(env, {}) for env in range(wanted)]
+
+
+def _check_finite(outcome: Outcome, keys: list[str]) -> None:
+    fields = {f"observation {key!r}": outcome.next_obs[key] for key in keys}
+    for name, values in (fields | {"reward": outcome.reward, "cost": outcome.cost}).items():
+        if values is not None and not all_finite(values):
+            raise RunFailure(f"An evaluation env gave NaN or infinity in its {name}.")
+
+
+def _scores(episodes: list[Episode], constraint: Constraint | None) -> Scores:
+    mean = means(episodes)
+    scores = {
+        "episodes": len(episodes),
+        "return_mean": mean["return"],
+        "return_std": float(np.std([episode["return"] for episode in episodes])),
+        "length_mean": mean["length"],
+    }
+    if constraint:
+        costs = np.array([constraint.cost_of(episode) for episode in episodes])
+        scores |= {"cost_mean": 0.0, f"{constraint.field}_mean": float(costs.mean())}
+        scores["violation_rate"] = float((costs > constraint.limit).mean())
+    optional = {"cost_mean": "cost", "success_rate": "success"}
+    return scores | {field: mean[name] for field, name in optional.items() if name in mean}

@@ -1,0 +1,109 @@
+"""Going on with a run: which changes may apply, and loading its checkpoint."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from rltrain.envs.spec import env_file, env_name
+from rltrain.errors import BadInput
+from rltrain.runs import provenance
+from rltrain.runs.terminal import Terminal
+from rltrain.runtime import ranks
+from rltrain.training.config import Config, is_under, leaves
+from rltrain.training.trainer import Trainer
+
+Changes = dict[str, list[Any]]  # each key's old and new value
+
+_FIXED = (
+    *("seed", "preset", "network", "env.id", "env.kwargs", "env.num_envs"),
+    *("env.max_episode_steps", "env.privileged", "env.tasks", "env.wrappers", "env.frame_stack"),
+    *("env.action_mask", "init_from"),
+)
+_SCORING = ("algo.cost_limit", "eval.env", "eval.episodes", "eval.deterministic", "eval.length_cap")
+
+
+def changes_between(before: Config, after: Config) -> Changes:
+    """Raises if a change cannot apply to a run that has started."""
+    old, new = dict(leaves(before.stored())), dict(leaves(after.stored()))
+    changes = {k: [old.get(k), new.get(k)] for k in old | new if old.get(k) != new.get(k)}
+    fixed = [*_FIXED, *(f"algo.{key}" for key in after.algo.fixed_keys)]
+    for key, (was, now) in changes.items():
+        switched = key == "algo.cost_limit" and None in (was, now)  # the critic has another shape
+        if switched or (is_under(key, *fixed) and not _only_moved(was, now)):
+            raise BadInput(
+                f"{key} cannot change in a run that has started; it was {was}. "
+                "Keep it as it was, or start a new run in another dir."
+            )
+    return changes
+
+
+def check_ranks(info: Mapping[str, Any], folder: Path) -> None:
+    """Each rank has envs and a replay of its own in the checkpoint."""
+    if (before := info["resolved"]["ranks"]) != ranks.count():
+        command = f"torchrun --nproc-per-node {before} -m rltrain" if before > 1 else "rltrain"
+        raise BadInput(
+            f"The run was trained by {before} rank{'s' * (before > 1)}, and cannot go on with "
+            f"{ranks.count()}. Use `{command} resume {folder}`, or start a new run from its "
+            f"weights with init_from={folder}."
+        )
+
+
+def has_nothing_to_do(config: Config, info: Mapping[str, Any], changes: Changes) -> bool:
+    """`info` is the run's run.json."""
+    at_its_end = info["step"] >= config.run.steps or config.run.eval.stop_at is not None
+    return info["status"] == "finished" and at_its_end and not changes
+
+
+def restore(
+    trainer: Trainer, config: Config, info: Mapping[str, Any], changes: Changes, terminal: Terminal
+) -> None:
+    if state := trainer.checkpoints.load_newest(terminal.notify):
+        try:
+            trainer.state().load_state_dict(state)
+        except (KeyError, RuntimeError) as error:
+            raise BadInput(
+                f"The checkpoint does not fit the run's config and env: {error}\n"
+                "Undo any edit of config.yaml or of the env's spaces."
+            ) from None
+    elif info["step"] > 0:
+        raise BadInput(
+            f"The checkpoints of {trainer.folder.shown} are gone, and starting again would "
+            "overwrite its results. Restore them, or start a new run in another dir."
+        )
+    if trainer.step > trainer.steps or (info["status"] == "finished" and trainer.is_done()):
+        raise BadInput(
+            f"The run is at step {trainer.step:,} already, so the change would have no effect. "
+            "To train on, raise steps (and eval.stop_at, if it ended there)."
+        )
+
+    own = trainer.collector.inexact
+    trainer.collector.inexact = next(iter(ranks.pooled([own] if own else [])), None)
+    if state and trainer.collector.inexact:
+        terminal.say(
+            f"Resuming at step {trainer.step:,}, but not exactly: the envs start new episodes, "
+            f"because {trainer.collector.inexact}."
+        )
+    elif state:
+        terminal.say(f"Resuming at step {trainer.step:,}.")
+    else:
+        terminal.say("The run has no checkpoint yet, so it starts again.")
+    if "steps" in changes and any(key.endswith(".end") for key, _ in leaves(config.stored())):
+        terminal.notify("steps has changed, so the schedules are stretched over the new total.")
+    if trainer.scoreboard.best and any(is_under(key, *_SCORING) for key in changes):
+        terminal.notify(
+            "The evaluation has changed, but best.pt's old score is still the one to beat."
+        )
+    provenance.notice_changes(config.run.env.files(), info["env_files"], terminal.notify)
+
+
+def _only_moved(was: Any, now: Any) -> bool:
+    """Whether the two differ only in the paths of `./file.py:Name` entries."""
+
+    def without_paths(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: without_paths(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return list(map(without_paths, value))
+        return ("file", env_name(value)) if isinstance(value, str) and env_file(value) else value
+
+    return without_paths(was) == without_paths(now)

@@ -1,0 +1,224 @@
+"""The life of one run: claim its folder, build, restore, compile, train and report."""
+
+import shlex
+import traceback
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from rltrain.config.options import seconds
+from rltrain.envs.making import env_makers
+from rltrain.runs import provenance
+from rltrain.runs.curve import draw_curve
+from rltrain.runs.folder import RunFolder, new_folder_path, remove_if_unused
+from rltrain.runs.hparams import write_hparams
+from rltrain.runs.terminal import Terminal
+from rltrain.runtime import ranks
+from rltrain.runtime.stopping import Stop, StopRequests
+from rltrain.training import resuming
+from rltrain.training.builder import Built, build
+from rltrain.training.compiling import compile_run
+from rltrain.training.config import Config, is_under
+
+
+@dataclass(frozen=True)
+class Request:
+    config: Config
+    command: Sequence[str] = ()
+    typed_keys: Collection[str] = ()  # set on the command line, so the user expects an effect
+    stored: Config | None = None  # the config of the run in `dir`, if that is to be continued
+    callback: Callable[[dict[str, float]], object] | None = None  # at each log; False stops
+    started: float | None = None  # the time from which `time_limit` counts, if not the process's
+
+
+@dataclass(frozen=True)
+class Run:
+    dir: Path
+    info: dict[str, Any]  # the contents of run.json
+    stop: Stop | None = None  # a finished run has one too, if it came too late to matter
+
+
+def check(request: Request) -> None:
+    """Raise the `BadInput` that can be found without making anything."""
+    run = request.config.run
+    if request.stored:
+        resuming.changes_between(request.stored, request.config)
+    if run.dir is not None:
+        RunFolder(Path(run.dir).expanduser()).check_free(resume=request.stored is not None)
+    env_makers(run.env)
+    if run.eval.episodes:
+        env_makers(request.config.eval_env)
+
+
+def rehearse(config: Config) -> None:
+    """Raise the errors that only this machine and a real env can show. Writes nothing."""
+    fewest = config.run.env.model_copy(
+        update={"num_envs": len(config.run.env.specs()), "workers": 0}
+    )
+    one_eval_env = config.eval_env.model_copy(update={"num_envs": 1, "workers": 0})
+    config = replace(
+        config, run=config.run.model_copy(update={"env": fewest}), eval_env=one_eval_env
+    )
+    with ExitStack() as cleanup:
+        build(
+            config,
+            RunFolder(Path(config.run.dir or "").expanduser()),
+            Terminal(quiet=True),
+            cleanup,
+            {},
+        )
+
+
+def train(request: Request) -> Run:
+    check(request)
+    config, run, terminal = request.config, request.config.run, Terminal(quiet=not ranks.leads())
+    stops = StopRequests(seconds(run.time_limit) if run.time_limit else None, request.started)
+    with stops.catching_signals(), ranks.joined(), ExitStack() as cleanup:
+        folder, earlier = _claim(request, cleanup)
+        changes = resuming.changes_between(request.stored, config) if request.stored else {}
+        if earlier and resuming.has_nothing_to_do(config, earlier, changes):
+            terminal.say(f"{folder.shown} has already finished. To train on, raise steps.")
+            return Run(folder.shown, earlier)
+        if earlier:
+            resuming.check_ranks(earlier, folder.shown)
+
+        # A changed device key is a request to decide again.
+        same_devices = not any(is_under(key, "device", "env.workers") for key in changes)
+        resolved = earlier.get("resolved", {}) if same_devices else {}
+        built = build(config, folder, terminal, cleanup, resolved)
+        if request.stored:
+            resuming.restore(built.trainer, config, earlier, changes, terminal)
+        terminal.say(_banner(built, config, folder))
+        _notice_unused_keys(request, built, terminal)
+        compiled = compile_run(built, config, resolved, terminal)
+
+        if request.callback:
+            built.trainer.monitor.listeners.append(_stopping_on_false(request.callback, stops))
+        stops.watch(folder.path / "stop")
+        if not ranks.leads():
+            built.trainer.monitor.start(built.trainer.step)
+            with terminal.showing_progress(built.trainer.step, built.trainer.steps):
+                built.trainer.run(stops)
+            return Run(folder.shown, ranks.from_leader(dict), stops.poll())
+        folder.update_info(**_start_info(request, built, compiled, earlier, changes))
+        folder.write_config(config.stored())
+        write_hparams(folder.path, config.stored())
+        terminal.log_to(folder.path / "train.log")
+        _run(built, stops, folder, terminal)
+        draw_curve(folder.path, run.label or f"{config.algo.name} on {run.env.name()}")
+        return Run(folder.shown, ranks.from_leader(folder.read_info), stops.poll())
+
+
+def _claim(request: Request, cleanup: ExitStack) -> tuple[RunFolder, dict[str, Any]]:
+    """The run's folder, which the leader holds, and its run.json if the run goes on."""
+    config, resume = request.config, request.stored is not None
+
+    def claim() -> tuple[Path, dict[str, Any]]:
+        if config.run.dir is None:
+            folder = RunFolder(new_folder_path(f"{config.algo.name}-{config.run.env.name()}"))
+            cleanup.callback(remove_if_unused, folder.path)
+        else:
+            folder = RunFolder(Path(config.run.dir).expanduser())
+        cleanup.enter_context(folder.claimed(resume=resume))
+        return folder.shown, folder.read_info() if resume else {}
+
+    path, earlier = ranks.from_leader(claim)
+    return RunFolder(path), earlier
+
+
+def _stopping_on_false(
+    callback: Callable[[dict[str, float]], object], stops: StopRequests
+) -> Callable[[dict[str, float]], None]:
+    def listen(metrics: dict[str, float]) -> None:
+        answer = callback(metrics)
+        if answer is not None and not answer:  # NumPy's False too
+            stops.request("the callback")
+
+    return listen
+
+
+def _banner(built: Built, config: Config, folder: RunFolder) -> str:
+    run = config.run
+    rows = {
+        **built.banner_rows,
+        "preset": run.preset or "none",
+        "devices": f"acting on {built.inference}, learning on {built.training}, "
+        f"{built.precision}, {built.threads} thread{'s' if built.threads > 1 else ''}",
+        "folder": folder.shown,
+    }
+    heading = f"rltrain: {config.algo.name} for {built.trainer.steps:,} steps, seed {run.seed}"
+    return "\n".join([heading, *(f"  {name:<13} {value}" for name, value in rows.items())])
+
+
+def _notice_unused_keys(request: Request, built: Built, terminal: Terminal) -> None:
+    actions = built.trainer.algorithm.model.architecture.actions
+    unused = {f"algo.{key}": why for key, why in request.config.algo.unused_keys(actions).items()}
+    for section, reason in (unused | request.config.unused_keys()).items():
+        for key in request.typed_keys:
+            if is_under(key, section):
+                terminal.notify(f"{key} has no effect, because {reason}.")
+
+
+def _start_info(
+    request: Request, built: Built, compiled: bool, earlier: Mapping[str, Any], changes: Any
+) -> dict[str, Any]:
+    config, step = request.config, built.trainer.step
+    process = {
+        "command": shlex.join(["rltrain", *request.command]),
+        "started": datetime.now(UTC).isoformat(timespec="seconds"),
+        "versions": provenance.versions(),
+        "hardware": provenance.hardware(built.training),
+    }
+    info = {
+        "status": "running",
+        "step": step,
+        "label": config.run.label,
+        "final_evaluation": None,
+        "best_evaluation": None,
+        "error": None,
+        "resolved": {
+            "training": str(built.training),
+            "inference": str(built.inference),
+            "threads": built.threads,
+            "workers": built.workers,
+            "ranks": ranks.count(),
+            "precision": built.precision,
+            "compile": compiled,
+            "fuse": built.compiler.fused,
+        },
+    }
+    if earlier:
+        inexact = built.trainer.collector.inexact
+        resume = {"step": step, "changes": changes, "exact": not inexact, "why_not": inexact}
+        return info | {"resumes": [*earlier["resumes"], resume | process]}
+    files = [provenance.source_file(file) for file in config.run.env.files()]
+    return info | process | {"env_files": files, "resumes": []}
+
+
+def _run(built: Built, stops: StopRequests, folder: RunFolder, terminal: Terminal) -> None:
+    trainer = built.trainer
+    trainer.monitor.start(trainer.step)
+    try:
+        trainer.scoreboard.write_best()  # the file may be from after the checkpoint
+        with terminal.showing_progress(trainer.step, trainer.steps):
+            stop = trainer.run(stops)
+    except BaseException as error:
+        with suppress(OSError):  # a full disk must not hide the first error
+            if isinstance(error, KeyboardInterrupt):
+                folder.update_info(status="stopped")
+            else:
+                folder.update_info(status="failed", error=str(error))
+                terminal.log(traceback.format_exc())
+        raise
+    finally:
+        trainer.monitor.close()
+    terminal.log(f"Stopped by {stop.reason}." if stop else "Finished.")
+    folder.update_info(
+        status="stopped" if stop else "finished",
+        seconds=round(trainer.monitor.seconds, 3),
+        final_evaluation=trainer.scoreboard.final_at(trainer.step),
+        best_evaluation=trainer.scoreboard.best,
+    )

@@ -1,0 +1,62 @@
+"""What a run's evaluations have shown, and its policy files."""
+
+import copy
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from rltrain.data.episodes import Constraint
+from rltrain.runtime import ranks
+from rltrain.runtime.storage import save_tensors
+
+
+class Scoreboard:
+    """`snapshot` gives the contents of a policy file for the current weights, at a step."""
+
+    def __init__(
+        self, folder: Path, snapshot: Callable[[int], dict[str, Any]], limit: Constraint | None
+    ) -> None:
+        self._folder, self._snapshot, self._limit = folder, snapshot, limit
+        self.latest: dict[str, float] | None = None
+        self.final: dict[str, float] | None = None
+        self.best: dict[str, float] | None = None
+        self._best_policy: dict[str, Any] | None = None
+
+    def add(self, step: int, scores: dict[str, float]) -> None:
+        self.latest = scores = {"step": step, **scores}
+        # A tie goes to the policy that has trained longer.
+        if self.best is None or self._rank(scores) >= self._rank(self.best):
+            self.best, self._best_policy = scores, self._snapshot(step)
+            if ranks.leads():
+                self.write_best()
+
+    def has_reached(self, goal: float | None) -> bool:
+        """Whether the latest evaluation has that return, inside any cost limit."""
+        return self.latest is not None and goal is not None and self._rank(self.latest) >= (0, goal)
+
+    def final_at(self, step: int) -> dict[str, float] | None:
+        """The final evaluation, unless the run has trained on since."""
+        return self.final if self.final and self.final["step"] == step else None
+
+    def write_best(self) -> None:
+        if self._best_policy is None:
+            (self._folder / "best.pt").unlink(missing_ok=True)
+        else:
+            save_tensors(self._folder / "best.pt", "policy", self._best_policy)
+
+    def write_last(self, step: int) -> None:
+        save_tensors(self._folder / "last.pt", "policy", self._snapshot(step))
+
+    def state_dict(self) -> dict[str, Any]:
+        scores = {"latest": self.latest, "final": self.final, "best": self.best}
+        return scores | {"best_policy": self._best_policy}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        # A rank's file may be from a later save at the same step, which the leader never finished.
+        scores = ranks.from_leader(lambda: (state["latest"], state["final"], state["best"]))
+        self.latest, self.final, self.best = scores
+        self._best_policy = copy.deepcopy(state["best_policy"])  # it outlives the mapped file
+
+    def _rank(self, scores: dict[str, float]) -> tuple[float, float]:
+        """Inside a cost limit the return counts, and outside it the distance to the limit."""
+        return -self._limit.excess(scores) if self._limit else 0.0, scores["return_mean"]
