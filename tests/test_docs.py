@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import rltrain
-from rltrain.training.config import is_under, leaves
+from rltrain.config.nesting import is_under, leaves
 from tests.helpers import ROOT, compose, small, toy
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -10,7 +10,8 @@ import pytest
 import rltrain
 from rltrain.cli.hydra.composer import Composer
 from rltrain.cli.hydra.retuning import as_it_started
-from rltrain.training.config import leaves, read_config
+from rltrain.config.nesting import leaves
+from rltrain.training.config import read_config
 from tests.helpers import ROOT, column, info
 
 FIXTURES = ROOT / "tests" / "fixtures"

@@ -26,8 +26,8 @@ def names_atari(env_id: object) -> bool:
     return bool(re.fullmatch(r"(ale_py:)?(ALE/\w+-v5|\w+NoFrameskip-v[04])", str(env_id)))
 
 
-def _absolute(env_id: str) -> str:
-    """A stored config has to work from any folder."""
+def absolute_name(env_id: str) -> str:
+    """Make the path in `./file.py:Name` absolute, so that a stored config works anywhere."""
     file = env_file(env_id)
     return f"{file}:{env_name(env_id)}" if file else env_id
 
@@ -43,10 +43,10 @@ def _as_call(value: Any) -> Any:
     target = call.get("_target_") if isinstance(call, dict) else None
     if not isinstance(target, str) or not {".", ":"} & set(target) or target.endswith(".py"):
         raise ValueError("should have a _target_, such as my_module.Name or ./file.py:Name")
-    return call | {"_target_": _absolute(target)}
+    return call | {"_target_": absolute_name(target)}
 
 
-EnvId = Annotated[str, AfterValidator(_absolute)]
+EnvId = Annotated[str, AfterValidator(absolute_name)]
 Call = Annotated[dict[str, Any], BeforeValidator(_as_call)]  # `_target_` and its arguments
 
 
@@ -113,7 +113,7 @@ class EnvOptions(Options):
     def with_overrides(self, overrides: dict[str, Any]) -> dict[str, Any]:
         """The section with some keys replaced. Its `kwargs` stay, unless the env is another."""
         merged, kwargs = self.model_dump() | overrides, overrides.get("kwargs", {})
-        same_env = "id" not in overrides or _absolute(str(overrides["id"])) == self.id
+        same_env = "id" not in overrides or absolute_name(str(overrides["id"])) == self.id
         merged["kwargs"] = self.kwargs | kwargs if same_env and isinstance(kwargs, dict) else kwargs
         if "tasks" not in overrides and isinstance(kwargs, dict):  # overrides beat the tasks too
             merged["tasks"] = [

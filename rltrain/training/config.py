@@ -1,6 +1,6 @@
 """The run config: from plain values to typed, validated sections."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -8,10 +8,11 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator
 
 from rltrain.algorithms.interface import Algorithm, AlgorithmOptions
+from rltrain.config.nesting import leaves
 from rltrain.config.options import Count, Duration, Natural, Options, described, keys_of, parse
-from rltrain.envs.finding import import_module
-from rltrain.envs.spec import EnvOptions
-from rltrain.errors import BadInput, suggest
+from rltrain.envs.spec import EnvOptions, absolute_name, env_file
+from rltrain.envs.user_code import find_target
+from rltrain.errors import BadInput
 from rltrain.networks.options import NetworkOptions
 from rltrain.runs.checkpoints import CheckpointOptions
 from rltrain.runtime.devices import DeviceOptions
@@ -127,11 +128,12 @@ class Config:
 
 
 def read_config(values: Mapping[str, Any]) -> Config:
-    algorithm = _algorithm_class(values.get("algo"))
+    algorithm = find_algorithm(values.get("algo"))
     algo_keys = keys_of(algorithm.options_type, "algo.")
     _refuse_sb3_names(values, [*keys_of(RunOptions), *algo_keys])
     run = parse(RunOptions, values, other_keys=algo_keys)
-    algo = parse(algorithm.options_type, run.algo, "algo", other_keys=keys_of(RunOptions))
+    section = run.algo | {"_target_": absolute_name(run.algo["_target_"])}
+    algo = parse(algorithm.options_type, section, "algo", other_keys=keys_of(RunOptions))
     eval_env = parse(EnvOptions, run.env.with_overrides(run.eval.env), "eval.env")
     if run.network.memory and not algo.handles_memory:
         raise BadInput(
@@ -150,28 +152,19 @@ def read_config(values: Mapping[str, Any]) -> Config:
     return Config(run, algorithm, algo, eval_env)
 
 
-def leaves(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in values.items():
-        if isinstance(value, Mapping):
-            yield from leaves(value, f"{prefix}{name}.")
-        else:
-            yield f"{prefix}{name}", value
-
-
-def is_under(key: str, *sections: str) -> bool:
-    return any(f"{key}.".startswith(f"{section}.") for section in sections)
-
-
-def _algorithm_class(section: Any) -> type[Algorithm]:
+def find_algorithm(section: Any) -> type[Algorithm]:
+    """Import the class that the `algo` section names in its `_target_`."""
     target = section.get("_target_") if isinstance(section, dict) else None
-    if not isinstance(target, str) or "." not in target:
-        raise BadInput("algo._target_ should name a class, such as my_package.my_module.MyAlgo.")
-    module_name, _, name = target.rpartition(".")
-    module = import_module(module_name)
-    algorithms = {key: item for key, item in vars(module).items() if hasattr(item, "options_type")}
-    if name not in algorithms:
-        raise BadInput(f"algo._target_={target} is not an algorithm. {suggest(name, algorithms)}")
-    return algorithms[name]
+    if not isinstance(target, str) or not {".", ":"} & set(target) or target.endswith(".py"):
+        raise BadInput("algo._target_ should name a class: my_module.MyAlgo or ./file.py:MyAlgo.")
+    if (file := env_file(target)) and not file.is_file():
+        raise BadInput(
+            f"algo._target_ names the file {file}, which does not exist. Check the path."
+        )
+    algorithm: Any = find_target({"_target_": target})
+    if not hasattr(algorithm, "options_type"):
+        raise BadInput(f"algo._target_={target} is not an algorithm: it has no options_type.")
+    return algorithm
 
 
 def _refuse_sb3_names(values: Mapping[str, Any], known: list[str]) -> None:

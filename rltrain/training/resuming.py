@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from rltrain.config.nesting import is_under, leaves
 from rltrain.envs.spec import env_file, env_name
 from rltrain.errors import BadInput
 from rltrain.runs import provenance
 from rltrain.runs.terminal import Terminal
 from rltrain.runtime import ranks
-from rltrain.training.config import Config, is_under, leaves
+from rltrain.training.config import Config
 from rltrain.training.trainer import Trainer
 
 Changes = dict[str, list[Any]]  # each key's old and new value

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from rltrain.config.nesting import is_under
 from rltrain.config.options import seconds
 from rltrain.envs.making import env_makers
 from rltrain.runs import provenance
@@ -21,7 +22,7 @@ from rltrain.runtime.stopping import Stop, StopRequests
 from rltrain.training import resuming
 from rltrain.training.builder import Built, build
 from rltrain.training.compiling import compile_run
-from rltrain.training.config import Config, is_under
+from rltrain.training.config import Config
 
 
 @dataclass(frozen=True)

@@ -77,8 +77,8 @@ def test_every_preset_is_valid(path):
         (["env=ALE/Pong-v5", "seed=1"], "mine/atari", 1),
         (["env=ALE/Qbert-v5"], "mine/ALE/Qbert-v5", 8),
         (["env=ALE/Pong-v5", "preset=none"], None, 0),
-        (["env=ALE/Pong-v5", "algo=bare"], None, 0),
-        (["env=CartPole-v1"], None, 0),
+        (["env=ALE/Pong-v5", "algo=bare"], "ppo/atari", 0),
+        (["env=FrozenLake-v1"], None, 0),
     ],
 )
 def test_an_atari_game_without_a_preset_takes_the_familys(cli, words, preset, seed):

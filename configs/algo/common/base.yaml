@@ -1,26 +1,28 @@
+# @package _global_
 # The keys of every algorithm.
-rollout_steps: 1  # steps of each env between updates
-batch_size: 256  # steps in a minibatch
-gamma: 0.99  # the discount
+algo:
+  rollout_steps: 1  # steps of each env between updates
+  batch_size: 256  # steps in a minibatch
+  gamma: 0.99  # the discount
 
-lr: 3e-4  # a number, or a schedule: {start: 3e-4, end: 0, fraction: 1.0}
-critic_lr: null  # null: the same as lr
+  lr: 3e-4  # a number, or a schedule: {start: 3e-4, end: 0, fraction: 1.0}
+  critic_lr: null  # null: the same as lr
 
-normalize_obs: false  # by their running mean and deviation
-obs_normalizer:
-  center: true  # subtract the mean
-  images: false  # normalise each pixel too, instead of only scaling images
-  clip: 10.0  # in deviations; null for none
-  ema_rate: 0.0  # above 0, a moving average in which each round has this weight
-  freeze_after: null  # steps
+  normalize_obs: false  # by their running mean and deviation
+  obs_normalizer:
+    center: true  # subtract the mean
+    images: false  # normalise each pixel too, instead of only scaling images
+    clip: 10.0  # in deviations; null for none
+    ema_rate: 0.0  # above 0, a moving average in which each round has this weight
+    freeze_after: null  # steps
 
-normalize_reward: auto  # divide by the returns' deviation; auto: for tasks or a categorical critic
-reward_clip: null  # after normalising
-reward_scale: 1.0  # after normalising and clipping
+  normalize_reward: auto  # divide by the returns' deviation; auto: for tasks or a categorical critic
+  reward_clip: null  # after normalising
+  reward_scale: 1.0  # after normalising and clipping
 
-optimizer:
-  epsilon: 1e-8  # added to Adam's divisor
-  beta1: 0.9  # the decay of Adam's mean
-  beta2: 0.999  # the decay of Adam's mean square
-  weight_decay: 0.0  # decoupled
-  max_grad_norm: null  # of the actor and of the critics, each
+  optimizer:
+    epsilon: 1e-8  # added to Adam's divisor
+    beta1: 0.9  # the decay of Adam's mean
+    beta2: 0.999  # the decay of Adam's mean square
+    weight_decay: 0.0  # decoupled
+    max_grad_norm: null  # of the actor and of the critics, each

@@ -1,7 +1,7 @@
 # @package _global_
 # The keys of every algorithm with a replay.
 defaults:
-  - base@algo
+  - base
   - _self_
 
 algo:

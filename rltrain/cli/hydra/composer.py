@@ -9,12 +9,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from hydra import version
-from hydra._internal.callbacks import Callbacks
-from hydra._internal.hydra import Hydra
-from hydra._internal.utils import create_config_search_path
-from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.config_store import ConfigStore
-from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.utils import run_job
 from hydra.errors import HydraException, MissingConfigException
@@ -23,13 +18,16 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from rltrain.cli.hydra.config_files import ConfigFile, as_hydra_config, read_file
+from rltrain.cli.hydra.internals import Callbacks, Layer, layers, make_hydra
 from rltrain.cli.hydra.overrides import GROUPS, choice_name, for_hydra, split
 from rltrain.cli.hydra.plugins import refuse_missing_extra, tune_plugins
+from rltrain.cli.hydra.presets import candidates
 from rltrain.envs.spec import names_atari
 from rltrain.errors import BadInput, suggest
 
 PRIMARY = "rltrain"  # config.yaml, with its defaults list arranged for this command
 FILE_GROUP = "config_file"
+_VARIANT_GROUP = "algo_variant"  # what a variant of an algorithm sets, over an inherited preset
 
 
 class Composer:
@@ -37,14 +35,10 @@ class Composer:
 
     def __init__(self, overrides: Sequence[str], config_dir: str | None = None) -> None:
         version.setbase("1.3")
-        search_path = create_config_search_path("pkg://rltrain.configs")
-        if config_dir is not None:
-            folder = Path(config_dir).expanduser().absolute()
-            if not folder.is_dir():
-                raise BadInput(f"--config-dir {config_dir} is not a folder. Check the path.")
-            search_path.prepend("command-line", f"file://{folder}", SearchPathQuery("schema"))
-        GlobalHydra.instance().clear()
-        self.hydra = Hydra.create_main_hydra2("rltrain", search_path)
+        folder = None if config_dir is None else Path(config_dir).expanduser().absolute()
+        if folder and not folder.is_dir():
+            raise BadInput(f"--config-dir {config_dir} is not a folder. Check the path.")
+        self.hydra = make_hydra(folder)
         self._chosen = {split(word)[0] for word in overrides} & set(GROUPS)
         self._search_overrides = [w for w in overrides if split(w)[0] == "hydra.searchpath"]
         self._primary = _primary_config(self._chosen)
@@ -94,19 +88,26 @@ class Composer:
         return "hydra/launcher=stored"
 
     def compose(self, overrides: Sequence[str]) -> DictConfig:
-        """The config. Its `hydra.overrides` also hold the choice of an env family's preset."""
+        """The config. Its `hydra.overrides` also hold the choice of a borrowed preset."""
         config = self._compose(overrides)
         choices = config.hydra.runtime.choices
-        with hydra_errors():
-            env_id = OmegaConf.select(config, "env.id", throw_on_resolution_failure=False)
-            shows = OmegaConf.select(
-                config, "env.kwargs.obs_type", throw_on_resolution_failure=False
-            )
-        if names_atari(env_id) and shows != "ram" and self._lacks_default_preset(choices):
-            family = f"{choices['algo']}/atari"
-            if self.has("preset", family):
-                return self._compose([*overrides, f"preset={family}"])
+        if not self._lacks_default_preset(choices):
+            return config
+        envs = [choices["env"], *_families(config)]
+        if len(envs) == 1 and _is_shipped("algo", choices["algo"]):
+            return config  # it has nothing to borrow, and listing the layers is slow
+        for preset, own in candidates(self.layers(overrides), envs):
+            if self.has("preset", preset):
+                _offer(_VARIANT_GROUP, "own", own, package="_global_")
+                on_top = [f"{_VARIANT_GROUP}=own"] if own else []
+                return self._compose([*overrides, f"preset={preset}", *on_top])
         return config
+
+    def layers(self, overrides: Sequence[str]) -> list[Layer]:
+        """The configs that `compose` has merged for `overrides`, in their order."""
+        self._activate()
+        with hydra_errors():
+            return layers(self.hydra, PRIMARY, overrides)
 
     def _compose(self, overrides: Sequence[str]) -> DictConfig:
         self._activate()
@@ -218,6 +219,20 @@ def hydra_errors() -> Iterator[None]:
         raise BadInput(message + cause) from None
 
 
+def _families(config: DictConfig) -> list[str]:
+    """The families of envs that share a preset, and that the config's env belongs to."""
+    with hydra_errors():
+        env_id, shows = (
+            OmegaConf.select(config, key, throw_on_resolution_failure=False)
+            for key in ("env.id", "env.kwargs.obs_type")
+        )
+    return ["atari"] if names_atari(env_id) and shows != "ram" else []
+
+
+def _is_shipped(group: str, choice: str) -> bool:
+    return resources.files("rltrain.configs").joinpath(group, f"{choice}.yaml").is_file()
+
+
 def _offer(group: str, choice: str, config: dict[str, Any], package: str | None = None) -> None:
     """Add a choice that has no YAML file. To Hydra, a slash in it means a folder."""
     folder, _, name = f"{group}/{choice}".rpartition("/")
@@ -237,5 +252,6 @@ def _primary_config(chosen: Collection[str]) -> DictConfig:
             return 2
         return 1 if name == FILE_GROUP else 0
 
-    config["defaults"] = sorted([*config["defaults"], {FILE_GROUP: None}], key=rank)
+    added = {_VARIANT_GROUP: None}, {FILE_GROUP: None}
+    config["defaults"] = sorted([*config["defaults"], *added], key=rank)
     return OmegaConf.create(config)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from rltrain.cli.hydra.overrides import GROUPS
-from rltrain.training.config import is_under
+from rltrain.config.nesting import is_under
 
 # For each preset, the keys that have changed, with their earlier and their present values.
 RETUNED: dict[str, dict[str, tuple[Any, Any]]] = {
