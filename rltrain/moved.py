@@ -44,6 +44,7 @@ MOVED = {
     "cli.sweeps.pool": "sweeps.pool",
     "cli.sweeps.preload": "sweeps.preload",
     "cli.sweeps.processes": "sweeps.processes",
+    "cli.sweeps.processes.STOP_SIGNALS": "system.signals.STOP_SIGNALS",
     "cli.sweeps.shares": "sweeps.shares",
     "cli.train": "cli.commands.train",
     "collector": "training.collector",

@@ -1,5 +1,6 @@
 import os
 import signal
+import sys
 from contextlib import ExitStack
 
 import pytest
@@ -21,6 +22,10 @@ signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell ignores it i
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA GPU")
+    if marker := item.get_closest_marker("posix"):
+        (reason,) = marker.args
+        if sys.platform == "win32":
+            pytest.skip(f"POSIX only: {reason}")
 
 
 @pytest.fixture(autouse=True)

@@ -2,13 +2,14 @@
 
 import ctypes
 import os
-import signal
+import sys
 import time
 from collections import deque
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import psutil
 from gymnasium import spaces
 
 
@@ -88,6 +89,13 @@ class Undecided(Drift):
         return *super().step(action)[:4], {"success": None}
 
 
+class Nosy(Drift):
+    """Its info holds the environment variables of its process."""
+
+    def step(self, action):
+        return *super().step(action)[:4], dict(os.environ)
+
+
 class Robot(Drift):
     """Each step leaves a mark."""
 
@@ -113,8 +121,11 @@ class Doomed(Drift):
             if self.fault == "raise":
                 raise ZeroDivisionError("the maze has no exit")
             if self.fault == "die":
-                os.kill(os.getpid(), signal.SIGKILL)
-            ctypes.PyDLL(None).sleep(600)  # in native code that holds the interpreter's lock
+                psutil.Process().kill()
+            # It hangs in native code that holds the interpreter's lock.
+            if sys.platform == "win32":
+                ctypes.PyDLL("kernel32").Sleep(600_000)
+            ctypes.PyDLL(None).sleep(600)
         return super().step(action)
 
 

@@ -6,6 +6,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
 import torch
 
 from rltrain.cli.hydra.composer import Composer
@@ -30,6 +31,8 @@ SMALL_OFF_POLICY = (
 )
 BRIEF = ("steps=96", "eval.episodes=2", "eval.final_episodes=3", "log.every=32")
 QUICK = (*SMALL, *BRIEF)
+KILLED = "status 15" if sys.platform == "win32" else "SIGKILL"  # what psutil's kill looks like
+SENDS_SIGNALS = pytest.mark.posix("sends a signal to another process")
 
 
 @dataclass
@@ -89,7 +92,7 @@ def weights(folder, name="last"):
 def start(*words, **options):
     """rltrain as a real process."""
     command = [sys.executable, "-m", "rltrain", *words]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
     return subprocess.Popen(command, **pipes, **options)
 
 

@@ -20,8 +20,10 @@ def test_the_wheel_holds_everything_and_trains_from_anywhere(tmp_path):
     with zipfile.ZipFile(next(Path("dist").glob("*.whl"))) as wheel:
         shipped = set(wheel.namelist())
         wheel.extractall("site")
-    modules = {str(path.relative_to(ROOT)) for path in ROOT.glob("rltrain/**/*.py")}
-    configs = {f"rltrain/{path.relative_to(ROOT)}" for path in ROOT.glob("configs/**/*.yaml")}
+    modules = {path.relative_to(ROOT).as_posix() for path in ROOT.glob("rltrain/**/*.py")}
+    configs = {
+        f"rltrain/{path.relative_to(ROOT).as_posix()}" for path in ROOT.glob("configs/**/*.yaml")
+    }
     assert modules | configs <= shipped
 
     Path("site/rltrain/configs/preset/ppo/CartPole-v1.yaml").rename(

@@ -2,7 +2,6 @@
 
 import gc
 import importlib
-import io
 import signal
 import sys
 from collections.abc import Sequence
@@ -12,6 +11,7 @@ import rltrain
 from rltrain.cli.help import HELP
 from rltrain.cli.output import print_failure, show
 from rltrain.errors import BadInput
+from rltrain.system.console import accept_any_text
 
 COMMANDS = {
     "resume": "rltrain.cli.commands.resume",
@@ -26,8 +26,7 @@ COMMANDS = {
 def run_as_process() -> NoReturn:
     """The entry point. Tracking torch's million objects for cycles would cost it a second."""
     gc.set_threshold(50_000)
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a label or a ± in an ASCII locale
-        sys.stdout.reconfigure(errors="backslashreplace")
+    accept_any_text()
     status = main()
     gc.freeze()
     sys.exit(status)

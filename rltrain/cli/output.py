@@ -1,7 +1,5 @@
 """Results and errors, as the command line prints them."""
 
-import os
-import shlex
 import sys
 import traceback
 from pathlib import Path
@@ -9,6 +7,7 @@ from typing import TYPE_CHECKING, TextIO
 
 import rltrain
 from rltrain.errors import NO_ROOM, BadInput, RunFailure
+from rltrain.system.console import quoted, surviving_a_closed_pipe
 
 if TYPE_CHECKING:
     from rltrain.training.runner import Run
@@ -17,10 +16,8 @@ if TYPE_CHECKING:
 def show(line: str, stream: TextIO | None = None) -> None:
     """Ctrl-C also ends a `| tee`, which must not change how we exit."""
     stream = stream or sys.stdout
-    try:
+    with surviving_a_closed_pipe(stream):
         print(line, file=stream, flush=True)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def print_failure(error: Exception) -> None:
@@ -41,7 +38,7 @@ def print_failure(error: Exception) -> None:
 def print_summary(run: "Run") -> None:
     from rltrain.runs.terminal import format_scores
 
-    info, folder = run.info, shlex.quote(str(run.dir))
+    info, folder = run.info, quoted(str(run.dir))
     if run.stop and info["status"] == "stopped":
         show(f"Stopped by {run.stop.reason} at step {info['step']:,}, and saved. To go on:")
         show(f"  rltrain resume {folder}")

@@ -14,8 +14,9 @@ from rltrain.envs.single import env_makers
 from rltrain.envs.spec import EnvOptions
 from rltrain.envs.vector.atari import native_env
 from rltrain.envs.vector.interface import VectorEnv
-from rltrain.envs.video import Window, has_display, require_display
+from rltrain.envs.video import Window, require_display
 from rltrain.errors import BadInput, install_hint
+from rltrain.system.console import has_display
 
 Screen = Callable[[np.ndarray, float], None]  # takes an RGB frame, and the frames in a second
 

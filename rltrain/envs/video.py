@@ -2,7 +2,6 @@
 
 import io
 import os
-import sys
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 
 from rltrain.errors import BadInput, import_extra
 from rltrain.runtime.storage import replacing
+from rltrain.system.console import has_display
 
 _SMALLEST_SIDE = 256  # pixels; a grid world's few would be a smear
 
@@ -57,10 +57,6 @@ class Window:
         self._clock.tick(fps)
         if any(event.type == pygame.QUIT for event in pygame.event.get()):
             raise KeyboardInterrupt
-
-
-def has_display() -> bool:
-    return sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
 
 
 def require_display() -> None:

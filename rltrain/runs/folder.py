@@ -2,7 +2,6 @@
 
 import itertools
 import re
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,17 +9,16 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from filelock import BaseFileLock, FileLock, Timeout
 
 from rltrain.errors import BadInput
 from rltrain.runtime.storage import load_json, refusing_a_taken_folder, save_json, stamp, write_text
+from rltrain.system.locks import Lock
 
 _OUR_FILES = (
     *("config.yaml", "metrics.csv", "episodes.csv", "eval.csv", "train.log", "curve.png"),
     *("last.pt", "best.pt", "checkpoints", "tensorboard"),
 )
 LOCK_FILE = ".lock"
-_SECONDS_FOR_A_LOOK = 30  # it takes microseconds, unless the process that looks is suspended
 
 
 class RunFolder:
@@ -50,45 +48,23 @@ class RunFolder:
     def claimed(self, resume: bool) -> Iterator[None]:
         """Hold the folder against other processes. If no run starts, nothing is left behind."""
         created = [path for path in (self.path, *self.path.parents) if not path.exists()]
-        lock = FileLock(self.path / LOCK_FILE, blocking=False)
+        lock = Lock(self.path / LOCK_FILE)
         with refusing_a_taken_folder(self.shown, "training"):
             self.path.mkdir(parents=True, exist_ok=True)
-            self._acquire(lock)
+            lock.acquire()
         try:
             self.check_free(resume)
             yield
         finally:
-            if not self.holds_run():
-                with suppress(OSError):
-                    Path(lock.lock_file).unlink()
-                    for path in created:
-                        path.rmdir()
-            lock.release()
+            unused = not self.holds_run()
+            lock.release(remove_file=unused)
+            with suppress(OSError):
+                for path in created if unused else ():
+                    path.rmdir()
 
     def is_claimed(self) -> bool:
         """Whether a live process holds the folder; True if there is no telling. Writes nothing."""
-        if sys.platform == "win32":
-            return True
-        import fcntl
-
-        try:
-            with (self.path / LOCK_FILE).open("rb") as file:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except OSError as error:
-            return not isinstance(error, FileNotFoundError)
-        return False
-
-    def _acquire(self, lock: BaseFileLock) -> None:
-        """A run's lock is exclusive. A shared one is only `is_claimed` looking, so wait for it."""
-        deadline = time.monotonic() + _SECONDS_FOR_A_LOOK
-        while True:
-            try:
-                lock.acquire()
-                return
-            except Timeout:
-                if self.is_claimed() or time.monotonic() > deadline:
-                    raise
-            time.sleep(0.005)
+        return Lock(self.path / LOCK_FILE).is_held()
 
     def read_info(self) -> dict[str, Any]:
         return load_json(self._info_file, "run")

@@ -12,6 +12,7 @@ import psutil
 import torch
 
 import rltrain
+from rltrain.system.resources import cpu_name
 
 _PACKAGES = ("torch", "gymnasium", "numpy", "hydra-core", "ale-py", "mujoco", "box2d")
 
@@ -27,7 +28,7 @@ def versions() -> dict[str, str]:
 def hardware(training: torch.device) -> dict[str, Any]:
     return {
         "platform": platform.platform(),
-        "cpu": _cpu_name(),
+        "cpu": cpu_name(),
         "cores": psutil.cpu_count(),
         "memory_gb": round(psutil.virtual_memory().total / 2**30, 1),
         "gpu": torch.cuda.get_device_name(training) if training.type == "cuda" else None,
@@ -54,10 +55,3 @@ def notice_changes(
 
 def _digest(path: Path) -> str:
     return hashlib.sha256(path.read_bytes()).hexdigest()
-
-
-def _cpu_name() -> str:
-    cpuinfo = Path("/proc/cpuinfo")
-    lines = cpuinfo.read_text(encoding="utf-8").splitlines() if cpuinfo.exists() else []
-    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
-    return next(names, platform.machine())

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from rltrain.runtime.storage import replacing
+from rltrain.system.files import when_free
 
 Row = Mapping[str, Any]
 
@@ -36,7 +37,7 @@ class Table:
         if columns != self._columns:
             self._columns = columns
             self._rewrite(self.length)
-        with self.path.open("ab") as file:
+        with when_free(self.path, lambda: self.path.open("ab")) as file:
             file.write(self._encode(rows))
         self.length += len(rows)
 

@@ -1,6 +1,5 @@
 """Notices and progress, on standard error and in `train.log`."""
 
-import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -11,15 +10,16 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
+from rltrain.system.console import surviving_a_closed_pipe
+
 _SECONDS_BETWEEN_LINES = 5.0
 _SECONDS_BETWEEN_FRAMES = 0.2
 
 
 class _Console(Console):
     def on_broken_pipe(self) -> None:
-        """Ctrl-C also ends a `| tee`. Rich would exit here, before the run is saved."""
-        self.quiet = True
-        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+        """Rich would exit here, before the run is saved."""
+        raise BrokenPipeError
 
 
 class Terminal:
@@ -44,7 +44,9 @@ class Terminal:
         self._flush_log()
 
     def say(self, text: str, style: str | None = None) -> None:
-        self._console.print(text, style=style)
+        """Write to the terminal and to the log."""
+        with surviving_a_closed_pipe(self._console.file):  # Ctrl-C also ends a `| tee`
+            self._console.print(text, style=style)
         self.log(text)
 
     def notify(self, notice: str) -> None:

@@ -1,29 +1,18 @@
 """How much memory a device has left, and tensors that take it late."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Sequence
 
 import numpy as np
-import psutil
 import torch
+
+from rltrain.system.resources import free_memory
 
 
 def free_bytes(device: torch.device) -> int:
+    """How much more this process can allocate on `device`."""
     if device.type == "cuda":
         return torch.cuda.mem_get_info(device)[0]
-    return min([psutil.virtual_memory().available, *_cgroup_limits()])
-
-
-def _cgroup_limits() -> Iterator[int]:
-    """A container or a cluster's job may get less than the machine has."""
-    listing = Path("/proc/self/cgroup")
-    for line in listing.read_text().splitlines() if listing.exists() else ():
-        _, controller, group = line.split(":", 2)
-        name = {"": "memory.max", "memory": "memory.limit_in_bytes"}.get(controller)
-        for folder in (Path(group), *Path(group).parents) if name else ():
-            with suppress(OSError, ValueError):  # no such file, or no limit
-                yield int(Path(f"/sys/fs/cgroup/{controller}/{folder}/{name}").read_text())
+    return free_memory()
 
 
 def untouched_zeros(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> torch.Tensor:

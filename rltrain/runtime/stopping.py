@@ -13,8 +13,9 @@ from types import FrameType
 import psutil
 
 from rltrain.errors import Interrupted
+from rltrain.system.files import when_free
+from rltrain.system.signals import STOP_SIGNALS
 
-_SIGNALS = ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2")
 TRY_AGAIN = 75  # EX_TEMPFAIL
 
 
@@ -41,7 +42,8 @@ class StopRequests:
     def poll(self) -> Stop | None:
         if self._stop is None:
             if self._stop_file and os.access(self._stop_file, os.F_OK):  # `exists` is slower
-                Path(self._stop_file).unlink(missing_ok=True)
+                file = Path(self._stop_file)
+                when_free(file, lambda: file.unlink(missing_ok=True))
                 self._stop = Stop("the stop file", TRY_AGAIN)
             elif self._deadline and time.time() >= self._deadline:
                 self._stop = Stop("time_limit", TRY_AGAIN)
@@ -50,7 +52,7 @@ class StopRequests:
     @contextmanager
     def catching_signals(self) -> Iterator[None]:
         on_main_thread = threading.current_thread() is threading.main_thread()
-        numbers = [getattr(signal, n) for n in _SIGNALS if on_main_thread and hasattr(signal, n)]
+        numbers = STOP_SIGNALS if on_main_thread else ()
         previous = {number: signal.signal(number, self._on_signal) for number in numbers}
         try:
             yield

@@ -13,6 +13,7 @@ from filelock import Timeout
 
 import rltrain
 from rltrain.errors import NO_ROOM, BadInput
+from rltrain.system.files import OPEN_FILES_ARE_LOCKED, when_free
 
 # Raise a version when its format changes, and keep reading the old one (docs/formats.md).
 FORMAT_VERSIONS = {"run": 1, "checkpoint": 1, "policy": 1, "sweep": 1, "export": 1}
@@ -31,7 +32,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        when_free(path, lambda: partial.replace(path))
     except (OSError, RuntimeError) as error:  # torch hides a failed write behind its own error
         cause = error if isinstance(error, OSError) else error.__context__
         if not (isinstance(cause, OSError) and cause.errno in NO_ROOM):
@@ -76,7 +77,7 @@ def check_stamp(contents: object, kind: str, path: Path) -> None:
 
 def load_json(path: Path, kind: str) -> dict[str, Any]:
     try:
-        contents = json.loads(path.read_text(encoding="utf-8-sig"))
+        contents = json.loads(when_free(path, lambda: path.read_text(encoding="utf-8-sig")))
     except ValueError as error:
         raise DamagedFile(f"{path} is damaged: {error}") from None
     check_stamp(contents, kind, path)
@@ -102,8 +103,10 @@ def load_tensors(path: Path, kind: str) -> dict[str, Any]:
         with zipfile.ZipFile(path) as archive:
             if archive.testzip():  # torch does not check the checksums that it writes
                 raise zipfile.BadZipFile
-        # Mapped, so that a replay is not held twice while it is loaded.
-        contents = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+        # Mapped, so that a replay is not held twice while it is loaded. A mapped file is open.
+        contents = torch.load(
+            path, map_location="cpu", weights_only=True, mmap=not OPEN_FILES_ARE_LOCKED
+        )
     except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, EOFError, ValueError):
         raise DamagedFile(f"{path} is damaged, or is not an rltrain {kind} file.") from None
     except OSError as error:

@@ -5,11 +5,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from rltrain.runs.folder import RunFolder
 from rltrain.runtime.storage import load_json, refusing_a_taken_folder, save_json, stamp
 from rltrain.sweeps.job import Job
+from rltrain.system.locks import Lock
 
 
 class SweepFolder:
@@ -26,7 +25,7 @@ class SweepFolder:
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
-        lock = FileLock(self.path / ".sweep.lock", blocking=False)
+        lock = Lock(self.path / ".sweep.lock")
         with refusing_a_taken_folder(self.shown, "running the sweep"):
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire()

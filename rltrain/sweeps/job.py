@@ -1,12 +1,12 @@
 """One job of a sweep, and how it ended."""
 
-import signal
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from rltrain.runs.folder import RunFolder
 from rltrain.runtime.stopping import Stop
+from rltrain.system.signals import format_exit_code, killing_signal
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,8 @@ class Outcome:
 
 
 def cause_of_death(exit_code: int | None) -> str:
-    if exit_code is not None and -exit_code in set(signal.Signals):
-        hint = ", as when memory runs out" if exit_code == -signal.SIGKILL else ""
-        return f"Its process was killed by {signal.Signals(-exit_code).name}{hint}."
-    return f"Its process exited with status {exit_code}."
+    """A sentence for a job whose process ended without reporting an outcome."""
+    if name := killing_signal(exit_code):
+        hint = ", as when memory runs out" if name == "SIGKILL" else ""
+        return f"Its process was killed by {name}{hint}."
+    return f"Its process exited with status {format_exit_code(exit_code)}."

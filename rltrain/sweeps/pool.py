@@ -56,7 +56,7 @@ def _follow(order: Order, running: _Running, display: Display, stopping: bool) -
     job, process = running.job, running.child.process
     if stopping and not running.asked_to_stop:
         running.asked_to_stop = True
-        process.terminate()  # it saves first
+        running.child.ask_to_stop()
     lines, messages, ended = running.child.read()
     display.relay(job, lines)
     for message in messages:

@@ -1,10 +1,10 @@
-import fcntl
 import subprocess
 import sys
 import threading
 from pathlib import Path
 
 import pytest
+from filelock import lock_descriptor
 
 from rltrain.errors import BadInput
 from rltrain.runs.folder import RunFolder
@@ -13,7 +13,9 @@ from tests.stored_runs import stored_run, strict_json
 
 @pytest.fixture
 def statuses(cli):
-    return lambda: {run["dir"]: run["status"] for run in strict_json(cli("ls", "--json").out)}
+    return lambda: {
+        Path(run["dir"]).as_posix(): run["status"] for run in strict_json(cli("ls", "--json").out)
+    }
 
 
 HOLD_THE_FOLDER = """
@@ -27,7 +29,7 @@ def test_a_run_is_running_until_its_process_is_killed(cli, statuses):
     stored_run("runs/a", info={"status": "running", "step": 0})
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", HOLD_THE_FOLDER], **pipes) as process:
-        assert process.stdout.readline() == b"held\n"
+        assert process.stdout.readline().strip() == b"held"
         (live,) = strict_json(cli("ls", "--json").out)
         assert (live["status"], live["step"]) == ("running", 96)  # logged, though not saved
         process.kill()
@@ -42,7 +44,7 @@ def test_listing_needs_no_torch_and_writes_nothing():
     result = subprocess.run(command, capture_output=True, encoding="utf-8", check=True)
     assert " torch\n" not in result.stderr
     _, killed, finished = (line.split() for line in result.stdout.splitlines())
-    assert killed[:2] == ["runs/sweep/x/seed=2", "killed"]
+    assert killed[:2] == [str(Path("runs/sweep/x/seed=2")), "killed"]
     assert " ".join(finished[1:9]) == r"finished [red]é\n ppo CartPole-v1 10 96 96 12.5"
     assert before == {path: path.stat().st_mtime_ns for path in Path().rglob("*")}
 
@@ -63,9 +65,8 @@ def test_half_written_folders_and_links(statuses):
 
 def test_a_look_delays_a_starting_run_but_another_run_refuses_it():
     folder = RunFolder(stored_run("run"))
-    looking = Path("run/.lock").open("rb")  # noqa: SIM115 (the timer closes it)
-    fcntl.flock(looking, fcntl.LOCK_SH)
-    assert not folder.is_claimed()
+    looking = Path("run/.lock").open("r+b")  # noqa: SIM115 (the timer closes it)
+    assert lock_descriptor(looking.fileno(), blocking=False)
     threading.Timer(0.1, looking.close).start()
     with folder.claimed(resume=True):
         assert folder.is_claimed()

@@ -9,6 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from tests.helpers import (
     QUICK,
+    SENDS_SIGNALS,
     column,
     finish,
     info,
@@ -86,10 +87,14 @@ def test_a_run_from_a_newer_format_is_refused(cli):
 
 
 @pytest.mark.parametrize(
-    ("how", "status"),
-    [("SIGINT", 130), ("SIGTERM", 143), ("SIGUSR1", 128 + signal.SIGUSR1), ("stop", 75)],
+    "how",
+    [
+        *(pytest.param(name, marks=SENDS_SIGNALS) for name in ("SIGINT", "SIGTERM", "SIGUSR1")),
+        "stop",
+    ],
 )
-def test_a_stop_saves_and_the_run_goes_on(cli, how, status):
+def test_a_stop_saves_and_the_run_goes_on(cli, how):
+    status = 75 if how == "stop" else 128 + signal.Signals[how]
     process = start(*ENDLESS)
     wait_until(logged_steps, process)
     assert "Another process" in cli("resume", "run", expect=2).err
@@ -133,6 +138,7 @@ def test_a_run_without_its_checkpoints_is_not_overwritten(cli):
     assert (Path("run/last.pt").read_bytes(), rows("run/episodes.csv")) == before
 
 
+@SENDS_SIGNALS
 def test_ctrl_c_saves_even_when_it_has_ended_the_pipe():
     process = start(*ENDLESS, "eval.every=32")
     wait_until(logged_steps, process)
@@ -145,6 +151,7 @@ def test_ctrl_c_saves_even_when_it_has_ended_the_pipe():
     assert info("run")["step"] == logged_steps()[-1]
 
 
+@SENDS_SIGNALS
 def test_a_stop_cuts_the_final_evaluation_short_and_a_resume_makes_it_up(cli):
     words = "eval.every=0", "eval.env.kwargs.endless=true", "eval.length_cap=1e9", "dir=run"
     process = start(toy("SlowToEvaluate"), *QUICK, *words)

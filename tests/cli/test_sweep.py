@@ -3,7 +3,7 @@ import os
 from pathlib import Path
 
 from tests.cli.sweeps.helpers import SWEEP, jobs, pids, statuses
-from tests.helpers import QUICK, info, rows, toy
+from tests.helpers import KILLED, QUICK, info, rows, toy
 
 
 def test_a_job_equals_the_same_run_alone(cli):
@@ -40,7 +40,7 @@ def test_a_job_that_raises_or_is_killed_stops_no_other(cli):
     result = cli(*SWEEP, "env.kwargs.fate=raise,die,stillborn,live", expect=1)
     assert statuses(result) == ["failed", "failed", "failed", "finished"]
     errors = [line for line in result.err.splitlines() if line.startswith("Error in env.kwargs")]
-    causes = {"raise": "has no exit", "die": "killed by SIGKILL", "stillborn": "status 3"}
+    causes = {"raise": "has no exit", "die": KILLED, "stillborn": "status 3"}
     for line, (fate, cause) in zip(errors, causes.items(), strict=True):
         assert f"fate={fate},seed=0" in line
         assert cause in line

@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -10,7 +11,9 @@ from torch.testing import assert_close
 from rltrain.envs.checks import trials
 from tests.fault_envs import Drift
 from tests.helpers import (
+    KILLED,
     QUICK,
+    SENDS_SIGNALS,
     compose,
     faulty,
     finish,
@@ -70,13 +73,13 @@ def test_auto_picks_workers_for_a_slow_env_whose_results_stay_the_same(words, co
     ("fault", "cause"),
     [
         ("raise", "ZeroDivisionError: the maze has no exit"),
-        ("die", "worker of env 0 to 1 died in step, with SIGKILL"),
+        ("die", f"worker of env 0 to 1 died in step, with .*{KILLED}"),
         ("hang", "hung in step for longer than env.timeout=2s"),
     ],
 )
 def test_a_workers_fault_ends_the_run_with_its_cause(cli, fault, cause):
     words = faulty("Doomed"), f"env.kwargs.fault={fault}", "env.timeout=2s"
-    assert cause in cli(*words, *ONE_WORKER, expect=1).err
+    assert re.search(cause, cli(*words, *ONE_WORKER, expect=1).err)
     assert (info("run")["status"], info("run")["step"]) == ("failed", 64)
     Path("mended").touch()
     cli("resume", "run", "env.workers=0")
@@ -92,6 +95,7 @@ def test_a_hung_worker_does_not_outlive_a_killed_trainer():
     assert not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE
 
 
+@SENDS_SIGNALS
 def test_a_signal_to_every_process_of_a_job_is_a_clean_stop(cli):
     process = start(faulty("Drift"), *ONE_WORKER, "steps=1e8", "device.compile=false")
     wait_until(Path("run/last.pt").exists, process)

@@ -1,7 +1,6 @@
 """What a run leaves behind and shows."""
 
 import os
-import pty
 import subprocess
 import sys
 from contextlib import suppress
@@ -99,8 +98,9 @@ def test_no_evaluation_means_no_best_policy(cli):
     assert "no best.pt" in cli("eval", "run", "checkpoint=best", expect=2).err
 
 
+@pytest.mark.posix("opens a pseudo-terminal")
 def test_a_terminal_gets_a_live_bar_and_markup_stays_text():
-    ours, theirs = pty.openpty()
+    ours, theirs = os.openpty()
     words = "env=CartPole-v1", *QUICK, "dir=[bold]:smile:", r"label=$\oops$ 日本"
     environment = os.environ | {"TERM": "xterm", "COLUMNS": "120"}
     process = subprocess.Popen(

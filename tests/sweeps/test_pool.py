@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from tests.cli.sweeps.helpers import SWEEP, jobs, pids, statuses
-from tests.helpers import finish, info, start, wait_until
+from tests.helpers import SENDS_SIGNALS, finish, info, start, wait_until
 
 ENDLESS = *SWEEP, "steps=1e8", "seed=1,2,3", "jobs=2"
 
@@ -33,18 +33,19 @@ def wait_for_the_end_of(processes):
         time.sleep(0.02)
 
 
+@SENDS_SIGNALS
 @pytest.mark.parametrize(
     ("send", "number"),
     [
-        (os.killpg, signal.SIGINT),
-        pytest.param(os.killpg, signal.SIGTERM, marks=pytest.mark.slow),
-        pytest.param(os.kill, signal.SIGTERM, marks=pytest.mark.slow),
+        ("killpg", signal.SIGINT),
+        pytest.param("killpg", signal.SIGTERM, marks=pytest.mark.slow),
+        pytest.param("kill", signal.SIGTERM, marks=pytest.mark.slow),
     ],
 )
 def test_a_signal_saves_the_running_jobs_and_starts_no_other(cli, send, number):
     process = started(*ENDLESS)
     assert "Another process" in cli("resume", "sweep", expect=2).err
-    send(process.pid, number)
+    getattr(os, send)(process.pid, number)
     result = finish(process)
     assert result.status == 128 + number
     assert statuses(result) == ["stopped", "stopped", "not started"]
@@ -65,6 +66,7 @@ def test_no_process_outlives_a_killed_sweep(fate):
 
 
 @pytest.mark.slow
+@SENDS_SIGNALS
 def test_a_second_ctrl_c_ends_jobs_that_hang():
     process = started(*ENDLESS, "env.kwargs.fate=hang")
     family = psutil.Process(process.pid).children(recursive=True)

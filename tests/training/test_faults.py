@@ -12,9 +12,10 @@ from numpy.testing import assert_equal
 
 from rltrain.runtime.plain import from_plain, to_plain
 from rltrain.runtime.storage import load_tensors, save_tensors
-from tests.helpers import QUICK, faulty, finish, info, start, wait_until, weights
+from tests.helpers import QUICK, SENDS_SIGNALS, faulty, finish, info, start, wait_until, weights
 
 
+@pytest.mark.posix("writes to /dev/full")
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
 def test_a_full_disk_leaves_the_previous_checkpoint_whole(cli):
     cli("env=CartPole-v1", *QUICK, "checkpoint.keep=1", "dir=run")
@@ -33,6 +34,7 @@ def test_a_diverged_loss_never_replaces_a_checkpoint(cli):
     assert "Resuming at step 96" in cli("resume", "run", "algo.critic_lr=1e-3").err
 
 
+@SENDS_SIGNALS
 def test_a_second_ctrl_c_quits_at_once_and_the_last_checkpoint_stands(cli):
     words = faulty("Doomed"), "env.kwargs.fault=hang", "env.workers=1", "eval.episodes=0"
     process = start(*QUICK, *words, "checkpoint.every=32", "dir=run")

@@ -20,7 +20,7 @@ from rltrain.errors import BadInput, RunFailure
 from rltrain.sweeps.folder import SweepFolder
 from rltrain.sweeps.job import Job, Order, Outcome
 from rltrain.sweeps.pool import run_jobs
-from rltrain.sweeps.processes import STOP_SIGNALS
+from rltrain.system.signals import STOP_SIGNALS
 
 
 def prepare(launcher: DictConfig, at_once: int | None) -> None:

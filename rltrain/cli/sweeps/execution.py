@@ -1,6 +1,5 @@
 """Sees a sweep's jobs through, whether they come from a grid, a search or a resume."""
 
-import shlex
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -26,6 +25,7 @@ from rltrain.sweeps.display import print_table
 from rltrain.sweeps.folder import SweepFolder
 from rltrain.sweeps.job import Job, Order, Outcome
 from rltrain.sweeps.pool import run_jobs
+from rltrain.system.console import quoted
 
 
 class Limits(Options):
@@ -114,11 +114,11 @@ class Execution:
         folder = str(self.folder.shown)
         if stop and (more_to_run or statuses - {"finished", "failed"}):
             show(f"Stopped by {stop.reason}, and saved. To go on:")
-            show(f"  {shlex.join(['rltrain', 'resume', folder, *changes])}")
+            show(f"  {' '.join(map(quoted, ['rltrain', 'resume', folder, *changes]))}")
             return 1 if "failed" in statuses and stop.exit_status == TRY_AGAIN else stop.exit_status
         show(f"The runs are in {folder}")
         if "finished" in statuses:
-            show(f"Next:\n  rltrain compare {shlex.quote(folder)}")
+            show(f"Next:\n  rltrain compare {quoted(folder)}")
         return 0 if statuses <= {"finished"} else 1
 
     def _run_here(self, jobs: Sequence[Job]) -> None:

@@ -19,8 +19,8 @@ from rltrain.runtime.cores import available_cores
 from rltrain.runtime.stopping import Stop
 from rltrain.sweeps.checking import Refusal
 from rltrain.sweeps.job import Job, Order, Outcome
-from rltrain.sweeps.processes import STOP_SIGNALS
 from rltrain.sweeps.shares import Machine
+from rltrain.system.signals import handle_stop_signals, ignore_stop_signals
 from rltrain.training.runner import Request, check, rehearse, train
 
 Send = Callable[[Any], None]
@@ -28,7 +28,7 @@ Send = Callable[[Any], None]
 
 def check_jobs(order: Order, jobs: Sequence[Job], rehearsing: bool, send: Send) -> None:
     """Sends the machine and each job with its config as a run stores it, or a `Refusal`."""
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+    handle_stop_signals(signal.SIG_DFL, [signal.SIGTERM])
     send(Machine(available_cores(), torch.cuda.device_count()))
     kinds = {}
     try:
@@ -51,14 +51,12 @@ def check_jobs(order: Order, jobs: Sequence[Job], rehearsing: bool, send: Send) 
 
 def train_in_child(order: Order, job: Job, send: Send) -> None:
     """Sends the step and the mean return at each log, and then the outcome."""
-    for number in STOP_SIGNALS:
-        signal.signal(number, _interrupt_once)
     try:
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+        handle_stop_signals(_interrupt_once)
         outcome = train_job(order, job, lambda row: send((row["step"], row.get("episode/return"))))
-        _ignore_signals()
+        ignore_stop_signals()
     except Interrupted as interrupt:
-        _ignore_signals()
+        ignore_stop_signals()
         outcome = _interrupted(order, job, interrupt)
     send(outcome)
 
@@ -102,10 +100,5 @@ def _interrupted(order: Order, job: Job, interrupt: Interrupted) -> Outcome:
 
 def _interrupt_once(number: int, frame: FrameType | None) -> None:
     """A job may get a stop twice: from the terminal or Slurm, and from the sweep."""
-    _ignore_signals()
+    ignore_stop_signals()
     raise Interrupted(number)
-
-
-def _ignore_signals() -> None:
-    for number in STOP_SIGNALS:
-        signal.signal(number, lambda *_: None)

@@ -1,12 +1,8 @@
-"""A process that steps some of a run's envs: `python -m ... CHANNEL_FD MEMORY_FD`."""
+"""A process that steps some of a run's envs, started by `WorkerEnvs`."""
 
-import ctypes
 import mmap
-import os
 import random
-import signal
 import sys
-import threading
 import traceback
 from collections.abc import Sequence
 from multiprocessing.connection import Connection
@@ -21,14 +17,16 @@ from rltrain.envs.vector.interface import CannotRestore, Outcome, allocate_outco
 from rltrain.errors import BadInput, RunFailure
 from rltrain.spaces.actions import Actions
 from rltrain.spaces.observations import Observations
-
-_PR_SET_PDEATHSIG = 1
+from rltrain.system.server_process import connect_to_parent
+from rltrain.system.shared_memory import Address, map_shared_memory
 
 
 class SharedArrays:
     """The actions and the outcome of all envs, laid out alike in every process."""
 
-    def __init__(self, file: int, observations: Observations, actions: Actions, count: int) -> None:
+    def __init__(
+        self, file: Address, observations: Observations, actions: Actions, count: int
+    ) -> None:
         example = actions.random(np.random.default_rng(0), count)
         action_dtype = np.float32 if example.dtype.kind == "f" else np.int64
         self._memory: mmap.mmap | None = None
@@ -37,8 +35,7 @@ class SharedArrays:
             self.actions = self._zeros(example.shape, action_dtype)
             self.outcome = allocate_outcome(observations, count, self._zeros)
             if self._memory is None:
-                os.ftruncate(file, self._size)
-                self._memory = mmap.mmap(file, self._size)
+                self._memory = map_shared_memory(file, self._size)
 
     def _zeros(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
         array = np.ndarray(shape, dtype, self._memory, self._size if self._memory else 0)
@@ -49,17 +46,14 @@ class SharedArrays:
 class _Worker:
     """Each method answers the request of its name."""
 
-    def __init__(self, memory: int) -> None:
-        self._memory = memory
-
     def make(self, path: list[str], options: EnvOptions, numbers: range) -> Any:
         sys.path[:], notices = path, list[str]()
         self._envs, self._numbers = make_serial(options, numbers, notices.append), numbers
         self._wanted = {*SUCCESS_KEYS, *options.log_keys}
         return self._envs.observations, self._envs.actions, notices
 
-    def share(self, count: int) -> None:
-        shared = SharedArrays(self._memory, self._envs.observations, self._envs.actions, count)
+    def share(self, memory: Address, count: int) -> None:
+        shared = SharedArrays(memory, self._envs.observations, self._envs.actions, count)
         own, whole = slice(self._numbers.start, self._numbers.stop), shared.outcome
         assert whole.cost is not None
         next_obs, obs = ({k: v[own] for k, v in x.items()} for x in (whole.next_obs, whole.obs))
@@ -101,23 +95,9 @@ def _sendable(key: str, value: Any) -> Any:
     return is_success(value) if key in SUCCESS_KEYS else str(value)
 
 
-def _die_with_parent() -> None:
-    def watch() -> None:
-        while os.read(sys.stdin.fileno(), 1):  # the pipe closes however the parent ends
-            pass
-        os.killpg(0, signal.SIGKILL)
-
-    threading.Thread(target=watch, daemon=True).start()
-    if sys.platform == "linux":  # an env that hangs in native code may never let that thread run
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-
-
-def main(channel: Connection, memory: int) -> None:
-    _die_with_parent()
-    # A scheduler signals every process of a job, but the trainer has yet to finish and save.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
-        signal.signal(number, lambda *_: None)  # an env's own processes would inherit SIG_IGN
-    worker, request = _Worker(memory), ""
+def main(channel: Connection) -> None:
+    """Answer the trainer's requests, until it says to close or is gone."""
+    worker, request = _Worker(), ""
     while request != "close":
         try:
             request, *arguments = channel.recv()
@@ -138,4 +118,4 @@ def main(channel: Connection, memory: int) -> None:
 
 
 if __name__ == "__main__":
-    main(Connection(int(sys.argv[1])), int(sys.argv[2]))
+    main(connect_to_parent())

@@ -1,17 +1,11 @@
 """Steps envs in worker processes, several in each, over shared memory."""
 
 import os
-import select
-import signal
-import socket
-import subprocess
 import sys
-import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from itertools import pairwise
-from multiprocessing.connection import Connection
 from typing import Any
 
 import numpy as np
@@ -22,6 +16,9 @@ from rltrain.envs.vector import worker
 from rltrain.envs.vector.interface import Outcome
 from rltrain.errors import BadInput, RunFailure
 from rltrain.spaces.observations import Arrays
+from rltrain.system.server_process import ServerProcess
+from rltrain.system.shared_memory import new_shared_memory
+from rltrain.system.signals import format_exit_code, killing_signal
 
 _SECONDS_TO_CLOSE = 3
 _SECONDS_TO_START = 120  # on top of the timeout: imports on a cluster's file system are slow
@@ -39,10 +36,10 @@ class WorkerEnvs:
     ) -> None:
         self.count, self.device = count, None
         edges = [count * share // workers for share in range(workers + 1)]
-        with ExitStack() as cleanup, _shared_file() as memory:
+        with ExitStack() as cleanup, new_shared_memory() as (memory, files):
             self._workers = []
             for first, end in pairwise(edges):
-                self._workers.append(_Process(range(first, end), memory.fileno(), options.timeout))
+                self._workers.append(_Process(range(first, end), files, options.timeout))
                 cleanup.callback(self._workers[-1].end)
             spaces = self._ask_all("make", lambda own: (sys.path, options, own))
             self.observations, self.actions, notices = spaces[0]
@@ -50,8 +47,8 @@ class WorkerEnvs:
                 raise BadInput("The envs, or the tasks, need equal spaces. Wrap them to match.")
             for notice in notices:
                 notify(notice)
-            shared = worker.SharedArrays(memory.fileno(), self.observations, self.actions, count)
-            self._ask_all("share", lambda own: (count,))
+            shared = worker.SharedArrays(memory, self.observations, self.actions, count)
+            self._ask_all("share", lambda own: (memory, count))
             self._cleanup = cleanup.pop_all()
         self._actions, self._costs = shared.actions, shared.outcome.cost
         self._outcome = replace(shared.outcome, cost=None)
@@ -96,61 +93,39 @@ class WorkerEnvs:
 
 
 class _Process:
-    def __init__(self, numbers: range, memory: int, timeout: str | None) -> None:
+    def __init__(self, numbers: range, files: list[int], timeout: str | None) -> None:
         self.numbers, self._timeout = numbers, timeout
         self._seconds = seconds(timeout) if timeout else None
-        ours, theirs = socket.socketpair()
-        with theirs:
-            files = theirs.fileno(), memory
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", worker.__name__, *map(str, files)],
-                env={"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", **os.environ},
-                stdin=subprocess.PIPE,
-                stdout=2,  # an env's prints are not results
-                pass_fds=files,
-                start_new_session=True,  # so that one signal ends what an env has started, too
-            )
-        self._channel = Connection(ours.detach())
-        self._poll = select.poll()
-        self._poll.register(self._channel, select.POLLIN)
+        self._process = ServerProcess(worker.__name__, _environment(), files)
 
     def ask(self, *request: Any) -> None:
         with suppress(OSError):  # `answer` reports a dead worker
-            self._channel.send(request)
+            self._process.channel.send(request)
 
     def answer(self, request: str) -> tuple[Any, Any]:
         limit = self._seconds and self._seconds + _SECONDS_TO_START * (request == "make")
-        if not self._poll.poll(limit and 1000 * limit):
-            self._kill()
+        if not self._process.has_answered(limit):
+            self._process.kill()
             raise RunFailure(
                 f"{self._name()} hung in {request} for longer than env.timeout={self._timeout}. "
                 "If the env is only slow, raise that."
             )
         try:
-            return self._channel.recv()
+            return self._process.channel.recv()
         except (EOFError, OSError):
-            status = self._process.wait()
-            cause = signal.Signals(-status).name if status < 0 else f"exit status {status}"
+            code = self._process.exit_code()
+            cause = killing_signal(code) or f"exit status {format_exit_code(code)}"
             raise RunFailure(f"{self._name()} died in {request}, with {cause}.") from None
 
     def end(self) -> None:
-        self._channel.close()
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(_SECONDS_TO_CLOSE)
-        self._kill()
-        self._process.communicate()
-
-    def _kill(self) -> None:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.close(_SECONDS_TO_CLOSE)
 
     def _name(self) -> str:
         first, last = self.numbers[0], self.numbers[-1]
         return f"The worker of env {first}" + (f" to {last}" if last > first else "")
 
 
-def _shared_file() -> Any:
-    """It has no name, so nothing is left behind, even after SIGKILL."""
-    if hasattr(os, "memfd_create"):
-        return os.fdopen(os.memfd_create("rltrain-envs"), "rb")
-    return tempfile.TemporaryFile()
+def _environment() -> dict[str, str]:
+    """Workers share the cores, so each gets one thread unless the user has set another number."""
+    threads = os.environ.get("OMP_NUM_THREADS") or "1"
+    return {"OPENBLAS_NUM_THREADS": threads, **os.environ, "OMP_NUM_THREADS": threads}

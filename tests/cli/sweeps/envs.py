@@ -7,6 +7,7 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import psutil
 
 
 class Witness(gym.Env):
@@ -43,7 +44,7 @@ class Witness(gym.Env):
         if self.fate == "raise":
             raise ZeroDivisionError("the maze has no exit")
         if self.fate == "die":
-            os.kill(os.getpid(), signal.SIGKILL)
+            psutil.Process().kill()
         if self.fate == "hang":
             wait_until(lambda: False)
         if self.fate == "meet":

@@ -33,6 +33,7 @@ def test_a_missing_extra_gets_its_install_command(cli, monkeypatch, group, choic
 
 
 @needs_submitit
+@pytest.mark.posix("submitit runs on POSIX alone")
 def test_slurm_gets_an_array_and_a_resume_goes_there_too(cli, monkeypatch, tmp_path):
     words = *SWEEP, "seed=1,2,3", "hydra/launcher=submitit_slurm", "hydra.launcher.partition=long"
     monkeypatch.setenv("PATH", str(tmp_path))
@@ -47,15 +48,16 @@ def test_slurm_gets_an_array_and_a_resume_goes_there_too(cli, monkeypatch, tmp_p
 
 
 @needs_submitit
+@pytest.mark.posix("submitit runs on POSIX alone")
 @pytest.mark.slow
-@pytest.mark.parametrize("number", [signal.SIGUSR2, signal.SIGTERM])
-def test_a_preempted_job_saves_and_goes_on_in_its_folder(number):
+@pytest.mark.parametrize("name", ["SIGUSR2", "SIGTERM"])
+def test_a_preempted_job_saves_and_goes_on_in_its_folder(name):
     process = start(*SWEEP, "steps=1e8", "hydra/launcher=submitit_local")
     wait_until(pids, process)
     task = next(
         p for p in psutil.Process(pids()[0]).parents() if "submitit.core._submit" in p.cmdline()
     )
-    task.send_signal(number)
+    task.send_signal(signal.Signals[name])
     wait_until(lambda: len(pids()) == 2, process)
     Path("sweep/seed=0/stop").touch()
     assert finish(process).status == 75
@@ -64,10 +66,11 @@ def test_a_preempted_job_saves_and_goes_on_in_its_folder(number):
     assert [resume["step"] > 0 for resume in run["resumes"]] == [True]
     assert column("sweep/seed=0/metrics.csv", "step") == list(range(32, run["step"] + 1, 32))
     (log,) = Path("sweep/.submitit").glob("*/*.out")
-    assert ("Requeued job" in log.read_text()) == (number == signal.SIGUSR2)
+    assert ("Requeued job" in log.read_text()) == (name == "SIGUSR2")
 
 
 @needs_submitit
+@pytest.mark.posix("submitit runs on POSIX alone")
 @pytest.mark.slow
 def test_a_job_that_is_killed_under_submitit_is_named(cli):
     result = cli(*SWEEP, "hydra/launcher=submitit_local", "env.kwargs.fate=die,live", expect=1)
