@@ -23,6 +23,7 @@ jobs: null  # how many jobs of a sweep run at once; null is one, or a cluster la
 env:
   num_envs: 8  # stepped together, on each rank
   kwargs: {}  # passed to the env
+  nested_kwargs: merge  # a task or eval.env changes a mapping in kwargs key by key; or replace
   max_episode_steps: null  # null keeps the env's own time limit
   wrappers: []  # applied in order: a name such as ./file.py:Wrapper, or {_target_: NAME, ...}
   frame_stack: null  # how many of the latest frames an observation holds; null: 1, for Atari 4

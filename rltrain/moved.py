@@ -34,7 +34,6 @@ MOVED = {
     "cli.overrides": "cli.hydra.overrides",
     "cli.plugins": "cli.hydra.plugins",
     "cli.resume": "cli.commands.resume",
-    "cli.retuning": "cli.hydra.retuning",
     "cli.stored": "cli.hydra.stored",
     "cli.sweep": "cli.commands.sweep",
     "cli.sweeps.checking": "sweeps.checking",

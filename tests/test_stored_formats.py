@@ -8,11 +8,10 @@ import numpy as np
 import pytest
 
 import rltrain
-from rltrain.cli.hydra.composer import Composer
-from rltrain.cli.hydra.retuning import as_it_started
-from rltrain.config.nesting import leaves
+from rltrain.config.nesting import is_under, leaves
+from rltrain.config.versions import ADDED_KEYS, upgraded
 from rltrain.training.config import read_config
-from tests.helpers import ROOT, column, info
+from tests.helpers import ROOT, column, compose, info
 
 FIXTURES = ROOT / "tests" / "fixtures"
 RUNS = sorted(path.parent for path in FIXTURES.glob("*/*/expected.json"))
@@ -66,25 +65,33 @@ def test_a_stopped_search_finishes_its_trial_and_goes_on(cli):
     assert [len(trial["resumes"]) for trial in trials] == [0, 1, 0]
 
 
-def test_runs_of_every_released_preset_go_on_with_their_values():
-    """If this fails, a retuned preset lacks its entry in retuning.py."""
-    for line in (FIXTURES / "format-1" / "presets.jsonl").read_text(encoding="utf-8").splitlines():
-        stored = json.loads(line)
-        words = [f"algo={stored['algo']['name']}", "env=Pendulum-v1", f"preset={stored['preset']}"]
-        config = read_config(as_it_started(Composer(words).values(words), stored, ()))
-        now = dict(leaves(config.stored()))
+def released_configs():
+    lines = (FIXTURES / "format-1" / "presets.jsonl").read_text(encoding="utf-8").splitlines()
+    return list(map(json.loads, lines))
+
+
+def test_every_key_since_the_release_has_its_old_value():
+    """If this fails, add the key to ADDED_KEYS in rltrain/config/versions.py."""
+    configs = {stored["algo"]["name"]: stored for stored in released_configs()}
+    assert len(configs) == 7
+    for algo, stored in configs.items():
+        today = compose(f"algo={algo}", "env=Pendulum-v1", "preset=none").stored()
+        old = [key.removesuffix(".start") for key, _ in leaves(stored)]
+        covered = [*old, *ADDED_KEYS, "config_version"]
+        assert [key for key, _ in leaves(today) if not is_under(key, *covered)] == []
+
+
+def test_runs_of_every_released_preset_keep_their_values():
+    for stored in released_configs():
+        now = dict(leaves(read_config(upgraded(stored)).stored()))
         assert {key: now[key] for key, _ in leaves(stored)} == dict(leaves(stored))
 
 
-def test_the_first_command_and_init_from_go_on_after_a_preset_is_retuned(cli):
-    words = "algo=ppo", "env=Pendulum-v1", "algo.rollout_steps=4", "eval.episodes=0"
-    cli(*words, "algo.squash=false", "steps=32", "dir=old")  # as the preset used to be
-    assert "Resuming at step 32" in cli(*words, "steps=64", "dir=old", "resume=auto").err
-    assert "cannot change" in cli("resume", "old", "algo.squash=true", expect=2).err
-    cli(*words, "steps=32", "init_from=old", "dir=from_old")
-    cli(*words, "steps=32", "dir=new")
-    assert "squash: false" in Path("from_old/config.yaml").read_text(encoding="utf-8")
-    assert "squash: true" in Path("new/config.yaml").read_text(encoding="utf-8")
+def test_a_stored_job_that_never_started_runs_with_its_values(cli):
+    shutil.copytree(FIXTURES / "format-1" / "sweep", "sweep")
+    words = "-m", "env=CartPole-v1", "seed=1,2", "dir=sweep", "resume=auto"  # the rest is stored
+    assert "seed=1 has already finished" in cli(*words).err
+    assert info("sweep/seed=2")["step"] == 64
 
 
 def test_there_are_fixtures():

@@ -99,7 +99,9 @@ def _compose(command: list[str]) -> tuple[runner.Request, Any]:
         if key.startswith("hydra") and key != "hydra.searchpath":
             raise BadInput(f"rltrain.train starts no Hydra job, so {key} has no effect. Remove it.")
     with composer.blaming_file(overrides):
-        request = make_request(composer.values(overrides), command, overrides)
+        config = composer.compose(overrides)
+        values = composer.plain(config)
+        request = make_request(values, command, overrides, composer.chosen(config, overrides))
     return request, composer.blaming_file(overrides)
 
 

@@ -1,11 +1,13 @@
 """The `env` section: which envs to make."""
 
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from rltrain.config.nesting import merged
 from rltrain.config.options import Count, Duration, Natural, Options, described
 from rltrain.data.episodes import COLUMNS
 from rltrain.errors import BadInput
@@ -70,6 +72,7 @@ class EnvOptions(Options):
     id: EnvId | None
     num_envs: Count
     kwargs: dict[str, Any]
+    nested_kwargs: Literal["merge", "replace"] = "merge"
     max_episode_steps: Count | None
     wrappers: list[Call]
     frame_stack: Count | None
@@ -92,7 +95,7 @@ class EnvOptions(Options):
                 raise BadInput("Choose an env, for example: rltrain algo=ppo env=CartPole-v1")
             spec = EnvSpec(
                 id=env_id,
-                kwargs=self.kwargs | task.kwargs,
+                kwargs=_laid_over(self.kwargs, task.kwargs, self.nested_kwargs),
                 max_episode_steps=task.max_episode_steps or self.max_episode_steps,
                 wrappers=self.wrappers,
                 cost_key=self.cost_key,
@@ -110,16 +113,32 @@ class EnvOptions(Options):
     def name(self) -> str:
         return "+".join(map(env_name, self.ids()))
 
-    def with_overrides(self, overrides: dict[str, Any]) -> dict[str, Any]:
-        """The section with some keys replaced. Its `kwargs` stay, unless the env is another."""
-        merged, kwargs = self.model_dump() | overrides, overrides.get("kwargs", {})
+    def with_overrides(self, overrides: dict[str, Any], nested: str = "merge") -> dict[str, Any]:
+        """The section with some keys replaced. Its `kwargs` stay, unless the env is another.
+
+        `nested` is the rule for mappings in `kwargs`, unless the overrides name one.
+        """
+        section, kwargs = self.model_dump() | overrides, overrides.get("kwargs", {})
+        if not isinstance(kwargs, dict):
+            return section  # for validation to refuse
+        nested = overrides.get("nested_kwargs", nested)
         same_env = "id" not in overrides or absolute_name(str(overrides["id"])) == self.id
-        merged["kwargs"] = self.kwargs | kwargs if same_env and isinstance(kwargs, dict) else kwargs
-        if "tasks" not in overrides and isinstance(kwargs, dict):  # overrides beat the tasks too
-            merged["tasks"] = [
-                task
+        section["kwargs"] = _laid_over(self.kwargs if same_env else {}, kwargs, nested)
+        if "tasks" not in overrides:  # overrides beat the tasks too
+            section["tasks"] = [
+                task.model_dump()
                 | dict.fromkeys(overrides.keys() & {"id", "max_episode_steps"})
-                | {"kwargs": task["kwargs"] | kwargs}
-                for task in merged["tasks"]
+                | {"kwargs": _laid_over(self._kwargs_of(task, kwargs), kwargs, nested)}
+                for task in self.tasks
             ]
-        return merged
+        return section
+
+    def _kwargs_of(self, task: Task, names: Collection[str]) -> dict[str, Any]:
+        """The task's own kwargs. Under `replace` they hide the section's, so they need those."""
+        shared = {name: value for name, value in self.kwargs.items() if name in names}
+        return shared | task.kwargs if self.nested_kwargs == "replace" else task.kwargs
+
+
+def _laid_over(kwargs: dict[str, Any], over: dict[str, Any], nested: str) -> dict[str, Any]:
+    """The one rule by which tasks, `eval.env` and `rltrain eval` change an env's kwargs."""
+    return kwargs | over if nested == "replace" else merged(kwargs, over)

@@ -2,15 +2,15 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from rltrain.config.versions import upgraded
 from rltrain.reports.catalogue import StoredRun, finite
 from rltrain.runs.settings import learning_settings, spelled
 
 Notify = Callable[[str], None]
-Defaults = Callable[[str], Mapping[str, Any]]  # today's config for an algorithm's name
 
 _MOST_KEYS_IN_A_NAME = 3
 
@@ -29,9 +29,10 @@ class Group:
         return finite(limit.get("end") if isinstance(limit, dict) else limit)
 
 
-def group_runs(runs: Sequence[StoredRun], defaults: Defaults, notify: Notify) -> list[Group]:
+def group_runs(runs: Sequence[StoredRun], notify: Notify) -> list[Group]:
+    """Group the runs that have the same env, label and learning settings."""
     groups: dict[Any, Group] = {}
-    for run, settings in zip(runs, _comparable_settings(runs, defaults), strict=True):
+    for run, settings in zip(runs, _comparable_settings(runs), strict=True):
         identity = run.env, run.label, frozenset(settings.items())
         groups.setdefault(identity, Group(run.env, settings, [])).runs.append(run)
     for env in dict.fromkeys(group.env for group in groups.values()):
@@ -41,17 +42,11 @@ def group_runs(runs: Sequence[StoredRun], defaults: Defaults, notify: Notify) ->
     return list(groups.values())
 
 
-def _comparable_settings(runs: Sequence[StoredRun], defaults: Defaults) -> list[dict[str, str]]:
-    stored = [learning_settings(run.config) for run in runs]
-    known: dict[str, set[str]] = defaultdict(set)
-    for run, settings in zip(runs, stored, strict=True):
-        known[run.algo].update(settings)
+def _comparable_settings(runs: Sequence[StoredRun]) -> list[dict[str, str]]:
     first_paths: dict[str, str] = {}  # of each env file's contents
     comparable = []
-    for run, settings in zip(runs, stored, strict=True):
-        if missing := known[run.algo] - settings.keys():  # the run may be older than the key
-            today = learning_settings(defaults(run.algo))
-            settings |= {key: today[key] for key in missing & today.keys()}
+    for run in runs:
+        settings = learning_settings(upgraded(run.config))  # it may be older than some keys
         texts = {key: spelled(value) for key, value in settings.items() if value is not None}
         for path, digest in _env_files(run):  # a copy of the file is the same env
             first = first_paths.setdefault(digest, path)

@@ -26,6 +26,8 @@ class Checkpoints:
         self._options = options
         self._seconds = seconds(options.every) if isinstance(options.every, str) else 0.0
         self._saved_at = time.monotonic()
+        self.config: dict[str, Any] | None = None  # each checkpoint keeps a copy of it
+        self.loaded_config: dict[str, Any] | None = None  # the copy in the one that was loaded
 
     def exist(self) -> bool:
         return bool(self._newest_first())
@@ -40,6 +42,7 @@ class Checkpoints:
     def save(self, step: int, state: dict[str, Any]) -> None:
         self._folder.mkdir(exist_ok=True)
         own, contents = _own_part(self._folder / f"{step:012d}.pt"), {"step": step, "state": state}
+        contents["config"] = self.config
         if not ranks.leads():
             save_tensors(own, "checkpoint", contents)
         ranks.wait_for_all()
@@ -59,6 +62,7 @@ class Checkpoints:
             for newer in damaged if ranks.leads() else ():
                 notify(f"The checkpoint {newer.name} is damaged; going on from {name}.")
                 newer.replace(newer.with_suffix(".damaged"))  # or it would count toward `keep`
+            self.loaded_config = contents.get("config")
             return contents["state"]
         if damaged:
             raise DamagedFile(

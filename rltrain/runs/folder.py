@@ -74,8 +74,12 @@ class RunFolder:
         save_json(self._info_file, info)
 
     def write_config(self, values: dict[str, Any]) -> None:
-        text = yaml.dump(values, Dumper=_ConfigDumper, sort_keys=False, allow_unicode=True)
-        write_text(self.config_file, text)
+        write_text(self.config_file, config_text(values))
+
+
+def config_text(values: dict[str, Any]) -> str:
+    """A config as `config.yaml` holds it."""
+    return yaml.dump(values, Dumper=_ConfigDumper, sort_keys=False, allow_unicode=True)
 
 
 def new_folder_path(name: str) -> Path:

@@ -8,7 +8,7 @@ from typing import Any
 # Every other key counts, so that a new one splits unlike runs instead of pooling them.
 _INCIDENTAL = re.compile(
     r"""
-    (seed|dir|resume|label|time_limit|jobs|log|checkpoint
+    (config_version|seed|dir|resume|label|time_limit|jobs|log|checkpoint
     |preset  # the values that it set are in the config
     |device\.(training|inference|threads|compile)
     |eval\.(every|episodes|final_episodes|video\w*|env\.num_envs)

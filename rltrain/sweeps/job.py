@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from rltrain.config.chosen import Chosen
 from rltrain.runs.folder import RunFolder
 from rltrain.runtime.stopping import Stop
 from rltrain.system.signals import format_exit_code, killing_signal
@@ -16,6 +17,11 @@ class Job:
     overrides: list[str] = field(default_factory=list)  # that composed it
     environment: dict[str, str] = field(default_factory=dict)  # Hydra's job.env_set
     finished: bool = False  # its folder holds the finished run of this very config
+    chosen: Chosen | None = None  # the values that are the user's; None if all of them stand
+
+    def typed_keys(self) -> list[str]:
+        """The keys of its overrides."""
+        return [word.lstrip("+~").partition("=")[0] for word in self.overrides]
 
 
 @dataclass(frozen=True)

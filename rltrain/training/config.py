@@ -8,8 +8,10 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator
 
 from rltrain.algorithms.interface import Algorithm, AlgorithmOptions
+from rltrain.config.chosen import COMMAND_KEYS
 from rltrain.config.nesting import leaves
 from rltrain.config.options import Count, Duration, Natural, Options, described, keys_of, parse
+from rltrain.config.versions import VERSION, VERSION_KEY, dropped_kwargs, fitted
 from rltrain.envs.spec import EnvOptions, absolute_name, env_file
 from rltrain.envs.user_code import find_target
 from rltrain.errors import BadInput
@@ -85,6 +87,8 @@ class RunOptions(Options):
 
 @dataclass(frozen=True)
 class Config:
+    """A run's validated settings, with its algorithm's class and its evaluation's envs."""
+
     run: RunOptions
     algorithm: type[Algorithm]
     algo: AlgorithmOptions
@@ -92,13 +96,20 @@ class Config:
 
     def stored(self) -> dict[str, Any]:
         """The values for config.yaml, free of where and when the run was started."""
-        values = self.run.model_dump()
-        values.update(dir=None, resume=False, time_limit=None, jobs=None)
-        for key in {"id", "tasks", "wrappers"} & set(
-            self.run.eval.env
-        ):  # with their paths made absolute
+        values: dict[str, Any] = {VERSION_KEY: VERSION} | self.run.model_dump() | COMMAND_KEYS
+        for key in {"id", "tasks", "wrappers"} & set(self.run.eval.env):  # with absolute paths
             values["eval"]["env"][key] = self.eval_env.model_dump()[key]
         return values | {"algo": self.algo.model_dump(by_alias=True)}
+
+    def notices(self) -> list[str]:
+        """What the user should know about these settings before trusting the run's scores."""
+        if self.run.env.nested_kwargs == "merge" or not (lost := dropped_kwargs(self.stored())):
+            return []
+        return [
+            f"env.tasks or eval.env drops {', '.join(lost)} from the kwargs, and so makes another "
+            "env. That is env.nested_kwargs=replace, which a run from rltrain 0.1.0 keeps. "
+            "A new run merges them."
+        ]
 
     def unused_keys(self) -> dict[str, str]:
         """Keys outside `algo` that have no effect in this run, each with the reason."""
@@ -128,13 +139,17 @@ class Config:
 
 
 def read_config(values: Mapping[str, Any]) -> Config:
+    """Validate a whole config, or raise `BadInput` with the keys that are wrong."""
     algorithm = find_algorithm(values.get("algo"))
     algo_keys = keys_of(algorithm.options_type, "algo.")
-    _refuse_sb3_names(values, [*keys_of(RunOptions), *algo_keys])
+    known = [*keys_of(RunOptions), *algo_keys]
+    values = fitted(values, known)
+    _refuse_sb3_names(values, known)
     run = parse(RunOptions, values, other_keys=algo_keys)
     section = run.algo | {"_target_": absolute_name(run.algo["_target_"])}
     algo = parse(algorithm.options_type, section, "algo", other_keys=keys_of(RunOptions))
-    eval_env = parse(EnvOptions, run.env.with_overrides(run.eval.env), "eval.env")
+    held_out = run.env.with_overrides(run.eval.env, run.env.nested_kwargs)
+    eval_env = parse(EnvOptions, held_out, "eval.env")
     if run.network.memory and not algo.handles_memory:
         raise BadInput(
             f"{algo.name} cannot train a recurrent network yet. Give it recent frames instead, "

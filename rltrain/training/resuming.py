@@ -4,33 +4,25 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from rltrain.config.changes import SCORING, Changes, differences, may_change
 from rltrain.config.nesting import is_under, leaves
+from rltrain.config.versions import upgraded
 from rltrain.envs.spec import env_file, env_name
 from rltrain.errors import BadInput
 from rltrain.runs import provenance
+from rltrain.runs.folder import RunFolder
+from rltrain.runs.stored_config import is_cut_from
 from rltrain.runs.terminal import Terminal
 from rltrain.runtime import ranks
 from rltrain.training.config import Config
 from rltrain.training.trainer import Trainer
 
-Changes = dict[str, list[Any]]  # each key's old and new value
-
-_FIXED = (
-    *("seed", "preset", "network", "env.id", "env.kwargs", "env.num_envs"),
-    *("env.max_episode_steps", "env.privileged", "env.tasks", "env.wrappers", "env.frame_stack"),
-    *("env.action_mask", "init_from"),
-)
-_SCORING = ("algo.cost_limit", "eval.env", "eval.episodes", "eval.deterministic", "eval.length_cap")
-
 
 def changes_between(before: Config, after: Config) -> Changes:
-    """Raises if a change cannot apply to a run that has started."""
-    old, new = dict(leaves(before.stored())), dict(leaves(after.stored()))
-    changes = {k: [old.get(k), new.get(k)] for k in old | new if old.get(k) != new.get(k)}
-    fixed = [*_FIXED, *(f"algo.{key}" for key in after.algo.fixed_keys)]
+    """What a resume changes. Raises if a change cannot apply to a run that has started."""
+    changes = differences(before.stored(), after.stored())
     for key, (was, now) in changes.items():
-        switched = key == "algo.cost_limit" and None in (was, now)  # the critic has another shape
-        if switched or (is_under(key, *fixed) and not _only_moved(was, now)):
+        if not (may_change(key, was, now, after.algo.fixed_keys) or _only_moved(was, now)):
             raise BadInput(
                 f"{key} cannot change in a run that has started; it was {was}. "
                 "Keep it as it was, or start a new run in another dir."
@@ -58,6 +50,7 @@ def has_nothing_to_do(config: Config, info: Mapping[str, Any], changes: Changes)
 def restore(
     trainer: Trainer, config: Config, info: Mapping[str, Any], changes: Changes, terminal: Terminal
 ) -> None:
+    """Load the newest checkpoint, and say how the run goes on. Adds edits to `changes`."""
     if state := trainer.checkpoints.load_newest(terminal.notify):
         try:
             trainer.state().load_state_dict(state)
@@ -77,6 +70,8 @@ def restore(
             "To train on, raise steps (and eval.stop_at, if it ended there)."
         )
 
+    if copy := trainer.checkpoints.loaded_config:
+        changes |= _edits(copy, config, changes, trainer.folder, terminal)
     own = trainer.collector.inexact
     trainer.collector.inexact = next(iter(ranks.pooled([own] if own else [])), None)
     if state and trainer.collector.inexact:
@@ -90,11 +85,24 @@ def restore(
         terminal.say("The run has no checkpoint yet, so it starts again.")
     if "steps" in changes and any(key.endswith(".end") for key, _ in leaves(config.stored())):
         terminal.notify("steps has changed, so the schedules are stretched over the new total.")
-    if trainer.scoreboard.best and any(is_under(key, *_SCORING) for key in changes):
+    if trainer.scoreboard.best and any(is_under(key, *SCORING) for key in changes):
         terminal.notify(
             "The evaluation has changed, but best.pt's old score is still the one to beat."
         )
     provenance.notice_changes(config.run.env.files(), info["env_files"], terminal.notify)
+
+
+def _edits(
+    copy: dict[str, Any], config: Config, known: Changes, folder: RunFolder, terminal: Terminal
+) -> Changes:
+    """The changes that were made in `config.yaml`, by the checkpoint's `copy` of it."""
+    if is_cut_from(folder, copy):
+        terminal.notify("config.yaml was cut short or gone, so the checkpoint's copy is used.")
+    then, now = upgraded(copy), upgraded(config.stored())
+    edits = {key: pair for key, pair in differences(then, now).items() if key not in known}
+    for key, (was, value) in edits.items():
+        terminal.notify(f"config.yaml has {key}={value}, but the checkpoint was made with {was}.")
+    return edits
 
 
 def _only_moved(was: Any, now: Any) -> bool:

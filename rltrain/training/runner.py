@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from rltrain.config.changes import RESOLVING
 from rltrain.config.nesting import is_under
 from rltrain.config.options import seconds
 from rltrain.envs.making import env_makers
@@ -87,9 +88,10 @@ def train(request: Request) -> Run:
             resuming.check_ranks(earlier, folder.shown)
 
         # A changed device key is a request to decide again.
-        same_devices = not any(is_under(key, "device", "env.workers") for key in changes)
+        same_devices = not any(is_under(key, *RESOLVING) for key in changes)
         resolved = earlier.get("resolved", {}) if same_devices else {}
         built = build(config, folder, terminal, cleanup, resolved)
+        built.trainer.checkpoints.config = config.stored()
         if request.stored:
             resuming.restore(built.trainer, config, earlier, changes, terminal)
         terminal.say(_banner(built, config, folder))
@@ -161,6 +163,8 @@ def _notice_unused_keys(request: Request, built: Built, terminal: Terminal) -> N
         for key in request.typed_keys:
             if is_under(key, section):
                 terminal.notify(f"{key} has no effect, because {reason}.")
+    for notice in request.config.notices():
+        terminal.notify(notice)
 
 
 def _start_info(

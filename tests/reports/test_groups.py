@@ -2,9 +2,11 @@ from pathlib import Path
 
 import pytest
 
-from rltrain.cli.commands.compare import todays_defaults
+from rltrain.config import versions
+from rltrain.config.nesting import leaves
 from rltrain.reports.catalogue import find_runs
 from rltrain.reports.groups import group_runs
+from tests.helpers import compose
 from tests.stored_runs import stored_run
 
 
@@ -13,7 +15,7 @@ def grouped(*runs):
     for seed, options in enumerate(runs):
         stored_run(f"runs/{seed}", seed=seed, **options)
     notes = []
-    groups = group_runs(find_runs(Path("runs")), todays_defaults, notes.append)
+    groups = group_runs(find_runs(Path("runs")), notes.append)
     return {group.label: len(group.runs) for group in groups}, "\n".join(notes)
 
 
@@ -25,10 +27,12 @@ def test_what_does_not_bear_on_learning_splits_nothing():
     incidental = {
         **{"dir": "x", "time_limit": "3h", "jobs": 4, "preset": "ppo/x", "log.every": 7},
         **{"checkpoint.keep": 9, "device.threads": 3, "device.compile": True, "eval.every": 5},
-        **{"eval.episodes": 1, "eval.video": True, "eval.video_length": 9, "env.workers": 2},
-        **{"env.timeout": "5m", "env.replay_steps": 9, "eval.env.num_envs": 1, "init_from": None},
+        **{"eval.episodes": 1, "eval.video": True, "eval.video_seconds": 9, "env.workers": 2},
+        **{"env.timeout": "5m", "env.replay_limit": 9, "eval.env.num_envs": 1, "init_from": None},
         "algo.entropy_weight": 0,  # stored as 0.0
     }
+    real = dict(leaves(compose("env=CartPole-v1").stored()))
+    assert incidental.keys() <= real.keys()
     assert grouped({}, {"settings": incidental}) == ({"ppo": 2}, "")
 
 
@@ -40,7 +44,7 @@ def test_what_does_not_bear_on_learning_splits_nothing():
         ("env.kwargs.seed", 3, "env.kwargs.seed=3"),
         ("eval.deterministic", False, "eval.deterministic=false"),
         ("device.precision", "bf16", "device.precision=bf16"),
-        ("algo.a_new_key", 1, "algo.a_new_key=1"),
+        ("algo.constraint.kp", 1, "algo.constraint.kp=1"),
     ],
 )
 def test_any_other_setting_splits_and_names(key, value, label):
@@ -49,14 +53,15 @@ def test_any_other_setting_splits_and_names(key, value, label):
     assert list(sizes.values()) == [2]
 
 
-def test_an_older_run_takes_todays_default_for_a_key_that_it_lacks():
-    older = {"without": ["algo.gae_lambda", "network.task_embedding", "eval.stop_at"]}
+def test_an_older_run_has_the_old_behaviour_for_a_key_that_it_lacks(monkeypatch):
+    monkeypatch.setitem(versions.ADDED_KEYS, "algo.gae_lambda", 0.5)  # the default is 0.95
+    older = {"without": ["config_version", "algo.gae_lambda", "env.nested_kwargs"]}
     sizes, _ = grouped(older, {}, having(algo__gae_lambda=0.5))
-    assert sizes == {"algo.gae_lambda=0.95": 2, "algo.gae_lambda=0.5": 1}
+    assert sizes == {"algo.gae_lambda=0.95": 1, "algo.gae_lambda=0.5": 2}
 
 
 def test_algorithms_are_named_without_the_keys_that_come_with_them():
-    own = having(algo__name="mine", algo__tau=0.1) | {"without": ["network.task_embedding"]}
+    own = having(algo__name="mine", algo__tau=0.1)
     runs = {}, having(algo__name="mine", algo__tau=0.2), own
     assert set(grouped(*runs)[0]) == {"ppo", "mine, algo.tau=0.1", "mine, algo.tau=0.2"}
 

@@ -1,14 +1,12 @@
 """`rltrain compare RUN_OR_SWEEP... [metric=NAME] [curve=eval|train] [out=FOLDER] [--json]`."""
 
-import functools
 import json
 import os
 import re
 import sys
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from rltrain.cli.arguments import FlagParser
 from rltrain.cli.output import show
@@ -54,7 +52,7 @@ def _compare(paths: list[Path], command: CompareCommand, as_json: bool, notes: l
     from rltrain.reports import comparison, curves, figures, table
 
     # Unfinished runs take part in the naming, so that names stay as a sweep goes on.
-    groups = group_runs([run for run in runs if run.config], todays_defaults, notify)
+    groups = group_runs([run for run in runs if run.config], notify)
     ranking = comparison.rank(groups, metric, notify)
     if not ranking:
         notes.clear()  # they would say the same of each run
@@ -133,20 +131,6 @@ def _finished(runs: list[StoredRun], notify: Notify) -> list[StoredRun]:
     if finished := [run for run in runs if run.status == "finished"]:
         return finished
     raise BadInput("No run has finished. Wait for one, or finish it with rltrain resume RUN.")
-
-
-@functools.cache
-def todays_defaults(algo: str) -> Mapping[str, Any]:
-    """Few comparisons need these, so Hydra is imported late."""
-    from rltrain.cli.hydra.composer import Composer
-
-    for choice in ([f"algo={algo}"], []):  # a user's own algorithm still has the other sections
-        with suppress(BadInput):
-            overrides = [*choice, "env=CartPole-v1", "preset=none"]
-            values = Composer(overrides).values(overrides)
-            values["env"].pop("id")
-            return values if choice else values | {"algo": {}}
-    return {}
 
 
 def _check_writable(folder: Path) -> None:

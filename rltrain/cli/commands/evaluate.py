@@ -15,6 +15,7 @@ import yaml
 from rltrain.cli.arguments import FlagParser
 from rltrain.cli.hydra.overrides import nested_values
 from rltrain.config.options import Count, Natural, Options, Positive, parse
+from rltrain.config.versions import upgraded_env
 from rltrain.data.episodes import Constraint
 from rltrain.envs.cameras import filmed_envs, shown_envs
 from rltrain.envs.spec import EnvOptions
@@ -116,7 +117,7 @@ def _evaluate(path: Path, command: EvalCommand) -> Scores:
 
 
 def _env_of(policy: Policy, command: EvalCommand, trusted: bool) -> EnvOptions:
-    stored = parse(EnvOptions, policy.origin["env"])
+    stored = parse(EnvOptions, upgraded_env(policy.origin["env"]))
     env = parse(EnvOptions, stored.with_overrides(command.env), "env")
     typed = parse(EnvOptions, env.model_dump() | {"id": None, "tasks": []} | command.env, "env")
     named_by_file = set(env.ids()) - {typed.id, *(task.id for task in typed.tasks)}

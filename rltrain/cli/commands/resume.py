@@ -5,9 +5,10 @@ from pathlib import Path
 
 from rltrain.cli.arguments import FlagParser
 from rltrain.cli.hydra.overrides import for_hydra, split
-from rltrain.cli.hydra.stored import stored_values
+from rltrain.cli.hydra.stored import with_changes
 from rltrain.errors import BadInput
 from rltrain.runs.folder import RunFolder
+from rltrain.runs.stored_config import read_stored_config
 from rltrain.sweeps.folder import SweepFolder
 
 
@@ -32,7 +33,11 @@ def main(words: Sequence[str]) -> int:
 
         return resume_sweep(sweep, words, flags.words[1:], flags.config_dir)
 
-    values = stored_values(folder, overrides, flags.config_dir)
+    if (stored := read_stored_config(folder)) is None:
+        raise BadInput(
+            f"{path} has no config.yaml. Restore it, or repeat the run's command with resume=auto."
+        )
+    values = with_changes(stored, overrides, flags.config_dir)
     values |= {"dir": str(folder.shown), "resume": "auto"}
     from rltrain.cli.jobs import make_request, run_alone  # waits for torch
 

@@ -15,6 +15,8 @@ from rltrain.cli.hydra.plugins import make_sweeper
 from rltrain.cli.hydra.stored import literal
 from rltrain.cli.sweeps.execution import Execution
 from rltrain.cli.sweeps.space import SHARED_KEYS, Space, with_digest
+from rltrain.config.chosen import Chosen
+from rltrain.config.versions import upgraded
 from rltrain.errors import BadInput
 from rltrain.runs.folder import RunFolder, new_folder_path, remove_if_unused
 from rltrain.sweeps.folder import SweepFolder
@@ -40,7 +42,7 @@ class Sweep:
         self._config.hydra.mode = RunMode.MULTIRUN
         self._kind = sweeper._target_.rpartition(".")[2]
         self._checked: dict[tuple[str, ...], Job] = {}
-        self._composed: dict[tuple[str, ...], DictConfig] = {}
+        self._composed: dict[tuple[str, ...], tuple[DictConfig, Chosen | None]] = {}
         self._next_trial = 0
 
     def run(self) -> int:
@@ -67,7 +69,7 @@ class Sweep:
             if folder.holds_sweep() and is_grid == bool(folder.read().get("search")):
                 raise BadInput(f"{path} holds another kind of sweep. Choose another dir.")
             self._execution = Execution(folder, self._words, self._composer, self._config, values)
-            return self._run_grid(jobs) if is_grid else self._run_search(jobs)
+            return self._run_grid(_as_listed(jobs, folder)) if is_grid else self._run_search(jobs)
 
     def _run_grid(self, jobs: list[Job]) -> int:
         checked = self._execution.check(jobs)
@@ -133,23 +135,24 @@ class Sweep:
 
     def _job(self, overrides: Sequence[str], trial: int | None = None) -> Job:
         with self._composer.blaming_file(overrides):
-            config = self._compose(overrides)
+            config, chosen = self._compose(overrides)
             values = self._composer.plain(config)
         name = self._space.name(overrides, values.get("seed"), trial)
         with hydra_errors():
             environment = {str(key): str(text) for key, text in config.hydra.job.env_set.items()}
-        return Job(name, values, list(overrides), environment)
+        return Job(name, values, list(overrides), environment, chosen=chosen)
 
-    def _compose(self, overrides: Sequence[str]) -> DictConfig:
+    def _compose(self, overrides: Sequence[str]) -> tuple[DictConfig, Chosen | None]:
         """Composing is slow beside a short run, so jobs that differ in the seed alone share it."""
         others = tuple(word for word in overrides if not word.startswith("++seed="))
         if others not in self._composed:
-            self._composed[others] = self._composer.compose([*self._hydra_overrides, *others])
-        config = self._composed[others]
+            config = self._composer.compose([*self._hydra_overrides, *others])
+            self._composed[others] = config, self._composer.chosen(config, overrides)
+        config, chosen = self._composed[others]
         for word in set(overrides) - set(others):
             with hydra_errors():
                 config.seed = parse_one(word).value()
-        return config
+        return config, chosen
 
     def _sweep_config(self, first_job: list[str]) -> DictConfig:
         settings = {
@@ -164,6 +167,17 @@ class Sweep:
             if not OmegaConf.is_dict(config.hydra[name]):
                 raise BadInput(f"Choose a {name} with the key hydra/{name}, with a slash.")
         return config
+
+
+def _as_listed(jobs: list[Job], folder: SweepFolder) -> list[Job]:
+    """A job that the sweep has listed keeps those values, even if it has not started yet."""
+    listed = folder.jobs()
+    return [
+        replace(job, values=job.chosen.over(upgraded(listed[job.name].values), job.values))
+        if job.chosen and job.values["resume"] and job.name in listed
+        else job
+        for job in jobs
+    ]
 
 
 def _is_hydras(word: str) -> bool:

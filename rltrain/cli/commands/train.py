@@ -41,5 +41,5 @@ def main(words: Sequence[str]) -> int:
         values = composer.plain(config)
         from rltrain.cli.jobs import make_request, run_alone  # waits for torch
 
-        request = make_request(values, words, overrides)
+        request = make_request(values, words, overrides, composer.chosen(config, overrides))
         return composer.run(config, lambda: run_alone(request))

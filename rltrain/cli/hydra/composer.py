@@ -19,9 +19,12 @@ from omegaconf.errors import OmegaConfBaseException
 
 from rltrain.cli.hydra.config_files import ConfigFile, as_hydra_config, read_file
 from rltrain.cli.hydra.internals import Callbacks, Layer, layers, make_hydra
+from rltrain.cli.hydra.origins import trace
 from rltrain.cli.hydra.overrides import GROUPS, choice_name, for_hydra, split
 from rltrain.cli.hydra.plugins import refuse_missing_extra, tune_plugins
 from rltrain.cli.hydra.presets import candidates
+from rltrain.config.chosen import Chosen
+from rltrain.config.versions import VERSION, stored_version, upgraded
 from rltrain.envs.spec import names_atari
 from rltrain.errors import BadInput, suggest
 
@@ -44,6 +47,7 @@ class Composer:
         self._primary = _primary_config(self._chosen)
         self._options: dict[str, list[str]] = {}
         self.files: dict[str, ConfigFile] = {}  # by their choice of `FILE_GROUP`
+        self._named: dict[str, set[str]] = {}  # the groups that each of those files chooses
         tune_plugins()
 
     def read(self, files: Sequence[Path], words: Sequence[str], sweeping: bool) -> list[str]:
@@ -66,6 +70,8 @@ class Composer:
 
     def add_file(self, name: str, values: dict[str, Any]) -> str:
         """Offer a file's values as a choice of `FILE_GROUP`, and return that choice."""
+        if (stored_version(values) or VERSION) < VERSION:
+            values = upgraded(values)
         config = as_hydra_config(values)
         algo = values.get("algo")
         if isinstance(algo, dict) and {"name", "_target_"} <= set(algo):
@@ -79,6 +85,8 @@ class Composer:
                 _offer("preset", choice_name("preset", preset), {}, package="_global_")
         choice = choice_name(FILE_GROUP, name.replace(".", "_"))
         _offer(FILE_GROUP, choice, config, package="_global_")
+        self._named[choice] = {group for group in GROUPS if isinstance(values.get(group), str)}
+        self._named[choice] |= values.keys() & {"preset"}
         self._options.clear()
         return choice
 
@@ -108,6 +116,16 @@ class Composer:
         self._activate()
         with hydra_errors():
             return layers(self.hydra, PRIMARY, overrides)
+
+    def chosen(self, config: DictConfig, overrides: Sequence[str]) -> Chosen | None:
+        """Which values of `config` the user chose. `overrides` are those that were typed."""
+        if not any(config.get(key) for key in ("resume", "init_from")):
+            return None  # nothing else lays a claim to the values, and tracing them is slow
+        named = self._chosen | self._named.get(
+            dict(map(split, overrides)).get(FILE_GROUP, ""), set()
+        )
+        merged = [layer for layer in self.layers(overrides_of(config)) if layer.path != PRIMARY]
+        return trace(merged, overrides, named)
 
     def _compose(self, overrides: Sequence[str]) -> DictConfig:
         self._activate()

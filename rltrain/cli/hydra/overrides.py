@@ -9,6 +9,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
+from rltrain.config.nesting import leaves, merged
 from rltrain.errors import BadInput
 
 GROUPS = ("algo", "env", "network", "device", "preset")
@@ -55,14 +56,14 @@ def nested_values(words: Iterable[str]) -> dict[str, Any]:
     """Plain values by section, for commands that compose no config."""
     values: dict[str, Any] = {}
     for word in words:
-        key, value = split(word)
-        *sections, name = key.split(".")
-        section = values
-        for step in sections:
-            section = section.setdefault(step, {})
-            if not isinstance(section, dict):
-                raise BadInput(f"{key} conflicts with an earlier {step}=. Keep one of them.")
-        section[name] = parse_one(f"key={_value(key, value, sweeping=False)}").value()
+        key, text = split(word)
+        for earlier, _ in leaves(values):
+            if key.startswith(f"{earlier}."):
+                raise BadInput(f"{key} conflicts with an earlier {earlier}=. Keep one of them.")
+        value: Any = parse_one(f"key={_value(key, text, sweeping=False)}").value()
+        for name in reversed(key.split(".")):
+            value = {name: value}
+        values = merged(values, value)
     return values
 
 

@@ -1,4 +1,4 @@
-"""Configs that were resolved earlier, read over today's defaults for the keys added since."""
+"""Applies a resume's `key=value` words to a config that was resolved earlier."""
 
 import copy
 import re
@@ -6,22 +6,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from rltrain.cli.hydra.composer import FILE_GROUP, Composer
-from rltrain.cli.hydra.config_files import read_file
-from rltrain.runs.folder import RunFolder, escaped
+from rltrain.runs.folder import escaped
 
 _but_for_the_seed: dict[str, dict[str, Any]] = {}
 
 
-def stored_values(
-    folder: RunFolder, overrides: Sequence[str] = (), config_dir: str | None = None
-) -> dict[str, Any]:
-    folder.read_info()  # refuses a newer format before its keys can confuse
-    return over_defaults(read_file(folder.config_file).values, overrides, config_dir)
-
-
-def over_defaults(
+def with_changes(
     values: dict[str, Any], overrides: Sequence[str], config_dir: str | None
 ) -> dict[str, Any]:
+    """The stored `values`, changed by Hydra's `overrides`."""
+    if not overrides:
+        return values
+    values = literal(values)
     if config_dir or "seed" not in values or re.search(r"\$\{|seed=", repr([values, overrides])):
         return _composed(values, overrides, config_dir)
     # Composing is slow, and most of a sweep's runs differ in the seed alone.

@@ -9,10 +9,12 @@ from typing import Any
 from rltrain.cli.commands import train
 from rltrain.cli.hydra.composer import Composer
 from rltrain.cli.hydra.overrides import for_hydra, nested_values, split
-from rltrain.cli.hydra.stored import literal, over_defaults, stored_values
+from rltrain.cli.hydra.stored import literal, with_changes
 from rltrain.cli.sweeps.execution import Execution, Limits
+from rltrain.config.versions import upgraded
 from rltrain.errors import BadInput
 from rltrain.runs.folder import RunFolder
+from rltrain.runs.stored_config import read_stored_config
 from rltrain.sweeps.folder import SweepFolder
 from rltrain.sweeps.job import Job
 from rltrain.sweeps.processes import start_server
@@ -55,10 +57,10 @@ def resume_sweep(
 
 def _changed(folder: SweepFolder, job: Job, overrides: list[str], config_dir: str | None) -> Job:
     run = RunFolder(folder.shown / job.name)
-    if run.holds_run() and run.config_file.exists():  # it may have been resumed on its own since
-        values = stored_values(run, overrides, config_dir)
-    else:
-        values = over_defaults(literal(job.values), overrides, config_dir)
+    stored = read_stored_config(run) if run.holds_run() else None  # it may have been resumed since
+    if not (stored or job.values):
+        raise BadInput(f"{run.shown} has no config.yaml. Repeat the sweep's command.")
+    values = with_changes(stored or upgraded(job.values), overrides, config_dir)
     return replace(job, values=values | {"resume": "auto"}, overrides=overrides)
 
 

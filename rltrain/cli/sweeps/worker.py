@@ -9,8 +9,6 @@ from typing import Any
 
 import torch
 
-from rltrain.cli.hydra.overrides import split
-from rltrain.cli.jobs import make_request
 from rltrain.cli.output import print_failure
 from rltrain.errors import BadInput, Interrupted, RunFailure
 from rltrain.runs.folder import RunFolder
@@ -21,6 +19,7 @@ from rltrain.sweeps.checking import Refusal
 from rltrain.sweeps.job import Job, Order, Outcome
 from rltrain.sweeps.shares import Machine
 from rltrain.system.signals import handle_stop_signals, ignore_stop_signals
+from rltrain.training.requests import make_request
 from rltrain.training.runner import Request, check, rehearse, train
 
 Send = Callable[[Any], None]
@@ -37,7 +36,7 @@ def check_jobs(order: Order, jobs: Sequence[Job], rehearsing: bool, send: Send) 
             check(request)
             finished = _is_finished(order, job, request)
             stored = (request.stored if finished and request.stored else request.config).stored()
-            send(replace(job, values=stored, finished=finished))
+            send(replace(job, values=stored, finished=finished, chosen=None))
             if rehearsing and not finished:
                 kinds[repr(stored | {"seed": 0})] = job, request.config
         for job, config in kinds.values():  # noqa: B007 (a refusal names the job)
@@ -78,8 +77,9 @@ def train_job(order: Order, job: Job, callback: Send | None = None) -> Outcome:
 
 
 def _request(order: Order, job: Job, values: dict[str, Any]) -> Request:
-    overrides = [word for word in job.overrides if split(word)[0] != "jobs"]
-    return make_request(values | {"dir": str(order.folder / job.name)}, order.command, overrides)
+    keys = [key for key in job.typed_keys() if key != "jobs"]
+    values = values | {"dir": str(order.folder / job.name)}
+    return make_request(values, order.command, keys, job.chosen)
 
 
 def _is_finished(order: Order, job: Job, request: Request) -> bool:

@@ -1,0 +1,35 @@
+"""Traces each value of a composed config to the user or to what rltrain ships."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+from rltrain.cli.hydra.internals import Layer
+from rltrain.cli.hydra.overrides import GROUPS, parse_one, split
+from rltrain.config.chosen import Chosen, overlap
+from rltrain.config.nesting import KeyPath, paths
+
+
+def trace(layers: Sequence[Layer], overrides: Sequence[str], named: Collection[str]) -> Chosen:
+    """The keys that the user set last. `named` are the groups that the user chose by name."""
+    setters: dict[KeyPath, str] = {}  # the group of the user's file that has set each key
+    for layer in layers:
+        group = layer.path.partition("/")[0]
+        # Such a choice stands for the few keys in its file. An algorithm's are only defaults.
+        spelled_out = group == "env" or (group in named and group in ("network", "device"))
+        for path, _ in paths(layer.values):
+            setters = {key: by for key, by in setters.items() if not overlap(key, path)}
+            if spelled_out or not layer.shipped:
+                setters[path] = group
+    keys = [path for path, group in setters.items() if group != "preset"]
+    keys += [("preset",)] if "preset" in named else []
+    keys += [path for word in overrides for path in _typed_paths(word)]
+    return Chosen(keys, [path for path, group in setters.items() if group == "preset"])
+
+
+def _typed_paths(word: str) -> Iterator[KeyPath]:
+    key, value = split(word)[0], parse_one(word).value()
+    if key in GROUPS:
+        return
+    if isinstance(value, dict) and not word.startswith("~"):  # it is merged in
+        yield from ((*key.split("."), *path) for path, _ in paths(value))
+    else:
+        yield tuple(key.split("."))

@@ -1,0 +1,35 @@
+"""Which keys a resume may change, and what a change of one brings with it."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from rltrain.config.nesting import is_under, leaves
+
+Changes = dict[str, list[Any]]  # each key's old and new value
+
+# Every other key is fixed, so a new one is refused until it is listed here. In `algo`, an
+# algorithm's own `fixed_keys` name what its saved networks were built or scaled by.
+CHANGEABLE = (
+    *("steps", "label", "time_limit", "jobs", "algo", "device", "eval", "log", "checkpoint"),
+    *("env.workers", "env.timeout", "env.replay_actions", "env.replay_limit"),
+    *("env.cost_key", "env.log_keys"),
+)
+# Their values may change, but to or from null they would change a network's shape.
+_SWITCHES = ("algo.cost_limit",)
+# A change of one of these makes the run decide each `auto` again.
+RESOLVING = ("device", "env.workers")
+# After a change of one of these, new scores are not comparable with best.pt's.
+SCORING = ("algo.cost_limit", "eval.env", "eval.episodes", "eval.deterministic", "eval.length_cap")
+
+
+def differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> Changes:
+    """The dotted keys whose values differ between two configs."""
+    old, new = dict(leaves(before)), dict(leaves(after))
+    return {key: [old.get(key), new.get(key)] for key in old | new if old.get(key) != new.get(key)}
+
+
+def may_change(key: str, was: Any, now: Any, fixed_in_algo: Collection[str]) -> bool:
+    """Whether a run that has started can go on with `key` changed from `was` to `now`."""
+    if key in _SWITCHES and None in (was, now):
+        return False
+    return is_under(key, *CHANGEABLE) and not is_under(key, *(f"algo.{k}" for k in fixed_in_algo))
