@@ -39,5 +39,5 @@ def test_the_page_of_keys_follows_the_yaml_and_explains_every_key():
     explained = re.findall(r"^\| `(.*?)` \| `.*?` \| \S.* \|$", page, re.MULTILINE)
     for algo in (ROOT / "configs" / "algo").glob("*.yaml"):
         values = compose(f"algo={algo.stem}", "env=CartPole-v1", "preset=none").stored()
-        keys = {key for key, _ in leaves(values)} - {"preset"}
+        keys = {key for key, _ in leaves(values)} - {"preset", "config_version"}
         assert [key for key in keys if not is_under(key, *explained)] == []

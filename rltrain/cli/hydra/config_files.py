@@ -83,7 +83,7 @@ def as_hydra_config(values: dict[str, Any]) -> dict[str, Any]:
         if isinstance(section, dict):
             config[group] = dict(section)
             if NAMING_KEYS.get(group) in section:
-                choices[group] = config[group].pop(NAMING_KEYS[group])
+                choices[group] = config[group].pop(NAMING_KEYS[group]) or "none"
         elif isinstance(section, list):
             raise BadInput(f"{group} takes one name. To sweep, type: -m {group}=FIRST,SECOND")
         elif section is not None or (group == "preset" and group in config):
