@@ -1,6 +1,5 @@
 """`rltrain.train`: the training command as a Python function."""
 
-import copy
 import os
 import signal
 import sys
@@ -12,20 +11,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from hydra._internal.sources_registry import SourcesRegistry
-from hydra.core.config_store import ConfigStore
-from hydra.core.plugins import Plugins
-from hydra.core.singleton import Singleton
-from omegaconf.basecontainer import BaseContainer
-
 from rltrain.cli.arguments import read_training_flags
 from rltrain.cli.hydra.composer import Composer
+from rltrain.cli.hydra.internals import own_hydra
 from rltrain.cli.hydra.overrides import split
 from rltrain.cli.jobs import make_request
-from rltrain.cli.output import show
 from rltrain.envs.finding import lending
 from rltrain.errors import BadInput, Interrupted
 from rltrain.runtime.seeds import GlobalGenerators
+from rltrain.system.console import show
 from rltrain.training import runner
 
 _composing = threading.Lock()  # Hydra's state belongs to the whole process
@@ -59,7 +53,7 @@ def train(
             command.append(f"env={stack.enter_context(lending(env)) if callable(env) else env}")
         stack.enter_context(chdir(Path.cwd()))  # an env may change it
         stack.enter_context(_keeping_global_generators())
-        with _composing, _own_hydra():
+        with _composing, own_hydra():
             request, blaming_file = _compose(command)
         home = Path.cwd()
         try:
@@ -103,22 +97,6 @@ def _compose(command: list[str]) -> tuple[runner.Request, Any]:
         values = composer.plain(config)
         request = make_request(values, command, overrides, composer.chosen(config, overrides))
     return request, composer.blaming_file(overrides)
-
-
-@contextmanager
-def _own_hydra() -> Iterator[None]:
-    """The caller may be a Hydra app, whose configs and ours must not see each other."""
-    shared = {Plugins: Plugins.instance(), SourcesRegistry: SourcesRegistry.instance()}
-    store = copy.copy(ConfigStore.instance())
-    built_in = ("hydra", "_dummy_empty_config_.yaml")
-    store.repo = copy.deepcopy({key: store.repo[key] for key in built_in if key in store.repo})
-    theirs, resolvers = Singleton._instances, BaseContainer._resolvers
-    Singleton._instances = {**shared, ConfigStore: store}  # type: ignore[dict-item]
-    BaseContainer._resolvers = dict(resolvers)
-    try:
-        yield
-    finally:
-        Singleton._instances, BaseContainer._resolvers = theirs, resolvers
 
 
 @contextmanager

@@ -9,9 +9,9 @@ from typing import NoReturn
 
 import rltrain
 from rltrain.cli.help import HELP
-from rltrain.cli.output import print_failure, show
 from rltrain.errors import BadInput
-from rltrain.system.console import accept_any_text
+from rltrain.system.console import accept_any_text, show
+from rltrain.system.failures import print_failure
 
 COMMANDS = {
     "resume": "rltrain.cli.commands.resume",

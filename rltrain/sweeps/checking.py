@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
-from rltrain.cli.output import show
 from rltrain.errors import BadInput, RunFailure
 from rltrain.sweeps.job import Job, Order
 from rltrain.sweeps.processes import Child, wait_for_any
 from rltrain.sweeps.shares import Machine
+from rltrain.system.console import show
 
 
 @dataclass(frozen=True)

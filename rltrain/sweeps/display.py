@@ -9,9 +9,9 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn
 from rich.table import Column
 
-from rltrain.cli.output import show
 from rltrain.runs.terminal import format_score
-from rltrain.sweeps.job import Job, Outcome
+from rltrain.sweeps.job import Job, JobResult
+from rltrain.system.console import show
 
 # The bars say as much. All of it is in the job's train.log.
 _ROUTINE = re.compile(r"rltrain: |  [a-z][\w ]{12} \S| *\d+%  |Evaluation at |Final evaluation")
@@ -65,13 +65,13 @@ class Display:
             if line.startswith("Note: "):
                 self._notes.add(line)
 
-    def end(self, job: Job, outcome: Outcome) -> None:
+    def end(self, job: Job, result: JobResult) -> None:
         self._ended += 1
         count = f"{self._ended} of {self._total}"
         self._bars.remove_task(self._tasks.pop(job.name))
         self._bars.update(self._all, completed=self._ended, text=count)
-        score = "" if outcome.score is None else f", final return {_score(outcome.score)}"
-        self._say(f"{count}: {job.name} {outcome.status}{score}")
+        score = "" if result.score is None else f", final return {_score(result.score)}"
+        self._say(f"{count}: {job.name} {result.status}{score}")
 
     def _say(self, line: str) -> None:
         if self._live:
@@ -80,15 +80,15 @@ class Display:
             show(line, sys.stderr)
 
 
-def print_table(outcomes: Mapping[str, Outcome]) -> None:
-    width = max(map(len, ["job", *outcomes]))
+def print_table(results: Mapping[str, JobResult]) -> None:
+    width = max(map(len, ["job", *results]))
     show(f"{'job':<{width}}  {'status':<11}  {'step':>11}  final return")
-    for name, outcome in outcomes.items():
-        step = "-" if outcome.step is None else f"{outcome.step:,}"
-        show(f"{name:<{width}}  {outcome.status:<11}  {step:>11}  {_score(outcome.score):>12}")
-    for name, outcome in outcomes.items():
-        if outcome.cause:
-            show(f"Error in {name}: {outcome.cause}", sys.stderr)
+    for name, result in results.items():
+        step = "-" if result.step is None else f"{result.step:,}"
+        show(f"{name:<{width}}  {result.status:<11}  {step:>11}  {_score(result.score):>12}")
+    for name, result in results.items():
+        if result.cause:
+            show(f"Error in {name}: {result.cause}", sys.stderr)
 
 
 def _score(value: float | None) -> str:

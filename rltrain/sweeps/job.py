@@ -35,7 +35,9 @@ class Order:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class JobResult:
+    """How far a job has come, and how it ended."""
+
     status: str  # finished, stopped, failed, not started, or unfinished after an earlier kill
     step: int | None = None
     score: float | None = None  # the final return
@@ -43,7 +45,7 @@ class Outcome:
     stop: Stop | None = None
 
     @classmethod
-    def read(cls, path: Path, cause: str | None = None, stop: Stop | None = None) -> "Outcome":
+    def read(cls, path: Path, cause: str | None = None, stop: Stop | None = None) -> "JobResult":
         """From the run in `path`, if there is one. A `cause` makes it a failure."""
         folder = RunFolder(path)
         info = folder.read_info() if folder.holds_run() else {}
@@ -57,7 +59,7 @@ class Outcome:
 
 
 def cause_of_death(exit_code: int | None) -> str:
-    """A sentence for a job whose process ended without reporting an outcome."""
+    """A sentence for a job whose process ended without reporting a result."""
     if name := killing_signal(exit_code):
         hint = ", as when memory runs out" if name == "SIGKILL" else ""
         return f"Its process was killed by {name}{hint}."

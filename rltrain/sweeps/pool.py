@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from rltrain.sweeps.display import Display
-from rltrain.sweeps.job import Job, Order, Outcome, cause_of_death
+from rltrain.sweeps.job import Job, JobResult, Order, cause_of_death
 from rltrain.sweeps.processes import Child, wait_for_any
 from rltrain.sweeps.shares import Machine
 
@@ -16,7 +16,7 @@ _SECONDS_BETWEEN_POLLS = 0.1
 class _Running:
     job: Job
     child: Child
-    outcome: Outcome | None = None
+    result: JobResult | None = None
     asked_to_stop: bool = False
 
 
@@ -26,8 +26,8 @@ def run_jobs(
     at_once: int,
     machine: Machine | None,
     must_stop: Callable[[], object],
-) -> Iterator[tuple[Job, Outcome | None]]:
-    """Yields each job as it starts, and again with its outcome. After a stop, none starts."""
+) -> Iterator[tuple[Job, JobResult | None]]:
+    """Yields each job as it starts, and again with its result. After a stop, none starts."""
     waiting, slots = deque(jobs), min(at_once, len(jobs))
     running: dict[int, _Running] = {}
     with Display(jobs) as display:
@@ -42,17 +42,17 @@ def run_jobs(
                     display.start(job)
                 wait_for_any([each.child for each in running.values()], _SECONDS_BETWEEN_POLLS)
                 for slot, each in list(running.items()):
-                    if outcome := _follow(order, each, display, bool(must_stop())):
+                    if result := _follow(order, each, display, bool(must_stop())):
                         running.pop(slot).child.close()
-                        display.end(each.job, outcome)
-                        yield each.job, outcome
+                        display.end(each.job, result)
+                        yield each.job, result
         finally:  # a second Ctrl-C
             for each in running.values():
                 each.child.close()
 
 
-def _follow(order: Order, running: _Running, display: Display, stopping: bool) -> Outcome | None:
-    """The job's outcome, once its process has ended."""
+def _follow(order: Order, running: _Running, display: Display, stopping: bool) -> JobResult | None:
+    """The job's result, once its process has ended."""
     job, process = running.job, running.child.process
     if stopping and not running.asked_to_stop:
         running.asked_to_stop = True
@@ -60,12 +60,12 @@ def _follow(order: Order, running: _Running, display: Display, stopping: bool) -
     lines, messages, ended = running.child.read()
     display.relay(job, lines)
     for message in messages:
-        if isinstance(message, Outcome):
-            running.outcome = message
+        if isinstance(message, JobResult):
+            running.result = message
         else:
             display.advance(job, *message)
     if not ended:
         return None
-    return running.outcome or Outcome.read(
+    return running.result or JobResult.read(
         order.folder / job.name, cause_of_death(process.exitcode)
     )

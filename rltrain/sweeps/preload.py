@@ -4,7 +4,7 @@ import gc
 import importlib
 
 gc.disable()  # tracking torch's million objects for cycles would cost a second
-importlib.import_module("rltrain.cli.sweeps.worker")
+importlib.import_module("rltrain.sweeps.worker")
 # Each job would spend most of a second on these, to draw its curve.
 importlib.import_module("matplotlib.figure")
 importlib.import_module("matplotlib.backends.backend_agg")

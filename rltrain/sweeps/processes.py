@@ -104,4 +104,4 @@ def _run(
         with suppress(BrokenPipeError):
             messages.send(message)
 
-    getattr(importlib.import_module("rltrain.cli.sweeps.worker"), task)(*arguments, send)
+    getattr(importlib.import_module("rltrain.sweeps.worker"), task)(*arguments, send)

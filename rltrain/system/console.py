@@ -43,3 +43,10 @@ def quoted(word: str) -> str:
 def has_display() -> bool:
     """Whether a window can be opened. Only Linux commonly runs without a screen."""
     return sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
+
+
+def show(line: str, stream: IO[str] | None = None) -> None:
+    """Print a line at once. Ctrl-C also ends a `| tee`, which must not change how we exit."""
+    stream = stream or sys.stdout
+    with surviving_a_closed_pipe(stream):
+        print(line, file=stream, flush=True)

@@ -9,11 +9,11 @@ from dataclasses import replace
 from rltrain.cli.arguments import read_training_flags
 from rltrain.cli.hydra.composer import Composer
 from rltrain.cli.hydra.overrides import split
-from rltrain.cli.output import show
 from rltrain.envs.spec import EnvOptions
 from rltrain.errors import BadInput
 from rltrain.reports.env_check import Findings, check_env
 from rltrain.runs.terminal import format_score
+from rltrain.system.console import show
 from rltrain.training.config import Config, read_config
 from rltrain.training.runner import rehearse
 

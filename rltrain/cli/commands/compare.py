@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Literal
 
 from rltrain.cli.arguments import FlagParser
-from rltrain.cli.output import show
 from rltrain.config.options import Options, parse
 from rltrain.errors import BadInput
 from rltrain.reports.catalogue import StoredRun, find_runs
 from rltrain.reports.groups import Notify, group_runs
 from rltrain.reports.metrics import find_metric
 from rltrain.reports.text import printable
+from rltrain.system.console import show
 
 
 class CompareCommand(Options):

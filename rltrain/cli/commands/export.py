@@ -6,13 +6,13 @@ from typing import Literal
 
 from rltrain.cli.arguments import FlagParser
 from rltrain.cli.hydra.overrides import nested_values
-from rltrain.cli.output import show
 from rltrain.config.options import Options, parse
 from rltrain.data.episodes import Constraint
 from rltrain.errors import BadInput
 from rltrain.policy.trained import Policy, load
 from rltrain.reports.exporting import export
 from rltrain.runs.terminal import Terminal, format_score
+from rltrain.system.console import show
 
 
 class ExportCommand(Options):

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from rltrain.cli.arguments import FlagParser
-from rltrain.cli.output import show
 from rltrain.errors import BadInput
 from rltrain.reports.catalogue import StoredRun, find_runs, finite
 from rltrain.reports.text import aligned, printable
 from rltrain.runs.terminal import format_score
+from rltrain.system.console import show
 
 _COLUMNS = ("dir", "status", "label", "algo", "env", "seed", "step", "steps", "return", "started")
 

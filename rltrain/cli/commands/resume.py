@@ -29,7 +29,7 @@ def main(words: Sequence[str]) -> int:
         if key in ("dir", "resume", "preset"):
             raise BadInput(f"{key} cannot change in a run that has started. Leave it out.")
     if not folder.holds_run():
-        from rltrain.cli.sweeps.resuming import resume_sweep
+        from rltrain.cli.commands.resume_sweep import resume_sweep
 
         return resume_sweep(sweep, words, flags.words[1:], flags.config_dir)
 

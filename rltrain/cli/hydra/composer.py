@@ -1,8 +1,7 @@
 """Composes run configs with Hydra."""
 
-import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -11,17 +10,16 @@ from urllib.parse import unquote
 from hydra import version
 from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
-from hydra.core.utils import run_job
-from hydra.errors import HydraException, MissingConfigException
-from hydra.types import HydraContext, RunMode
+from hydra.errors import MissingConfigException
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
 from rltrain.cli.hydra.config_files import ConfigFile, as_hydra_config, read_file
-from rltrain.cli.hydra.internals import Callbacks, Layer, layers, make_hydra
+from rltrain.cli.hydra.errors import hydra_errors
+from rltrain.cli.hydra.internals import Layer, layers, make_hydra
 from rltrain.cli.hydra.origins import trace
 from rltrain.cli.hydra.overrides import GROUPS, choice_name, for_hydra, split
-from rltrain.cli.hydra.plugins import refuse_missing_extra, tune_plugins
+from rltrain.cli.hydra.plugins import tune_plugins
 from rltrain.cli.hydra.presets import candidates
 from rltrain.config.chosen import Chosen
 from rltrain.config.versions import VERSION, stored_version, upgraded
@@ -34,7 +32,10 @@ _VARIANT_GROUP = "algo_variant"  # what a variant of an algorithm sets, over an 
 
 
 class Composer:
-    """Later wins: group defaults, the preset, the user's file, the command line."""
+    """Makes configs from a command's words and files.
+
+    Later wins: group defaults, the preset, the user's file, the command line.
+    """
 
     def __init__(self, overrides: Sequence[str], config_dir: str | None = None) -> None:
         version.setbase("1.3")
@@ -144,6 +145,7 @@ class Composer:
             return self.hydra.compose_config(PRIMARY, list(overrides), RunMode.RUN)
 
     def values(self, overrides: Sequence[str]) -> dict[str, Any]:
+        """Compose a config, and resolve it into plain values."""
         return self.plain(self.compose(overrides))
 
     def plain(self, config: DictConfig) -> dict[str, Any]:
@@ -162,27 +164,8 @@ class Composer:
             raise BadInput(f"Unknown preset {preset}. {suggest(preset, [*known, 'none'])}")
         return values | {"preset": None if preset == "none" else preset}
 
-    def run(self, config: DictConfig, job: Callable[[], int]) -> int:
-        """Run `job` as Hydra's, so that its callbacks and `hydra.job` settings apply."""
-
-        def task(config: DictConfig) -> int | Exception:
-            try:
-                return job()
-            except Exception as error:  # Hydra would print a line of its own
-                return error
-
-        OmegaConf.set_readonly(config.hydra, None)  # `plain` has locked it
-        config.hydra.mode, callbacks = RunMode.RUN, Callbacks(config)
-        context = HydraContext(self.hydra.config_loader, callbacks)
-        callbacks.on_run_start(config=config, config_name=PRIMARY)
-        returned = run_job(task, config, "hydra.run.dir", None, context, configure_logging=False)
-        callbacks.on_run_end(config=config, config_name=PRIMARY, job_return=returned)
-        result = returned.return_value
-        if isinstance(result, Exception):
-            raise result
-        return result
-
     def options(self, group: str) -> list[str]:
+        """The choices in a group."""
         if group not in self._options:
             self._activate()
             with hydra_errors():
@@ -192,6 +175,7 @@ class Composer:
         return self._options[group]
 
     def has(self, group: str, choice: str) -> bool:
+        """Whether the group has this choice."""
         folder, _, name = f"{group}/{choice}".rpartition("/")
         return name in self.options(folder)
 
@@ -216,25 +200,6 @@ def overrides_of(config: DictConfig) -> list[str]:
     """What composes `config` again."""
     typed: Any = OmegaConf.to_container(config.hydra.overrides)
     return [*typed["hydra"], *typed["task"]]
-
-
-@contextmanager
-def hydra_errors() -> Iterator[None]:
-    try:
-        yield
-    except MissingConfigException as error:
-        group, _, choice = (error.missing_cfg_file or "").rpartition("/")
-        refuse_missing_extra(group, choice)
-        if not error.options:
-            raise BadInput(str(error).splitlines()[0]) from None
-        choice = unquote(choice)
-        raise BadInput(f"Unknown {group} {choice}. {suggest(choice, error.options)}") from None
-    except BadInput:
-        raise
-    except (HydraException, OmegaConfBaseException, AssertionError, ValueError) as error:
-        cause = f" ({str(error.__cause__).splitlines()[0]})" if error.__cause__ else ""
-        message = re.sub(r"\n\s*(object_type|reference_type|See https).*", "", str(error))
-        raise BadInput(message + cause) from None
 
 
 def _families(config: DictConfig) -> list[str]:

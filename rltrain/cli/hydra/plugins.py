@@ -3,15 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from hydra._internal.core_plugins.basic_launcher import BasicLauncherConf
-from hydra.core.config_store import ConfigStore
 from hydra.core.plugins import Plugins
-from hydra.core.utils import JobReturn, JobStatus
+from hydra.core.utils import JobReturn
 from hydra.plugins.launcher import Launcher
 from hydra.plugins.sweeper import Sweeper
 from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig
 
+from rltrain.cli.hydra.internals import BasicLauncherConf, change_stored_config, completed_job
 from rltrain.errors import BadInput, install_hint
 
 OUR_LAUNCHER = "rltrain.cli.plugins.SweepLauncher"  # the path that stored sweeps know it by
@@ -45,7 +44,7 @@ class SweepLauncher(Launcher):
     ) -> Sequence[JobReturn]:
         # A failed job has no score. As an exception, it would end the sweep.
         return [
-            JobReturn(overrides, status=JobStatus.COMPLETED, _return_value=score)
+            completed_job(overrides, score)
             for overrides, score in zip(job_overrides, self._run_batch(job_overrides), strict=True)
         ]
 
@@ -72,10 +71,8 @@ def make_sweeper(config: DictConfig, context: HydraContext, run_batch: TaskFunct
 def tune_plugins() -> None:
     """Give the installed plugins defaults that suit training."""
     Plugins.instance()  # finds them
-    store = ConfigStore.instance()
     for (group, name), defaults in _DEFAULTS.items():
-        if f"{name}.yaml" in store.list(group):
-            store._load(f"{group}/{name}.yaml").node.update(defaults)
+        change_stored_config(group, name, defaults)
 
 
 def refuse_missing_extra(group: str, choice: str) -> None:

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from tests.cli.sweeps.helpers import SWEEP, jobs, statuses
-from tests.helpers import info
+from tests.helpers import QUICK, info, toy
 
 optuna = pytest.importorskip("optuna")
 pytest.importorskip("hydra_plugins.hydra_optuna_sweeper")
@@ -61,3 +61,9 @@ def test_a_search_without_a_finished_trial_has_no_winner(cli):
 def test_a_mistake_is_found_before_the_first_trial(cli, words, message):
     assert message in cli(*SEARCH, *words, expect=2).err
     assert list(Path().iterdir()) == []
+
+
+def test_a_grid_whose_last_point_fails_ends_with_its_table(cli):
+    words = "hydra/sweeper=optuna", "hydra/sweeper/sampler=grid", "env.kwargs.fault=step,init"
+    result = cli("-m", toy("Faulty"), *QUICK, *words, "dir=search", expect=1)
+    assert result.out.count("failed") == 2

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep
 
-from rltrain.cli.hydra.composer import FILE_GROUP, hydra_errors
+from rltrain.cli.hydra.composer import FILE_GROUP
+from rltrain.cli.hydra.errors import hydra_errors
+from rltrain.cli.hydra.internals import BasicSweeper
 from rltrain.cli.hydra.overrides import parse_one, split
 from rltrain.errors import BadInput
 from rltrain.runs.folder import folder_name

@@ -9,18 +9,20 @@ from pathlib import Path
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from rltrain.cli.hydra.composer import Composer, hydra_errors
+from rltrain.cli.hydra.composer import Composer
+from rltrain.cli.hydra.errors import hydra_errors
 from rltrain.cli.hydra.overrides import parse_one, split
 from rltrain.cli.hydra.plugins import make_sweeper
 from rltrain.cli.hydra.stored import literal
-from rltrain.cli.sweeps.execution import Execution
-from rltrain.cli.sweeps.space import SHARED_KEYS, Space, with_digest
+from rltrain.cli.hydra.sweeping.launcher import HydraLauncher
+from rltrain.cli.hydra.sweeping.swept_keys import SHARED_KEYS, Space, with_digest
 from rltrain.config.chosen import Chosen
 from rltrain.config.versions import upgraded
-from rltrain.errors import BadInput
+from rltrain.errors import BadInput, RunFailure
 from rltrain.runs.folder import RunFolder, new_folder_path, remove_if_unused
+from rltrain.sweeps.execution import Execution, Limits
 from rltrain.sweeps.folder import SweepFolder
-from rltrain.sweeps.job import Job, Outcome
+from rltrain.sweeps.job import Job, JobResult
 
 
 class _Stopped(Exception):
@@ -28,6 +30,8 @@ class _Stopped(Exception):
 
 
 class Sweep:
+    """The command `words`, whose `overrides` give some keys several values."""
+
     def __init__(self, composer: Composer, words: Sequence[str], overrides: list[str]) -> None:
         self._composer, self._words = composer, words
         self._hydra_overrides = [word for word in overrides if _is_hydras(word)]
@@ -46,6 +50,7 @@ class Sweep:
         self._next_trial = 0
 
     def run(self) -> int:
+        """Run the sweep, and return the exit status."""
         is_grid = self._kind == "BasicSweeper"
         points = self._space.grid() if is_grid else self._space.probes()
         jobs = _named_apart([self._job(point) for point in points]) if is_grid else None
@@ -68,7 +73,9 @@ class Sweep:
             folder = SweepFolder(path)
             if folder.holds_sweep() and is_grid == bool(folder.read().get("search")):
                 raise BadInput(f"{path} holds another kind of sweep. Choose another dir.")
-            self._execution = Execution(folder, self._words, self._composer, self._config, values)
+            limits = Limits.of(values)
+            self._launcher = HydraLauncher(self._composer, self._config, folder, limits.jobs)
+            self._execution = Execution(folder, self._words, self._launcher, limits)
             return self._run_grid(_as_listed(jobs, folder)) if is_grid else self._run_search(jobs)
 
     def _run_grid(self, jobs: list[Job]) -> int:
@@ -82,15 +89,16 @@ class Sweep:
     def _run_search(self, probes: list[Job]) -> int:
         if self._kind != "OptunaSweeper":
             raise BadInput(f"{self._kind} is not supported. Use hydra/sweeper=basic or optuna.")
-        from rltrain.cli.sweeps.search import Search
+        from rltrain.cli.hydra.sweeping.optuna_settings import make_search, skip_trials
 
         execution, settings = self._execution, self._config.hydra.sweeper
         if not (self._space.varies() or settings.custom_search_space or settings.search_space):
             raise BadInput("Give the search a key to vary: 'algo.lr=tag(log,interval(1e-4,1e-2))'")
         execution.check([replace(job, name=job.name.partition(",")[2]) for job in probes])
-        search, stopped = Search(execution, probes[0].values), False
+        search, stopped = make_search(settings, execution, probes[0].values), False
         with execution.started(search={"command": self._words, "directory": str(Path.cwd())}):
             self._next_trial = search.catch_up()
+            skip_trials(settings, self._next_trial)
             try:
                 if execution.stop():
                     raise _Stopped
@@ -98,17 +106,19 @@ class Sweep:
             except _Stopped:
                 stopped = True
             except ValueError:  # the sweeper ends by asking for the best trial
-                if search.has_winner() or not execution.outcomes:
+                if search.has_winner() or not execution.results:
                     raise
             except RuntimeError as error:  # how it ends if the last point of Optuna's grid fails
-                if "`Study.stop`" not in str(error):
+                on_grid = settings.sampler._target_.endswith("GridSampler")
+                failed = any(each.status == "failed" for each in execution.results.values())
+                if isinstance(error, RunFailure) or not (on_grid and failed):
                     raise
             search.write_best()
         return execution.report(more_to_run=stopped)
 
     def _sweep(self) -> None:
         with hydra_errors():
-            sweeper = make_sweeper(self._config, self._execution.context, self._run_batch)
+            sweeper = make_sweeper(self._config, self._launcher.context, self._run_batch)
         sweeper.sweep(self._space.overrides)
 
     def _run_batch(self, batch: Sequence[Sequence[str]]) -> list[float | None]:
@@ -116,10 +126,10 @@ class Sweep:
         for overrides in batch:
             jobs.append(self._checked.get(tuple(overrides)) or self._trial(overrides))
         execution.run([job for job in jobs if job.values])
-        outcomes = [execution.outcomes[job.name] for job in jobs]
-        if execution.stop() and any(each.status not in ("finished", "failed") for each in outcomes):
+        results = [execution.results[job.name] for job in jobs]
+        if execution.stop() and any(each.status not in ("finished", "failed") for each in results):
             raise _Stopped
-        return [each.score for each in outcomes]
+        return [each.score for each in results]
 
     def _trial(self, overrides: Sequence[str]) -> Job:
         """The checked job. A sampled config that is not valid fails its trial alone."""
@@ -128,7 +138,7 @@ class Sweep:
             job = self._job(overrides, self._next_trial)
             return self._execution.check([job])[0]
         except BadInput as error:
-            self._execution.outcomes[job.name] = Outcome("failed", cause=str(error))
+            self._execution.results[job.name] = JobResult("failed", cause=str(error))
             return Job(job.name, {})
         finally:
             self._next_trial += 1

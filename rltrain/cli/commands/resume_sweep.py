@@ -10,11 +10,12 @@ from rltrain.cli.commands import train
 from rltrain.cli.hydra.composer import Composer
 from rltrain.cli.hydra.overrides import for_hydra, nested_values, split
 from rltrain.cli.hydra.stored import literal, with_changes
-from rltrain.cli.sweeps.execution import Execution, Limits
+from rltrain.cli.hydra.sweeping.launcher import HydraLauncher
 from rltrain.config.versions import upgraded
 from rltrain.errors import BadInput
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.stored_config import read_stored_config
+from rltrain.sweeps.execution import Execution, Limits
 from rltrain.sweeps.folder import SweepFolder
 from rltrain.sweeps.job import Job
 from rltrain.sweeps.processes import start_server
@@ -23,6 +24,7 @@ from rltrain.sweeps.processes import start_server
 def resume_sweep(
     folder: SweepFolder, words: Sequence[str], changes: Sequence[str], config_dir: str | None
 ) -> int:
+    """Go on with the sweep in `folder`, with the `key=value` words in `changes`."""
     record = folder.read()
     if search := record.get("search"):
         return _resume_search(folder, search, changes)
@@ -46,9 +48,9 @@ def resume_sweep(
     else:
         at_once = None
     config = composer.compose([*choice, *own])
-    execution = Execution(
-        folder, words, composer, config, {"jobs": at_once} | nested_values(limits)
-    )
+    limited = Limits.of({"jobs": at_once} | nested_values(limits))
+    launcher = HydraLauncher(composer, config, folder, limited.jobs)
+    execution = Execution(folder, words, launcher, limited)
     checked = execution.check(jobs)
     with execution.started():
         execution.run(checked)

@@ -9,15 +9,15 @@ from typing import Any
 
 import torch
 
-from rltrain.cli.output import print_failure
 from rltrain.errors import BadInput, Interrupted, RunFailure
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.settings import learning_settings
 from rltrain.runtime.cores import available_cores
 from rltrain.runtime.stopping import Stop
 from rltrain.sweeps.checking import Refusal
-from rltrain.sweeps.job import Job, Order, Outcome
+from rltrain.sweeps.job import Job, JobResult, Order
 from rltrain.sweeps.shares import Machine
+from rltrain.system.failures import print_failure
 from rltrain.system.signals import handle_stop_signals, ignore_stop_signals
 from rltrain.training.requests import make_request
 from rltrain.training.runner import Request, check, rehearse, train
@@ -49,18 +49,18 @@ def check_jobs(order: Order, jobs: Sequence[Job], rehearsing: bool, send: Send) 
 
 
 def train_in_child(order: Order, job: Job, send: Send) -> None:
-    """Sends the step and the mean return at each log, and then the outcome."""
+    """Sends the step and the mean return at each log, and then the result."""
     try:
         handle_stop_signals(_interrupt_once)
-        outcome = train_job(order, job, lambda row: send((row["step"], row.get("episode/return"))))
+        result = train_job(order, job, lambda row: send((row["step"], row.get("episode/return"))))
         ignore_stop_signals()
     except Interrupted as interrupt:
         ignore_stop_signals()
-        outcome = _interrupted(order, job, interrupt)
-    send(outcome)
+        result = _interrupted(order, job, interrupt)
+    send(result)
 
 
-def train_job(order: Order, job: Job, callback: Send | None = None) -> Outcome:
+def train_job(order: Order, job: Job, callback: Send | None = None) -> JobResult:
     # The folder has been checked, so a run in it is this job's own, from before a requeue.
     values = job.values | {"resume": "auto", "time_limit": order.time_limit}
     path = (order.folder / job.name).absolute()
@@ -72,8 +72,8 @@ def train_job(order: Order, job: Job, callback: Send | None = None) -> Outcome:
     except Exception as error:  # one job's failure stops no other
         print_failure(error)
         cause = f" {error.__cause__!r}" if error.__cause__ else ""
-        return Outcome.read(path, cause=f"{str(error) or repr(error)}{cause}")
-    return Outcome.read(path, stop=stop)
+        return JobResult.read(path, cause=f"{str(error) or repr(error)}{cause}")
+    return JobResult.read(path, stop=stop)
 
 
 def _request(order: Order, job: Job, values: dict[str, Any]) -> Request:
@@ -92,10 +92,10 @@ def _is_finished(order: Order, job: Job, request: Request) -> bool:
     return RunFolder(order.folder / job.name).read_info()["status"] == "finished"
 
 
-def _interrupted(order: Order, job: Job, interrupt: Interrupted) -> Outcome:
+def _interrupted(order: Order, job: Job, interrupt: Interrupted) -> JobResult:
     number = interrupt.signal_number
     stop = Stop(signal.Signals(number).name, 128 + number)
-    return Outcome.read(order.folder / job.name, stop=stop)
+    return JobResult.read(order.folder / job.name, stop=stop)
 
 
 def _interrupt_once(number: int, frame: FrameType | None) -> None:

@@ -1,0 +1,46 @@
+"""What Hydra does for a command without `-m`: show its config, or run it as a job."""
+
+from collections.abc import Callable
+
+from hydra.core.utils import run_job
+from hydra.types import HydraContext, RunMode
+from omegaconf import DictConfig, OmegaConf
+
+from rltrain.cli.hydra.composer import PRIMARY, Composer, overrides_of
+from rltrain.cli.hydra.errors import hydra_errors
+from rltrain.cli.hydra.internals import Callbacks
+
+
+def show_config(
+    composer: Composer, config: DictConfig, part: str, package: str | None, resolve: bool
+) -> None:
+    """Print what `--cfg` asks for."""
+    with hydra_errors():
+        composer.hydra.show_cfg(PRIMARY, overrides_of(config), part, package, resolve)
+
+
+def show_info(composer: Composer, config: DictConfig, topic: str) -> None:
+    """Print what `--info` asks for."""
+    with hydra_errors():
+        composer.hydra.show_info(topic, PRIMARY, overrides_of(config))
+
+
+def run_as_job(composer: Composer, config: DictConfig, job: Callable[[], int]) -> int:
+    """Run `job` as Hydra's, so that its callbacks and `hydra.job` settings apply."""
+
+    def task(config: DictConfig) -> int | Exception:
+        try:
+            return job()
+        except Exception as error:  # Hydra would print a line of its own
+            return error
+
+    OmegaConf.set_readonly(config.hydra, None)  # `Composer.plain` has locked it
+    config.hydra.mode, callbacks = RunMode.RUN, Callbacks(config)
+    context = HydraContext(composer.hydra.config_loader, callbacks)
+    callbacks.on_run_start(config=config, config_name=PRIMARY)
+    returned = run_job(task, config, "hydra.run.dir", None, context, configure_logging=False)
+    callbacks.on_run_end(config=config, config_name=PRIMARY, job_return=returned)
+    result = returned.return_value
+    if isinstance(result, Exception):
+        raise result
+    return result

@@ -1,0 +1,1 @@
+"""Turns `-m` into jobs with Hydra's sweepers, and hands them to its launchers."""

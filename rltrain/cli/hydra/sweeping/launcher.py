@@ -1,0 +1,113 @@
+"""What Hydra does for a sweep: its launchers, its callbacks and its `multirun.yaml`."""
+
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.plugins import Plugins
+from hydra.core.utils import JobStatus, env_override
+from hydra.types import HydraContext
+from omegaconf import DictConfig, OmegaConf, read_write
+
+from rltrain.cli.hydra.composer import PRIMARY, Composer, overrides_of
+from rltrain.cli.hydra.errors import hydra_errors
+from rltrain.cli.hydra.internals import Callbacks, completed_job, error_of
+from rltrain.cli.hydra.plugins import OUR_LAUNCHER
+from rltrain.cli.hydra.stored import literal
+from rltrain.errors import BadInput, RunFailure
+from rltrain.sweeps.engines import Submission
+from rltrain.sweeps.folder import SweepFolder
+from rltrain.sweeps.job import Job, JobResult, Order
+
+
+class HydraLauncher:
+    """The `Launcher` that `config`, which is Hydra's config of the sweep, has chosen."""
+
+    def __init__(
+        self, composer: Composer, config: DictConfig, folder: SweepFolder, at_once: int | None
+    ) -> None:
+        self._composer, self._config, self._folder = composer, config, folder
+        self.is_local: bool = config.hydra.launcher._target_ == OUR_LAUNCHER
+        with read_write(config.hydra), hydra_errors():
+            config.hydra.sweep.dir = literal(str(folder.path))
+            if not self.is_local:
+                _prepare(config.hydra.launcher, at_once)
+            self.context = HydraContext(composer.hydra.config_loader, Callbacks(config))
+
+    def settings(self) -> Any:
+        """The launcher's config as plain values."""
+        return OmegaConf.to_container(self._config.hydra.launcher)
+
+    def blaming(self, job: Job) -> AbstractContextManager[None]:
+        """In here, `BadInput` about a key of the job's config file gets that file and line."""
+        return self._composer.blaming_file(job.overrides)
+
+    @contextmanager
+    def sweeping(self) -> Iterator[None]:
+        """Write `multirun.yaml`, and tell Hydra's callbacks of the sweep's start and end."""
+        if not self._folder.hydra_file.exists():
+            OmegaConf.save(self._config, self._folder.hydra_file)
+        self.context.callbacks.on_multirun_start(self._config, config_name=PRIMARY)
+        yield
+        self.context.callbacks.on_multirun_end(self._config, config_name=PRIMARY)
+
+    def announce(self, job: Job, result: JobResult | None) -> None:
+        """Tell Hydra's callbacks of a local job's start, or with its `result` of its end."""
+        if not self._config.hydra.callbacks:
+            return
+        own = [word for word in overrides_of(self._config) if word.startswith("hydra")]
+        config, callbacks = self._composer.compose([*own, *job.overrides]), self.context.callbacks
+        if result is None:
+            callbacks.on_job_start(config, task_function=lambda config: None)
+        else:
+            callbacks.on_job_end(config, completed_job(job.overrides, result.score, config))
+
+    def submit(self, order: Order, jobs: Sequence[Job]) -> list[JobResult]:
+        """Run `jobs` through the launcher's plugin, and wait for them."""
+        task = _Task(Submission.of(order, jobs))
+        with hydra_errors():
+            launcher = Plugins.instance().instantiate_launcher(self.context, task, self._config)
+        try:
+            returns = launcher.launch([job.overrides for job in jobs], initial_job_idx=0)
+        except Exception as error:
+            reason = str(error).strip().partition("\n")[0]
+            raise RunFailure(
+                f"The launcher could not submit a job, or lost one: {reason}\n"
+                "Jobs that it has submitted go on. Once they have ended, resume the sweep."
+            ) from None
+        return [
+            returned.return_value
+            if returned.status is JobStatus.COMPLETED
+            else JobResult.read(self._folder.path / job.name, cause=str(error_of(returned)))
+            for job, returned in zip(jobs, returns, strict=True)
+        ]
+
+
+@dataclass
+class _Task:
+    """What Hydra calls for each job, perhaps on another machine."""
+
+    submission: Submission
+
+    def __call__(self, config: Any) -> JobResult:
+        # Ray and Joblib give a worker its share of the cores in this variable.
+        share = {"RLTRAIN_CORES": os.environ.get("OMP_NUM_THREADS", "")}
+        with env_override(share if self.submission.is_in_a_pool() else {}):
+            return self.submission.run(HydraConfig.get().job.num)
+
+
+def _prepare(launcher: DictConfig, at_once: int | None) -> None:
+    """Refuse a launcher that cannot work here, and hand it `jobs`."""
+    name, here = launcher._target_.rpartition(".")[2], "to run here, use hydra/launcher=processes"
+    if launcher._target_ not in Plugins.instance().class_name_to_class:
+        raise BadInput(f"Hydra's {name} is not installed. Install its extra; {here}.")
+    if name == "SlurmLauncher" and not shutil.which("sbatch"):
+        raise BadInput(f"This machine has no sbatch. Submit from a Slurm login node; {here}.")
+    if at_once:
+        if not (keys := {"array_parallelism", "n_jobs"} & set(launcher)):
+            raise BadInput(f"jobs has no effect on Hydra's {name}. Remove it; {here}.")
+        launcher[keys.pop()] = at_once

@@ -1,0 +1,74 @@
+"""Runs a job that another launcher has placed, such as Slurm's or Ray's."""
+
+import os
+import signal
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import psutil
+
+from rltrain.sweeps.folder import SweepFolder
+from rltrain.sweeps.job import Job, JobResult, Order
+from rltrain.sweeps.pool import run_jobs
+from rltrain.system.signals import STOP_SIGNALS
+
+
+@dataclass
+class Submission:
+    """A batch of jobs. It is pickled for each of them, so it leaves the configs in `sweep.json`."""
+
+    order: Order
+    names: list[str]
+    overrides: list[list[str]]
+    launcher_pid: int
+    stopped: bool = False
+
+    @classmethod
+    def of(cls, order: Order, jobs: Sequence[Job]) -> "Submission":
+        """The submission of `jobs` by this process."""
+        order = replace(order, folder=order.folder.absolute())
+        return cls(order, [job.name for job in jobs], [job.overrides for job in jobs], os.getpid())
+
+    def is_in_a_pool(self) -> bool:
+        """Whether this process is a worker of Ray or Joblib, which may run several jobs in turn."""
+        return "SUBMITIT_EXECUTOR" not in os.environ and os.getpid() != self.launcher_pid
+
+    def run(self, number: int) -> JobResult:
+        """Train the batch's job with this number."""
+        job = SweepFolder(self.order.folder).jobs()[self.names[number]]
+        job = replace(job, overrides=self.overrides[number])
+        if "SUBMITIT_EXECUTOR" in os.environ:
+            started = psutil.Process().create_time()
+            return _run_preemptible(replace(self.order, started=started), job)
+        from rltrain.sweeps.worker import train_job
+
+        if self.is_in_a_pool():
+            return train_job(replace(self.order, started=time.time()), job)
+        if self.stopped:  # Hydra's basic launcher runs the jobs right here, one by one
+            return JobResult.read(self.order.folder / job.name)
+        result = train_job(self.order, job)
+        self.stopped = result.stop is not None
+        return result
+
+
+def _run_preemptible(order: Order, job: Job) -> JobResult:
+    """Save on a signal, and only then let submitit have it.
+
+    Submitit requeues the job on SIGUSR2. It sits out a SIGTERM, since Slurm sends one both to
+    cancel and to preempt, and so does the run. The run has a process of its own, so that its
+    crash is a result and not a lost job.
+    """
+    received: list[int] = []
+    while True:
+        theirs = {n: signal.signal(n, lambda n, _: received.append(n)) for n in STOP_SIGNALS}
+        try:
+            events = list(run_jobs(order, [job], 1, None, must_stop=lambda: received))
+        finally:
+            for number, handler in theirs.items():
+                signal.signal(number, handler)
+        result = (events and events[-1][1]) or JobResult.read(order.folder / job.name)
+        if not received or result.status == "finished":
+            return result
+        while received:
+            signal.raise_signal(received.pop(0))
