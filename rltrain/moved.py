@@ -107,6 +107,7 @@ MOVED = {
     "runtime.devices.FUSE_FROM_STEPS": "training.compiling.FUSE_FROM_STEPS",
     "runtime.devices.available_cores": "runtime.cores.available_cores",
     "runtime.devices.cores_of_rank": "runtime.cores.cores_of_rank",
+    "runtime.devices.set_gpu_arithmetic": "runtime.arithmetic.set_gpu_arithmetic",
     "runtime.devices.wants_compiling": "training.compiling.wants_compiling",
     "runtime.devices.wants_fusing": "training.compiling.wants_fusing",
     "runtime.recorder": "compile.recorder",

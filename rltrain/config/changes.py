@@ -16,7 +16,7 @@ CHANGEABLE = (
 )
 # Their values may change, but to or from null they would change a network's shape.
 _SWITCHES = ("algo.cost_limit",)
-# A change of one of these makes the run decide each `auto` again.
+# A change of one of these makes the run decide its `auto` again.
 RESOLVING = ("device", "env.workers")
 # After a change of one of these, new scores are not comparable with best.pt's.
 SCORING = ("algo.cost_limit", "eval.env", "eval.episodes", "eval.deterministic", "eval.length_cap")

@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 
 from rltrain.data.rollout import Layout, Rollout
+from rltrain.runtime.host_copies import savable_part
 from rltrain.runtime.memory import untouched_zeros
 
 _NO_STEP, _STEP, _TERMINAL_STEP = 0, 1, 2
@@ -164,8 +165,7 @@ class Replay:
 
     def state_dict(self) -> dict[str, Any]:
         used = min(int(self._newest.max()) + 1, self._slots)
-        # Through NumPy, because torch would save a slice's whole storage.
-        rings = {n: torch.from_numpy(r[:used].numpy(force=True)) for n, r in self._rings.items()}
+        rings = {name: savable_part(ring[:used]) for name, ring in self._rings.items()}
         return {"newest": self._newest, "rings": rings}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

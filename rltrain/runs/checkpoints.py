@@ -12,6 +12,7 @@ from typing import Annotated, Any
 from rltrain.config.options import Count, Duration, Options, described, seconds
 from rltrain.maths.schedules import passes_multiple
 from rltrain.runtime import ranks
+from rltrain.runtime.host_copies import on_the_host
 from rltrain.runtime.storage import DamagedFile, load_tensors, save_tensors
 
 
@@ -40,7 +41,9 @@ class Checkpoints:
         return bool(ranks.pooled([True] if late else []))
 
     def save(self, step: int, state: dict[str, Any]) -> None:
+        """Write this rank's `state` as the checkpoint of `step`, and remove old checkpoints."""
         self._folder.mkdir(exist_ok=True)
+        state = on_the_host(state, scratch=self._folder)
         own, contents = _own_part(self._folder / f"{step:012d}.pt"), {"step": step, "state": state}
         contents["config"] = self.config
         if not ranks.leads():

@@ -1,5 +1,6 @@
 """Resolves the `device` section. Every `auto` follows from the config and the hardware alone."""
 
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Annotated, Any, Literal
@@ -12,11 +13,17 @@ from rltrain.errors import BadInput
 from rltrain.runtime import ranks
 from rltrain.runtime.cores import available_cores, cores_of_rank
 
-SMALL_ACTING = 5_000_000  # multiply-adds; below this, a GPU's latency outweighs its speed
-SMALL_UPDATE = 20_000_000  # multiply-adds; below this, threads cost more than they give
+# All in multiply-adds: of one step of all envs, or of the forward pass of one batch.
+SMALL_ACTING = 5_000_000  # below this, a GPU's latency outweighs its speed
+SMALL_UPDATE = 20_000_000  # below this, threads cost more than they give
+# With its backward pass, this takes a core half a millisecond: about what a GPU takes for any
+# small update, with the copies around it.
+TINY_UPDATE = 5_000_000
 
 
 class DeviceOptions(Options):
+    """The `device` section of the config."""
+
     inference: str
     training: str
     compile: Annotated[bool | Literal["auto"], described("auto, true or false")]
@@ -27,24 +34,43 @@ class DeviceOptions(Options):
 
 
 def check(options: DeviceOptions) -> None:
+    """Raise `BadInput` if this machine lacks a device that `options` ask for."""
     inference_device(options, training_device(options), work=0)
 
 
 def reusing(options: DeviceOptions, earlier: Mapping[str, Any]) -> DeviceOptions:
     """Give each `auto` the value that it had before a resume, if this machine allows them all."""
-    keys = ("training", "inference", "threads") if ranks.count() == 1 else ("threads",)
+    keys = "training", "inference", "threads", "precision"
     kept = {key: earlier[key] for key in keys if key in earlier and getattr(options, key) == "auto"}
+    if ranks.count() > 1:  # the record is rank 0's, and each rank has a GPU of its own
+        kept |= {key: kept[key].partition(":")[0] for key in keys[:2] if key in kept}
     if kept.get("threads", 1) > available_cores():
         del kept["threads"]
-    reused = options.model_copy(update=kept)
     try:
-        check(reused)
+        check(options.model_copy(update=kept))
     except BadInput:
         return options
-    return reused
+    if kept.get("precision") == "bf16":
+        training = training_device(options.model_copy(update=kept))
+        kept["precision"] = precision(options, training)  # an older GPU does not have it
+    return options.model_copy(update=kept)
+
+
+def may_leave_the_gpu_idle(options: DeviceOptions, envs_on: torch.device | None) -> bool:
+    """Whether there is a GPU, and nothing but the size of the work speaks for using it."""
+    asked_for = options.inference.startswith("cuda") or options.precision == "tf32"
+    holds_the_envs = envs_on is not None and envs_on.type != "cpu"
+    is_open = options.training == "auto" and not (asked_for or holds_the_envs)
+    return is_open and torch.cuda.is_available()
+
+
+def is_faster_on_the_cpu(update_work: int, acting_work: int) -> bool:
+    """Whether a run is so small that a GPU would spend its time launching kernels."""
+    return update_work < TINY_UPDATE and acting_work < SMALL_ACTING
 
 
 def training_device(options: DeviceOptions) -> torch.device:
+    """The device that `device.training` names. `auto` is a CUDA GPU if there is one."""
     automatic = "cuda" if torch.cuda.is_available() else "cpu"
     name = automatic if options.training == "auto" else options.training
     device = checked_device("device.training", name)
@@ -54,7 +80,7 @@ def training_device(options: DeviceOptions) -> torch.device:
 
 
 def inference_device(options: DeviceOptions, training: torch.device, work: int) -> torch.device:
-    """`work` is the multiply-adds of one step of acting."""
+    """The device that acts. `work` is the multiply-adds of one step of all envs."""
     if options.inference != "auto":
         return checked_device("device.inference", options.inference)
     return torch.device("cpu") if work < SMALL_ACTING else training
@@ -66,17 +92,30 @@ def env_device(options: DeviceOptions, training: torch.device) -> torch.device:
 
 
 def precision(options: DeviceOptions, training: torch.device) -> str:
+    """What `device.precision` becomes. `auto` is bf16 on a GPU that has it, and else fp32."""
     if options.precision != "auto":
         return options.precision
     has_bf16 = training.type == "cuda" and torch.cuda.get_device_capability(training) >= (8, 0)
     return "bf16" if has_bf16 else "fp32"
 
 
-def thread_count(options: DeviceOptions, training: torch.device, work: int) -> int:
-    """`work` is the multiply-adds of one update's forward pass."""
+def thread_count(
+    options: DeviceOptions, training: torch.device, work: int, cpu_acting_work: int = 0
+) -> int:
+    """What `device.threads` becomes: one for small work, else as many as may be used.
+
+    `work` is that of an update. If a GPU does it, what counts is the work of acting on the CPU.
+    """
     if options.threads != "auto":
         return options.threads
-    return cores_of_rank() if training.type == "cpu" and work >= SMALL_UPDATE else 1
+    large = work >= SMALL_UPDATE if training.type == "cpu" else cpu_acting_work >= SMALL_ACTING
+    return min(cores_of_rank(), _most_threads()) if large else 1
+
+
+def _most_threads() -> int:
+    """The user's OMP_NUM_THREADS, which may list a count for each level of nesting."""
+    count = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return int(count) if count.isdecimal() and int(count) else cores_of_rank()
 
 
 def acting_threads(threads: int, env_threads: int) -> int | None:
@@ -86,6 +125,7 @@ def acting_threads(threads: int, env_threads: int) -> int | None:
 
 @contextmanager
 def using_threads(count: int) -> Iterator[None]:
+    """Let torch use `count` threads inside the block."""
     before = torch.get_num_threads()
     torch.set_num_threads(count)
     try:
@@ -94,13 +134,22 @@ def using_threads(count: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def set_gpu_arithmetic(precision: str) -> None:
-    torch.backends.cuda.matmul.allow_tf32 = precision != "fp32"
-    torch.backends.cudnn.allow_tf32 = precision != "fp32"
-    torch.backends.cudnn.deterministic = True
+def make_current(device: torch.device) -> None:
+    """With several ranks, make a rank's GPU the current one, on which NCCL works."""
+    if device.type == "cuda" and ranks.count() > 1:
+        torch.cuda.set_device(device)
+
+
+def wait_for(device: torch.device) -> None:
+    """Return once `device` has done the work that it was given, so that a clock can be read."""
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+    elif device.type == "mps":
+        torch.mps.synchronize()
 
 
 def checked_device(key: str, name: str) -> torch.device:
+    """The device `name`, which the config's `key` gave, or `BadInput` if it is not here."""
     kind, colon, index = name.partition(":")
     if kind not in ("cpu", "cuda", "mps") or (colon and not index.isdecimal()):
         raise BadInput(f"{key}={name} is not a device. Choose from: auto, cpu, cuda, cuda:N, mps.")
@@ -112,7 +161,13 @@ def checked_device(key: str, name: str) -> torch.device:
             f"{key} is {name}, but torch {torch.__version__} finds no such GPU here. "
             "Use device=cpu or device=auto, or install a build of torch for your GPU."
         )
-    number = int(index or ranks.on_this_machine()[0])  # each rank has a GPU of its own
+    own, ranks_here = ranks.on_this_machine()
+    if not index and ranks_here > count:
+        raise BadInput(
+            f"torchrun has started {ranks_here} ranks on this machine, but each needs a GPU of its "
+            f"own and torch finds {count}. Use --nproc-per-node {count}, or device=cpu."
+        )
+    number = int(index or own)
     if number >= count:
         raise BadInput(f"{key}={kind}:{number} does not exist. The last one is {kind}:{count - 1}.")
     return torch.device(kind, number)

@@ -13,22 +13,30 @@ class Draws:
 
     def __init__(self, generator: np.random.Generator, device: torch.device) -> None:
         self.generator, self._device = generator, device
-        self._source = torch.Generator("cpu" if device.type == "meta" else device)
+        # MPS cannot draw integers this large, so it gets its numbers from the host.
+        self._drawn_on = device if device.type == "cuda" else torch.device("cpu")
+        self._source = torch.Generator(self._drawn_on)
+        self._is_copied = device.type != self._drawn_on.type
         self._normals: list[Tensor] = []
         self._integers: list[Tensor] = []
 
     def normal(self, *shape: int) -> Tensor:
+        """A new tensor that holds standard normal numbers after each `redraw`."""
         self._normals.append(torch.zeros(shape, device=self._device))
         return self._normals[-1]
 
     def integers(self, *shape: int) -> Tensor:
-        """Uniform below 2^63."""
+        """A new tensor that holds uniform integers below 2^63 after each `redraw`."""
         self._integers.append(torch.zeros(shape, dtype=torch.int64, device=self._device))
         return self._integers[-1]
 
     def redraw(self) -> None:
+        """Fill every tensor with new numbers."""
         self._source.manual_seed(self.generator.bit_generator.random_raw())
-        for tensor in self._normals:
-            tensor.normal_(generator=self._source)
-        for tensor in self._integers:
-            tensor.random_(generator=self._source)
+        for tensors, fill in ((self._normals, Tensor.normal_), (self._integers, Tensor.random_)):
+            for tensor in tensors:
+                if self._is_copied:
+                    drawn = torch.empty_like(tensor, device=self._drawn_on)
+                    tensor.copy_(fill(drawn, generator=self._source))
+                else:
+                    fill(tensor, generator=self._source)

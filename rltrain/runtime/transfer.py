@@ -63,7 +63,7 @@ class Replica(Generic[ModuleT]):
     """
 
     def __init__(self, original: ModuleT, source: torch.device, target: torch.device) -> None:
-        self.module = original
+        self.module, self.source = original, source
         self._sources: list[Tensor] = []
         if source != target:
             self.module = copy.deepcopy(original).float().to(target)

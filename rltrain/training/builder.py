@@ -1,4 +1,4 @@
-"""Builds a trainer from a config."""
+"""Builds a trainer from a config, in stages that each hand their result to the next."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -8,9 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
 
-from rltrain.algorithms.interface import Algorithm, Setup
 from rltrain.compile.compiler import Compiler
 from rltrain.data.episodes import EpisodeTally
 from rltrain.envs.cameras import filmed_envs
@@ -22,20 +20,22 @@ from rltrain.envs.vector.interface import VectorEnv
 from rltrain.errors import BadInput
 from rltrain.networks.actor_critic import Architecture, Model
 from rltrain.networks.layers import use_bf16
-from rltrain.networks.user_modules import UserModule
 from rltrain.policy.files import snapshot
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.records import NoRecords, Records
 from rltrain.runs.terminal import Terminal
 from rltrain.runtime import devices, ranks
+from rltrain.runtime.arithmetic import gpu_arithmetic
+from rltrain.runtime.devices import DeviceOptions
 from rltrain.runtime.seeds import Seeds
-from rltrain.runtime.transfer import Replica
+from rltrain.runtime.transfer import HOST, Replica
 from rltrain.training.acting import Acting
 from rltrain.training.collector import Collector
 from rltrain.training.config import Config
 from rltrain.training.evaluation import Evaluator, is_deterministic
 from rltrain.training.filming import Filming
+from rltrain.training.learner import Learner, make_learner
 from rltrain.training.monitor import Monitor
 from rltrain.training.scoreboard import Scoreboard
 from rltrain.training.trainer import Trainer
@@ -56,6 +56,8 @@ def _refusing_what_does_not_fit() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Built:
+    """A trainer that is ready to run, and what each `auto` of its config became."""
+
     trainer: Trainer
     compiler: Compiler  # holds the trainer's steps, not yet compiled
     training: torch.device
@@ -66,6 +68,16 @@ class Built:
     banner_rows: dict[str, str]
 
 
+@dataclass(frozen=True)
+class _Placement:
+    """Where the policy acts, and with how many threads the run works."""
+
+    inference: torch.device
+    env_device: torch.device  # for a batched env
+    threads: int
+    replica: Replica  # of the actor, on `inference`
+
+
 @_refusing_what_does_not_fit()
 def build(
     config: Config,
@@ -74,90 +86,39 @@ def build(
     cleanup: ExitStack,
     earlier: Mapping[str, Any],
 ) -> Built:
-    """`earlier` holds what each `auto` became before a resume."""
-    run, seeds, compiler = config.run, Seeds(config.run.seed, ranks.number()), Compiler()
-    device = devices.reusing(run.device, earlier)
-    training = devices.training_device(device)
-    precision = devices.precision(device, training)
-    env_device = devices.env_device(device, training)
-    devices.set_gpu_arithmetic(precision)
-    if training.type == "cuda" and ranks.count() > 1:
-        torch.cuda.set_device(training)  # NCCL works on the current device
+    """Make everything that a run needs. `earlier` holds what each `auto` became before a resume."""
+    run, seeds = config.run, Seeds(config.run.seed, ranks.number())
+    options = devices.reusing(run.device, earlier)
+    checkpoints = Checkpoints(folder.path, run.checkpoint)
+    # A run that has a checkpoint no longer needs that file.
+    init_from = Path(run.init_from) if run.init_from and not checkpoints.exist() else None
 
     seeds.seed_globals()
-    envs, workers = _training_envs(config, _workers(config, earlier), env_device, terminal)
-    cleanup.callback(envs.close)
-    if config.algo.limit():
-        trials.require_cost(envs, run.env)
-
-    checkpoints, algorithm_rows = Checkpoints(folder.path, run.checkpoint), dict[str, str]()
-    setup = Setup(
-        observations=envs.observations,
-        actions=envs.actions,
-        num_envs=envs.count,
-        steps=run.steps,
-        network=run.network,
-        device=training,
-        bf16=precision == "bf16",
-        seeds=seeds,
-        compiler=compiler,
-        notify=terminal.notify,
-        describe=algorithm_rows.__setitem__,
-        # A run that has a checkpoint no longer needs that file.
-        init_from=Path(run.init_from) if run.init_from and not checkpoints.exist() else None,
-    )
-    cleanup.callback(torch.set_num_threads, torch.get_num_threads())
-    algorithm = _algorithm(config, setup)
-    model = algorithm.model
-
-    threads = devices.thread_count(device, training, _size(model) * config.algo.batch_size)
-    torch.set_num_threads(threads)
-    inference = devices.inference_device(device, training, _size(model.actor) * envs.count)
-    if envs.device is not None:  # its tensors stay where they are
-        inference = env_device
-    replica = Replica(model.actor, training, inference)
-    if inference.type != training.type:  # a CPU may have to emulate it
-        use_bf16(replica.module, False)
-
-    eval_envs, evaluator, filming = None, None, None
-    deterministic = is_deterministic(run.eval.deterministic, bool(config.algo.limit()))
-    if run.eval.episodes:
-        most = max(run.eval.episodes, run.eval.final_episodes)
-        eval_envs = evaluation_envs(config.eval_env, most, model.architecture, env_device, cleanup)
-        acting = Acting(replica.module, eval_envs, inference)
-        scoring = deterministic, run.eval.length_cap, config.algo.limit()
-        evaluator = Evaluator(eval_envs, acting, seeds, *scoring, terminal.notify)
-    if run.eval.video:
-        filmed, cameras = filmed_envs(config.eval_env, run.network.history())
-        cleanup.callback(filmed.close)
-        playing = replica.module, inference, seeds, deterministic
-        filming = Filming(filmed, cameras, *playing, run.eval.video_seconds)
-
+    envs, workers = _training_envs(config, options, earlier, terminal, cleanup)
+    learner = make_learner(config, options, envs, init_from, terminal.notify)
+    placement = _place_acting(options, learner, envs)
+    _configure_torch(learner, placement, cleanup)
+    evaluator, eval_envs = _evaluator(config, learner, placement, seeds, terminal, cleanup)
     round_steps = config.algo.rollout_steps * envs.count * ranks.count()
-    # Random warm-up steps have no features, and on another device they would have to cross.
-    has_features = inference == training and not algorithm.exploration.warmup_steps
-    keep_features = has_features and model.architecture.critic_reads_only_features()
-    acting = Acting(replica.module, envs, inference, compiler, keep_features)
-    tally = EpisodeTally(envs.count, envs.observations.tasks(), config.algo.gamma, run.env.log_keys)
+    atari_threads = envs.count if env_makers(run.env)[0].atari else 0
     trainer = Trainer(
         steps=math.ceil(run.steps / round_steps) * round_steps,
         log_every=run.log.every,
         eval=run.eval,
-        collector=Collector(
-            envs, acting, algorithm.exploration, tally, seeds, config.algo.rollout_steps, training
-        ),
-        algorithm=algorithm,
-        replica=replica,
+        algorithm=learner.algorithm,
+        replica=placement.replica,
         evaluator=evaluator,
-        filming=filming,
+        filming=_filming(config, placement, seeds, cleanup),
+        collector=_collector(config, envs, learner, placement, seeds),
         monitor=Monitor(Records(folder.path) if ranks.leads() else NoRecords(), terminal, run.env),
-        scoreboard=_scoreboard(config, folder, model, deterministic),
+        scoreboard=_scoreboard(config, folder, learner.algorithm.model),
         checkpoints=checkpoints,
         folder=folder,
-        acting_threads=devices.acting_threads(threads, envs.count * env_makers(run.env)[0].atari),
+        acting_threads=devices.acting_threads(placement.threads, atari_threads),
     )
-    rows = _env_rows(run.env, envs, workers, eval_envs) | algorithm_rows
-    return Built(trainer, compiler, training, inference, threads, workers, precision, rows)
+    rows = _env_rows(run.env, envs, workers, eval_envs) | learner.banner_rows
+    choices = learner.device, placement.inference, placement.threads, workers, learner.precision
+    return Built(trainer, learner.compiler, *choices, rows)
 
 
 def evaluation_envs(
@@ -167,6 +128,7 @@ def evaluation_envs(
     device: torch.device,
     cleanup: ExitStack,
 ) -> VectorEnv:
+    """Make envs for `episodes` episodes, with the policy's spaces. `cleanup` closes them."""
     options = options.model_copy(update={"num_envs": min(options.num_envs, episodes)})
     envs = cleanup.enter_context(
         closing(make_envs(options, device, architecture.network.history()))
@@ -176,6 +138,7 @@ def evaluation_envs(
 
 
 def require_same_spaces(envs: VectorEnv, architecture: Architecture) -> None:
+    """Raise `BadInput` unless the policy can act in `envs`."""
     if (envs.observations, envs.actions) != (architecture.observations, architecture.actions):
         raise BadInput(
             f"The policy maps {architecture.observations} to {architecture.actions}, but the "
@@ -185,16 +148,35 @@ def require_same_spaces(envs: VectorEnv, architecture: Architecture) -> None:
 
 
 def _training_envs(
-    config: Config, workers: int, device: torch.device, terminal: Terminal
+    config: Config,
+    options: DeviceOptions,
+    earlier: Mapping[str, Any],
+    terminal: Terminal,
+    cleanup: ExitStack,
 ) -> tuple[VectorEnv, int]:
-    options, history = config.run.env, config.run.network.history()
+    """The envs, and the number of worker processes that they run in."""
+    env, device = config.run.env, HOST
+    if env_makers(env)[0].batched:
+        device = devices.env_device(options, devices.training_device(options))
+        devices.make_current(device)
+    elif not devices.may_leave_the_gpu_idle(options, None):
+        devices.check(options)  # before anything slow
+
+    def make(workers: int) -> VectorEnv:
+        own, history = env.model_copy(update={"workers": workers}), config.run.network.history()
+        return make_envs(own, device, history, terminal.notify, try_first=True)
+
+    workers = _workers(config, earlier)
     try:
-        own = options.model_copy(update={"workers": workers})
-        return make_envs(own, device, history, terminal.notify, try_first=True), workers
+        envs = make(workers)
     except BadInput:  # a worker lacks an id that the caller's script has registered
-        if not (workers and options.workers == "auto"):
+        if not (workers and env.workers == "auto"):
             raise
-    return _training_envs(config, 0, device, terminal)
+        envs, workers = make(0), 0
+    cleanup.callback(envs.close)
+    if config.algo.limit():
+        trials.require_cost(envs, env)
+    return envs, workers
 
 
 def _workers(config: Config, earlier: Mapping[str, Any]) -> int:
@@ -206,28 +188,81 @@ def _workers(config: Config, earlier: Mapping[str, Any]) -> int:
     return trials.worker_count(env, config.run.steps, cores)
 
 
-def _algorithm(config: Config, setup: Setup) -> Algorithm:
-    Seeds(config.run.seed).seed_globals()  # every rank starts from the same weights
-    torch.set_num_threads(1)  # initial weights would depend on the count
-    algorithm = config.algorithm(config.algo, setup)
-    setup.seeds.seed_globals()
-    modules = algorithm.model.modules()
-    if any(isinstance(module, UserModule) and module.has_training_layers() for module in modules):
-        setup.notify(
-            "Your module runs in evaluation mode, so its dropout is off and its batch norm keeps "
-            "its statistics. nn.LayerNorm works as usual."
-        )
-    return algorithm
+def _place_acting(options: DeviceOptions, learner: Learner, envs: VectorEnv) -> _Placement:
+    training, work = learner.device, learner.work
+    inference = env_device = devices.env_device(options, training)
+    if envs.device is None:  # else their tensors stay where they are
+        inference = devices.inference_device(options, training, work.acting)
+    replica = Replica(learner.algorithm.model.actor, training, inference)
+    if inference.type != training.type:  # a CPU may have to emulate it
+        use_bf16(replica.module, False)
+    cpu_acting_work = work.acting if inference.type == "cpu" else 0
+    threads = devices.thread_count(options, training, work.update, cpu_acting_work)
+    return _Placement(inference, env_device, threads, replica)
 
 
-def _scoreboard(config: Config, folder: RunFolder, model: Model, deterministic: bool) -> Scoreboard:
+def _configure_torch(learner: Learner, placement: _Placement, cleanup: ExitStack) -> None:
+    """Change torch's process-wide settings until `cleanup` puts them back."""
+    cleanup.enter_context(devices.using_threads(placement.threads))
+    if "cuda" in (learner.device.type, placement.inference.type):
+        cleanup.enter_context(gpu_arithmetic(learner.precision))
+
+
+def _evaluator(
+    config: Config,
+    learner: Learner,
+    placement: _Placement,
+    seeds: Seeds,
+    terminal: Terminal,
+    cleanup: ExitStack,
+) -> tuple[Evaluator, VectorEnv] | tuple[None, None]:
+    options, architecture = config.run.eval, learner.algorithm.model.architecture
+    if not options.episodes:
+        return None, None
+    most = max(options.episodes, options.final_episodes)
+    envs = evaluation_envs(config.eval_env, most, architecture, placement.env_device, cleanup)
+    acting = Acting(placement.replica.module, envs, placement.inference)
+    scoring = _is_deterministic(config), options.length_cap, config.algo.limit()
+    return Evaluator(envs, acting, seeds, *scoring, terminal.notify), envs
+
+
+def _filming(
+    config: Config, placement: _Placement, seeds: Seeds, cleanup: ExitStack
+) -> Filming | None:
+    if not config.run.eval.video:
+        return None
+    filmed, cameras = filmed_envs(config.eval_env, config.run.network.history())
+    cleanup.callback(filmed.close)
+    playing = placement.replica.module, placement.inference, seeds, _is_deterministic(config)
+    return Filming(filmed, cameras, *playing, config.run.eval.video_seconds)
+
+
+def _collector(
+    config: Config, envs: VectorEnv, learner: Learner, placement: _Placement, seeds: Seeds
+) -> Collector:
+    algorithm, algo, inference = learner.algorithm, config.algo, placement.inference
+    # Random warm-up steps have no features, and on another device they would have to cross.
+    has_features = inference == learner.device and not algorithm.exploration.warmup_steps
+    keep_features = has_features and algorithm.model.architecture.critic_reads_only_features()
+    acting = Acting(placement.replica.module, envs, inference, learner.compiler, keep_features)
+    tally = EpisodeTally(envs.count, envs.observations.tasks(), algo.gamma, config.run.env.log_keys)
+    return Collector(
+        envs, acting, algorithm.exploration, tally, seeds, algo.rollout_steps, learner.device
+    )
+
+
+def _is_deterministic(config: Config) -> bool:
+    return is_deterministic(config.run.eval.deterministic, bool(config.algo.limit()))
+
+
+def _scoreboard(config: Config, folder: RunFolder, model: Model) -> Scoreboard:
     run, limit = config.run, config.algo.limit()
     origin = {
         "seed": run.seed,
         "env": config.eval_env.model_dump(),
         "atari": env_makers(run.env)[0].atari,
         "length_cap": run.eval.length_cap,
-        "deterministic": deterministic,
+        "deterministic": _is_deterministic(config),
         "constraint": limit and asdict(limit),
     }
 
@@ -246,7 +281,3 @@ def _env_rows(
     env += f" on each of {ranks.count()} ranks" * (ranks.count() > 1)
     env += f", and x {eval_envs.count} for evaluation" if eval_envs else ""
     return {"env": env, "observations": str(envs.observations), "actions": str(envs.actions)}
-
-
-def _size(module: nn.Module) -> int:
-    return sum(parameter.numel() for parameter in module.parameters())

@@ -100,6 +100,11 @@ class Collector:
         buffer.episodes[:] = episodes = sorted(ranks.pooled(episodes), key=itemgetter("step"))
         return buffer.upload(), episodes
 
+    def needs_the_policy(self) -> bool:
+        """Whether the next round asks the policy for any action. A warm-up's are all random."""
+        last_step = self.step + (self._buffer.steps - 1) * self._stride
+        return last_step >= self._exploration.warmup_steps
+
     def state_dict(self) -> dict[str, Any]:
         state = {"step": self.step, "exploration": self._exploration.state_dict()}
         try:

@@ -87,16 +87,15 @@ def train(request: Request) -> Run:
         if earlier:
             resuming.check_ranks(earlier, folder.shown)
 
-        # A changed device key is a request to decide again.
-        same_devices = not any(is_under(key, *RESOLVING) for key in changes)
-        resolved = earlier.get("resolved", {}) if same_devices else {}
+        resolved = _choices_to_keep(earlier.get("resolved", {}), changes)
         built = build(config, folder, terminal, cleanup, resolved)
         built.trainer.checkpoints.config = config.stored()
         if request.stored:
             resuming.restore(built.trainer, config, earlier, changes, terminal)
         terminal.say(_banner(built, config, folder))
         _notice_unused_keys(request, built, terminal)
-        compiled = compile_run(built, config, resolved, terminal)
+        compiled_before = {} if "device.compile" in changes else resolved
+        compiled = compile_run(built, config, compiled_before, terminal)
 
         if request.callback:
             built.trainer.monitor.listeners.append(_stopping_on_false(request.callback, stops))
@@ -130,6 +129,14 @@ def _claim(request: Request, cleanup: ExitStack) -> tuple[RunFolder, dict[str, A
 
     path, earlier = ranks.from_leader(claim)
     return RunFolder(path), earlier
+
+
+def _choices_to_keep(resolved: Mapping[str, Any], changes: Collection[str]) -> dict[str, Any]:
+    """What each `auto` became before a resume. A changed key asks to decide that one again."""
+    if "device.training" in changes or "device.inference" in changes:
+        return {}  # the others follow from these
+    changed = {key.rpartition(".")[2] for key in changes if is_under(key, *RESOLVING)}
+    return {name: choice for name, choice in resolved.items() if name not in changed}
 
 
 def _stopping_on_false(

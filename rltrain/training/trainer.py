@@ -9,7 +9,7 @@ from rltrain.maths.schedules import passes_multiple
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.runs.folder import RunFolder
 from rltrain.runtime import ranks
-from rltrain.runtime.devices import using_threads
+from rltrain.runtime.devices import using_threads, wait_for
 from rltrain.runtime.seeds import GlobalGenerators
 from rltrain.runtime.state import StateGroup
 from rltrain.runtime.stopping import Stop, StopRequests
@@ -58,19 +58,23 @@ class Trainer:
         return self.finish(stops)
 
     def train_one_round(self) -> None:
+        """Collect a round, learn from it, and send the new weights to the inference device."""
         progress = self.step / self.steps
         with using_threads(self.acting_threads) if self.acting_threads else nullcontext():
             rollout, episodes = self.collector.collect(progress)
         started = perf_counter()
         self.algorithm.update(rollout, progress)
-        self.replica.sync()
+        if self.collector.needs_the_policy():
+            self.replica.sync()
+        wait_for(self.replica.source)  # a GPU has only queued the update so far
         seconds = self.collector.seconds | {"update": perf_counter() - started}
         self.monitor.add_round(self.step, episodes, seconds)
 
     def finish(self, stops: StopRequests) -> Stop | None:
-        """A resumed run may have done some of this at this step already."""
+        """Run the final evaluation, log and save, unless a resumed run has done so already."""
         if self.evaluator and not self.scoreboard.final_at(self.step):
             self.save()  # a fault or a stop in the evaluations must not cost the training
+            self.replica.sync()  # the run may end in its warm-up
             if self.eval.every:
                 self.evaluate()
             scores = self.evaluator.evaluate(self.eval.final_episodes, final=True, stop=stops.poll)
@@ -87,8 +91,10 @@ class Trainer:
         return None
 
     def evaluate(self) -> None:
+        """Run a periodic evaluation, unless this step has had one."""
         latest = self.scoreboard.latest
         if self.evaluator and not (latest and latest["step"] == self.step):
+            self.replica.sync()  # a warm-up's rounds do not
             self.record(self.evaluator.evaluate(self.eval.episodes, final=False))
 
     def record(self, scores: Scores) -> None:
