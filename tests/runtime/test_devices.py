@@ -5,12 +5,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from rltrain.runtime import devices
 from rltrain.runtime.devices import DeviceOptions
+from rltrain.training.work import measure_work
 from tests.helpers import QUICK, info, rows, train_rounds, weights
+from tests.simulated_gpu.cases import FRAMES
 
 AUTO = DeviceOptions(
     inference="auto", training="auto", compile="auto", precision="fp32", threads="auto"
 )
-CPU, GPU = torch.device("cpu"), torch.device("cuda:0")
 
 
 def test_two_devices_give_the_run_of_one(cli):
@@ -41,18 +42,24 @@ def test_weights_and_normalisers_cross_in_one_copy(build):
     assert_close(acting.state_dict(), trained.state_dict(), check_dtype=False)
 
 
-def test_auto_learns_on_a_gpu_and_acts_there_only_for_large_networks(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    assert devices.training_device(AUTO) == GPU
-    assert devices.inference_device(AUTO, GPU, work=5_000 * 8) == CPU
-    assert devices.inference_device(AUTO, GPU, work=1_700_000 * 8) == GPU
+def test_the_work_of_a_step_counts_each_use_of_a_weight(build):
+    """By hand, for the Nature CNN on 84 x 84 x 4, which the actor and the critic each have."""
+    words = "env.frame_stack=4", "network.shared=false", "network.orthogonal=false"
+    model = build(FRAMES, *words, "network.hidden=[]").trainer.algorithm.model
+    cnn = 20 * 20 * 32 * 8 * 8 * 4 + 9 * 9 * 64 * 4 * 4 * 32 + 7 * 7 * 64 * 3 * 3 * 64 + 3136 * 512
+    work = measure_work(model, torch.device("cpu"), envs=8, batch_size=32)
+    assert work.acting == 8 * (cnn + 512 * 2)
+    assert work.update == pytest.approx(32 * 2 * cnn, rel=1e-3)
 
 
-def test_auto_threads_follow_the_size_of_the_update(build):
+@pytest.mark.parametrize(("asked", "threads"), [("", 8), ("3", 3), ("2,1", 2), ("64", 8), ("x", 8)])
+def test_auto_threads_follow_the_update_and_omp_num_threads(build, monkeypatch, asked, threads):
+    monkeypatch.setattr(devices, "cores_of_rank", lambda: 8)
+    monkeypatch.setenv("OMP_NUM_THREADS", asked)
     assert build("env=CartPole-v1").threads == 1
     large = "network.hidden=[256,256]", "algo.batch_size=256", "algo.rollout_steps=128"
-    assert build("env=CartPole-v1", *large).threads == devices.available_cores()
+    assert build("env=CartPole-v1", *large, "network.orthogonal=false").threads == threads
+    assert build("env=CartPole-v1", "device.threads=5").threads == 5
 
 
 def test_a_resume_reuses_devices_only_where_they_exist():

@@ -1,0 +1,40 @@
+"""What runs on the simulated GPU. To test a new algorithm or feature there, add a row."""
+
+from tests.helpers import HISTORY, ROOT, feature, mixed
+
+FRAMES = f"env={ROOT / 'tests' / 'simulated_gpu' / 'frames.py'}:Frames"
+PENDULUM = "env=Pendulum-v1", "env.max_episode_steps=13"
+TWO_TASKS = "env.tasks=[Pendulum-v1,Pendulum-v1]", "env.max_episode_steps=13"
+
+# One row for each file of configs/algo. These go through a run's whole life on each device.
+ALGORITHMS = {
+    "ppo": ["env=CartPole-v1"],
+    "dqn": ["env=CartPole-v1", "env.frame_stack=3", "algo.target_every=24"],
+    "ddpg": [*PENDULUM],
+    "td3": [*PENDULUM, "algo.noise.kind=ou", "algo.normalize_obs=true"],
+    "sac": [*PENDULUM, "algo.n_step=3", "algo.buffer_size=30"],
+    "fast_td3": [*PENDULUM],
+    "fast_sac": [*PENDULUM, "algo.critic.target_reduction=subset_min", "algo.critic.count=3"],
+}
+
+# These train for a few rounds on each device, and have to give the CPU's weights.
+FEATURES = {
+    "memory": [*PENDULUM, "network=lstm", "algo.context_length=4", *HISTORY],
+    "cost limit": [feature("Toll"), "algo.cost_limit=2", "env.kwargs.length=7"],
+    "images and masks": [*mixed("image grid", "multi"), "env.frame_stack=2"],
+    "squashing and the KL stop": [*TWO_TASKS, "algo.squash=true", "algo.target_kl=1e-5"],
+    "a user's module": [*PENDULUM, "network.actor_body._target_=tests.user_modules.Residual"],
+    "an env on the GPU": ["algo=fast_td3", "env=TorchPendulum", "env.kwargs.episode_steps=5"],
+    "a replay of images": ["algo=dqn", *mixed("image bits", "discrete"), "env.frame_stack=2"],
+    "a replay on the host": ["algo=td3", *TWO_TASKS, "algo.buffer_on=host"],
+}
+
+
+def _words(words):
+    """Two updates in a round are enough, and an operation takes ten times as long here."""
+    is_ppo = not any(word.startswith("algo=") and word != "algo=ppo" for word in words)
+    return [*words, "algo.epochs=1" if is_ppo else "algo.updates_per_step=0.5"]
+
+
+CASES = {name: _words([f"algo={name}", *words]) for name, words in ALGORITHMS.items()}
+CASES |= {name: _words(words) for name, words in FEATURES.items()}

@@ -1,0 +1,112 @@
+"""Whole runs on the simulated GPU. Its kernels are the CPU's, so the CPU's run is the oracle."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+import rltrain
+from tests.helpers import ROOT, info, rows, small, train_rounds, weights
+from tests.simulated_gpu import simulated
+from tests.simulated_gpu.cases import ALGORITHMS, CASES, FEATURES
+
+pytestmark = pytest.mark.usefixtures("eager_on_the_cpu")
+RUN = (
+    *("steps=64", "log.every=32", "device.precision=fp32", "algo.lr={start:3e-3,end:0}"),
+    *("eval.episodes=1", "eval.final_episodes=2", "eval.length_cap=5"),
+)
+
+
+def test_every_algorithm_is_listed():
+    assert set(ALGORITHMS) == {path.stem for path in (ROOT / "configs" / "algo").glob("*.yaml")}
+
+
+def assert_same_run(folder, oracle):
+    assert_close(weights(folder), weights(oracle), rtol=0, atol=0)
+    assert rows(f"{folder}/episodes.csv") == rows(f"{oracle}/episodes.csv")
+    assert info(folder)["final_evaluation"] == info(oracle)["final_evaluation"]
+
+
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_a_run_trains_stops_resumes_evaluates_and_exports(cli, name):
+    """One device runs CUDA graphs, and the other runs eagerly."""
+    words = *small(*CASES[name]), *RUN, *([] if name == "ppo" else ["algo.warmup_steps=24"])
+    words = *words, f"steps={64 if name == 'ppo' else 40}"
+    cli(*words, "dir=cpu")
+    for device, acts_on, compiled in (("cuda", "cuda:0", True), ("split", "cpu", False)):
+        with simulated() as gpu:
+            on_the_gpu = f"device={device}", f"device.compile={compiled}", f"dir={device}"
+            assert rltrain.train(*words, *on_the_gpu, callback=lambda _: False).info["step"] == 32
+            shutil.copytree(device, f"{device}-moved")
+            cli("resume", device)
+            scores = json.loads(cli("eval", device, "device=cuda", "episodes=2", "--json").out)
+        assert bool(gpu.counts["graph replays"]) == compiled
+        resolved = info(device)["resolved"]
+        assert (resolved["training"], resolved["inference"]) == ("cuda:0", acts_on)
+        assert_same_run(device, "cpu")
+        assert scores["return_mean"] == info("cpu")["final_evaluation"]["return_mean"]
+
+        cli("resume", f"{device}-moved", "device=cpu", "device.compile=false")
+        assert_same_run(f"{device}-moved", "cpu")
+
+    cli("export", "cuda", "format=pt2")  # the files of `split` hold the same weights
+    (part,) = rltrain.load("cpu").model.architecture.observations.parts.values()
+    obs = np.full(part.shape, 0.5, np.float32)
+    exported = torch.export.load("cuda/last.pt2").module()(torch.from_numpy(obs)[None])
+    np.testing.assert_allclose(exported[0], rltrain.load("cpu").act(obs), atol=1e-5)
+
+
+def weights_after_training(build, *words, compiled=False):
+    built = build(*words, "device.precision=fp32")
+    if compiled:
+        built.compiler.compile()
+    train_rounds(built.trainer, 2)
+    return {key: x.cpu() for key, x in built.trainer.algorithm.model.state_dict().items()}
+
+
+def weights_on_the_cpu(build, *words, inference="cpu:0"):
+    """`cpu:0` counts as another device than the host, so the run takes a GPU run's paths."""
+    places = "device.training=cpu:0", f"device.inference={inference}"
+    return weights_after_training(build, *words, *places)
+
+
+@pytest.mark.parametrize(("device", "inference"), [("cuda", "cpu:0"), ("split", "cpu")])
+@pytest.mark.parametrize("name", FEATURES)
+def test_a_feature_learns_what_it_learns_on_the_cpu(build, name, device, inference):
+    words = *CASES[name], f"device={device}"
+    with simulated():
+        learned = weights_after_training(build, *words, compiled=device == "cuda")
+    assert_close(learned, weights_on_the_cpu(build, *words, inference=inference), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_it_learns_on_mps_where_statistics_are_float32(build, name):
+    with simulated("mps"):
+        learned = weights_after_training(build, *CASES[name], "device=mps")
+    expected = weights_on_the_cpu(build, *CASES[name])
+    assert_close(learned, expected, rtol=1e-3, atol=1e-4, check_dtype=False)
+
+
+def test_a_cpu_run_goes_on_and_is_evaluated_on_mps(cli):
+    cli(*small(*CASES["cost limit"]), *RUN, "steps=32", "dir=run")
+    with simulated("mps"):
+        cli("resume", "run", "steps=64", "device=mps")
+        cli("eval", "run", "device=mps", "episodes=1")
+    assert info("run")["resolved"]["training"] == "mps:0"
+    cli("resume", "run", "steps=96", "device=cpu")
+    assert info("run")["step"] == 96
+
+
+def test_an_env_on_the_gpu_resumes_exactly_there_and_starts_new_episodes_on_the_cpu(cli):
+    words = *small(*CASES["an env on the GPU"]), *RUN, "device=cuda", "device.precision=bf16"
+    words = *words, "algo.warmup_steps=24", "steps=40"
+    with simulated():
+        cli(*words, "dir=unbroken")
+        rltrain.train(*words, "dir=run", callback=lambda _: False)
+        shutil.copytree("run", "moved")
+        cli("resume", "run")
+    assert_same_run("run", "unbroken")
+    assert "not exactly" in cli("resume", "moved", "device=cpu").err
