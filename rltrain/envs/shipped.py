@@ -4,7 +4,9 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.envs.registration import load_env_creator
 
+from rltrain.envs.mujoco_log import print_mujoco_warnings
 from rltrain.errors import BadInput
 
 
@@ -60,4 +62,7 @@ def register() -> None:
 def _bare(base: str, kwargs: dict[str, Any]) -> gym.Env:
     if base not in gym.registry:  # `module:Id` would import what a policy file names
         raise BadInput(f"env.kwargs.base={base} is not a registered env. Leave it out.")
+    if isinstance(entry_point := gym.spec(base).entry_point, str):
+        load_env_creator(entry_point)  # which imports MuJoCo, if the env needs it
+    print_mujoco_warnings()
     return gym.make(base, max_episode_steps=-1, disable_env_checker=True, **kwargs).unwrapped

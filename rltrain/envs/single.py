@@ -10,6 +10,7 @@ from gymnasium.envs.registration import load_env_creator
 
 from rltrain.envs import shipped
 from rltrain.envs.finding import find_env, is_in_process_only
+from rltrain.envs.mujoco_log import print_mujoco_warnings
 from rltrain.envs.spec import EnvOptions, EnvSpec, env_name
 from rltrain.envs.user_code import find_target, invoke
 from rltrain.envs.vector.serial import SerialEnvs
@@ -106,6 +107,7 @@ class EnvMaker:
 
     def make(self, **batch: Any) -> Any:
         spec, found = self._spec.model_copy(deep=True), self._found  # an env may change its kwargs
+        print_mujoco_warnings()
         with _blaming_the_env(spec.id):
             if callable(found):
                 if not _takes(found, "device"):

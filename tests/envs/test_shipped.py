@@ -1,8 +1,10 @@
+from pathlib import Path
+
 import gymnasium as gym
 import numpy as np
 import pytest
 
-from rltrain.envs.single import env_makers
+from rltrain.envs.single import EnvMaker, env_makers
 from tests.helpers import compose
 
 
@@ -36,3 +38,14 @@ def test_only_forward_speed_over_the_limit_costs(name, limit):
 def test_a_shipped_env_imports_nothing_that_its_arguments_name(cli):
     words = "env=CartPoleNoVel-v1", "env.kwargs.base=this:CartPole-v1"
     assert "not a registered env" in cli(*words, expect=2).err
+
+
+@pytest.mark.parametrize("name", ["HalfCheetah-v5", "HalfCheetahVelocity"])
+def test_mujoco_warns_on_standard_error_and_leaves_no_log_file(name, capsys):
+    mujoco = pytest.importorskip("mujoco")
+    mujoco.set_mju_user_warning(None)
+    body = EnvMaker(compose(f"env={name}").run.env.specs()[0]).make().unwrapped
+    body.data.qvel[:] = np.nan
+    mujoco.mj_step(body.model, body.data)
+    assert "MuJoCo: Nan" in capsys.readouterr().err
+    assert list(Path().iterdir()) == []
