@@ -11,7 +11,7 @@ from rltrain.cli.main import main
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.terminal import Terminal
 from rltrain.training import builder
-from tests.helpers import Result, compose, small
+from tests.helpers import STARTED, Result, compose, small
 
 settings.register_profile("quick", max_examples=50, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -34,6 +34,14 @@ def _own_folders(tmp_path, tmp_path_factory, monkeypatch):
     base = tmp_path_factory.getbasetemp()
     shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base  # one build serves all
     monkeypatch.setenv("RLTRAIN_CACHE", str(shared / "native cache"))
+
+
+@pytest.fixture(autouse=True)
+def _no_process_left():
+    """A test that fails would leave its endless run behind."""
+    yield
+    while STARTED:
+        STARTED.pop().kill()
 
 
 @pytest.fixture

@@ -32,6 +32,7 @@ SMALL_OFF_POLICY = (
 BRIEF = ("steps=96", "eval.episodes=2", "eval.final_episodes=3", "log.every=32")
 QUICK = (*SMALL, *BRIEF)
 KILLED = "status 15" if sys.platform == "win32" else "SIGKILL"  # what psutil's kill looks like
+STARTED = []  # the processes of the current test
 SENDS_SIGNALS = pytest.mark.posix("sends a signal to another process")
 
 
@@ -93,7 +94,8 @@ def start(*words, **options):
     """rltrain as a real process."""
     command = [sys.executable, "-m", "rltrain", *words]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
-    return subprocess.Popen(command, **pipes, **options)
+    STARTED.append(subprocess.Popen(command, **pipes, **options))
+    return STARTED[-1]
 
 
 def finish(process):

@@ -44,7 +44,7 @@ class Child:
             )
 
     @property
-    def open_pipes(self) -> list[Connection]:
+    def open_pipes(self) -> list[Any]:
         """The pipes on which something may yet come."""
         return [*self._output.waitable(), *([] if self._messages.closed else [self._messages])]
 

@@ -33,7 +33,7 @@ class OutputPipe:
         """What has come since the last call. It never waits."""
         try:
             if sys.platform == "win32":
-                count = _winapi.PeekNamedPipe(self._end.fileno())[0]
+                count = int(_winapi.PeekNamedPipe(self._end.fileno())[0])
                 data = _winapi.ReadFile(self._end.fileno(), count)[0] if count else b""
             else:
                 data = os.read(self._end.fileno(), _CAPACITY)

@@ -6,7 +6,8 @@ def test_a_terminal_gets_bars_and_each_notice_once(cli, monkeypatch):
     monkeypatch.setenv("TTY_COMPATIBLE", "1")
     monkeypatch.setenv("TERM", "xterm")
     result = cli(*words)
-    assert "━" in result.err
+    assert "100%" in result.err
+    assert "\x1b[2K" in result.err  # a bar was drawn over
     assert result.err.count("algo.batch_size is cut to 32") == 1
     assert "[seed=1] Note" in result.err
     assert "observations" not in result.err

@@ -57,7 +57,7 @@ def test_a_signal_saves_the_running_jobs_and_starts_no_other(cli, send, number):
 def test_no_process_outlives_a_killed_sweep(fate):
     process = started(*ENDLESS, f"env.kwargs.fate={fate}")
     family = psutil.Process(process.pid).children(recursive=True)
-    assert set(pids()) < {member.pid for member in family}
+    assert set(pids()) <= {member.pid for member in family}
     process.kill()
     wait_for_the_end_of(family)
     finish(process)

@@ -1,6 +1,5 @@
 """Short trials with random actions, which settle a question before training starts."""
 
-import os
 import random
 import time
 from contextlib import closing
@@ -22,7 +21,7 @@ _SLOW_VECTOR_STEP, _SLOW_ENV_STEP, _WORTH_STARTING = 600e-6, 50e-6, 10.0  # seco
 def worker_count(options: EnvOptions, steps: int, cores: int) -> int:
     """What `env.workers=auto` becomes. The choice changes no result."""
     maker = env_makers(options)[0]
-    possible = os.name == "posix" and not (maker.batched or maker.atari)
+    possible = not (maker.batched or maker.atari)
     possible &= not any(map(is_in_process_only, options.ids()))
     # An env with side effects is not tried out.
     if not (possible and options.replay_actions) or min(cores, options.num_envs) < 2:
