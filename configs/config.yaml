@@ -58,7 +58,7 @@ network:
   critic_body: null  # the same, for the critics
 
 device:
-  compile: auto  # auto compiles runs of 10,000 steps or more, where it can
+  compile: auto  # auto compiles runs of 1,000 steps or more, where it can
   precision: fp32  # fp32, tf32, bf16, or auto for bf16 on a GPU that has it
   threads: auto  # auto: one for small updates, every core for large ones
 

@@ -1,4 +1,3 @@
-import os
 import signal
 import sys
 from contextlib import ExitStack
@@ -29,11 +28,8 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(autouse=True)
-def _own_folders(tmp_path, tmp_path_factory, monkeypatch):
+def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    base = tmp_path_factory.getbasetemp()
-    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base  # one build serves all
-    monkeypatch.setenv("RLTRAIN_CACHE", str(shared / "native cache"))
 
 
 @pytest.fixture(autouse=True)

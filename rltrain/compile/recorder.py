@@ -1,43 +1,26 @@
-"""Writes down each torch operation of a step as a line of Python."""
+"""Writes down each torch operation of a step: as data, and as a line of Python."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from rltrain.compile.torch_private import (
     DispatchMode,
+    argument_named,
     reserve_storage_id,
     storage_id,
     written_arguments,
 )
+from rltrain.compile.trace import Call, Event, HostCall, LoopEnd, LoopStart, TensorRef, replaced
 
 
 class Untraceable(Exception):
     """The step does something that a replay would get wrong."""
-
-
-class _View(NamedTuple):
-    """Tells a tensor from others without holding it, so that a step frees memory as it goes."""
-
-    storage: int
-    dtype: torch.dtype
-    start: int
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-
-    @classmethod
-    def of(cls, tensor: Tensor) -> "_View":
-        start = int(tensor.storage_offset())
-        return cls(storage_id(tensor), tensor.dtype, start, tensor.shape, tensor.stride())
-
-    def on_storage_of(self, tensor: Tensor) -> Tensor:
-        empty = tensor.new_empty(0, dtype=self.dtype)
-        return empty.set_(tensor.untyped_storage(), self.start, self.shape, self.strides)
 
 
 @dataclass
@@ -83,10 +66,11 @@ class Recorder(DispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.drafts = [Draft()]
+        self.trace: list[Event] = []
         self.live: dict[int, Tensor] = {}  # the storages that outlive the step
         self.originals: dict[int, Tensor] = {}  # of those that it has changed
-        self._names: dict[_View, str] = {}
-        self._made: dict[int, tuple[Draft, str, _View]] = {}  # by storage
+        self._names: dict[TensorRef, str] = {}
+        self._made: dict[int, tuple[Draft, str, TensorRef]] = {}  # by storage
         self._reserved_ids: list[object] = []
         self._paused = False
 
@@ -94,14 +78,17 @@ class Recorder(DispatchMode):
         kwargs = kwargs or {}
         if self._paused:
             return op(*args, **kwargs)
-        _check_replayable(op, args)
+        _check_replayable(op, args, kwargs)
         arguments = [self._spell(value) for value in args]
         if torch.Tag.inplace_view in op.tags:  # other tensors of that shape may share the name
             arguments[0] = f"torch.ops.aten.alias.default({arguments[0]})"
         arguments += [f"{name}={self._spell(value)}" for name, value in kwargs.items()]
-        for tensor in written_arguments(op, args, kwargs):
+        written = list(written_arguments(op, args, kwargs))
+        for tensor in written:
             self._keep_original(storage_id(tensor))
+        before = _refs(args), _refs(kwargs), _refs(written)  # the call may reshape its arguments
         result = op(*args, **kwargs)
+        self.trace.append(Call(op, *before, _refs(result), torch.is_grad_enabled()))
         self._name(result, self.drafts[-1].emit(f"torch.ops.{op}({', '.join(arguments)})"))
         return result
 
@@ -116,7 +103,10 @@ class Recorder(DispatchMode):
                 rows = list(sequence.detach().view(len(sequence), -1))
                 self.drafts[-1].rows[storage_id(stand_in)] = rows[::-1] if reverse else rows
         self._reserved_ids += map(reserve_storage_id, stand_ins)
+        by_stand_in = dict(zip(map(storage_id, stand_ins), _refs(sequences), strict=True))
+        self.trace.append(LoopStart(len(sequences[0]), reverse, by_stand_in))
         body(*stand_ins)
+        self.trace.append(LoopEnd())
         self._cut()
 
     def call_on_host(self, function: Callable[[Tensor], object], tensor: Tensor) -> None:
@@ -127,6 +117,7 @@ class Recorder(DispatchMode):
             self._keep_original(storage_id(tensor))
             plain = tensor.detach()
         ending.then = lambda: function(plain)
+        self.trace.append(HostCall(function, TensorRef.of(tensor)))
 
     def _cut(self) -> None:
         self.drafts.append(Draft())
@@ -143,7 +134,7 @@ class Recorder(DispatchMode):
     def _fetch(self, tensor: Tensor) -> None:
         """See to it that the storage holds its values when the current draft starts."""
         storage, current = storage_id(tensor), self.drafts[-1]
-        maker, name, made = self._made.get(storage, (current, "", _View.of(tensor)))
+        maker, name, made = self._made.get(storage, (current, "", TensorRef.of(tensor)))
         if maker is not current:
             if storage not in maker.inputs:
                 maker.emit(f"{maker.view_of_input(made.on_storage_of(tensor))}.copy_({name})")
@@ -156,7 +147,7 @@ class Recorder(DispatchMode):
 
     def _name(self, value: Any, name: str) -> None:
         if isinstance(value, Tensor):
-            view = _View.of(value)
+            view = TensorRef.of(value)
             self._names[view] = name
             self._reserved_ids.append(reserve_storage_id(value))
             if view.storage not in self.drafts[-1].inputs:
@@ -167,7 +158,7 @@ class Recorder(DispatchMode):
 
     def _spell(self, value: Any) -> str:
         if isinstance(value, Tensor):
-            if (view := _View.of(value)) not in self._names:
+            if (view := TensorRef.of(value)) not in self._names:
                 self._fetch(value)
                 draft = self.drafts[-1]
                 self._name(value, draft.emit(draft.view_of_input(value)))
@@ -181,15 +172,21 @@ class Recorder(DispatchMode):
         return repr(value)
 
 
+def _refs(value: Any) -> Any:
+    return replaced(value, Tensor, TensorRef.of)
+
+
 def _whole_storage(tensor: Tensor) -> Tensor:
     return tensor.new_empty(0).set_(tensor.untyped_storage())
 
 
-def _check_replayable(op: Any, args: Any) -> None:
+def _check_replayable(op: Any, args: Any, kwargs: dict[str, Any]) -> None:
     aten = torch.ops.aten
     if op is aten.lift_fresh.default:
         raise Untraceable("it builds a tensor from Python data, as torch.tensor does")
-    if torch.Tag.nondeterministic_seeded in op.tags:
+    # Attention is tagged as random, which is only true of its dropout.
+    seeded = torch.Tag.nondeterministic_seeded in op.tags
+    if seeded and argument_named("dropout_p", op, args, kwargs) != 0:
         raise Untraceable(f"it draws random numbers ({op})")
     if torch.Tag.data_dependent_output in op.tags:
         raise Untraceable(f"it reads a tensor back to Python ({op})")

@@ -10,7 +10,9 @@ unless it calls `each` or `on_host`.
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,9 +21,12 @@ from torch.overrides import TorchFunctionMode
 
 from rltrain.compile.recorder import Draft, Recorder, Untraceable
 from rltrain.compile.torch_private import current_dispatch_mode
+from rltrain.compile.trace import Event
 
 Step = Callable[[], None]
 Code = Callable[[list[Tensor]], object]  # runs a segment on a list of inputs
+
+_calling_host = ContextVar("calling the host", default=True)
 
 
 @dataclass(frozen=True)
@@ -33,7 +38,10 @@ class Segment:
 
 @dataclass(frozen=True)
 class Recording:
+    """A step in two forms: Python source for CUDA graphs, and plain data for native code."""
+
     segments: list[Segment]
+    trace: list[Event]
     live: list[Tensor]  # flat views of the storages that outlive the step
     written: list[Tensor]  # those that a call changes
 
@@ -66,8 +74,18 @@ def on_host(function: Callable[[Tensor], object], tensor: Tensor) -> None:
     """Call `function`, which may change `tensor` in place, between two compiled segments."""
     if isinstance(recorder := current_dispatch_mode(), Recorder):
         recorder.call_on_host(function, tensor)
-    else:
+    elif _calling_host.get():
         function(tensor)
+
+
+@contextmanager
+def without_host_calls() -> Iterator[None]:
+    """Skip every `on_host`, so that a trial run of a step does not wait for other ranks."""
+    token = _calling_host.set(False)
+    try:
+        yield
+    finally:
+        _calling_host.reset(token)
 
 
 def record(step: Step) -> Recording:
@@ -81,7 +99,7 @@ def record(step: Step) -> Recording:
         raise Untraceable("it mixes tensors from different devices")
     segments = [Segment(draft.source(), _turns(draft), draft.then) for draft in first.drafts]
     written = [first.live[storage] for storage in first.originals]
-    return Recording(segments, list(first.live.values()), written)
+    return Recording(segments, first.trace, list(first.live.values()), written)
 
 
 def define_replay(source: str) -> Callable[..., None]:

@@ -1,8 +1,6 @@
 """Every use of a private torch interface, so that a new torch release breaks one file."""
 
-import os
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -42,32 +40,16 @@ def written_arguments(op: Any, args: Any, kwargs: dict[str, Any]) -> Iterator[Te
             yield from (item for item in values if isinstance(item, Tensor))
 
 
-def can_load_native() -> bool:
-    return hasattr(getattr(torch._C, "_aoti", None), "AOTIModelContainerRunnerCpu")
+def argument_named(name: str, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """The value of an argument in a call of `op`, or None if `op` takes no such argument."""
+    for position, argument in enumerate(op._schema.arguments):
+        if argument.name == name:
+            return (
+                args[position] if position < len(args) else kwargs.get(name, argument.default_value)
+            )
+    return None
 
 
-def load_native(library: Path) -> Callable[[list[Tensor]], object]:
-    """Load an AOTInductor library. The public loader would import inductor, for seconds."""
-    os.environ["AOTI_RUNTIME_CHECK_INPUTS"] = "1"  # else a wrong shape gives silent garbage
-    return torch._C._aoti.AOTIModelContainerRunnerCpu(str(library), 1).run
-
-
-def build_native(module: torch.nn.Module, inputs: list[Tensor]) -> Path:
-    """Compile `module` with AOTInductor, and return the library's path in inductor's folder."""
-    from torch._inductor import aot_compile, list_options
-
-    options = {
-        # With more threads, results depend on the run's thread count and do not repeat.
-        "cpp.threads": 1,
-        # Trust the CPU's flags: probing each instruction set costs seconds.
-        "cpp.vec_isa_ok": True,
-        # tanh from one exp: several times as fast, and within 2e-7 of the exact value.
-        "cpp.use_decompose_tanh": True,
-        "aot_inductor.enable_line_tables": False,
-        # Only pays over many builds in one process, and leaves 280 MB behind.
-        "aot_inductor.precompile_headers": False,
-    }
-    known = list_options()  # they vary between torch versions
-    options = {name: value for name, value in options.items() if name in known}
-    graph = torch.export.export(module, tuple(inputs)).module()
-    return Path(str(aot_compile(graph, tuple(inputs), options=options)))
+def torch_library() -> str:
+    """The file of torch's compiled code, through which the libraries that it uses are found."""
+    return torch._C.__file__

@@ -22,7 +22,7 @@ from rltrain.runtime import ranks
 from rltrain.runtime.stopping import Stop, StopRequests
 from rltrain.training import resuming
 from rltrain.training.builder import Built, build
-from rltrain.training.compiling import compile_run
+from rltrain.training.compiling import Compiled, compile_run
 from rltrain.training.config import Config
 
 
@@ -94,8 +94,8 @@ def train(request: Request) -> Run:
             resuming.restore(built.trainer, config, earlier, changes, terminal)
         terminal.say(_banner(built, config, folder))
         _notice_unused_keys(request, built, terminal)
-        compiled_before = {} if "device.compile" in changes else resolved
-        compiled = compile_run(built, config, compiled_before, terminal)
+        keep = bool(resolved) and "device.compile" not in changes
+        compiled = compile_run(built, config, earlier.get("resolved", {}), terminal, keep)
 
         if request.callback:
             built.trainer.monitor.listeners.append(_stopping_on_false(request.callback, stops))
@@ -175,7 +175,7 @@ def _notice_unused_keys(request: Request, built: Built, terminal: Terminal) -> N
 
 
 def _start_info(
-    request: Request, built: Built, compiled: bool, earlier: Mapping[str, Any], changes: Any
+    request: Request, built: Built, compiled: Compiled, earlier: Mapping[str, Any], changes: Any
 ) -> dict[str, Any]:
     config, step = request.config, built.trainer.step
     process = {
@@ -198,12 +198,11 @@ def _start_info(
             "workers": built.workers,
             "ranks": ranks.count(),
             "precision": built.precision,
-            "compile": compiled,
-            "fuse": built.compiler.fused,
+            **compiled.resolved,
         },
     }
     if earlier:
-        inexact = built.trainer.collector.inexact
+        inexact = built.trainer.collector.inexact or compiled.inexact
         resume = {"step": step, "changes": changes, "exact": not inexact, "why_not": inexact}
         return info | {"resumes": [*earlier["resumes"], resume | process]}
     files = [provenance.source_file(file) for file in config.run.env.files()]

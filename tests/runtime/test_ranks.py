@@ -67,7 +67,7 @@ def test_two_ranks_hold_identical_weights_and_match_one_process_on_the_joined_ba
     "words",
     [
         ["algo=fast_sac", "env=Pendulum-v1"],
-        pytest.param(["env=CartPole-v1", "device.compile=true"], marks=pytest.mark.slow),
+        ["env=CartPole-v1", "device.compile=true"],
     ],
 )
 def test_a_run_resumes_exactly_with_as_many_ranks_and_is_refused_with_fewer(cli, words):

@@ -1,12 +1,91 @@
+"""Whether a run is compiled, what it says when it cannot be, and what a resume keeps."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from torch.testing import assert_close
+
+from rltrain.compile.native import building, operations, self_check
+from rltrain.networks.encoders import Flatten
 from rltrain.runtime.devices import DeviceOptions
 from rltrain.training.compiling import wants_compiling
+from tests.helpers import QUICK, ROOT, info, weights
 
 AUTO = DeviceOptions(
     inference="auto", training="auto", compile="auto", precision="fp32", threads="auto"
 )
+LONG_ENOUGH = (
+    *("env=CartPole-v1", *QUICK, "steps=1000", "algo.rollout_steps=500", "algo.batch_size=500"),
+    "dir=run",
+)
 
 
 def test_auto_compiles_all_but_tiny_runs_and_keeps_its_choice_on_resume():
-    assert not wants_compiling(AUTO, 9_999, {})
-    assert wants_compiling(AUTO, 10_000, {})
-    assert not wants_compiling(AUTO, 10_000, {"compile": False})
+    assert not wants_compiling(AUTO, 999, {})
+    assert wants_compiling(AUTO, 1_000, {})
+    assert not wants_compiling(AUTO, 1_000, {"compile": False})
+
+
+def test_compiling_needs_no_program_and_leaves_no_file(cli, monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setenv("RLTRAIN_CACHE", str(tmp_path / "cache"))  # released, so it is accepted
+    cli(*LONG_ENOUGH)
+    assert info("run")["resolved"]["compile"] is True
+    assert set(info("run")["resolved"]["native_checks"].values()) == {"passed"}
+    assert [path.name for path in tmp_path.iterdir()] == ["run"]
+
+
+@pytest.fixture(params=["cannot be traced", "failed (OSError: no memory", "differed from eager"])
+def obstacle(request, monkeypatch):
+    def refuse(recording):
+        raise OSError("no memory may be executed")
+
+    if request.param == "cannot be traced":
+        monkeypatch.setattr(Flatten, "forward", lambda self, x: x if x.sum() > 0 else -x)
+    elif request.param == "differed from eager":
+        monkeypatch.setitem(
+            operations.OPERATIONS, "_log_softmax", operations.OPERATIONS["_softmax"]
+        )
+    else:
+        monkeypatch.setattr(building, "build", refuse)
+    return request.param
+
+
+def test_auto_says_why_it_trains_eagerly(cli, obstacle):
+    (notice,) = (line for line in cli(*LONG_ENOUGH).err.splitlines() if "eagerly" in line)
+    assert obstacle in notice
+    assert info("run")["resolved"]["compile"] is False
+
+
+def test_true_is_an_error_where_it_cannot_compile(cli, obstacle):
+    result = cli("env=CartPole-v1", *QUICK, "device.compile=true", expect=2)
+    assert obstacle in result.err.splitlines()[-1]
+    assert not Path("runs").exists()
+
+
+def test_a_resume_reuses_the_checks(cli, monkeypatch):
+    with monkeypatch.context() as patch:  # a fault that only the update meets
+        patch.setitem(operations.OPERATIONS, "tanh_backward", operations.OPERATIONS["mul"])
+        cli(*LONG_ENOUGH)
+    checks = info("run")["resolved"]["native_checks"]
+    assert [name for name, outcome in checks.items() if outcome == "failed"] == [next(iter(checks))]
+    monkeypatch.setattr(self_check, "outcome", pytest.fail)
+    assert "differed from eager" in cli("resume", "run", "steps=2000").err
+    assert info("run")["resolved"]["native_checks"] == checks
+
+
+def test_the_check_changes_nothing_in_a_run_and_skips_what_is_large(cli, monkeypatch):
+    cli(*LONG_ENOUGH)
+    monkeypatch.setattr(self_check, "LARGEST_CHECKED", 0)
+    cli(*LONG_ENOUGH, "dir=unchecked")
+    assert set(info("unchecked")["resolved"]["native_checks"].values()) == {"too large"}
+    assert_close(weights("run"), weights("unchecked"), rtol=0, atol=0)
+
+
+def test_a_run_of_the_earlier_compiler_goes_on_with_one_notice(cli):
+    shutil.copytree(ROOT / "tests/fixtures/format-1/ppo-compiled", "run")
+    assert "rounded differently" in cli("resume", "run", "steps=96").err
+    assert "rounded differently" not in cli("resume", "run", "steps=128").err
+    assert [resume["exact"] for resume in info("run")["resumes"]] == [False, True]
+    assert info("run")["resolved"]["compile"] is True

@@ -62,8 +62,8 @@ def assert_exact():
         ["algo=dqn", "env=CartPole-v1", "env.frame_stack=3", "algo.target_every=24"],
         [faulty("Curriculum"), "env.max_episode_steps=13", "env.replay_actions=false"],
         ["env=CartPole-v1", f"env.wrappers=[{faulty('Counted').removeprefix('env=')}]"],
-        pytest.param(["env=CartPole-v1", "network=lstm", COMPILED], marks=pytest.mark.slow),
-        pytest.param(["algo=td3", "env=Pendulum-v1", SHORT, COMPILED], marks=pytest.mark.slow),
+        ["env=CartPole-v1", "network=lstm", COMPILED],
+        ["algo=td3", "env=Pendulum-v1", SHORT, COMPILED],
     ],
     ids=" ".join,
 )

@@ -1,0 +1,31 @@
+"""The compiler's stages, in order."""
+
+from rltrain.compile.native.instructions import Program
+from rltrain.compile.native.listing import listing
+from rltrain.compile.native.lowering import lower
+from rltrain.compile.native.machine import Machine
+from rltrain.compile.native.passes.arranging import arrange_products
+from rltrain.compile.native.passes.inlining import inline
+from rltrain.compile.native.passes.merging import merge
+from rltrain.compile.native.passes.pruning import prune
+from rltrain.compile.native.running import NativeFunction, Plan
+from rltrain.compile.recording import Recording, Step, record
+
+
+def optimized(recording: Recording, machine: Machine) -> Program:
+    """The recorded function as a program of as few loops as the passes can make it."""
+    program = prune(lower(recording))
+    program = arrange_products(program, machine.vector_bytes)
+    program = prune(inline(program))
+    return prune(merge(program))
+
+
+def build(recording: Recording, machine: Machine | None = None) -> NativeFunction:
+    """The recorded function as machine code, by default for this machine."""
+    machine = machine or Machine.host()
+    return NativeFunction(Plan(optimized(recording, machine), machine))
+
+
+def show(step: Step) -> str:
+    """The program that a function is lowered to on this machine, for people to read."""
+    return listing(optimized(record(step), Machine.host()))
