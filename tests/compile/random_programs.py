@@ -60,9 +60,8 @@ EXACT = {
     "argmax": lambda a, b, c, dim, n: (a.argmax(dim), a.argmin(dim), a.argmax(), a.max(dim)[1])[n],
     "any": lambda a, b, c, dim, n: (a.any(dim), a.all(dim), a.any(), a.all())[n],
     "product": lambda a, b, c, dim, n: a @ (b.transpose(-1, -2) if n % 2 else b),
-    "gram": lambda a, b, c, dim, n: (
-        a.transpose(-1, -2) @ a if n % 2 else torch.addmm(c, a, b.t(), alpha=n + 1)
-    ),
+    "gram": lambda a, b, c, dim, n: a.transpose(-1, -2) @ a,
+    "addmm": lambda a, b, c, dim, n: torch.addmm(c, a, b.t(), beta=n % 3, alpha=n + 1),
     "index": lambda a, b, c, dim, n: a[(slice(None),) * dim + (places(b, a.shape[dim]) - n % 2,)],
     "index two": lambda a, b, c, dim, n: a[places(b, len(a)), ..., places(c, a.shape[-1])],
     "index select": lambda a, b, c, dim, n: a.index_select(dim, places(b, a.shape[dim]).flatten()),

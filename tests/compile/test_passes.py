@@ -75,4 +75,4 @@ def test_the_listing_shows_each_instruction():
     lines = show(lambda: out.copy_((x @ weight).sin().tanh().sum(1))).splitlines()
     heads = [line for line in lines if not line.startswith(" ")]
     assert heads == ["product", "call aten.sin.default", "reduce [8, 16]", "map [8]"]
-    assert "    t3[@0 8:1 16:0] = sum(tanh(t1[@0 8:16 16:1]))".replace("t3", "t4") in lines
+    assert "    t4[@0 8:1 16:0] = sum(tanh(t1[@0 8:16 16:1]))" in lines

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 from torch.testing import assert_close
 
-from rltrain.compile.native import building, operations, self_check
+from rltrain.compile.native import building, self_check
+from rltrain.compile.native.operations import OPERATIONS
 from rltrain.networks.encoders import Flatten
 from rltrain.runtime.devices import DeviceOptions
 from rltrain.training.compiling import wants_compiling
@@ -44,9 +45,7 @@ def obstacle(request, monkeypatch):
     if request.param == "cannot be traced":
         monkeypatch.setattr(Flatten, "forward", lambda self, x: x if x.sum() > 0 else -x)
     elif request.param == "differed from eager":
-        monkeypatch.setitem(
-            operations.OPERATIONS, "_log_softmax", operations.OPERATIONS["_softmax"]
-        )
+        monkeypatch.setitem(OPERATIONS, "_log_softmax", OPERATIONS["_softmax"])
     else:
         monkeypatch.setattr(building, "build", refuse)
     return request.param
@@ -66,7 +65,7 @@ def test_true_is_an_error_where_it_cannot_compile(cli, obstacle):
 
 def test_a_resume_reuses_the_checks(cli, monkeypatch):
     with monkeypatch.context() as patch:  # a fault that only the update meets
-        patch.setitem(operations.OPERATIONS, "tanh_backward", operations.OPERATIONS["mul"])
+        patch.setitem(OPERATIONS, "tanh_backward", OPERATIONS["mul"])
         cli(*LONG_ENOUGH)
     checks = info("run")["resolved"]["native_checks"]
     assert [name for name, outcome in checks.items() if outcome == "failed"] == [next(iter(checks))]

@@ -109,7 +109,7 @@ class _Loops:
         with code.loop(0, self._count(self.summed), carried=[start]) as loop:
             term = self._at(self.summed, loop.index, place)
             term.compute(nest.nodes)
-            loop.carried = [_combined(code, nest.kind, *loop.carried, term.vector(*nest.values))]
+            loop.carried = [_combined(code, nest.kind, loop.carried[0], term.vector(*nest.values))]
         vectors.write(code, place.pointer(target), loop.carried[0], place.stride(target))
 
     def _reduce_to_one_vector(self, place: Place, nest: Reduce) -> Value:
