@@ -7,11 +7,8 @@ from typing import Any
 
 import yaml
 
+from rltrain.config.limits import MOST_FILE_BYTES, MOST_FILE_VALUES, MOST_LEVELS
 from rltrain.errors import BadInput
-
-MOST_BYTES = 256 * 1024
-MOST_VALUES = 20_000  # with each alias counted as what it stands for
-MOST_LEVELS = 20
 
 
 @dataclass(frozen=True)
@@ -28,9 +25,9 @@ def read_yaml(path: Path) -> YamlFile:
     """Read a file that holds a mapping, or raise `BadInput` with the line and the cause."""
     try:
         with path.open("rb") as file:
-            data = file.read(MOST_BYTES + 1)
-        if len(data) > MOST_BYTES:
-            raise BadInput(f"it is over the limit of {MOST_BYTES // 1024} KB. Check the path.")
+            data = file.read(MOST_FILE_BYTES + 1)
+        if len(data) > MOST_FILE_BYTES:
+            raise BadInput(f"it is over the limit of {MOST_FILE_BYTES // 1024} KB. Check the path.")
         _refuse_runaway(data)
         loader = _Loader(data)  # given bytes, YAML itself finds the encoding from a BOM
         root = yaml.compose(data, _Loader) or yaml.MappingNode("tag:yaml.org,2002:map", [])
@@ -114,8 +111,8 @@ def _refuse_runaway(data: bytes) -> None:
                 f"{line}: it nests deeper than the limit of {MOST_LEVELS} levels, "
                 "with aliases expanded. Write the values out with less nesting."
             )
-        if total > MOST_VALUES:
+        if total > MOST_FILE_VALUES:
             raise BadInput(
-                f"{line}: it is over the limit of {MOST_VALUES:,} values, with aliases expanded. "
-                "Let the env load large data from a file of its own."
+                f"{line}: it is over the limit of {MOST_FILE_VALUES:,} values, with aliases "
+                "expanded. Let the env load large data from a file of its own."
             )

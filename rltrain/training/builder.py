@@ -1,8 +1,8 @@
 """Builds a trainer from a config, in stages that each hand their result to the next."""
 
 import math
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Mapping
+from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -38,20 +38,8 @@ from rltrain.training.filming import Filming
 from rltrain.training.learner import Learner, make_learner
 from rltrain.training.monitor import Monitor
 from rltrain.training.scoreboard import Scoreboard
+from rltrain.training.sizes import refuse_large_observations, refusing_what_does_not_fit
 from rltrain.training.trainer import Trainer
-
-
-@contextmanager
-def _refusing_what_does_not_fit() -> Iterator[None]:
-    try:
-        yield
-    except (MemoryError, RuntimeError) as error:
-        if not (isinstance(error, MemoryError) or "allocate" in str(error)):
-            raise
-        raise BadInput(
-            "The run does not fit in memory. Lower network.hidden, env.num_envs, "
-            "algo.rollout_steps or algo.batch_size."
-        ) from None
 
 
 @dataclass(frozen=True)
@@ -78,7 +66,7 @@ class _Placement:
     replica: Replica  # of the actor, on `inference`
 
 
-@_refusing_what_does_not_fit()
+@refusing_what_does_not_fit
 def build(
     config: Config,
     folder: RunFolder,
@@ -95,6 +83,7 @@ def build(
 
     seeds.seed_globals()
     envs, workers = _training_envs(config, options, earlier, terminal, cleanup)
+    refuse_large_observations(config, envs)
     learner = make_learner(config, options, envs, init_from, terminal.notify)
     placement = _place_acting(options, learner, envs)
     _configure_torch(learner, placement, cleanup)

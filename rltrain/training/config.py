@@ -9,6 +9,7 @@ from pydantic import AfterValidator
 
 from rltrain.algorithms.interface import Algorithm, AlgorithmOptions
 from rltrain.config.chosen import COMMAND_KEYS
+from rltrain.config.limits import refuse_past_bounds
 from rltrain.config.nesting import leaves
 from rltrain.config.options import Count, Duration, Natural, Options, described, keys_of, parse
 from rltrain.config.versions import VERSION, VERSION_KEY, dropped_kwargs, fitted
@@ -164,7 +165,9 @@ def read_config(values: Mapping[str, Any]) -> Config:
         raise BadInput("eval.stop_at needs periodic evaluations. Set eval.every and eval.episodes.")
     if run.eval.video and not run.eval.episodes:
         raise BadInput("eval.video films evaluations, but eval.episodes=0 turns them off.")
-    return Config(run, algorithm, algo, eval_env)
+    config = Config(run, algorithm, algo, eval_env)
+    refuse_past_bounds(config.stored())
+    return config
 
 
 def find_algorithm(section: Any) -> type[Algorithm]:

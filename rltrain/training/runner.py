@@ -12,7 +12,6 @@ from typing import Any
 from rltrain.config.changes import RESOLVING
 from rltrain.config.nesting import is_under
 from rltrain.config.options import seconds
-from rltrain.envs.making import env_makers
 from rltrain.runs import provenance
 from rltrain.runs.curve import draw_curve
 from rltrain.runs.folder import RunFolder, new_folder_path, remove_if_unused
@@ -24,6 +23,7 @@ from rltrain.training import resuming
 from rltrain.training.builder import Built, build
 from rltrain.training.compiling import Compiled, compile_run
 from rltrain.training.config import Config
+from rltrain.training.sizes import check_envs
 
 
 @dataclass(frozen=True)
@@ -50,9 +50,7 @@ def check(request: Request) -> None:
         resuming.changes_between(request.stored, request.config)
     if run.dir is not None:
         RunFolder(Path(run.dir).expanduser()).check_free(resume=request.stored is not None)
-    env_makers(run.env)
-    if run.eval.episodes:
-        env_makers(request.config.eval_env)
+    check_envs(request.config)
 
 
 def rehearse(config: Config) -> None:

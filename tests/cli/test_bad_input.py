@@ -43,7 +43,7 @@ MISTAKES = [
     (["algo.name=sac", CARTPOLE], "needs continuous actions"),
     (["-m", "algo=ppo,sac", CARTPOLE], "needs continuous actions"),
     ([CARTPOLE, "network.hidden.x=3"], "'x'"),
-    ([CARTPOLE, "algo.rollout_steps=1e12"], "does not fit in memory"),
+    ([CARTPOLE, "algo.rollout_steps=1e8", "algo.epochs=1e4"], "does not fit in memory"),
     ([CARTPOLE, "env.log_keys=[step]"], "our own columns"),
     ([CARTPOLE, "device=cuda:1"], "device.training=cuda:1"),
     ([CARTPOLE, f"dir={'x' * 300}"], "too long"),

@@ -14,6 +14,7 @@ import yaml
 
 from rltrain.cli.arguments import FlagParser
 from rltrain.cli.hydra.overrides import nested_values
+from rltrain.config.limits import refuse_past_bounds
 from rltrain.config.options import Count, Natural, Options, Positive, parse
 from rltrain.config.versions import upgraded_env
 from rltrain.data.episodes import Constraint
@@ -31,6 +32,7 @@ from rltrain.training.acting import Acting
 from rltrain.training.builder import evaluation_envs, require_same_spaces
 from rltrain.training.evaluation import Evaluator, Scores
 from rltrain.training.filming import Filming
+from rltrain.training.sizes import refuse_too_many_envs
 
 _WATCHED_EPISODES = 5  # in a window they play in real time
 
@@ -60,6 +62,7 @@ def main(words: Sequence[str]) -> int:
         f"env.id={_env_id(word[4:])}" if word.startswith("env=") else word for word in overrides
     ]
     command = parse(EvalCommand, nested_values(overrides))
+    refuse_past_bounds(command.model_dump(), section="eval")
     with redirect_stdout(sys.stderr):  # an env's prints are not results
         scores = _evaluate(Path(path).expanduser(), command)
     print(json.dumps(scores) if flags.json else format_scores(scores))
@@ -88,6 +91,7 @@ def _evaluate(path: Path, command: EvalCommand) -> Scores:
     device = checked_device("device", "cpu" if command.device == "auto" else command.device)
     seeds = Seeds(origin["seed"] if command.seed is None else command.seed)
     episodes = command.episodes or (_WATCHED_EPISODES if command.render else 100)
+    refuse_too_many_envs(env, min(env.num_envs, episodes))
     deterministic = (
         origin["deterministic"] if command.deterministic is None else command.deterministic
     )

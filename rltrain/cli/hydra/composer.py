@@ -56,7 +56,7 @@ class Composer:
         overrides = [w if self._names_own_group(w) else for_hydra(w, sweeping) for w in words]
         choices = []
         for file in map(read_file, files):
-            with file.blamed(typed_keys=()):
+            with file.blamed(typed_keys=()), hydra_errors():
                 choices.append(
                     self.add_file(str(file.path), {"label": file.path.stem} | file.values)
                 )

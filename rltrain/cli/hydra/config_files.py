@@ -1,6 +1,5 @@
 """The user's own config file, such as a run's `config.yaml`."""
 
-import io
 import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -9,15 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
 from rltrain.cli.hydra.overrides import GROUPS, NAMING_KEYS, choice_name
+from rltrain.config.unquoted import read_users_yaml
 from rltrain.errors import BadInput
-
-MOST_BYTES = 256 * 1024
-MOST_VALUES = 20_000  # with each alias counted as what it stands for
-MOST_LEVELS = 20
 
 _SECTIONS = (*GROUPS, "eval", "log", "checkpoint", "hydra")
 _HYDRA_GROUPS = ("hydra/launcher", "hydra/sweeper", "hydra/sweeper/sampler")
@@ -26,6 +20,8 @@ _OWN_KEYS = ("kwargs", "params")  # in these mappings, a dot is part of a key's 
 
 @dataclass(frozen=True)
 class ConfigFile:
+    """A file's nested values, and where in it each was written."""
+
     path: Path
     values: dict[str, Any]
     lines: dict[str, int]  # of each dotted key that has a value
@@ -40,6 +36,7 @@ class ConfigFile:
             raise BadInput("\n".join(lines)) from None
 
     def _located(self, complaint: str, typed_keys: Collection[str]) -> str:
+        """Our complaints name their key in the first sentence, as `hydra_errors` does too."""
         first_sentence = complaint.partition(". ")[0]
         for word in re.findall(r"\w[\w./]*\w", first_sentence):
             key = re.sub(r"\.\d+(\..*)?$", "", word)  # a position in a list
@@ -51,24 +48,14 @@ class ConfigFile:
 
 
 def read_file(path: Path) -> ConfigFile:
+    """Read a config file, in which keys may be nested or dotted."""
+    file = read_users_yaml(path)
     try:
-        with path.open("rb") as file:
-            # As bytes, so that YAML itself finds the encoding from a BOM.
-            data = file.read(MOST_BYTES + 1)
-        if len(data) > MOST_BYTES:
-            raise BadInput(f"it is over the limit of {MOST_BYTES // 1024} KB. Check the path.")
-        _refuse_runaway(data)
-        root = yaml.compose(data, yaml.SafeLoader)
-        if root is not None and not isinstance(root, yaml.MappingNode):
-            raise BadInput("it should hold keys and values, such as `env: CartPole-v1`.")
-        loaded: Any = OmegaConf.to_container(OmegaConf.load(io.BytesIO(data)))
-        values = _nested(loaded)
-    except FileNotFoundError:
-        raise BadInput(f"The config file {path} does not exist. Check the path.") from None
-    except (OSError, ValueError, yaml.YAMLError, OmegaConfBaseException) as error:
-        raise BadInput(f"Cannot read the config file {path}: {_reason(error)}") from None
+        values = _nested(file.values)
+    except BadInput as error:
+        raise BadInput(f"Cannot read the config file {path}: {error}") from None
     _complete_schedules(values.get("algo"))
-    lines = dict(_lines_of_keys(root)) if root else {}
+    lines = dict(_lines_of_keys(file.root))
     naming = {group: f"{group}.{name}" for group, name in NAMING_KEYS.items()}
     return ConfigFile(path, values, lines | {g: lines[k] for g, k in naming.items() if k in lines})
 
@@ -96,46 +83,6 @@ def as_hydra_config(values: dict[str, Any]) -> dict[str, Any]:
             config[name] = {key: value for key, value in config[name].items() if key != inner}
     defaults = [{f"override /{g}": choice_name(g, str(choice))} for g, choice in choices.items()]
     return {"defaults": ["_self_", *defaults], **config}
-
-
-def _reason(error: Exception) -> str:
-    if isinstance(error, yaml.reader.ReaderError):
-        return f"byte {error.position} is not text in UTF-8 or UTF-16. Save it as UTF-8."
-    if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
-        opened = (
-            f"{error.context} (line {error.context_mark.line + 1}), " if error.context_mark else ""
-        )
-        fix = " Indent with spaces." if r"'\t'" in str(error.problem) else ""
-        return f"line {error.problem_mark.line + 1}: {opened}{error.problem}.{fix}"
-    return re.sub(r"\n\s*object_type.*", "", getattr(error, "strerror", None) or str(error))
-
-
-def _refuse_runaway(data: bytes) -> None:
-    """Count from the parser's events, because a few aliases can stand for billions of values."""
-    count = 0
-    sizes: dict[str | None, int] = {}
-    opened: list[tuple[str | None, int]] = []
-    for event in yaml.parse(data, yaml.SafeLoader):
-        assert event.start_mark
-        line = f"line {event.start_mark.line + 1}"
-        if isinstance(event, yaml.AliasEvent):
-            if any(anchor == event.anchor for anchor, _ in opened):
-                raise BadInput(f"{line}: the alias *{event.anchor} stands inside itself.")
-            count += sizes.get(event.anchor, 1)
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, count_before = opened.pop()
-            sizes[anchor] = count - count_before
-        elif isinstance(event, yaml.NodeEvent):
-            if isinstance(event, yaml.CollectionStartEvent):
-                opened.append((event.anchor, count))
-            count += 1
-        if len(opened) > MOST_LEVELS:
-            raise BadInput(f"{line}: it nests deeper than the limit of {MOST_LEVELS} levels.")
-        if count > MOST_VALUES:
-            raise BadInput(
-                f"{line}: it is over the limit of {MOST_VALUES:,} values, with aliases expanded. "
-                "Let the env load large data from a file of its own."
-            )
 
 
 def _lines_of_keys(mapping: yaml.MappingNode, prefix: str = "") -> Iterator[tuple[str, int]]:

@@ -27,7 +27,7 @@ from hydra.plugins.config_source import ConfigResult
 from omegaconf import OmegaConf
 from omegaconf.basecontainer import BaseContainer
 
-from rltrain.config.yaml_files import read_yaml
+from rltrain.config.unquoted import read_users_yaml
 
 __all__ = ["BasicLauncherConf", "BasicSweeper", "Callbacks"]
 
@@ -109,7 +109,7 @@ class _UsersFolder(FileConfigSource):
     """Reads the files of `--config-dir` with the same care as a config file."""
 
     def load_config(self, config_path: str) -> ConfigResult:
-        file = read_yaml(Path(self.path, self._normalize_file_name(config_path)))
+        file = read_users_yaml(Path(self.path, self._normalize_file_name(config_path)))
         config, header = OmegaConf.create(file.values), self._get_header_dict(file.text)
         return ConfigResult(self.provider, f"file://{self.path}", config, header)
 

@@ -1,5 +1,6 @@
 """Reads `key=value` words as people type them, and spells them as Hydra's grammar needs."""
 
+import itertools
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -9,6 +10,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
+from rltrain.config.limits import MOST_LEVELS
 from rltrain.config.nesting import leaves, merged
 from rltrain.errors import BadInput
 
@@ -90,6 +92,9 @@ def _choices(group: str, value: str, sweeping: bool) -> list[str]:
 
 
 def _value(key: str, value: str, sweeping: bool) -> str:
+    brackets = ((char in "[{(") - (char in "]})") for char in value)
+    if max(itertools.accumulate(brackets), default=0) > MOST_LEVELS:
+        raise BadInput(f"{key} nests deeper than the limit of {MOST_LEVELS} levels. Flatten it.")
     try:
         is_sweep = parse_one(f"key={value}").is_sweep_override()
     except HydraException:

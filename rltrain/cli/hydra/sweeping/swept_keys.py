@@ -13,10 +13,10 @@ from rltrain.cli.hydra.composer import FILE_GROUP
 from rltrain.cli.hydra.errors import hydra_errors
 from rltrain.cli.hydra.internals import BasicSweeper
 from rltrain.cli.hydra.overrides import parse_one, split
+from rltrain.config.limits import MOST_JOBS
 from rltrain.errors import BadInput
 from rltrain.runs.folder import folder_name
 
-MOST_JOBS = 1_000  # also the size of a job array that Slurm allows by default
 _LONGEST_NAME = 150  # bytes
 SHARED_KEYS = ("dir", "jobs", "time_limit", "resume")
 
