@@ -5,6 +5,7 @@ import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -29,6 +30,7 @@ SMALL_OFF_POLICY = (
     *("algo.warmup_steps=8", "algo.buffer_size=4000", "network.hidden=[16,16]"),
     "network.critic_hidden=null",
 )
+ON_POLICY = "algo=ppo", "algo=calm"  # the second is the docs' variant
 BRIEF = ("steps=96", "eval.episodes=2", "eval.final_episodes=3", "log.every=32")
 QUICK = (*SMALL, *BRIEF)
 KILLED = "status 15" if sys.platform == "win32" else "SIGKILL"  # what psutil's kill looks like
@@ -45,7 +47,7 @@ class Result:
 
 def small(*words):
     """`words` over the small settings of the algorithm that they name."""
-    off_policy = any(word.startswith("algo=") and word != "algo=ppo" for word in words)
+    off_policy = any(word.startswith("algo=") and word not in ON_POLICY for word in words)
     return (*(SMALL_OFF_POLICY if off_policy else SMALL), *words)
 
 
@@ -112,9 +114,8 @@ def wait_until(condition, process):
 
 
 def train_rounds(trainer, count):
-    """Run the loop's core, without its records."""
-    for _ in range(count):
-        trainer.replica.sync()
-        progress = trainer.step / trainer.steps
-        trainer.algorithm.update(trainer.collector.collect(progress)[0], progress)
+    """Train as the loop does, without records, evaluations or checkpoints."""
     trainer.replica.sync()
+    with mock.patch.object(trainer, "monitor"):
+        for _ in range(count):
+            trainer.train_one_round()

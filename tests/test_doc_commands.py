@@ -16,7 +16,10 @@ SHRUNK = (
     *("eval.episodes=1", "eval.final_episodes=1", "eval.length_cap=5"),
 )
 FEWER = {"range(10)": "range(2)", "n_trials=40": "n_trials=2", "1,2,3,4,5": "1,2,3,4"}
-OWN_TESTS = ("hydra/launcher=", "algo=gap")  # these need a cluster, or files of their own
+OWN_TESTS = (
+    "hydra/launcher=",
+    "--config-dir my_configs",
+)  # these need a cluster, or files of their own
 EXTRAS = {"Hopper": "mujoco", "export": "onnxruntime", "video": "av", "optuna": "optuna"}
 
 

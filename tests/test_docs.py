@@ -1,26 +1,12 @@
 import re
 import runpy
-from pathlib import Path
 
-import numpy as np
 import pytest
 
-import rltrain
 from rltrain.config.nesting import is_under, leaves
-from tests.helpers import ROOT, compose, small, toy
+from tests.helpers import ROOT, compose
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-
-
-def test_the_example_algorithm_doubles_the_gaps_between_actions(cli):
-    page = (ROOT / "docs" / "new-algorithm.md").read_text(encoding="utf-8")
-    Path("my_configs/algo").mkdir(parents=True)
-    for path, language in (("gap.py", "python"), ("my_configs/algo/gap.yaml", "yaml")):
-        Path(path).write_text(re.search(f"```{language}\n(.*?)```", page, re.DOTALL)[1])
-    words = "env.kwargs.discrete=true", "algo.lr=0.02", "algo.target_every=32", "algo.epsilon=1"
-    cli(*small("algo=gap", toy("Lean"), *words), "steps=1200", "dir=run", "-cd", "my_configs")
-    values = [rltrain.load("run").value(np.ones(1), action) for action in (-1, 0, 1)]
-    assert values == pytest.approx([-3, -1, 1], abs=0.2)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,1 +1,54 @@
-"""The algorithms, a file each."""
+"""The algorithms, a file each, and the parts from which to build another."""
+
+from rltrain.algorithms.dqn import DQN, DQNOptions
+from rltrain.algorithms.interface import Algorithm, AlgorithmOptions, BatchSource, Setup
+from rltrain.algorithms.parts.advantages import Advantages
+from rltrain.algorithms.parts.batches import Batches
+from rltrain.algorithms.parts.costs import Costs
+from rltrain.algorithms.parts.experience import Experience, open_source
+from rltrain.algorithms.parts.exploration import Sampling
+from rltrain.algorithms.parts.off_policy_options import OffPolicyOptions
+from rltrain.algorithms.parts.q_critics import ActorQOptions, QCritics, make_actor_q
+from rltrain.algorithms.parts.rewards import Rewards
+from rltrain.algorithms.ppo import PPO
+from rltrain.algorithms.ppo_options import PPOOptions
+from rltrain.algorithms.sac import SAC, SACOptions
+from rltrain.algorithms.td3 import TD3, TD3Options
+from rltrain.runtime.draws import Draws
+from rltrain.runtime.optimizer import Adam, flat_gradients
+from rltrain.runtime.state import StateGroup
+from rltrain.runtime.targets import Target
+from rltrain.runtime.tensor_groups import Averages, Hyperparameters
+
+__all__ = [
+    "DQN",
+    "PPO",
+    "SAC",
+    "TD3",
+    "ActorQOptions",
+    "Adam",
+    "Advantages",
+    "Algorithm",
+    "AlgorithmOptions",
+    "Averages",
+    "BatchSource",
+    "Batches",
+    "Costs",
+    "DQNOptions",
+    "Draws",
+    "Experience",
+    "Hyperparameters",
+    "OffPolicyOptions",
+    "PPOOptions",
+    "QCritics",
+    "Rewards",
+    "SACOptions",
+    "Sampling",
+    "Setup",
+    "StateGroup",
+    "TD3Options",
+    "Target",
+    "flat_gradients",
+    "make_actor_q",
+    "open_source",
+]

@@ -1,24 +1,26 @@
 """Deep Q-learning (Mnih et al., 2015) with double Q (van Hasselt et al., 2016)."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import ClassVar, Literal, cast
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import huber_loss, mse_loss
 
 from rltrain.algorithms.interface import AlgorithmOptions, Setup
-from rltrain.algorithms.parts.experience import Experience, OffPolicyOptions
+from rltrain.algorithms.parts.experience import open_source
 from rltrain.algorithms.parts.exploration import Sampling
+from rltrain.algorithms.parts.off_policy_options import OffPolicyOptions
 from rltrain.config.options import Count
 from rltrain.data.rollout import Rollout
 from rltrain.errors import BadInput
-from rltrain.maths.distributions import Greedy, pick
+from rltrain.maths.distributions import Greedy
+from rltrain.maths.losses import ERRORS
 from rltrain.maths.schedules import Scheduled, passes_multiple, value_at
-from rltrain.networks.actor_critic import Actor, Model
+from rltrain.networks.actor import Actor
 from rltrain.networks.bounds import is_bounded_box
-from rltrain.networks.heads import DiscreteHead, HeadOptions
+from rltrain.networks.heads import GreedyHead, HeadOptions
+from rltrain.networks.model import Model
 from rltrain.runtime.optimizer import Adam, flat_gradients
 from rltrain.runtime.state import StateGroup
 from rltrain.runtime.targets import Target
@@ -27,6 +29,8 @@ from rltrain.spaces.actions import Actions, DiscreteActions
 
 
 class DQNOptions(OffPolicyOptions):
+    """The `algo` section of DQN."""
+
     epsilon: Scheduled
     target_every: Count
     double_q: bool
@@ -37,9 +41,11 @@ class DQNOptions(OffPolicyOptions):
 
 
 class EpsilonGreedy(Sampling):
-    head: DiscreteHead
+    """Takes a random action with the chance `algo.epsilon`, and otherwise the best."""
 
-    def __init__(self, head: DiscreteHead, setup: Setup, options: DQNOptions) -> None:
+    head: GreedyHead
+
+    def __init__(self, head: GreedyHead, setup: Setup, options: DQNOptions) -> None:
         super().__init__(head, setup.num_envs, setup.seeds, options.warmup_steps)
         self._epsilon = options.epsilon
 
@@ -48,17 +54,22 @@ class EpsilonGreedy(Sampling):
 
 
 class DQN:
+    """Learns the value of each discrete action. Its one network is both actor and critic."""
+
     options_type: ClassVar[type[AlgorithmOptions]] = DQNOptions
+    model_type: ClassVar[type[Model]] = Model
 
     def __init__(self, options: DQNOptions, setup: Setup) -> None:
         _check(options, setup)
         self.options = options
         head = HeadOptions(kind="greedy", noise=value_at(options.epsilon, 1.0))
-        self.model = setup.start(Model(setup.architecture(options, head)))
+        self.model = setup.start(self.model_type(setup.architecture(options, head)))
         actor = self.model.actor
-        assert isinstance(actor.head, DiscreteHead)
+        if not isinstance(actor.head, GreedyHead):
+            raise BadInput(f"{options.name}'s model needs a GreedyHead, or a subclass of it.")
+        self.critic_head = actor.head.critic_head
         self.exploration = EpsilonGreedy(actor.head, setup, options)
-        self.experience = Experience(options, setup, self.model)
+        self.experience = open_source(options, setup, self.model)
         self.optimizer = Adam(actor.parameters(), options.optimizer)
         self.target = Target(actor, self.optimizer)
         self.schedules = Hyperparameters(setup.device, lr=options.lr, epsilon=options.epsilon)
@@ -73,28 +84,37 @@ class DQN:
         self._run_learn = setup.compiler.add(self.learn)
 
     def update(self, rollout: Rollout, progress: float) -> None:
+        """Hand a round to the source of batches, and run the updates that are then due."""
+        self.run_updates(self.experience.add(rollout), progress)
+
+    def run_updates(self, numbers: Iterable[int], progress: float) -> None:
+        """Learn from one batch for each number that the source yields."""
         self.schedules.advance(progress)
         before = self.experience.steps
-        for _ in self.experience.add(rollout):
+        for _ in numbers:
             self._run_learn()
         if passes_multiple(before, self.experience.steps, self.options.target_every):
             self.target.follow(self.options.tau)
 
     def learn(self) -> None:
-        """The compiled step."""
-        batch, online = self.experience.batch(), self.model.actor
+        """Update the network from one batch. Runs compiled."""
+        batch, online, head = self.experience.batch(), self.model.actor, self.critic_head
         with torch.no_grad():
             future = _greedy(self.target.module, batch.next_obs)
             judge = _greedy(online, batch.next_obs) if self.options.double_q else future
             best = judge.sample(torch.zeros_like(judge.values))  # among the allowed actions
-            target = batch.reward + batch.discount * pick(future.values, best)
-        q = pick(_greedy(online, batch.obs).values, batch.sample)
-        loss = huber_loss(q, target) if self.options.loss == "huber" else mse_loss(q, target)
+            target = head.target(future.outputs_of(best)[None], None, batch.reward, batch.discount)
+        outputs = _greedy(online, batch.obs).outputs_of(batch.sample)[None]
+        losses = head.loss(outputs, target, ERRORS[self.options.loss])
+        loss = batch.mean(losses)
         (gradient,) = flat_gradients(loss, self.optimizer)
         norm = self.optimizer.step(gradient, self.schedules["lr"])
-        self.metrics.add(loss=loss, q=q.mean(), grad_norm=norm)
+        self.experience.report(batch, losses)
+        q = batch.mean(head.values(outputs))
+        self.metrics.add(loss=loss, q=q, grad_norm=norm, **head.metrics(target))
 
     def take_metrics(self) -> dict[str, float]:
+        """The metrics since the last call, and the scheduled values."""
         return self.metrics.take() | self.schedules.current
 
 

@@ -1,29 +1,33 @@
 """What an algorithm is given, and what it has to offer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Protocol, TypeVar
 
 import torch
 from pydantic import Field
-from torch import nn
+from torch import Tensor, nn
 
 from rltrain.algorithms.parts.exploration import Sampling
 from rltrain.compile.compiler import Compiler
 from rltrain.config.options import Count, Options, Positive, Share, described
+from rltrain.data.batch import Batch
 from rltrain.data.episodes import Constraint
 from rltrain.data.rollout import Rollout
 from rltrain.errors import BadInput, suggest
 from rltrain.maths.schedules import Scheduled
-from rltrain.networks.actor_critic import Architecture, Model
+from rltrain.networks.actor import Architecture
 from rltrain.networks.critics import EnsembleOptions
 from rltrain.networks.encoders import is_convolved
 from rltrain.networks.heads import HeadOptions
 from rltrain.networks.layers import use_bf16
+from rltrain.networks.model import Model
 from rltrain.networks.normalizers import NormalizerOptions
 from rltrain.networks.options import NetworkOptions
+from rltrain.policy.descriptions import describe
 from rltrain.policy.files import take_weights
+from rltrain.runtime.draws import Draws
 from rltrain.runtime.optimizer import AdamOptions
 from rltrain.runtime.seeds import Seeds
 from rltrain.runtime.state import Stateful
@@ -59,6 +63,7 @@ class AlgorithmOptions(Options):
     optimizer: AdamOptions
 
     def rates(self) -> dict[str, Scheduled]:
+        """The learning rates `lr` and `critic_lr`, for `Hyperparameters`."""
         return {"lr": self.lr, "critic_lr": self.lr if self.critic_lr is None else self.critic_lr}
 
     def limit(self) -> Constraint | None:
@@ -75,8 +80,29 @@ class AlgorithmOptions(Options):
         return unused
 
 
+class BatchSource(Stateful, Protocol):
+    """All that an off-policy learner knows about its data. `Batches` and `Experience` are two."""
+
+    draws: Draws  # filled anew for each update; the learner takes its own noise from it too
+    steps: int  # counted so far
+
+    def add(self, rollout: Rollout) -> Iterator[int]:
+        """Take in a round, and yield the number of each update that it makes due."""
+
+    def take(self, count: int) -> Iterator[int]:
+        """Yield the numbers of `count` updates, without any env."""
+
+    def batch(self) -> Batch:
+        """The current update's batch, normalised. Runs compiled."""
+
+    def report(self, batch: Batch, losses: Tensor) -> None:
+        """Take the critics' unweighted losses on that batch. Runs compiled."""
+
+
 @dataclass(frozen=True)
 class Setup:
+    """What a run gives its algorithm: the spaces, the device, seeds and the compiler."""
+
     observations: Observations
     actions: Actions
     num_envs: int
@@ -89,6 +115,9 @@ class Setup:
     notify: Callable[[str], None]
     describe: Callable[[str, str], None]  # adds a row to the start banner
     init_from: Path | None = None
+    absent_rows: bool = False  # rollouts have `present`
+    # Makes an off-policy learner's source of batches from its options. None: a replay.
+    source: Callable[[Any, "Setup", Model], BatchSource] | None = None
 
     def architecture(
         self,
@@ -97,7 +126,10 @@ class Setup:
         ensemble: EnsembleOptions | None = None,
         may_share: bool = False,
     ) -> Architecture:
-        """With `may_share`, `network.shared=auto` lets actor and critic share a CNN."""
+        """The plain data from which this run's model is built.
+
+        With `may_share`, `network.shared=auto` lets actor and critic share a CNN.
+        """
         network, parts = self.network, self.observations.parts
         for key in network.encoders:
             if key not in parts or parts[key].kind == "mask":
@@ -125,6 +157,7 @@ class Setup:
 
     def start(self, model: ModelT) -> ModelT:
         """Give a new model the weights of any `init_from`, and place it."""
+        describe(model)  # refuses now what could not be saved later
         if self.init_from:
             take_weights(model, self.init_from)
         return self.place(model)
@@ -138,6 +171,8 @@ class Setup:
 
 
 class Algorithm(Protocol):
+    """What the training loop needs of an algorithm."""
+
     options_type: ClassVar[type[AlgorithmOptions]]
 
     @property
@@ -153,7 +188,7 @@ class Algorithm(Protocol):
         """Everything that `update` changes."""
 
     def __init__(self, options: Any, setup: Setup) -> None:
-        """Build the networks, and add each update step to `setup.compiler`."""
+        """Build the networks, and add each compiled function to `setup.compiler`."""
 
     def update(self, rollout: Rollout, progress: float) -> None:
         """Learn from one round. `progress` is the share of the run done before it."""

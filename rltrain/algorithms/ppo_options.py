@@ -1,14 +1,22 @@
-"""The `algo` section of PPO."""
+"""The `algo` section of PPO, and what follows from it."""
 
-from rltrain.algorithms.interface import AlgorithmOptions
+from rltrain.algorithms.interface import AlgorithmOptions, Setup
 from rltrain.algorithms.parts.lagrange import ConstraintOptions
 from rltrain.config.options import Count, NonNegative, Positive, Share
 from rltrain.data.episodes import Constraint
+from rltrain.data.minibatches import Windows
+from rltrain.errors import BadInput
 from rltrain.maths.schedules import Scheduled
+from rltrain.networks.bounds import is_bounded_box
+from rltrain.networks.heads import HeadOptions
 from rltrain.spaces.actions import Actions, BoxActions
+
+_USUAL_CONTEXT = 16
 
 
 class PPOOptions(AlgorithmOptions):
+    """The keys that PPO adds. `configs/algo/ppo.yaml` explains each."""
+
     fixed_keys = (
         *(*AlgorithmOptions.fixed_keys, "squash", "initial_log_std"),
         *("constraint.discounted", "constraint.normalize_cost", "constraint.rule"),
@@ -44,3 +52,35 @@ class PPOOptions(AlgorithmOptions):
         if self.cost_limit is None:
             return unused | {"constraint": "algo.cost_limit is not set"}
         return unused | {f"constraint.{k}": why for k, why in self.constraint.unused_keys().items()}
+
+
+def choose_head(options: PPOOptions, actions: Actions) -> HeadOptions:
+    """The distribution that PPO gives these actions."""
+    if not isinstance(actions, BoxActions):
+        return HeadOptions(kind="categorical")
+    if options.squash and not is_bounded_box(actions):
+        raise BadInput("algo.squash=true needs bounds on every action. Use algo.squash=false.")
+    return HeadOptions(
+        kind="squashed_gaussian" if options.squash else "gaussian",
+        initial_log_std=options.initial_log_std,
+    )
+
+
+def plan_windows(options: PPOOptions, setup: Setup) -> Windows:
+    """How rounds are cut into minibatches. Without memory, a window is one step."""
+    steps, size = options.rollout_steps, options.batch_size
+    context = options.context_length or min(_USUAL_CONTEXT, steps, size)
+    if not setup.network.memory:
+        context = 1
+    elif context > steps:
+        raise BadInput(
+            f"algo.context_length={context} is longer than a rollout, which has {steps} steps. "
+            "Lower it, or raise algo.rollout_steps."
+        )
+    windows = Windows(steps, setup.num_envs, context, size)
+    if size > steps * setup.num_envs:
+        setup.notify(f"algo.batch_size is cut to {steps * setup.num_envs}, the steps in a round.")
+    elif size % context:
+        used = context * windows.shape[1]
+        setup.notify(f"algo.batch_size becomes {used}, a whole number of contexts of {context}.")
+    return windows

@@ -1,18 +1,21 @@
 """Soft Actor-Critic (Haarnoja et al., 2018). FastSAC is a config of it."""
 
+from collections.abc import Iterable
 from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from rltrain.algorithms.interface import AlgorithmOptions, Setup
-from rltrain.algorithms.parts.experience import Experience
+from rltrain.algorithms.parts.experience import open_source
 from rltrain.algorithms.parts.exploration import Sampling
 from rltrain.algorithms.parts.q_critics import ActorQOptions, QCritics, delayed_actor, make_actor_q
 from rltrain.config.options import NonNegative
-from rltrain.data.replay import Batch
+from rltrain.data.batch import Batch
 from rltrain.data.rollout import Rollout
 from rltrain.errors import BadInput
+from rltrain.maths.losses import soft_policy_loss
+from rltrain.networks.actor_critic import ActorQ
 from rltrain.networks.heads import HeadOptions
 from rltrain.runtime.optimizer import Adam, flat_gradients
 from rltrain.runtime.state import StateGroup
@@ -21,6 +24,8 @@ from rltrain.spaces.actions import Actions
 
 
 class SACOptions(ActorQOptions):
+    """The `algo` section of SAC."""
+
     fixed_keys = (*ActorQOptions.fixed_keys, "temperature", "min_log_std", "max_log_std")
 
     temperature: NonNegative
@@ -37,7 +42,10 @@ class SACOptions(ActorQOptions):
 
 
 class SAC:
+    """Learns a stochastic actor that earns reward and entropy, and the weight of the entropy."""
+
     options_type: ClassVar[type[AlgorithmOptions]] = SACOptions
+    model_type: ClassVar[type[ActorQ]] = ActorQ
 
     def __init__(self, options: SACOptions, setup: Setup) -> None:
         if options.learn_temperature and not options.temperature:
@@ -49,10 +57,10 @@ class SAC:
         self.options = options
         spread = [options.min_log_std, options.max_log_std]
         head = HeadOptions(kind="squashed_gaussian", log_std_range=spread)
-        self.model = make_actor_q(options, setup, head)
+        self.model = make_actor_q(options, setup, head, self.model_type)
         actor, size = self.model.actor, self.model.actor.head.size
         self.exploration = Sampling(actor.head, setup.num_envs, setup.seeds, options.warmup_steps)
-        self.experience = Experience(options, setup, self.model)
+        self.experience = open_source(options, setup, self.model)
         self.critics = QCritics(self.model, options, setup, self.experience.draws)
         self.optimizer = Adam(actor.parameters(), options.optimizer)
         log_temperature = torch.tensor([options.temperature]).log()
@@ -78,36 +86,42 @@ class SAC:
         self._learn = delayed_actor(options, setup, self.learn_both, self.learn_critics_only)
 
     def update(self, rollout: Rollout, progress: float) -> None:
+        """Hand a round to the source of batches, and run the updates that are then due."""
+        self.run_updates(self.experience.add(rollout), progress)
+
+    def run_updates(self, numbers: Iterable[int], progress: float) -> None:
+        """Learn from one batch for each number that the source yields."""
         self.schedules.advance(progress)
-        for number in self.experience.add(rollout):
+        for number in numbers:
             self._learn(number)
 
     def learn_critics_only(self) -> None:
-        """A compiled step."""
+        """Update the critics from one batch. Runs compiled."""
         self._learn_critics(self.experience.batch())
 
     def learn_both(self) -> None:
-        """A compiled step."""
+        """Update the critics, then the actor, from one batch. Runs compiled."""
         batch = self.experience.batch()
         temperature = self._learn_critics(batch)
         action, log_prob = self._act(batch.obs, self.noise)
-        loss = (temperature * log_prob - self.critics.score(batch.obs, action)).mean()
+        values = self.critics.score(batch.obs, action)
+        loss = batch.mean(soft_policy_loss(log_prob, values, temperature))
         (gradient,) = flat_gradients(loss, self.optimizer)
         norm = self.optimizer.step(gradient, self.schedules["lr"])
-        self.metrics.add(
-            actor_loss=loss, grad_norm=norm, entropy=-log_prob.mean(), temperature=temperature
-        )
+        entropy = -batch.mean(log_prob)
+        self.metrics.add(actor_loss=loss, grad_norm=norm, entropy=entropy, temperature=temperature)
 
     def _learn_critics(self, batch: Batch) -> Tensor:
-        """Also steps the temperature, and returns it as it was before."""
+        """Update the critics and the temperature, and return the temperature as it was before."""
         with torch.no_grad():
             temperature = self.temperature["log"][0].exp()
             next_action, log_prob = self._act(batch.next_obs, self.next_noise)
-        self.critics.learn(batch, next_action, -temperature * log_prob, self.schedules["critic_lr"])
+        target = self.critics.targets(batch, next_action, -temperature * log_prob)
+        self.experience.report(batch, self.critics.fit(batch, target, self.schedules["critic_lr"]))
         self.critics.target.follow(self.constants["tau"])
         if self.options.learn_temperature:
             # The gradient of log(temperature) * (entropy - its target).
-            surplus = -log_prob.mean() - self.constants["entropy"]
+            surplus = -batch.mean(log_prob) - self.constants["entropy"]
             self.temperature_optimizer.step(surplus[None], self.schedules["lr"])
         return temperature
 
@@ -117,4 +131,5 @@ class SAC:
         return sample.tanh(), distribution.log_prob(sample)
 
     def take_metrics(self) -> dict[str, float]:
+        """The metrics since the last call, and the scheduled values."""
         return self.critics.take_metrics() | self.metrics.take() | self.schedules.current

@@ -1,17 +1,19 @@
 """Twin Delayed DDPG (Fujimoto et al., 2018). DDPG and FastTD3 are configs of it."""
 
+from collections.abc import Iterable
 from typing import ClassVar
 
 import torch
 
 from rltrain.algorithms.interface import AlgorithmOptions, Setup
-from rltrain.algorithms.parts.experience import Experience
+from rltrain.algorithms.parts.experience import open_source
 from rltrain.algorithms.parts.exploration import ActionNoise, NoiseOptions
 from rltrain.algorithms.parts.q_critics import ActorQOptions, QCritics, delayed_actor, make_actor_q
 from rltrain.config.options import NonNegative
-from rltrain.data.replay import Batch
+from rltrain.data.batch import Batch
 from rltrain.data.rollout import Rollout
 from rltrain.maths.schedules import value_at
+from rltrain.networks.actor_critic import ActorQ
 from rltrain.networks.heads import HeadOptions
 from rltrain.runtime.optimizer import Adam, flat_gradients
 from rltrain.runtime.state import StateGroup
@@ -21,6 +23,8 @@ from rltrain.spaces.actions import Actions
 
 
 class TD3Options(ActorQOptions):
+    """The `algo` section of TD3."""
+
     fixed_keys = (*ActorQOptions.fixed_keys, "target_actor")
 
     noise: NoiseOptions
@@ -37,17 +41,20 @@ class TD3Options(ActorQOptions):
 
 
 class TD3:
+    """Learns a deterministic actor that climbs its critics' values."""
+
     options_type: ClassVar[type[AlgorithmOptions]] = TD3Options
+    model_type: ClassVar[type[ActorQ]] = ActorQ
 
     def __init__(self, options: TD3Options, setup: Setup) -> None:
         self.options = options
         head = HeadOptions(kind="deterministic", noise=value_at(options.noise.std, 1.0))
-        self.model = make_actor_q(options, setup, head)
+        self.model = make_actor_q(options, setup, head, self.model_type)
         actor = self.model.actor
         self.exploration = ActionNoise(
             actor.head, setup.num_envs, setup.seeds, options.warmup_steps, options.noise
         )
-        self.experience = Experience(options, setup, self.model)
+        self.experience = open_source(options, setup, self.model)
         self.critics = QCritics(self.model, options, setup, self.experience.draws)
         self.optimizer = Adam(actor.parameters(), options.optimizer)
         self.target = Target(actor, self.optimizer)
@@ -71,22 +78,27 @@ class TD3:
         self._learn = delayed_actor(options, setup, self.learn_both, self.learn_critics_only)
 
     def update(self, rollout: Rollout, progress: float) -> None:
+        """Hand a round to the source of batches, and run the updates that are then due."""
+        self.run_updates(self.experience.add(rollout), progress)
+
+    def run_updates(self, numbers: Iterable[int], progress: float) -> None:
+        """Learn from one batch for each number that the source yields."""
         self.schedules.advance(progress)
-        for number in self.experience.add(rollout):
+        for number in numbers:
             self._learn(number)
 
     def learn_critics_only(self) -> None:
-        """A compiled step."""
+        """Update the critics from one batch. Runs compiled."""
         self._learn_critics(self.experience.batch())
         if not self.options.delay_targets:
             self.critics.target.follow(self.constants["tau"])
 
     def learn_both(self) -> None:
-        """A compiled step."""
+        """Update the critics, then the actor, from one batch. Runs compiled."""
         batch = self.experience.batch()
         self._learn_critics(batch)
         action = self.model.actor.distribution(batch.obs).sample(torch.zeros_like(self.smoothing))
-        loss = -self.critics.score(batch.obs, action).mean()
+        loss = -batch.mean(self.critics.score(batch.obs, action))
         (gradient,) = flat_gradients(loss, self.optimizer)
         norm = self.optimizer.step(gradient, self.schedules["lr"])
         self.metrics.add(actor_loss=loss, grad_norm=norm)
@@ -100,7 +112,9 @@ class TD3:
         noise = (self.constants["target_noise"] * self.smoothing).clamp(-clip, clip)
         with torch.no_grad():
             next_action = actor.distribution(batch.next_obs).sample(noise)
-        self.critics.learn(batch, next_action, 0.0, self.schedules["critic_lr"])
+        target = self.critics.targets(batch, next_action, 0.0)
+        self.experience.report(batch, self.critics.fit(batch, target, self.schedules["critic_lr"]))
 
     def take_metrics(self) -> dict[str, float]:
+        """The metrics since the last call, and the scheduled values."""
         return self.critics.take_metrics() | self.metrics.take() | self.schedules.current

@@ -21,6 +21,7 @@ def _old_nesting(values: Mapping[str, Any]) -> str:
 # Each key that was added since version 1, with the value that behaves as rltrain did without it.
 # That need not be today's default. The value may be a whole section, or a function of the config.
 ADDED_KEYS: dict[str, Any] = {
+    "algo.sampler": None,
     "env.nested_kwargs": _old_nesting,
 }
 

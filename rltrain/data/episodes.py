@@ -46,15 +46,21 @@ class EpisodeTally:
         self._discount = np.ones(envs)
         self._sums = {"return": np.zeros(envs), "discounted_return": np.zeros(envs)}
 
-    def add(self, reward: np.ndarray, cost: np.ndarray | None) -> None:
+    def add(
+        self, reward: np.ndarray, cost: np.ndarray | None, present: np.ndarray | None = None
+    ) -> None:
+        """Count one step of each env, or only of those that are `present`."""
         sums = self._sums
+        if present is not None:
+            reward = np.where(present, reward, 0.0)
+            cost = None if cost is None else np.where(present, cost, 0.0)
         sums["return"] += reward
         sums["discounted_return"] += self._discount * reward
         if cost is not None:
             sums["cost"] = sums.get("cost", 0.0) + cost
             sums["discounted_cost"] = sums.get("discounted_cost", 0.0) + self._discount * cost
-        self._length += 1
-        self._discount *= self._gamma
+        self._length += 1 if present is None else present
+        self._discount *= self._gamma if present is None else self._gamma**present
 
     def finish(self, env: int, last_info: Mapping[str, Any]) -> Episode:
         """The episode of `env`, whose tally starts again."""

@@ -1,14 +1,14 @@
-"""Replay: a ring for each env, in which each observation is stored once.
+"""Replay: named columns, in a ring for each env. Each observation is stored once.
 
 A slot holds an observation and the step taken from it, and the next slot holds what that step led
 to. So an episode's last observation, and each ring's newest, take a slot that has no step.
 
 Of a stack of frames, a slot holds the newest. The others are in the slots before it, for which an
-episode's first observation takes extra slots.
+episode's first observation takes extra slots. An absent row of a rollout takes no slot.
 """
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,9 +16,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rltrain.data.rollout import Layout, Rollout
+from rltrain.data.batch import Batch, Places
+from rltrain.data.rollout import Rollout
+from rltrain.errors import BadInput
 from rltrain.runtime.host_copies import savable_part
 from rltrain.runtime.memory import untouched_zeros
+from rltrain.spaces.observations import Layout
 
 _NO_STEP, _STEP, _TERMINAL_STEP = 0, 1, 2
 _TRIES = 4  # slots drawn for each sample, in case the first ones have no step
@@ -26,28 +29,21 @@ DRAWS_PER_SAMPLE = 1 + _TRIES
 
 
 @dataclass(frozen=True)
-class Batch:
-    """Transitions over up to n steps: `Q(obs, sample) = reward + discount * V(next_obs)`."""
+class Column:
+    """One more value to store with each step. A batch has it under its name, in `columns`."""
 
-    obs: dict[str, Tensor]
-    sample: Tensor
-    reward: Tensor  # the discounted sum over the k steps
-    discount: Tensor  # gamma^k, or 0 after a termination
-    next_obs: dict[str, Tensor]
-
-    def to(self, device: torch.device) -> "Batch":
-        def move(tensor: Tensor) -> Tensor:
-            return tensor.to(device, copy=True)
-
-        obs, next_obs = ({k: move(t) for k, t in o.items()} for o in (self.obs, self.next_obs))
-        return Batch(obs, move(self.sample), move(self.reward), move(self.discount), next_obs)
-
-    def tensors(self) -> list[Tensor]:
-        obs = [*self.obs.values(), *self.next_obs.values()]
-        return [*obs, self.sample, self.reward, self.discount]
+    layout: Layout
+    read: Callable[[Rollout], Tensor]  # gives a round's values, `[T, N, ...]`
+    summed: bool = False  # a number to discount and sum over the n steps, as the reward is
 
 
 class Replay:
+    """Stores steps, and builds transitions from the places that a sampler chooses.
+
+    Its own columns are `obs.KEY`, `sample`, `reward` and `kind`. All but `add`, `state_dict` and
+    `load_state_dict` can run compiled.
+    """
+
     def __init__(
         self,
         size: int,
@@ -56,122 +52,184 @@ class Replay:
         sample: Layout,
         stacked: Collection[str],
         device: torch.device,
+        columns: Mapping[str, Column] | None = None,
+        absent_rows: bool = False,
     ) -> None:
-        """`size` is in steps over all envs. The first axis of a `stacked` key counts frames."""
+        """`size` is in steps over all envs. The first axis of a `stacked` key counts frames.
+
+        With `absent_rows`, rollouts may have them, so that the rings fill at different rates.
+        """
         self._keys, self._stacked, self._frames = list(obs), stacked, _frames(obs, stacked)
-        self._slots = math.ceil(size / envs) + self._frames
-        self._rings = {
-            name: untouched_zeros([self._slots, envs, *shape], dtype, device)
-            for name, (shape, dtype) in _layouts(obs, sample, stacked).items()
+        self._columns, self._absent_rows = dict(columns or {}), absent_rows
+        self.envs, self.capacity = envs, math.ceil(size / envs)  # the capacity is each ring's
+        self.slots = self.capacity + self._frames
+        spare = 1 if absent_rows else 0  # absent rows are written there, so that shapes stay fixed
+        storage = {
+            name: untouched_zeros([self.slots + spare, envs, *shape], dtype, device)
+            for name, (shape, dtype) in _layouts(obs, sample, stacked, self._columns).items()
         }
-        # Where each env's newest observation is, counted without wrapping around.
-        self._newest = torch.full([envs], -1, device=device)
-        self._envs = torch.arange(envs, device=device)
+        self._rings = {name: whole[: self.slots] for name, whole in storage.items()}
+        self.newest = torch.full([envs], -1, device=device)  # each ring's newest observation
         # NumPy indexes like torch, and for a step's few rows it is several times as fast.
         self._view = Tensor.numpy if device.type == "cpu" else Tensor.detach
-        self._rows: dict[str, Any] = {
-            n: self._view(r.flatten(0, 1)) for n, r in self._rings.items()
-        }
-        self._newest_view: Any = self._view(self._newest)
-        self._env_view = self._view(self._envs)
-        self._no_steps = self._view(torch.full_like(self._envs, _NO_STEP, dtype=torch.uint8))
+        self._rows: dict[str, Any] = {n: self._view(r.flatten(0, 1)) for n, r in storage.items()}
+        self._newest_view: Any = self._view(self.newest)
+        self._env_view = self._view(torch.arange(envs, device=device))
+        self._no_steps = self._view(torch.full_like(self.newest, _NO_STEP, dtype=torch.uint8))
         self._viewed: tuple[Rollout | None, tuple[Any, ...]] = None, ()
 
     @staticmethod
     def bytes_needed(
-        size: int, envs: int, obs: Mapping[str, Layout], sample: Layout, stacked: Collection[str]
+        size: int,
+        envs: int,
+        obs: Mapping[str, Layout],
+        sample: Layout,
+        stacked: Collection[str],
+        columns: Mapping[str, Column] | None = None,
     ) -> int:
-        slot = sum(math.prod(s) * d.itemsize for s, d in _layouts(obs, sample, stacked).values())
+        """The memory that a full replay with these arguments takes."""
+        layouts = _layouts(obs, sample, stacked, columns or {})
+        slot = sum(math.prod(shape) * dtype.itemsize for shape, dtype in layouts.values())
         return (math.ceil(size / envs) + _frames(obs, stacked)) * envs * slot
 
     def add(self, rollout: Rollout) -> None:
+        """Store the present rows of a round, over the oldest steps."""
         rings, newest, kinds = self._rows, self._newest_view, self._rows["kind"]
-        obs, stacks, samples, rewards, terminated, starts = self._columns_of(rollout)
+        obs, stacks, steps, terminated, starts, presence = self._views_of(rollout)
+        for name, column in self._columns.items():
+            steps[name] = self._view(column.read(rollout).to(self._rings[name]))
         for t, episode_start in enumerate(starts):
+            present = None
+            if presence is not None:
+                present, episode_start = presence[t], presence[t] & episode_start
             newest += episode_start * self._frames  # keeps the last observation of the one before
             for age in range(1, self._frames):  # in mid-episode, this writes what is there already
-                older = self._row(newest - age)
+                older = self._row(newest - age, present)
                 kinds[older] *= ~episode_start
                 for name, stack in stacks.items():
                     rings[name][older] = stack[t, :, -1 - age]
-            here = self._row(newest)
-            newest += 1
-            after = self._row(newest)
+            here = self._row(newest, present)
+            newest += 1 if present is None else present
+            after = self._row(newest, present)
             for name, (before_step, after_step) in obs.items():
                 rings[name][here], rings[name][after] = before_step[t], after_step[t]
-            rings["sample"][here], rings["reward"][here] = samples[t], rewards[t]
+            for name, values in steps.items():
+                rings[name][here] = values[t]
             kinds[here], kinds[after] = terminated[t] + _STEP, self._no_steps
 
-    def _row(self, positions: Any) -> Any:
-        """Each env's row of the flattened rings. A slice is much faster than an array of one."""
-        if isinstance(positions, np.ndarray) and len(positions) == 1:
-            slot = positions.item() % self._slots
-            return slice(slot, slot + 1)
-        return positions % self._slots * len(positions) + self._env_view
+    def read(self, name: str, places: Places) -> Tensor:
+        """The values of a column at `places`."""
+        return self._rings[name][places.position % self.slots, places.env]
 
-    def _columns_of(self, rollout: Rollout) -> tuple[Any, ...]:
-        """The collector refills one rollout, so the views of it are kept."""
-        if rollout is self._viewed[0]:
-            return self._viewed[1]
+    def observe(self, places: Places) -> dict[str, Tensor]:
+        """The raw observations at `places`, `[B]`, with their frames stacked again."""
 
-        def view(tensor: Tensor) -> Any:
-            return self._view(tensor.to(self._newest.device))
+        def part(key: str) -> Tensor:
+            if key not in self._stacked:
+                return self.read(f"obs.{key}", places)
+            back = torch.arange(1 - self._frames, 1, device=places.position.device)[:, None]
+            frames = Places(places.env, places.position + back)
+            return self.read(f"obs.{key}", frames).transpose(0, 1)
 
-        obs = {f"obs.{k}": (view(rollout.obs[k]), view(rollout.next_obs[k])) for k in self._keys}
-        stacks = {f"obs.{key}": obs[f"obs.{key}"][0] for key in self._stacked}
-        obs |= {name: (stacks[name][:, :, -1], obs[name][1][:, :, -1]) for name in stacks}
-        steps = rollout.sample, rollout.reward, rollout.terminated.view(torch.uint8)
-        columns = obs, stacks, *map(view, [*steps, rollout.episode_start])
-        if rollout.reward.device == self._newest.device:  # else they are copies
-            self._viewed = rollout, columns
-        return columns
+        return {key: part(key) for key in self._keys}
 
-    def sample(self, draws: Tensor, gamma: Tensor, n_step: int) -> Batch:
-        """`draws` holds large random integers, `[DRAWS_PER_SAMPLE, B]`. This can be compiled."""
-        envs = draws[0] % len(self._envs)
+    def has_step(self, places: Places) -> Tensor:
+        """Whether a step starts at each place, and has been written and not yet overwritten."""
+        age = self.newest[places.env] - places.position
+        held = (places.position >= 0) & (age > 0) & (age <= self.capacity)
+        return held & (self.read("kind", places) != _NO_STEP)
 
-        def read(name: str, position: Tensor) -> Tensor:
-            return self._rings[name][position % self._slots, envs]
-
-        newest = self._newest[envs]
-        tries = newest - 1 - draws[1:] % newest.clamp(1, self._slots - self._frames)
-        has_step = read("kind", tries) != _NO_STEP
+    def draw(self, draws: Tensor) -> Places:
+        """Places of uniformly random steps, from large random integers, `[DRAWS_PER_SAMPLE, B]`."""
+        if self._absent_rows:  # a ring is drawn as often as it is full
+            ends = self.newest.clamp(0, self.capacity).cumsum(0)
+            envs = torch.searchsorted(ends[:-1], draws[0] % ends[-1].clamp(min=1), right=True)
+        else:
+            envs = draws[0] % self.envs
+        newest = self.newest[envs]
+        tries = newest - 1 - draws[1:] % newest.clamp(1, self.capacity)
+        has_step = self.read("kind", Places(envs, tries)) != _NO_STEP
         # If no try has a step, the next episode's first is taken. Unlike the step before, it does
         # not depend on how a step turned out, so it biases no target.
         start = tries[0] + 1
         for _ in range(1, self._frames):
-            start = start + (read("kind", start) == _NO_STEP)
+            start = start + (self.read("kind", Places(envs, start)) == _NO_STEP)
         for position, usable in zip(tries, has_step, strict=True):
             start = torch.where(usable, position, start)
+        return Places(envs, start)
 
-        end, reward = start, torch.zeros_like(start, dtype=torch.float32)
-        discount, going = torch.ones_like(reward), torch.ones_like(start, dtype=torch.bool)
+    def transitions(self, places: Places, gamma: Tensor, n_step: int) -> Batch:
+        """The batch that starts at `places`, `[B]`, each of which has a step.
+
+        A return stops after `n_step` steps, at its episode's end, or at the newest step.
+        """
+        end, zeros = places, torch.zeros_like(places.position, dtype=torch.float32)
+        summed = [name for name, column in self._columns.items() if column.summed]
+        sums = dict.fromkeys(["reward", *summed], zeros)
+        discount, going = torch.ones_like(zeros), torch.ones_like(zeros, dtype=torch.bool)
         for _ in range(n_step):
-            kind = read("kind", end)
+            kind = self.read("kind", end)
             taken = going & (kind != _NO_STEP)
-            reward = reward + torch.where(taken, discount * read("reward", end), 0.0)
+            for name, total in sums.items():
+                sums[name] = total + torch.where(taken, discount * self.read(name, end), 0.0)
             going = taken & (kind != _TERMINAL_STEP)
             discount = torch.where(taken, discount * gamma * going, discount)
-            end = end + taken
+            end = Places(end.env, end.position + taken)
+        return Batch(
+            obs=self.observe(places),
+            sample=self.read("sample", places),
+            reward=sums["reward"],
+            discount=discount,
+            next_obs=self.observe(end),
+            columns={n: sums[n] if n in sums else self.read(n, places) for n in self._columns},
+            places=places,
+        )
 
-        def observe(key: str, position: Tensor) -> Tensor:
-            if key not in self._stacked:
-                return read(f"obs.{key}", position)
-            back = torch.arange(1 - self._frames, 1, device=position.device)[:, None]
-            return read(f"obs.{key}", position + back).transpose(0, 1)
-
-        obs, next_obs = ({key: observe(key, at) for key in self._keys} for at in (start, end))
-        return Batch(obs, read("sample", start), reward, discount, next_obs)
+    def sample(self, draws: Tensor, gamma: Tensor, n_step: int) -> Batch:
+        """The `transitions` at the places that `draw` gives."""
+        return self.transitions(self.draw(draws), gamma, n_step)
 
     def state_dict(self) -> dict[str, Any]:
-        used = min(int(self._newest.max()) + 1, self._slots)
+        """The slots that are in use."""
+        used = min(int(self.newest.max()) + 1, self.slots)
         rings = {name: savable_part(ring[:used]) for name, ring in self._rings.items()}
-        return {"newest": self._newest, "rings": rings}
+        return {"newest": self.newest, "rings": rings}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._newest.copy_(state["newest"])
+        """Load in place."""
+        self.newest.copy_(state["newest"])
         for name, ring in self._rings.items():
             ring[: len(state["rings"][name])] = state["rings"][name]
+
+    def _row(self, positions: Any, present: Any) -> Any:
+        """Each env's row of the flattened rings. A slice is much faster than an array of one."""
+        if present is not None:
+            slots = positions % self.slots * present + self.slots * ~present
+            return slots * self.envs + self._env_view
+        if self.envs == 1 and isinstance(positions, np.ndarray):
+            slot = positions.item() % self.slots
+            return slice(slot, slot + 1)
+        return positions % self.slots * self.envs + self._env_view
+
+    def _views_of(self, rollout: Rollout) -> tuple[Any, ...]:
+        """The collector refills one rollout, so the views of it are kept."""
+        if rollout is self._viewed[0]:
+            return self._viewed[1]
+        if rollout.present is not None and not self._absent_rows:
+            raise ValueError("a rollout with `present` needs a replay with absent_rows=True")
+
+        def view(tensor: Tensor | None) -> Any:
+            return None if tensor is None else self._view(tensor.to(self.newest.device))
+
+        obs = {f"obs.{k}": (view(rollout.obs[k]), view(rollout.next_obs[k])) for k in self._keys}
+        stacks = {f"obs.{key}": obs[f"obs.{key}"][0] for key in self._stacked}
+        obs |= {name: (stacks[name][:, :, -1], obs[name][1][:, :, -1]) for name in stacks}
+        steps = {"sample": view(rollout.sample), "reward": view(rollout.reward)}
+        flags = rollout.terminated.view(torch.uint8), rollout.episode_start, rollout.present
+        views = obs, stacks, steps, *map(view, flags)
+        if rollout.reward.device == self.newest.device:  # else they are copies
+            self._viewed = rollout, views
+        return views
 
 
 def _frames(obs: Mapping[str, Layout], stacked: Collection[str]) -> int:
@@ -179,8 +237,16 @@ def _frames(obs: Mapping[str, Layout], stacked: Collection[str]) -> int:
 
 
 def _layouts(
-    obs: Mapping[str, Layout], sample: Layout, stacked: Collection[str]
+    obs: Mapping[str, Layout],
+    sample: Layout,
+    stacked: Collection[str],
+    columns: Mapping[str, Column],
 ) -> dict[str, Layout]:
-    step: dict[str, Layout] = {"reward": ([], torch.float32), "kind": ([], torch.uint8)}
-    frames = {f"obs.{key}": (shape[key in stacked :], d) for key, (shape, d) in obs.items()}
-    return frames | {"sample": sample} | step
+    own: dict[str, Layout] = {
+        f"obs.{key}": (shape[1:] if key in stacked else shape, dtype)
+        for key, (shape, dtype) in obs.items()
+    }
+    own |= {"sample": sample, "reward": ([], torch.float32), "kind": ([], torch.uint8)}
+    if taken := sorted(own.keys() & columns.keys()):
+        raise BadInput(f"The replay has its own column {taken[0]}. Give yours another name.")
+    return own | {name: column.layout for name, column in columns.items()}

@@ -1,7 +1,7 @@
 """One round of experience, raw and exact."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -9,13 +9,16 @@ from torch import Tensor
 
 from rltrain.data.episodes import Episode
 from rltrain.runtime.transfer import Shipment, Staged
-
-Layout = tuple[Sequence[int], torch.dtype]  # of one env's value at one step
+from rltrain.spaces.observations import Layout
 
 
 @dataclass(frozen=True)
 class Rollout:
-    """Time-major tensors, `[T, N, ...]`, on the training device. Valid until the next round."""
+    """Time-major tensors, `[T, N, ...]`, on the training device. Valid until the next round.
+
+    A row is one step of one env. Where `present` is false the row is absent: no step was taken,
+    and its other fields may hold anything. Absent rows lie between two episodes of their env.
+    """
 
     obs: dict[str, Tensor]
     next_obs: dict[str, Tensor]  # where an episode ends, its true last observation
@@ -30,6 +33,41 @@ class Rollout:
     episodes: list[Episode] = field(default_factory=list)  # those that ended in this round
     host_truncated: np.ndarray | None = None  # `truncated`, readable without waiting for a GPU
     features: Tensor | None = None  # the actor's of `obs`, if they are all that the critic reads
+    present: Tensor | None = None  # None if no row can be absent
+
+    def patched(self) -> "Rollout":
+        """The rollout with harmless values in its absent rows, so that networks can read them all.
+
+        Each becomes a terminated episode of one step and no reward, with the observation and
+        sample of a present row. It should still get no weight in a loss.
+        """
+        if (present := self.present) is None:
+            return self
+        donor = present.flatten().int().argmax()[None]
+
+        def patch(column: Tensor) -> Tensor:
+            filler = column.flatten(0, 1)[donor]
+            filler = torch.where(present.any(), filler, torch.zeros_like(filler))
+            return torch.where(
+                present.view(*present.shape, *[1] * (column.ndim - 2)), column, filler
+            )
+
+        truncated = self.truncated & present
+        return replace(
+            self,
+            obs={key: patch(part) for key, part in self.obs.items()},
+            next_obs={key: patch(part) for key, part in self.next_obs.items()},
+            sample=patch(self.sample),
+            log_prob=patch(self.log_prob),
+            reward=self.reward.where(present, 0.0),
+            cost=self.cost.where(present, 0.0),
+            terminated=self.terminated | ~present,
+            truncated=truncated,
+            host_truncated=truncated.numpy(force=True),
+            episode_start=self.episode_start | ~present,
+            carry=None if self.carry is None else self.carry.where(present[0, :, None], 0.0),
+            features=None if self.features is None else patch(self.features),
+        )
 
     @property
     def bootstrapped(self) -> Tensor:
@@ -52,6 +90,7 @@ class RolloutBuffer:
         device: torch.device,
         from_tensors: bool,
         feature_size: int = 0,
+        absent_rows: bool = False,
     ) -> None:
         """With `from_tensors`, observations and samples never pass through the host."""
         columns: list[Staged] = []
@@ -70,6 +109,7 @@ class RolloutBuffer:
         self.terminated = column([], torch.bool)
         self.truncated = column([], torch.bool)
         self.episode_start = column([], torch.bool)
+        self.present = column([], torch.bool) if absent_rows else None
         self._always_sent = Shipment(columns)
         self.carry = torch.zeros(envs, carry_size, device=device) if carry_size else None
         shape = steps, envs, feature_size
@@ -89,9 +129,11 @@ class RolloutBuffer:
             episodes=self.episodes,
             host_truncated=self.truncated.array,
             features=self.features,
+            present=None if self.present is None else self.present.tensor,
         )
 
     def upload(self) -> Rollout:
+        """Send the round to the training device. Every call returns the same `Rollout`."""
         self._always_sent.upload()
         if self.has_cost:
             self.cost.upload()

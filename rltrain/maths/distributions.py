@@ -125,12 +125,19 @@ class Greedy(_PointMass):
 
     values: Tensor
     allowed: Tensor | None = None
+    outputs: Tensor | None = None  # `[B, actions, any]`, where a value sums up several numbers
 
     def sample(self, noise: Tensor) -> Tensor:
         scores = torch.where(noise > 0, noise, self.values)
         if self.allowed is not None:
             scores = torch.where(self.allowed, scores, -torch.inf)
         return scores.argmax(-1)
+
+    def outputs_of(self, actions: Tensor) -> Tensor:
+        """The `outputs` for one action of each row, or without any its value, as `[B, 1]`."""
+        if self.outputs is None:
+            return pick(self.values, actions)[:, None]
+        return pick(self.outputs.mT, actions[:, None])
 
 
 def _log_tanh_slope(u: Tensor) -> Tensor:

@@ -14,13 +14,14 @@ def merge_moments(
 
 
 def weighted_moments(values: Tensor, weights: Tensor) -> Tensor:
-    """The mean and the mean square of each column, `[2, columns]`, under weights that sum to 1.
+    """The weighted mean and mean square of each column, `[2, columns]`. Zero weights give zeros.
 
     Unlike variances, these can be averaged over batches. They need float64 to keep a small spread.
     """
     values = values.to(torch.float32 if values.device.type == "mps" else torch.float64)
     weights = weights.to(values.dtype)[:, None]
-    return (torch.stack([values, values.square()]) * weights / weights.sum()).sum(1)
+    total = weights.sum().clamp(min=1e-30)
+    return (torch.stack([values, values.square()]) * weights / total).sum(1)
 
 
 def standardize(values: Tensor, moments: Tensor, samples: Tensor) -> Tensor:

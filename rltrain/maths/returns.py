@@ -41,7 +41,19 @@ def generalized_advantages(
     return accumulate(deltas.flip(0), decays.flip(0)).flip(0)
 
 
-def running_returns(rewards: Tensor, episode_start: Tensor, before: Tensor, gamma: float) -> Tensor:
-    """`G[t] = rewards[t] + gamma * G[t - 1] * (not episode_start[t])`, from `G[-1] = before`."""
-    decays = (~episode_start).to(rewards.dtype) * gamma
+def running_returns(
+    rewards: Tensor,
+    episode_start: Tensor,
+    before: Tensor,
+    gamma: float,
+    present: Tensor | None = None,
+) -> Tensor:
+    """`G[t] = rewards[t] + gamma * G[t - 1] * (not episode_start[t])`, from `G[-1] = before`.
+
+    A step that is not `present` adds no reward and no discount.
+    """
+    continues = (~episode_start).to(rewards.dtype)
+    decays = continues * gamma
+    if present is not None:
+        rewards, decays = rewards.where(present, 0.0), decays.where(present, continues)
     return accumulate(torch.cat([rewards[:1] + decays[:1] * before, rewards[1:]]), decays)

@@ -9,19 +9,28 @@ from torch import Tensor, nn
 
 from rltrain.config.options import Count, Options, Positive
 from rltrain.networks.body import Body, make_body
+from rltrain.networks.critic_heads import CategoricalHead, CriticHead, ScalarHead
 from rltrain.networks.layers import MLP, EnsembleLinear, linear
 from rltrain.networks.options import NetworkOptions
 from rltrain.spaces.observations import Part
 
 
 class EnsembleOptions(Options):
+    """The keys of `algo.critic` that shape the networks."""
+
     count: Count
     sharing: Literal["none", "first_layer", "trunk"]
     atoms: Annotated[Count, Field(ge=2)] | None
     support: Positive
 
+    def critic_head(self) -> CriticHead:
+        """A new head of the kind that these keys ask for."""
+        return CategoricalHead(self.atoms, self.support) if self.atoms else ScalarHead()
+
 
 class ValueCritic(nn.Module):
+    """A critic of states: a body, and a linear output for the reward and for any cost."""
+
     def __init__(
         self, parts: Mapping[str, Part], network: NetworkOptions, shared: int, values_cost: bool
     ) -> None:
@@ -51,9 +60,7 @@ class _Copies(nn.ModuleList):
 
 
 class QEnsemble(nn.Module):
-    """Each member gives a value, or the logits of a distribution over `atoms`."""
-
-    atoms: Tensor
+    """Critics of continuous actions. `critic_head` says what each member's outputs mean."""
 
     def __init__(
         self,
@@ -61,6 +68,7 @@ class QEnsemble(nn.Module):
         network: NetworkOptions,
         action_size: int,
         options: EnsembleOptions,
+        critic_head: CriticHead | None = None,
     ) -> None:
         super().__init__()
         hidden = network.critic_layers()
@@ -75,21 +83,28 @@ class QEnsemble(nn.Module):
         else:
             self.body = Body(parts, hidden[:shared], network, action_size)
         self.members = MLP(self.body.size, hidden[shared:], network, options.count)
-        outputs = options.atoms or 1
+        self.critic_head = options.critic_head() if critic_head is None else critic_head
+        outputs = self.critic_head.size
         self.head = EnsembleLinear(options.count, self.members.size, outputs, 1.0, network)
-        self.categorical = options.atoms is not None
-        atoms = torch.linspace(-options.support, options.support, outputs)
-        self.register_buffer("atoms", atoms, persistent=False)
+
+    @property
+    def categorical(self) -> bool:
+        """Whether the outputs are the logits of `atoms`."""
+        return isinstance(self.critic_head, CategoricalHead)
+
+    @property
+    def atoms(self) -> Tensor:
+        """The values that a categorical critic's outputs stand for."""
+        return cast(CategoricalHead, self.critic_head).atoms
 
     def forward(self, obs: Mapping[str, Tensor], actions: Tensor) -> Tensor:
-        """`[members, B, outputs]`, for actions in [-1, 1]."""
+        """The outputs, `[members, B, size]`, for actions in [-1, 1]."""
         return self.head(self.features(obs, actions))
 
     def features(self, obs: Mapping[str, Tensor], actions: Tensor) -> Tensor:
+        """The last hidden layer. It has an axis of members, unless they share all of it."""
         return self.members(self.body(obs, actions))
 
     def values(self, outputs: Tensor) -> Tensor:
-        """`[members, B]`."""
-        if self.categorical:
-            return (outputs.softmax(-1) * self.atoms).sum(-1)
-        return outputs.squeeze(-1)
+        """The expected returns, `[members, B]`."""
+        return self.critic_head.values(outputs)

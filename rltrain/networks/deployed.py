@@ -6,24 +6,25 @@ import torch
 from torch import Tensor, nn
 
 from rltrain.envs.wrappers.history import first_value
-from rltrain.networks.actor_critic import Model
+from rltrain.networks.actor import Actor, Architecture
 from rltrain.spaces.observations import PREVIOUS_ACTION, PREVIOUS_REWARD, START
 
 
 class Deployed(nn.Module):
-    """`memory` is `[B, memory_size]`, and zeros at an episode's start.
+    """Maps raw observations and a memory to env actions and the next memory.
 
-    It holds the recurrent carry and, if the policy reads its history, then a 1 once the episode is
-    under way and any previous action.
+    `memory` is `[B, memory_size]`, and zeros at an episode's start. It holds the recurrent carry.
+    If the policy reads its history, a 1 follows once the episode is under way, and then any
+    previous action.
     """
 
     no_action: Tensor
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, actor: Actor, architecture: Architecture) -> None:
         super().__init__()
-        self.actor, self._history = model.actor, model.architecture.network.history()
+        self.actor, self._history = actor, architecture.network.history()
         action_size = 0
-        if part := model.architecture.observations.parts.get(PREVIOUS_ACTION):
+        if part := architecture.observations.parts.get(PREVIOUS_ACTION):
             no_action = torch.from_numpy(first_value(PREVIOUS_ACTION, part))
             self.register_buffer("no_action", no_action, persistent=False)
             action_size = no_action.numel()

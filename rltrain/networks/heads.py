@@ -1,5 +1,6 @@
 """From features to an action distribution, and from its samples to the env's actions."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -8,7 +9,6 @@ import torch
 from torch import Tensor, nn
 
 from rltrain.config.options import Options
-from rltrain.data.rollout import Layout
 from rltrain.maths.distributions import (
     Categorical,
     Deterministic,
@@ -19,46 +19,72 @@ from rltrain.maths.distributions import (
     SquashedGaussian,
 )
 from rltrain.networks.bounds import Bounds
+from rltrain.networks.critic_heads import CriticHead, ScalarHead
 from rltrain.networks.layers import linear
 from rltrain.networks.options import NetworkOptions
 from rltrain.spaces.actions import Actions, BoxActions, DiscreteActions, MultiDiscreteActions
+from rltrain.spaces.observations import Layout
 
 Shape = Sequence[int]
 _FORBIDDEN = -1e30  # a logit. Unlike minus infinity, it leaves the entropy and its gradient finite
 
 
 class HeadOptions(Options):
+    """Which distribution of actions a policy has."""
+
     kind: Literal["categorical", "greedy", "gaussian", "squashed_gaussian", "deterministic"]
     initial_log_std: float = 0.0
     log_std_range: list[float] | None = None  # with one, the deviation depends on the state
     noise: float = 0.0  # a deterministic head's deviation, or a greedy one's epsilon, when sampled
 
 
-class DiscreteHead(nn.Module):
-    """Gives logits, or for a greedy head the values of the actions."""
+class Head(nn.Module, ABC):
+    """An actor's last layer. A sample is the policy's own draw, which `to_env` makes an action."""
+
+    size: int  # of the noise that one sample takes
+    layout: Layout  # of one sample, and of one flat env action
+    samples_entropy = False  # its distribution needs noise to estimate its entropy
+
+    @abstractmethod
+    def forward(self, features: Tensor, mask: Tensor | None = None) -> Distribution:
+        """The distribution of samples for `[B, inputs]` features. `mask` allows actions."""
+
+    @abstractmethod
+    def draw_noise(self, generator: np.random.Generator, shape: Shape) -> np.ndarray:
+        """Noise for the distribution's `sample`: float32, `[*shape, size]`."""
+
+    @abstractmethod
+    def draw_uniform(self, generator: np.random.Generator, count: int, mask: Any) -> np.ndarray:
+        """`count` samples of uniformly random actions, for a warm-up."""
+
+    @abstractmethod
+    def to_env(self, sample: Tensor) -> Tensor:
+        """The env's actions for a batch of samples."""
+
+
+class DiscreteHead(Head):
+    """One choice among several, from a logit for each."""
 
     def __init__(
-        self, inputs: int, actions: DiscreteActions, network: NetworkOptions, options: HeadOptions
+        self,
+        inputs: int,
+        actions: DiscreteActions,
+        network: NetworkOptions,
+        options: HeadOptions,
+        outputs_each: int = 1,
     ) -> None:
         super().__init__()
         self.size, self._actions, self._options = actions.choices, actions, options
-        self.layout: Layout = [], torch.int64
-        self.logits = _output_layer(inputs, self.size, network)
+        self.layout = [], torch.int64
+        self.logits = _output_layer(inputs, self.size * outputs_each, network)
 
     def forward(self, features: Tensor, mask: Tensor | None = None) -> Distribution:
         logits = self.logits(features)
-        if self._options.kind == "greedy":
-            return Greedy(logits, mask)
         logits = logits if mask is None else torch.where(mask, logits, _FORBIDDEN)
         return Categorical(logits.log_softmax(-1))
 
-    def draw_noise(
-        self, generator: np.random.Generator, shape: Shape, epsilon: float | None = None
-    ) -> np.ndarray:
-        if self._options.kind == "categorical":
-            return generator.gumbel(size=(*shape, self.size)).astype(np.float32)
-        explores = generator.random(shape) < (self._options.noise if epsilon is None else epsilon)
-        return explores[..., None] * (1 + generator.random((*shape, self.size), np.float32))
+    def draw_noise(self, generator: np.random.Generator, shape: Shape) -> np.ndarray:
+        return generator.gumbel(size=(*shape, self.size)).astype(np.float32)
 
     def draw_uniform(self, generator: np.random.Generator, count: int, mask: Any) -> np.ndarray:
         return self._actions.random(generator, count, mask) - self._actions.start
@@ -67,7 +93,34 @@ class DiscreteHead(nn.Module):
         return sample + self._actions.start
 
 
-class MultiDiscreteHead(nn.Module):
+class GreedyHead(DiscreteHead):
+    """Values each action, and takes the best. `critic_head` says what its outputs mean."""
+
+    def __init__(
+        self,
+        inputs: int,
+        actions: DiscreteActions,
+        network: NetworkOptions,
+        options: HeadOptions,
+        critic_head: CriticHead | None = None,
+    ) -> None:
+        critic_head = ScalarHead() if critic_head is None else critic_head
+        super().__init__(inputs, actions, network, options, critic_head.size)
+        self.critic_head = critic_head
+
+    def forward(self, features: Tensor, mask: Tensor | None = None) -> Distribution:
+        outputs = self.logits(features).unflatten(-1, (self.size, self.critic_head.size))
+        return Greedy(self.critic_head.values(outputs), mask, outputs)
+
+    def draw_noise(
+        self, generator: np.random.Generator, shape: Shape, epsilon: float | None = None
+    ) -> np.ndarray:
+        """Noise that picks a random action with the chance `epsilon`, by default the final one."""
+        explores = generator.random(shape) < (self._options.noise if epsilon is None else epsilon)
+        return explores[..., None] * (1 + generator.random((*shape, self.size), np.float32))
+
+
+class MultiDiscreteHead(Head):
     """A row of logits for each action, padded to the length of the longest."""
 
     start: Tensor
@@ -82,7 +135,7 @@ class MultiDiscreteHead(nn.Module):
         )
         exists = columns < choices
         self.size, self._actions = exists.numel(), actions
-        self.layout: Layout = [len(choices)], torch.int64
+        self.layout = [len(choices)], torch.int64
         self.logits = _output_layer(inputs, self.size, network)
         self.register_buffer("start", torch.tensor(actions.start), persistent=False)
         self.register_buffer("exists", exists, persistent=False)
@@ -106,13 +159,16 @@ class MultiDiscreteHead(nn.Module):
         return sample + self.start
 
 
-class BoxHead(nn.Module):
+class BoxHead(Head):
+    """Continuous actions: a Gaussian, a Gaussian squashed by tanh, or one deterministic action."""
+
     def __init__(
         self, inputs: int, actions: BoxActions, network: NetworkOptions, options: HeadOptions
     ) -> None:
         super().__init__()
         self.size, self._options = len(actions.low), options
-        self.layout: Layout = [self.size], torch.float32
+        self.layout = [self.size], torch.float32
+        self.samples_entropy = options.kind == "squashed_gaussian"
         self.mean = _output_layer(inputs, self.size, network)
         self.bounds = Bounds(actions)
         if options.log_std_range:
@@ -120,7 +176,7 @@ class BoxHead(nn.Module):
         elif options.kind != "deterministic":
             self.log_std = nn.Parameter(torch.full([self.size], options.initial_log_std))
 
-    def forward(self, features: Tensor, mask: None = None) -> Distribution:
+    def forward(self, features: Tensor, mask: Tensor | None = None) -> Distribution:
         kind, mean = self._options.kind, self.mean(features)
         if kind == "deterministic":
             return Deterministic(mean.tanh())
@@ -142,18 +198,18 @@ class BoxHead(nn.Module):
         return (np.arctanh(unit * (1 - 1e-9)) if squashed else unit).astype(np.float32)
 
     def to_unit(self, sample: Tensor) -> Tensor:
+        """The action in the policy's range [-1, 1], as critics read it."""
         return sample.tanh() if self._options.kind == "squashed_gaussian" else sample
 
     def to_env(self, sample: Tensor) -> Tensor:
         return self.bounds(self.to_unit(sample))
 
 
-Head = DiscreteHead | MultiDiscreteHead | BoxHead
-
-
 def make_head(inputs: int, actions: Actions, network: NetworkOptions, options: HeadOptions) -> Head:
+    """The head for a space of actions, on `inputs` features."""
     if isinstance(actions, DiscreteActions):
-        return DiscreteHead(inputs, actions, network, options)
+        kind = GreedyHead if options.kind == "greedy" else DiscreteHead
+        return kind(inputs, actions, network, options)
     if isinstance(actions, MultiDiscreteActions):
         return MultiDiscreteHead(inputs, actions, network)
     return BoxHead(inputs, actions, network, options)

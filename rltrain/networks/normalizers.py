@@ -54,11 +54,15 @@ class RunningMoments(nn.Module):
         self.register_buffer("mean", torch.zeros(tasks, *shape, dtype=torch.float64))
         self.register_buffer("variance", torch.ones(tasks, *shape, dtype=torch.float64))
 
-    def update(self, values: Tensor, tasks: Tensor | None = None) -> None:
-        """`values` may have any leading dimensions, which are those of `tasks`."""
+    def update(
+        self, values: Tensor, tasks: Tensor | None = None, present: Tensor | None = None
+    ) -> None:
+        """Merge the rows that are `present`. It and `tasks` have the leading axes of `values`."""
         mean, variance = (x.view(len(self.count), -1) for x in (self.mean, self.variance))
         batch = values.reshape(-1, mean.shape[1]).to(mean.dtype)
         member = _membership(tasks, len(self.count), len(batch), batch)
+        if present is not None:
+            batch, member = batch.where(present.reshape(-1, 1), 0.0), member * present.flatten()
         counts = ranks.total(member.sum(1)) * (self.count.sum() < self._freeze_after)
         averaging = member / counts.clamp(min=1)[:, None]
         batch_mean = ranks.total(averaging @ batch)
@@ -124,9 +128,10 @@ class ObservationNormalizer(nn.Module):
             key: scaled[key] * top for key, top in self._brightest.items() if key in obs
         }
 
-    def update(self, obs: Mapping[str, Tensor]) -> None:
+    def update(self, obs: Mapping[str, Tensor], present: Tensor | None = None) -> None:
+        """Count raw observations, or only those in the rows that are `present`."""
         for key, values in self._scaled({key: obs[key] for key in self._by_key}).items():
-            self._by_key[key].moments.update(values, obs.get(TASK))
+            self._by_key[key].moments.update(values, obs.get(TASK), present)
 
     def _scaled(self, obs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         tops = self._brightest
@@ -173,25 +178,29 @@ class RewardNormalizer(nn.Module):
         self.register_buffer("clip", torch.tensor(clip or torch.inf), persistent=False)
 
     def update(self, rollout: Rollout, rewards: Tensor) -> None:
-        """`rewards` are the rollout's rewards, or its costs."""
-        tasks, scale = rollout.obs.get(TASK), self.scale
-        returns = running_returns(rewards, rollout.episode_start, self.returns, self._gamma)
+        """Count a round's present rows. `rewards` are the rollout's rewards, or its costs."""
+        tasks, scale, present = rollout.obs.get(TASK), self.scale, rollout.present
+        starts = rollout.episode_start if present is None else rollout.episode_start & present
+        returns = running_returns(rewards, starts, self.returns, self._gamma, present)
         self.returns.copy_(returns[-1])
-        scale.moments.update(returns, tasks)
+        scale.moments.update(returns, tasks, present)
         # Returns that hardly vary would blow rewards up, and the clip would then flatten them.
         floor = scale.moments.mean.abs() / 10
         if self._largest_value:
-            self._update_peak(rollout.terminated, rewards, tasks)
+            self._update_peak(rollout, rewards, tasks)
             floor = floor.maximum(scale.peak / self._largest_value)
         scale.divisor.copy_((scale.moments.variance + _VARIANCE_FLOOR).sqrt().maximum(floor))
 
     def forward(self, rewards: Tensor, tasks: Tensor | None = None) -> Tensor:
         return (rewards / of_task(self.scale.divisor, tasks)).clamp(-self.clip, self.clip)
 
-    def _update_peak(self, ended: Tensor, rewards: Tensor, tasks: Tensor | None) -> None:
+    def _update_peak(self, rollout: Rollout, rewards: Tensor, tasks: Tensor | None) -> None:
+        present = rollout.present
+        ended = rollout.terminated if present is None else rollout.terminated & present
         restarts, peak = torch.cat([torch.zeros_like(ended[:1]), ended[:-1]]), self.scale.peak
-        returns = running_returns(rewards, restarts, self.unbroken_returns, self._gamma)
+        returns = running_returns(rewards, restarts, self.unbroken_returns, self._gamma, present)
         self.unbroken_returns.copy_(returns[-1] * ~ended[-1])
+        returns = returns if present is None else returns * present
         member = _membership(tasks, len(peak), returns.numel(), returns)
         peak.copy_(peak.maximum(ranks.largest((member * returns.abs().flatten()).amax(1))))
 

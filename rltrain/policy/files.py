@@ -1,23 +1,33 @@
 """Policy files: a model's architecture and weights, and where it came from."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from rltrain.config.options import parse
 from rltrain.errors import BadInput, suggest
-from rltrain.networks.actor_critic import Architecture, Model, make_model
+from rltrain.networks.actor import Architecture
+from rltrain.networks.model import Model
+from rltrain.policy.descriptions import Description, describe, rebuild
 from rltrain.runtime.storage import DamagedFile, load_tensors
 
 CHECKPOINTS = ("last", "best")
 _FOR_COSTS = ("critic.cost_head.", "cost_scale.")
 
 
+class _Contents(NamedTuple):
+    architecture: Architecture
+    description: Description | None
+    weights: dict[str, Any]
+    origin: dict[str, Any]
+
+
 def snapshot(model: Model, origin: dict[str, Any]) -> dict[str, Any]:
     """The contents of a policy file, as a copy that later training leaves alone."""
     return {
         "architecture": model.architecture.model_dump(),
+        "model": describe(model).model_dump(),
         "weights": {name: t.to("cpu", copy=True) for name, t in model.state_dict().items()},
         "origin": origin,
     }
@@ -26,15 +36,17 @@ def snapshot(model: Model, origin: dict[str, Any]) -> dict[str, Any]:
 def read_model(
     path: Path, checkpoint: str | None, trust_code: bool
 ) -> tuple[Model, dict[str, Any]]:
+    """The model and the origin of a policy file or run folder. User code needs `trust_code`."""
     file = _policy_file(path, checkpoint)
-    architecture, weights, origin = _read(file)
-    if (modules := architecture.network.user_modules()) and not trust_code:
+    architecture, description, weights, origin = _read(file)
+    modules = architecture.network.user_modules() + (description.user_code() if description else [])
+    if modules and not trust_code:
         raise BadInput(
             f"The policy is built on {', '.join(modules)}, so loading it runs that code. "
             "If you trust it, add trust_code=true (in Python, trust_code=True)."
         )
     with torch.random.fork_rng(devices=[]):  # initialising would move the caller's generator
-        model = make_model(architecture)
+        model = rebuild(description, architecture)
     try:
         model.load_state_dict(weights)
     except RuntimeError as error:
@@ -43,12 +55,13 @@ def read_model(
 
 
 def read_architecture(path: Path) -> Architecture:
-    return _read(_policy_file(path, None))[0]
+    """The architecture of a policy file or run folder. It imports nothing."""
+    return _read(_policy_file(path, None)).architecture
 
 
 def take_weights(model: Model, path: Path) -> None:
-    """`init_from`. It builds nothing from the file, so it imports nothing that the file names."""
-    source, weights, _ = _read(_policy_file(path, None))
+    """Load a policy's weights into `model`, for `init_from`. It imports nothing from the file."""
+    source, _, weights, _ = _read(_policy_file(path, None))
     for name, (theirs, ours) in _settings(source, model.architecture).items():
         if theirs != ours:
             raise BadInput(
@@ -88,11 +101,12 @@ def _settings(theirs: Architecture, ours: Architecture) -> dict[str, tuple[Any, 
     return {name: (value, read(ours)[name]) for name, value in read(theirs).items()}
 
 
-def _read(file: Path) -> tuple[Architecture, dict[str, Any], dict[str, Any]]:
+def _read(file: Path) -> _Contents:
     contents = load_tensors(file, "policy")
     try:
-        return (
+        return _Contents(
             parse(Architecture, contents["architecture"]),
+            parse(Description, contents["model"]) if "model" in contents else None,
             contents["weights"],
             contents["origin"],
         )

@@ -9,11 +9,9 @@ import torch
 from torch import Tensor
 
 from rltrain.errors import BadInput
-from rltrain.networks.actor_critic import ActorCritic, ActorQ, Model
-from rltrain.networks.deployed import Deployed
-from rltrain.networks.heads import BoxHead
+from rltrain.networks.model import Model, Query
 from rltrain.policy.files import read_model
-from rltrain.spaces.actions import DiscreteActions, without_a_choice
+from rltrain.spaces.actions import without_a_choice
 from rltrain.spaces.observations import MASK, PREVIOUS_REWARD, TASK, Observations
 
 
@@ -26,15 +24,14 @@ class Policy:
 
     def __init__(self, model: Model, origin: dict[str, Any], seed: int | None = None) -> None:
         self.model, self.origin = model.eval(), origin
-        self._deployed, self._observations = Deployed(model), model.architecture.observations
+        self._deployed, self._observations = model.deployed(), model.architecture.observations
         self._generator = np.random.default_rng(seed)
         self.reset()
 
     def reset(self) -> None:
-        """Call at each episode's start."""
+        """Clear the memory. Call this at each episode's start."""
         self._memory = torch.zeros(1, self._deployed.memory_size)
-        size = self.model.critic.body.carry_size if isinstance(self.model, ActorCritic) else 0
-        self._critic_carry: Tensor | None = torch.zeros(1, size)  # None once it has missed a step
+        self._critic_carry: Tensor | None = torch.zeros(1, self.model.critic_carry_size)
 
     @torch.no_grad()
     def act(
@@ -46,7 +43,7 @@ class Policy:
         task: int | None = None,
         action_mask: Any = None,
     ) -> Any:
-        """`obs` may lack its privileged keys."""
+        """The env action for one raw observation, which may lack its privileged keys."""
         action, memory = self._decide(obs, deterministic, reward, task, action_mask)
         self._advance_critic(obs, reward, task)
         self._memory = memory
@@ -66,16 +63,8 @@ class Policy:
 
         A critic of actions values `action`, by default the policy's own; an ensemble's mean.
         """
-        model, batch = self.model, self._normalized(self._observations, obs, reward, task)
-        if isinstance(model, ActorCritic):
-            if action is not None:
-                raise BadInput("This policy's critic values states. Leave the action out.")
-            value = model.critic(self._critic_features(model, batch))[0, 0]
-        else:
-            if action is None:
-                action, _ = self._decide(obs, True, reward, task, action_mask)
-            value = self._action_value(batch, np.array(action))
-        return float(value * model.reward_scale.unit[task or 0])
+        value = self.model.value_at(self._query(obs, action, reward, task, action_mask))
+        return float(value * self.model.reward_scale.unit[task or 0])
 
     @torch.no_grad()
     def features(
@@ -88,21 +77,33 @@ class Policy:
         task: int | None = None,
     ) -> np.ndarray:
         """The last hidden layer. For critics of actions, it has a row for each member."""
-        model = self.model
         if of not in ("actor", "critic"):
             raise BadInput(f"of={of!r} should be 'actor' or 'critic'.")
-        if of == "critic" and isinstance(model, ActorQ):
-            action = self._decide(obs, True, reward, task, None)[0] if action is None else action
-            batch = self._normalized(self._observations, obs, reward, task)
-            rows = model.critic.features(batch, self._unit_action(np.array(action)))
-            return rows[..., 0, :].expand(len(model.critic.head.weight), -1).numpy().copy()
-        if action is not None:
-            raise BadInput("Only a critic of continuous actions reads an action. Leave it out.")
-        if of == "critic" and isinstance(model, ActorCritic):
-            batch = self._normalized(self._observations, obs, reward, task)
-            return self._critic_features(model, batch)[0].numpy()
-        batch = self._normalized(self._observations.for_actor(), obs, reward, task)
-        return self._actor_features(batch)[0].numpy()
+        query = self._query(obs, action, reward, task, None, privileged=of == "critic")
+        if of == "critic":
+            return self.model.critic_features_at(query).numpy().copy()
+        query.require_no_action()
+        return query.features[0].numpy()
+
+    def _query(
+        self,
+        obs: Any,
+        action: Any,
+        reward: float | None,
+        task: int | None,
+        mask: Any,
+        privileged: bool = True,
+    ) -> Query:
+        observations = self._observations if privileged else self._observations.for_actor()
+        batch = self._normalized(observations, obs, reward, task)
+        carry = self._memory[:, : self._deployed.carry_size]
+        return Query(
+            obs=batch,
+            features=self.model.actor.body.step(batch, carry)[0],
+            critic_carry=self._critic_carry,
+            action=action,
+            own_action=lambda: self._decide(obs, True, reward, task, mask)[0],
+        )
 
     def _decide(
         self, obs: Any, deterministic: bool, reward: float | None, task: int | None, mask: Any
@@ -143,43 +144,14 @@ class Policy:
         batch = self._deployed.with_history(batch, self._memory, self._reward(reward))
         return self.model.actor.normalizer(batch)
 
-    def _actor_features(self, batch: dict[str, Tensor]) -> Tensor:
-        return self.model.actor.body.step(batch, self._memory[:, : self._deployed.carry_size])[0]
-
-    def _critic_features(self, model: ActorCritic, batch: dict[str, Tensor]) -> Tensor:
-        if model.architecture.network.shared:
-            return model.critic.body(batch, self._actor_features(batch))
-        if self._critic_carry is None:
-            raise BadInput(
-                "The critic has a memory of its own, so it needs the privileged keys in every "
-                "act() of the episode."
-            )
-        return model.critic.body.step(batch, self._critic_carry)[0]
-
     def _advance_critic(self, obs: Any, reward: float | None, task: int | None) -> None:
         carry = self._critic_carry
-        if isinstance(self.model, ActorCritic) and carry is not None and carry.numel():
+        if carry is not None and carry.numel():
             try:
                 batch = self._normalized(self._observations, obs, reward, task)
-                self._critic_carry = self.model.critic.body.step(batch, carry)[1]
+                self._critic_carry = self.model.advance_critic(batch, carry)
             except BadInput:  # no privileged keys, which acting can do without
                 self._critic_carry = None
-
-    def _action_value(self, batch: dict[str, Tensor], action: np.ndarray) -> Tensor:
-        model, space = self.model, self.model.architecture.actions
-        if isinstance(model, ActorQ):
-            return model.critic.values(model.critic(batch, self._unit_action(action))).mean()
-        assert isinstance(space, DiscreteActions)
-        if action.size != 1 or action.item() - space.start not in range(space.choices):
-            raise BadInput(f"{action} is not an action of {space}.")
-        values = model.actor.head(self._actor_features(batch)).values
-        return values[0, int(action.item()) - space.start]
-
-    def _unit_action(self, action: np.ndarray) -> Tensor:
-        head = self.model.actor.head
-        if not isinstance(head, BoxHead) or action.size != head.size:
-            raise BadInput(f"{action} is not an action of {self.model.architecture.actions}.")
-        return head.bounds.inverse(torch.from_numpy(action).float().reshape(1, -1))
 
 
 def _batch(observations: Observations, obs: Any, task: int | None) -> dict[str, Tensor]:
@@ -200,7 +172,7 @@ def load(
 ) -> Policy:
     """Load a policy file, or the `last` (default) or `best` policy of a run folder.
 
-    No code that the file holds or names is run, unless the policy has modules of a user's own and
-    `trust_code` allows importing them. `seed` makes sampled actions repeat.
+    No code that the file holds or names is run, unless the policy has a user's own model or
+    modules and `trust_code` allows importing them. `seed` makes sampled actions repeat.
     """
     return Policy(*read_model(Path(path).expanduser(), checkpoint, trust_code), seed)

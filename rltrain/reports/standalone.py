@@ -9,18 +9,17 @@ import torch
 from torch import Tensor, nn
 
 from rltrain.networks.actor_critic import Model
-from rltrain.networks.deployed import Deployed
 from rltrain.spaces.observations import MASK, PREVIOUS_REWARD, TASK
 
-Layout = tuple[list[int], str]  # the shape of one row, and the dtype
+Port = tuple[list[int], str]  # an input or output of the file: one row's shape, and the dtype
 
 
 class Standalone(nn.Module):
-    """`inputs` and `outputs` give the layout of each, by name and in order."""
+    """What an exported file computes. `inputs` and `outputs` list its ports, in order."""
 
     def __init__(self, model: Model) -> None:
         super().__init__()
-        self.deployed = copy.deepcopy(Deployed(model)).requires_grad_(False)
+        self.deployed = copy.deepcopy(model.deployed()).requires_grad_(False)
         self.memory_size, actions = self.deployed.memory_size, model.architecture.actions
         parts = model.architecture.observations.for_actor().parts
         # The env's own parts, by their input's name. That of a plain observation is `obs`.
@@ -29,8 +28,8 @@ class Standalone(nn.Module):
             for key, part in parts.items()
             if part.path is not None and key != MASK
         }
-        self.inputs: dict[str, Layout] = {n: (p.shape, p.dtype) for n, p in self.parts.items()}
-        self.outputs: dict[str, Layout] = {"action": (getattr(actions, "shape", []), actions.dtype)}
+        self.inputs: dict[str, Port] = {n: (p.shape, p.dtype) for n, p in self.parts.items()}
+        self.outputs: dict[str, Port] = {"action": (getattr(actions, "shape", []), actions.dtype)}
         if self.memory_size:
             self.inputs["memory"] = self.outputs["next_memory"] = [self.memory_size], "float32"
         for name, key in {"reward": PREVIOUS_REWARD, "task": TASK, "action_mask": MASK}.items():

@@ -7,9 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rltrain.errors import RunFailure
+from rltrain.errors import BadInput, RunFailure
 from rltrain.maths.schedules import Schedule, Scheduled, value_at
 from rltrain.runtime.transfer import Staged
+
+_SPARE_METRICS = 64
 
 
 class Hyperparameters:
@@ -42,32 +44,61 @@ class Averages:
     Reading a loss that is not finite raises, so a diverged run never replaces a checkpoint.
     """
 
-    def __init__(self, device: torch.device, names: Iterable[str]) -> None:
-        self._names = list(names)
-        self._sums = torch.zeros(len(self._names) + 1, device=device)  # the last is the count
+    def __init__(self, device: torch.device, names: Iterable[str] = ()) -> None:
+        """`names` come first in the logs. Any other metric joins them when it is first added."""
+        self._slots = {name: slot for slot, name in enumerate(names)}
+        # A compiled function holds on to these, so they cannot grow.
+        self._totals = torch.zeros(2, len(self._slots) + _SPARE_METRICS, device=device)
+        self._sums, self._counts = self._totals.unbind()
+        self._runs: dict[tuple[str, ...], list[tuple[slice, list[str]]]] = {}
 
     def add(self, **values: Tensor) -> None:
-        row = [values[name].detach().float() for name in self._names]
-        self._sums.add_(torch.stack([*row, torch.ones_like(row[0])]))
+        """Count one value of each metric, a tensor without dimensions. This can run compiled."""
+        for slots, names in self._runs_of(tuple(values)):
+            self._sums[slots].add_(torch.stack([values[name].detach().float() for name in names]))
+            self._counts[slots].add_(1)
 
     def take(self) -> dict[str, float]:
         """The means since the last call."""
-        *sums, count = self._read()
-        self._sums.zero_()
-        return {name: s / count for name, s in zip(self._names, sums, strict=True) if count}
+        state = self.state_dict()
+        self._totals.zero_()
+        return {name: state["sums"][name] / n for name, n in state["counts"].items() if n}
 
     def state_dict(self) -> dict[str, Any]:
-        return dict(zip([*self._names, "count"], self._read(), strict=True))
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._sums.copy_(torch.tensor([state.get(name, 0.0) for name in [*self._names, "count"]]))
-
-    def _read(self) -> list[float]:
-        sums = self._sums.tolist()
-        for name, total in zip(self._names, sums, strict=False):
+        """Each metric's sum and count."""
+        sums, counts = (dict(zip(self._slots, row, strict=False)) for row in self._totals.tolist())
+        for name, total in sums.items():
             if name.endswith("loss") and not math.isfinite(total):
                 raise RunFailure(
                     f"Training diverged: train/{name} is {total}. Resume with a lower algo.lr, "
                     "or start again with algo.normalize_obs and algo.normalize_reward."
                 )
-        return sums
+        return {"sums": sums, "counts": counts}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Load in place."""
+        if "count" in state:  # format 1 has the sums beside one count for all of them
+            sums = {name: total for name, total in state.items() if name != "count"}
+            state = {"sums": sums, "counts": dict.fromkeys(sums, state["count"])}
+        self._totals.zero_()
+        for name, total in state["sums"].items():
+            self._totals[:, self._slot(name)] = torch.tensor([total, state["counts"][name]])
+
+    def _runs_of(self, names: tuple[str, ...]) -> list[tuple[slice, list[str]]]:
+        """The names in runs of neighbouring slots, each of which takes one addition."""
+        if names not in self._runs:
+            runs: list[tuple[slice, list[str]]] = []
+            for slot, name in sorted((self._slot(name), name) for name in names):
+                follows = runs and runs[-1][0].stop == slot
+                before, earlier = runs.pop() if follows else (slice(slot, slot), [])
+                runs.append((slice(before.start, slot + 1), [*earlier, name]))
+            self._runs[names] = runs
+        return self._runs[names]
+
+    def _slot(self, name: str) -> int:
+        if name not in self._slots and len(self._slots) == len(self._sums):
+            raise BadInput(
+                f"Averages has room for {_SPARE_METRICS} metrics beyond its `names`, and {name} "
+                "is one too many. List it in `names`."
+            )
+        return self._slots.setdefault(name, len(self._slots))

@@ -1,6 +1,7 @@
 """An env's observation space as plain data, which a policy file can hold."""
 
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -9,8 +10,9 @@ from rltrain.config.options import Options
 from rltrain.errors import BadInput
 
 if TYPE_CHECKING:
-    from rltrain.data.rollout import Layout
+    import torch
 
+Layout = tuple[Sequence[int], "torch.dtype"]  # of one env's value at one step
 Arrays = dict[str, Any]  # NumPy arrays, or the tensors of an env that works on tensors
 Path = list[str | int]
 
@@ -87,7 +89,8 @@ class Observations(Options):
     def plus(self, parts: dict[str, Part]) -> "Observations":
         return Observations(parts=self.parts | parts)
 
-    def layouts(self) -> dict[str, "Layout"]:
+    def layouts(self) -> dict[str, Layout]:
+        """Each part's shape and torch dtype."""
         import torch  # env workers start without it
 
         return {key: (part.shape, getattr(torch, part.dtype)) for key, part in self.parts.items()}

@@ -8,7 +8,7 @@ import torch
 from rltrain.compile.compiler import Compiler
 from rltrain.envs.vector.interface import VectorEnv
 from rltrain.errors import RunFailure
-from rltrain.networks.actor_critic import Actor
+from rltrain.networks.actor import Actor
 from rltrain.runtime.transfer import Shipment, Staged
 from rltrain.spaces.actions import without_a_choice
 from rltrain.spaces.observations import MASK, Arrays

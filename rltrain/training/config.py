@@ -195,7 +195,7 @@ def _refuse_sb3_names(values: Mapping[str, Any], known: list[str]) -> None:
         words = key.split(".")
         for depth, word in enumerate(words):
             typed = ".".join(words[: depth + 1])
-            if word in ("kwargs", "encoders", "actor_body", "critic_body"):  # the user's own names
-                break
+            if word in ("kwargs", "encoders", "actor_body", "critic_body", "sampler"):
+                break  # the keys below these are the user's own
             if word in SB3_NAMES and typed not in known:
                 raise BadInput(f"{typed} is Stable-Baselines3's name. Use {SB3_NAMES[word]}.")

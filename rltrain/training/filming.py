@@ -9,7 +9,7 @@ import torch
 from rltrain.envs.cameras import AtariCamera, Camera
 from rltrain.envs.vector.interface import VectorEnv
 from rltrain.envs.video import Video
-from rltrain.networks.actor_critic import Actor
+from rltrain.networks.actor import Actor
 from rltrain.runtime import ranks
 from rltrain.runtime.seeds import Seeds
 from rltrain.training.acting import Acting

@@ -8,12 +8,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from rltrain.data.replay import DRAWS_PER_SAMPLE, Replay
+from rltrain.data.batch import Places
+from rltrain.data.replay import DRAWS_PER_SAMPLE, Column, Replay
 from rltrain.data.rollout import Rollout
 
 CPU, GAMMA = torch.device("cpu"), 0.9
 ENDINGS = ["on"] * 4 + ["terminated", "truncated", "both", "cut by a resume", "lost a life"]
 TERMINAL = "terminated", "both", "lost a life"
+COLUMNS = {
+    "negated": Column(([], torch.float32), lambda rollout: -rollout.reward, summed=True),
+    "successor": Column(([], torch.int64), lambda rollout: rollout.sample + 1),
+}
 
 
 def layouts(frames=1):
@@ -37,8 +42,19 @@ def play(endings, frames=1):
     return histories
 
 
+def with_gaps(histories, gaps):
+    """Absent rows before each episode, as many as `gaps` gives, and after an env's last step."""
+    absent = histories[0][0] | {"reward": np.nan, "episode_start": True, "absent": True}
+    rows = [[] for _ in histories]
+    for own, history in zip(rows, histories, strict=True):
+        for step in history:
+            own += [*[absent] * (step["episode_start"] and gaps()), step]
+    return [own + [absent] * (max(map(len, rows)) + 1 - len(own)) for own in rows]
+
+
 def filled(histories, size, round_steps=1):
-    replay = Replay(size, len(histories), *layouts(len(histories[0][0]["obs"])), CPU)
+    absent_rows, frames = "absent" in histories[0][-1], len(histories[0][0]["obs"])
+    replay = Replay(size, len(histories), *layouts(frames), CPU, COLUMNS, absent_rows)
     for first in range(0, len(histories[0]), round_steps):
         steps = list(zip(*histories, strict=True))[first : first + round_steps]
 
@@ -59,6 +75,7 @@ def filled(histories, size, round_steps=1):
             terminated=column(lambda step: step["ending"] in TERMINAL),
             truncated=column(lambda step: step["ending"] in ("truncated", "both")),
             episode_start=column(lambda step: step["episode_start"]),
+            present=column(lambda step: "absent" not in step) if absent_rows else None,
         )
         replay.add(rollout)
     return replay
@@ -87,11 +104,13 @@ def oracle(history, capacity, n_step):
     return expected
 
 
+@pytest.mark.parametrize("absent_rows", [False, True])
 @given(st.data(), st.integers(1, 3), st.integers(1, 12), st.integers(1, 6), st.integers(1, 30))
-def test_it_holds_what_a_list_would(data, envs, capacity, n_step, steps):
+def test_it_holds_what_a_list_would(absent_rows, data, envs, capacity, n_step, steps):
     own_endings = st.lists(st.sampled_from(ENDINGS), min_size=steps, max_size=steps)
     histories = play([data.draw(own_endings) for _ in range(envs)], data.draw(st.integers(1, 4)))
-    replay = filled(histories, capacity * envs, round_steps=data.draw(st.integers(1, 5)))
+    rows = with_gaps(histories, lambda: data.draw(st.integers(0, 3))) if absent_rows else histories
+    replay = filled(rows, capacity * envs, round_steps=data.draw(st.integers(1, 5)))
     expected = {k: v for h in histories for k, v in oracle(h, capacity, n_step).items()}
 
     batch = sample(replay, 1_000, n_step)
@@ -103,6 +122,10 @@ def test_it_holds_what_a_list_would(data, envs, capacity, n_step, steps):
     np.testing.assert_allclose(actual, [expected[name] for name in names], atol=1e-5)
     for obs in (batch.obs, batch.next_obs):
         assert torch.equal(obs["privileged"], -obs["name"][:, -1].long())
+    assert torch.equal(batch.columns["negated"], -batch.reward)
+    assert torch.equal(batch.columns["successor"], batch.sample + 1)
+    everywhere = Places(torch.arange(envs)[:, None], torch.arange(-5, 200))
+    assert replay.has_step(everywhere).sum() == len(expected)
 
 
 def test_steps_are_drawn_evenly_whether_or_not_they_end_an_episode():
@@ -111,9 +134,18 @@ def test_steps_are_drawn_evenly_whether_or_not_they_end_an_episode():
     assert stats.chisquare(list(counts.values())).pvalue > 0.001
 
 
+def test_steps_are_drawn_evenly_from_rings_that_fill_at_different_rates():
+    histories = play([["on"] * 40, [], ["on"] * 5, ["on"] * 20])
+    replay = filled(with_gaps(histories, lambda: 2), size=4 * 30)
+    counts = Counter(sample(replay, 50_000).obs["name"].flatten().tolist())
+    assert len(counts) == 30 + 5 + 20
+    assert stats.chisquare(list(counts.values())).pvalue > 0.001
+
+
 def test_it_takes_the_memory_that_it_states_and_saves_only_what_is_used(tmp_path):
     replay = filled(play([["on"] * 30]), size=20)
-    assert sum(ring.nbytes for ring in replay.state_dict()["rings"].values()) == 21 * 25
+    assert sum(ring.nbytes for ring in replay.state_dict()["rings"].values()) == 21 * 37
+    assert Replay.bytes_needed(20, 1, *layouts(), COLUMNS) == 21 * 37
     assert Replay.bytes_needed(20, 1, *layouts()) == 21 * 25
     assert Replay.bytes_needed(20, 1, *layouts(frames=4)) == 24 * 25
     torch.save(filled(play([["on"] * 30]), size=10**6).state_dict(), tmp_path / "state")

@@ -26,7 +26,9 @@ def summary(moments):
 
 
 def rollout(rewards, starts):
-    return SimpleNamespace(obs={}, reward=torch.tensor(rewards), episode_start=torch.tensor(starts))
+    return SimpleNamespace(
+        present=None, obs={}, reward=torch.tensor(rewards), episode_start=torch.tensor(starts)
+    )
 
 
 @given(st.sets(st.integers(1, 7)))

@@ -7,6 +7,7 @@ defaults:
 algo:
   buffer_size: 1_000_000  # steps over all envs
   buffer_on: auto  # device, host, or auto for the training device where it fits
+  sampler: null  # which stored steps an update gets: {_target_: NAME, ...}; null: uniformly
   warmup_steps: 1_000  # uniformly random steps over all envs, before the first update
   updates_per_step: 1.0  # for each step of the env vector; fractions work
   n_step: 1  # rewards summed before bootstrapping

@@ -1,7 +1,7 @@
 """From a round to advantages and value targets, for any on-policy algorithm."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -24,7 +24,10 @@ class Estimates:
 
 
 class Advantages:
-    """The critic is not run while collecting, so its memory is advanced here."""
+    """Runs the critic over a round, and works out generalised advantages.
+
+    The critic is not run while collecting, so its memory is advanced and saved here.
+    """
 
     def __init__(self, model: ActorCritic, envs: int, gamma: float, gae_lambda: float) -> None:
         self._model, self._gamma, self._gae_lambda = model, gamma, gae_lambda
@@ -37,8 +40,15 @@ class Advantages:
     def estimate(
         self, rollout: Rollout, rewards: Tensor, features: Tensor | None = None
     ) -> Estimates:
-        """`rewards` is `[T, N, columns]`. The rollout's `features` serve until an update."""
-        envs = rewards.shape[1]
+        """The values and advantages for `rewards`, `[T, N, columns]`. Call it once for a round.
+
+        Pass the rollout's `features` to spare a pass through the network, unless its weights have
+        changed since. An absent row gets an advantage of 0, and a value that means nothing.
+        """
+        envs, present = rewards.shape[1], rollout.present
+        if present is not None:
+            rollout = replace(rollout, features=features).patched()
+            rewards, features = rewards.where(present[..., None], 0.0), rollout.features
         if features is None:
             all_values, all_carries = self._read_round(rollout)
         else:
@@ -63,6 +73,7 @@ class Advantages:
             gamma=self._gamma,
             gae_lambda=self._gae_lambda,
         )
+        advantages = advantages if present is None else advantages * present[..., None]
         before = all_carries[:-envs] if self._model.carry_size else None
         return Estimates(all_values, advantages.flatten(0, 1), before)
 

@@ -15,6 +15,8 @@ from rltrain.spaces.observations import TASK
 
 
 class Costs:
+    """Keeps one cost limit. Its costs are one more column of values and advantages."""
+
     def __init__(
         self,
         constraint: Constraint,
@@ -32,6 +34,7 @@ class Costs:
 
     def update(self, rollout: Rollout) -> Tensor:
         """Move the multiplier, and return the round's costs as the critic learns them."""
+        rollout = rollout.patched()
         self._multiplier.update([self._constraint.cost_of(each) for each in rollout.episodes])
         self._weight.fill_(self._multiplier.value)
         if self._normalize:
@@ -40,9 +43,11 @@ class Costs:
         return self._normalizer(rollout.cost, rollout.obs.get(TASK))
 
     def penalize(self, advantages: Tensor, cost_advantages: Tensor) -> Tensor:
+        """`(advantages - multiplier * cost_advantages) / (1 + multiplier)`. Can run compiled."""
         return (advantages - self._weight * cost_advantages) / (1 + self._weight)
 
     def metrics(self) -> dict[str, float]:
+        """The multiplier and, once an episode has ended, the estimate of an episode's cost."""
         cost = self._multiplier.cost
         return {"multiplier": self._multiplier.value} | ({} if cost is None else {"cost": cost})
 

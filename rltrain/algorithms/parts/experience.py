@@ -1,110 +1,101 @@
-"""What every off-policy algorithm needs: replay, normalisers and the count of updates due."""
+"""A replay that the run's own rounds fill, as a source of batches."""
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import replace
-from typing import Any, Literal
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import torch
 
-from rltrain.algorithms.interface import AlgorithmOptions, Setup
-from rltrain.algorithms.parts.rewards import Rewards
-from rltrain.config.options import Count, Natural, Positive, Share
-from rltrain.data.replay import DRAWS_PER_SAMPLE, Batch, Replay
+from rltrain.algorithms.interface import BatchSource, Setup
+from rltrain.algorithms.parts.batches import Batches
+from rltrain.algorithms.parts.off_policy_options import OffPolicyOptions
+from rltrain.data.replay import Column, Replay
 from rltrain.data.rollout import Rollout
+from rltrain.data.samplers import Sampler, SamplerSetup, Uniform, WatchesRounds
+from rltrain.envs.user_code import find_target, invoke
 from rltrain.errors import BadInput
-from rltrain.networks.actor_critic import Model
+from rltrain.networks.model import Model
 from rltrain.runtime import ranks
 from rltrain.runtime.draws import Draws
 from rltrain.runtime.memory import format_bytes, free_bytes
-from rltrain.runtime.state import StateGroup
 from rltrain.runtime.transfer import HOST
-from rltrain.spaces.observations import TASK
 
 _MOST_OF_A_GPU = 0.7  # the update needs the rest
 
 
-class OffPolicyOptions(AlgorithmOptions):
-    fixed_keys = (*AlgorithmOptions.fixed_keys, "buffer_size")
+class Experience(Batches):
+    """Stores each round in a replay, and takes batches from it with the sampler `algo.sampler`."""
 
-    buffer_size: Count
-    buffer_on: Literal["auto", "device", "host"]
-    warmup_steps: Natural
-    updates_per_step: Positive
-    n_step: Count
-    tau: Share
-
-
-class Experience:
-    def __init__(self, options: OffPolicyOptions, setup: Setup, model: Model) -> None:
+    def __init__(
+        self,
+        options: OffPolicyOptions,
+        setup: Setup,
+        model: Model,
+        columns: Mapping[str, Column] | None = None,
+    ) -> None:
+        """`columns` are further ones to store, beside any that the sampler asks for."""
         if options.warmup_steps >= setup.steps:
             setup.notify("algo.warmup_steps covers all of steps, so the run will learn nothing.")
-        self._options, self._normalizer = options, model.actor.normalizer
+        asked = getattr(find_target(options.sampler), "columns", {}) if options.sampler else {}
+        columns = {**asked, **(columns or {})}
         layouts = setup.observations.layouts(), model.actor.head.layout
         stacked = [key for key, part in setup.observations.parts.items() if part.stack]
         shape = math.ceil(options.buffer_size / ranks.count()), setup.num_envs, *layouts, stacked
-        device = _replay_device(Replay.bytes_needed(*shape), options, setup)
-        self.replay = Replay(*shape, device)
-        self.rewards = Rewards(options, setup, model)
-        self.draws = Draws(setup.seeds.generator("updates"), setup.device)
-        self.steps, self.updates, self._credit = 0, 0, 0.0
+        device = _replay_device(Replay.bytes_needed(*shape, columns), options, setup)
+        self.replay = Replay(*shape, device, columns, setup.absent_rows)
+        super().__init__(options, setup, model, self._make_sampler, device)
 
-        self._gamma = torch.tensor(options.gamma, device=device)
-        self._replay_draws = self.draws
-        if device != setup.device:
-            self._replay_draws = Draws(self.draws.generator, device)
-        self._which = self._replay_draws.integers(DRAWS_PER_SAMPLE, options.batch_size)
-        # A step cannot reach a replay on another device, so its batches are sent over.
-        self._sent = None if device == setup.device else self._sample().to(setup.device)
+        self._total_steps = setup.steps
+        self._is_empty = setup.absent_rows  # otherwise the first round fills it
+        self._stored = self.sampler.stored if isinstance(self.sampler, WatchesRounds) else None
         self._run_store: Callable[[Rollout], None] = self._store
-        if ranks.count() == 1:  # else the normalisers talk to the other ranks
+        # With ranks the normalisers talk to each other, and a column's `read` is free Python.
+        if ranks.count() == 1 and not columns:
             self._run_store = setup.compiler.add_chore(self._store, device)
-        self._state = StateGroup(
-            replay=self.replay, rewards=self.rewards, generator=self.draws.generator
-        )
 
     def add(self, rollout: Rollout) -> Iterator[int]:
         """Store a round. Then yield the number of each update that is due, with fresh draws."""
         self._run_store(rollout)
-        length, envs = rollout.reward.shape
-        envs *= ranks.count()
-        self.steps += length * envs
-        past_warmup = min(max(self.steps - self._options.warmup_steps, 0) / envs, length)
-        self._credit += past_warmup * self._options.updates_per_step
-        while self._credit > 1 - 1e-9:  # ten tenths fall just short of 1
-            self._credit -= 1
-            self.updates += 1
-            self.draws.redraw()
-            if self._sent:
-                self._replay_draws.redraw()
-                for sent, drawn in zip(self._sent.tensors(), self._sample().tensors(), strict=True):
-                    sent.copy_(drawn)
-            yield self.updates
-
-    def batch(self) -> Batch:
-        """The current update's batch, normalised. Call this inside the step."""
-        raw = self._sent or self._sample()
-        return replace(
-            raw,
-            obs=self._normalizer(raw.obs),
-            next_obs=self._normalizer(raw.next_obs),
-            reward=self.rewards(raw.reward, raw.obs.get(TASK)),
-        )
+        if self._stored:
+            self._stored(rollout, self.steps / self._total_steps)
+        if self._is_empty:  # on any rank, since all of them have to update together
+            self._is_empty = bool(ranks.total((self.replay.newest < 0).all().int()))
+        if self._is_empty:
+            self.steps += rollout.reward.numel() * ranks.count()
+        else:
+            yield from super().add(rollout)
 
     def state_dict(self) -> dict[str, Any]:
-        return self._state.state_dict() | {"counters": [self.steps, self.updates, self._credit]}
+        """That of `Batches`, and the replay."""
+        return super().state_dict() | {"replay": self.replay.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._state.load_state_dict(state)
-        self.steps, self.updates, self._credit = state["counters"]
+        """Load in place."""
+        self.replay.load_state_dict(state["replay"])
+        super().load_state_dict(state)
 
     def _store(self, rollout: Rollout) -> None:
         self.replay.add(rollout)
-        self._normalizer.update(rollout.obs)
-        self.rewards.update(rollout)
+        self.observe(rollout)
 
-    def _sample(self) -> Batch:
-        return self.replay.sample(self._which, self._gamma, self._options.n_step)
+    def _make_sampler(self, draws: Draws) -> Sampler:
+        options = self._options
+        gamma = torch.tensor(options.gamma, device=self._device)
+        setup = SamplerSetup(self.replay, draws, options.batch_size, gamma, options.n_step)
+        if options.sampler is None:
+            return Uniform(setup)
+        sampler = invoke(options.sampler, setup)
+        if not callable(getattr(sampler, "sample", None)):
+            raise BadInput(
+                f"algo.sampler={options.sampler['_target_']} gave a {type(sampler).__name__}. "
+                "It should give an object whose method sample() returns a Batch."
+            )
+        return sampler
+
+
+def open_source(options: OffPolicyOptions, setup: Setup, model: Model) -> BatchSource:
+    """The run's source of batches: `setup.source`, or else an `Experience`."""
+    return (setup.source or Experience)(options, setup, model)
 
 
 def _replay_device(needed: int, options: OffPolicyOptions, setup: Setup) -> torch.device:

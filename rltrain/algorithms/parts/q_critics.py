@@ -5,15 +5,15 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor
-from torch.nn.functional import huber_loss
 
 from rltrain.algorithms.interface import Setup
-from rltrain.algorithms.parts.experience import OffPolicyOptions
+from rltrain.algorithms.parts.off_policy_options import OffPolicyOptions
 from rltrain.compile.recording import Step
 from rltrain.config.options import Count
-from rltrain.data.replay import Batch
+from rltrain.data.batch import Batch
 from rltrain.errors import BadInput
-from rltrain.maths.ensembles import Reduction, member_weights, project, random_subset
+from rltrain.maths.ensembles import Reduction, member_weights, random_subset
+from rltrain.maths.losses import ERRORS
 from rltrain.networks.actor_critic import ActorQ
 from rltrain.networks.bounds import is_bounded_box
 from rltrain.networks.critics import EnsembleOptions
@@ -29,6 +29,8 @@ _TOO_MUCH_EDGE_MASS = 0.1
 
 
 class CriticOptions(EnsembleOptions):
+    """The `algo.critic` section."""
+
     loss: Literal["squared", "huber"]
     target_reduction: Literal[Reduction, "none"]
     actor_reduction: Reduction
@@ -36,6 +38,8 @@ class CriticOptions(EnsembleOptions):
 
 
 class ActorQOptions(OffPolicyOptions):
+    """The keys of every algorithm with critics of continuous actions."""
+
     fixed_keys = (
         *OffPolicyOptions.fixed_keys,
         *(f"critic.{key}" for key in EnsembleOptions.model_fields),
@@ -55,7 +59,10 @@ class ActorQOptions(OffPolicyOptions):
         return unused
 
 
-def make_actor_q(options: ActorQOptions, setup: Setup, head: HeadOptions) -> ActorQ:
+def make_actor_q(
+    options: ActorQOptions, setup: Setup, head: HeadOptions, model_type: type[ActorQ] = ActorQ
+) -> ActorQ:
+    """Build and start the model, or refuse spaces and options that do not suit it."""
     if not isinstance(setup.actions, BoxActions):
         others = " or algo=dqn" * isinstance(setup.actions, DiscreteActions)
         raise BadInput(f"{options.name} needs continuous actions. Use algo=ppo{others}.")
@@ -75,19 +82,21 @@ def make_actor_q(options: ActorQOptions, setup: Setup, head: HeadOptions) -> Act
             "network.critic_body is shared whole or not at all: use sharing=trunk or none."
         )
     ensemble = EnsembleOptions(**critic.model_dump(include=set(EnsembleOptions.model_fields)))
-    return setup.start(ActorQ(setup.architecture(options, head, ensemble)))
+    return setup.start(model_type(setup.architecture(options, head, ensemble)))
 
 
 def delayed_actor(
     options: ActorQOptions, setup: Setup, both: Step, critics_only: Step
 ) -> Callable[[int], None]:
-    """Runs the step for an update's number: `both` in every `actor_delay`-th."""
+    """A function of an update's number. It runs `both` every `actor_delay`-th time, compiled."""
     run_both = setup.compiler.add(both)
     run_critics = setup.compiler.add(critics_only) if options.actor_delay > 1 else run_both
     return lambda number: run_critics() if number % options.actor_delay else run_both()
 
 
 class QCritics:
+    """The critics of an `ActorQ`, with their target network, optimiser and metrics."""
+
     def __init__(self, model: ActorQ, options: ActorQOptions, setup: Setup, draws: Draws) -> None:
         self._options, self._notify = options.critic, setup.notify
         assert isinstance(model.actor.head, BoxHead)
@@ -98,42 +107,34 @@ class QCritics:
         if options.normalize_reward:
             self._edge_advice = "If SAC's entropy is the cause, lower algo.temperature."
         self._subset_draws = draws.integers(options.critic.count)
-        names = ["critic_loss", "q", "critic_grad_norm"]
-        self._metrics = Averages(setup.device, names + ["edge_mass"] * model.critic.categorical)
+        self._metrics = Averages(setup.device)
         self._state = StateGroup(optimizer=self.optimizer, target=self.target, sums=self._metrics)
 
     def learn(self, batch: Batch, next_action: Tensor, bonus: Tensor | float, lr: Tensor) -> None:
-        """One step toward `reward + discount * (Q'(next_obs, next_action) + bonus)`."""
-        with torch.no_grad():
-            target = self.targets(batch, next_action, bonus)
-        outputs = self._online(batch.obs, self._head.to_unit(batch.sample))
-        if self._online.categorical:
-            losses = -(target * outputs.log_softmax(-1)).sum(-1)
-        elif self._options.loss == "huber":
-            losses = huber_loss(outputs, target.expand_as(outputs), reduction="none")
-        else:
-            losses = (outputs - target).square()
-        # Summed over members, so that each learns as it would alone.
-        (gradient,) = flat_gradients(len(losses) * losses.mean(), self.optimizer)
-        with torch.no_grad():
-            q, norm = self._online.values(outputs).mean(), self.optimizer.step(gradient, lr)
-            edge_mass = (target[..., 0] + target[..., -1]).mean()
-            self._metrics.add(
-                critic_loss=losses.mean(), q=q, critic_grad_norm=norm, edge_mass=edge_mass
-            )
+        """One optimiser step toward `reward + discount * (Q'(next_obs, next_action) + bonus)`."""
+        self.fit(batch, self.targets(batch, next_action, bonus), lr)
 
+    def fit(self, batch: Batch, target: Tensor, lr: Tensor) -> Tensor:
+        """One optimiser step toward `target`. Returns the unweighted losses, `[members, B]`."""
+        head = self._online.critic_head
+        outputs = self._online(batch.obs, self._head.to_unit(batch.sample))
+        losses = head.loss(outputs, target, ERRORS[self._options.loss])
+        loss = batch.mean(losses)
+        # Summed over members, so that each learns as it would alone.
+        (gradient,) = flat_gradients(len(losses) * loss, self.optimizer)
+        with torch.no_grad():
+            q, norm = batch.mean(head.values(outputs)), self.optimizer.step(gradient, lr)
+            self._metrics.add(critic_loss=loss, q=q, critic_grad_norm=norm, **head.metrics(target))
+        return losses.detach()
+
+    @torch.no_grad()
     def targets(self, batch: Batch, next_action: Tensor, bonus: Tensor | float) -> Tensor:
-        """`[members or 1, B, outputs]`: values, or probabilities of the atoms."""
-        critic = self.target.module
+        """The critic head's target, `[members or 1, B, any]`, from the target network."""
+        critic, reduction = self.target.module, self._options.target_reduction
         outputs = critic(batch.next_obs, next_action)
-        future = outputs.softmax(-1) if critic.categorical else outputs
-        if (reduction := self._options.target_reduction) != "none":
-            weights = self._weights(critic.values(outputs), reduction)
-            future = (weights[..., None] * future).sum(0, keepdim=True)
-        reward, discount = (batch.reward + batch.discount * bonus)[:, None], batch.discount[:, None]
-        if critic.categorical:
-            return project(future, reward + discount * critic.atoms, critic.atoms[-1])
-        return reward + discount * future
+        weights = None if reduction == "none" else self._weights(critic.values(outputs), reduction)
+        reward = batch.reward + batch.discount * bonus
+        return critic.critic_head.target(outputs, weights, reward, batch.discount)
 
     def score(self, obs: Mapping[str, Tensor], action: Tensor) -> Tensor:
         """The value, `[B]`, that the actor climbs."""
@@ -141,6 +142,7 @@ class QCritics:
         return (self._weights(values.detach(), self._options.actor_reduction) * values).sum(0)
 
     def take_metrics(self) -> dict[str, float]:
+        """The metrics since the last call. It warns if the support is too narrow."""
         metrics = self._metrics.take()
         # The first, uniform distributions put 2 / atoms there.
         if metrics.get("edge_mass", 0) > _TOO_MUCH_EDGE_MASS + 2 / (self._options.atoms or 1):

@@ -4,7 +4,7 @@ from torch import Tensor, nn
 
 from rltrain.algorithms.interface import AlgorithmOptions, Setup
 from rltrain.data.rollout import Rollout
-from rltrain.networks.actor_critic import Model
+from rltrain.networks.model import Model
 from rltrain.networks.normalizers import RewardNormalizer
 
 _SUPPORT_IN_USE = 0.8  # the rest is room for returns not yet seen, and for an entropy bonus
@@ -15,8 +15,7 @@ class Rewards(nn.Module):
 
     def __init__(self, options: AlgorithmOptions, setup: Setup, model: Model) -> None:
         super().__init__()
-        ensemble, tasks = model.architecture.ensemble, setup.observations.tasks()
-        support = ensemble.support if ensemble and ensemble.atoms else None
+        support, tasks = model.support(), setup.observations.tasks()
         self._normalize = options.normalize_reward
         if options.normalize_reward == "auto":
             self._normalize = tasks > 1 or support is not None
@@ -31,9 +30,11 @@ class Rewards(nn.Module):
         self._unit.copy_((model.reward_scale.divisor if self._normalize else 1) / self._scale)
 
     def update(self, rollout: Rollout) -> None:
+        """Count the rewards in a round's present rows."""
         if self._normalize:
             self.normalizer.update(rollout, rollout.reward)
             self._unit.copy_(self.normalizer.scale.divisor / self._scale)
 
     def forward(self, rewards: Tensor, tasks: Tensor | None) -> Tensor:
+        """The env's rewards as the critics learn them. `tasks` is None where there is one."""
         return self._scale * (self.normalizer(rewards, tasks) if self._normalize else rewards)

@@ -1,0 +1,125 @@
+"""Feeds an off-policy learner from a sampler, wherever the sampler's data came from."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rltrain.algorithms.interface import Setup
+from rltrain.algorithms.parts.off_policy_options import OffPolicyOptions
+from rltrain.algorithms.parts.rewards import Rewards
+from rltrain.data.batch import Batch
+from rltrain.data.rollout import Rollout
+from rltrain.data.samplers import Sampler, WatchesErrors
+from rltrain.errors import RunFailure
+from rltrain.networks.model import Model
+from rltrain.runtime import ranks
+from rltrain.runtime.draws import Draws
+from rltrain.runtime.state import StateGroup
+from rltrain.spaces.observations import TASK
+
+
+class Batches:
+    """Paces the updates, and gives each a normalised batch on the training device.
+
+    It stores nothing, so by itself it serves fixed data. `Experience` adds a replay.
+    """
+
+    def __init__(
+        self,
+        options: OffPolicyOptions,
+        setup: Setup,
+        model: Model,
+        make_sampler: Callable[[Draws], Sampler],
+        device: torch.device | None = None,
+    ) -> None:
+        """`make_sampler` gets random draws on `device`, which is where its data lives."""
+        self._options, self._normalizer = options, model.actor.normalizer
+        self._device = setup.device if device is None else device
+        self.rewards = Rewards(options, setup, model)
+        self.draws = Draws(setup.seeds.generator("updates"), setup.device)
+        self.steps, self.updates, self._credit = 0, 0, 0.0
+
+        is_remote = self._device != setup.device
+        self._sampler_draws = Draws(self.draws.generator, self._device) if is_remote else self.draws
+        self.sampler = sampler = make_sampler(self._sampler_draws)
+        self._watcher = sampler if isinstance(sampler, WatchesErrors) else None
+        self._awaits_report = self._watcher is not None
+        # A compiled function cannot reach another device, so batches and errors are sent across.
+        self._sent = sampler.sample().to(setup.device) if is_remote else None
+        self._errors = torch.zeros_like(self._sent.reward) if self._sent else None
+        stateful: Any = {"sampler": sampler} if hasattr(sampler, "state_dict") else {}
+        self._state = StateGroup(rewards=self.rewards, generator=self.draws.generator, **stateful)
+
+    def observe(self, rollout: Rollout) -> None:
+        """Count the present rows of `rollout` in the normalisers of observations and rewards."""
+        self._normalizer.update(rollout.obs, rollout.present)
+        self.rewards.update(rollout)
+
+    def add(self, rollout: Rollout) -> Iterator[int]:
+        """Count a round's steps. Then yield the number of each update that is due."""
+        length, envs = rollout.reward.shape
+        envs *= ranks.count()
+        self.steps += length * envs
+        past_warmup = min(max(self.steps - self._options.warmup_steps, 0) / envs, length)
+        self._credit += past_warmup * self._options.updates_per_step
+        while self._credit > 1 - 1e-9:  # ten tenths fall just short of 1
+            self._credit -= 1
+            yield from self._update()
+
+    def take(self, count: int) -> Iterator[int]:
+        """Yield the numbers of `count` updates without any env. Each counts as a step."""
+        for _ in range(count):
+            self.steps += 1
+            yield from self._update()
+
+    def batch(self) -> Batch:
+        """The current update's batch, normalised. Call this inside the compiled function."""
+        raw = self._sent or self.sampler.sample()
+        return replace(
+            raw,
+            obs=self._normalizer(raw.obs),
+            next_obs=self._normalizer(raw.next_obs),
+            reward=self.rewards(raw.reward, raw.obs.get(TASK)),
+        )
+
+    def report(self, batch: Batch, losses: Tensor) -> None:
+        """Tell the sampler the critics' unweighted losses, `[members, B]` or `[B]`, if it asks."""
+        if self._watcher is None:
+            return
+        self._awaits_report = False
+        errors = losses.detach().reshape(-1, len(batch.reward)).mean(0)
+        if self._errors is None:
+            self._watcher.report(batch, errors)
+        else:
+            self._errors.copy_(errors)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The counters, the generator, the reward normaliser and any state of the sampler."""
+        return self._state.state_dict() | {"counters": [self.steps, self.updates, self._credit]}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Load in place."""
+        self._state.load_state_dict(state)
+        self.steps, self.updates, self._credit = state["counters"]
+
+    def _update(self) -> Iterator[int]:
+        """Prepare one update, and yield its number while the caller runs it."""
+        self.updates += 1
+        self.draws.redraw()
+        if self._sent:
+            self._sampler_draws.redraw()
+            batch = self.sampler.sample()
+            for sent, drawn in zip(self._sent.tensors(), batch.tensors(), strict=True):
+                sent.copy_(drawn)
+        yield self.updates
+        if self._awaits_report:
+            raise RunFailure(
+                f"{type(self.sampler).__name__} needs the critics' errors, but "
+                f"{self._options.name} gives none. In its update, call "
+                "experience.report(batch, losses), or use another algo.sampler."
+            )
+        if self._watcher and self._errors is not None:
+            self._watcher.report(batch, self._errors.to(self._device))

@@ -1,0 +1,61 @@
+"""Samplers decide which stored steps an update learns from. `algo.sampler` names one."""
+
+from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
+
+from torch import Tensor
+
+from rltrain.data.batch import Batch
+from rltrain.data.replay import DRAWS_PER_SAMPLE, Replay
+from rltrain.data.rollout import Rollout
+from rltrain.runtime.draws import Draws
+
+
+@dataclass(frozen=True)
+class SamplerSetup:
+    """The first argument of a sampler's constructor. Its tensors are on the replay's device."""
+
+    replay: Replay
+    draws: Draws  # makes random tensors, which are filled anew before each update
+    batch_size: int
+    gamma: Tensor
+    n_step: int
+
+
+class Sampler(Protocol):
+    """Gives batches of raw transitions.
+
+    It may also be `WatchesRounds`, `WatchesErrors` or `Stateful`, and its class may have
+    `columns`, a dict of the further `Column`s that the replay should store for it.
+    """
+
+    def sample(self) -> Batch:
+        """The batch for the current draws, of the same shapes each time. Runs compiled."""
+
+
+@runtime_checkable
+class WatchesRounds(Protocol):
+    """A sampler that has to know when the replay has changed."""
+
+    def stored(self, rollout: Rollout, progress: float) -> None:
+        """Called after the replay has taken `rollout`. `progress` is the share of the run done."""
+
+
+@runtime_checkable
+class WatchesErrors(Protocol):
+    """A sampler that learns which steps the critics get wrong."""
+
+    def report(self, batch: Batch, errors: Tensor) -> None:
+        """Called with each row's unweighted critic loss, `[B]`, in each update. Runs compiled."""
+
+
+class Uniform:
+    """The default sampler: every stored step is equally likely."""
+
+    def __init__(self, setup: SamplerSetup) -> None:
+        self._setup = setup
+        self._draws = setup.draws.integers(DRAWS_PER_SAMPLE, setup.batch_size)
+
+    def sample(self) -> Batch:
+        """Independent steps, each with its n-step return."""
+        return self._setup.replay.sample(self._draws, self._setup.gamma, self._setup.n_step)

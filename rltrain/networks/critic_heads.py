@@ -1,0 +1,97 @@
+"""What a critic's outputs mean. A head turns them into values, and owns their target and loss.
+
+`outputs` are `[members, B, size]`. The layer that gives them belongs to the critic.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from rltrain.maths.ensembles import project
+from rltrain.maths.losses import cross_entropy
+
+Error = Callable[[Tensor, Tensor], Tensor]  # `squared_error` or `huber_error`
+
+
+class CriticHead(nn.Module, ABC):
+    """How `size` outputs stand for the return of one action."""
+
+    size: int
+    support: float | None = None  # the largest value that it can give, if there is one
+
+    @abstractmethod
+    def values(self, outputs: Tensor) -> Tensor:
+        """The expected returns, from `[..., size]` to `[...]`."""
+
+    @abstractmethod
+    def target(
+        self, outputs: Tensor, weights: Tensor | None, reward: Tensor, discount: Tensor
+    ) -> Tensor:
+        """What to learn, `[members or 1, B, any]`, given the `outputs` for the next step.
+
+        `weights`, `[members, B]`, mix the members into one. With None, each has its own target.
+        """
+
+    @abstractmethod
+    def loss(self, outputs: Tensor, target: Tensor, error: Error) -> Tensor:
+        """Each member's loss on each row, `[members, B]`. `error` is the configured distance."""
+
+    def metrics(self, target: Tensor) -> dict[str, Tensor]:
+        """Numbers to log about a target."""
+        return {}
+
+
+class ScalarHead(CriticHead):
+    """One output, which is the value."""
+
+    size = 1
+
+    def values(self, outputs: Tensor) -> Tensor:
+        """The output itself."""
+        return outputs.squeeze(-1)
+
+    def target(
+        self, outputs: Tensor, weights: Tensor | None, reward: Tensor, discount: Tensor
+    ) -> Tensor:
+        """`reward + discount * value`."""
+        return reward[:, None] + discount[:, None] * _mixed(outputs, weights)
+
+    def loss(self, outputs: Tensor, target: Tensor, error: Error) -> Tensor:
+        """The `error` of the value."""
+        return error(outputs, target).squeeze(-1)
+
+
+class CategoricalHead(CriticHead):
+    """The logits of `size` evenly spaced values within ±`support` (Bellemare et al., 2017)."""
+
+    atoms: Tensor
+
+    def __init__(self, size: int, support: float) -> None:
+        super().__init__()
+        self.size, self.support = size, support
+        self.register_buffer("atoms", torch.linspace(-support, support, size), persistent=False)
+
+    def values(self, outputs: Tensor) -> Tensor:
+        """The distribution's mean."""
+        return (outputs.softmax(-1) * self.atoms).sum(-1)
+
+    def target(
+        self, outputs: Tensor, weights: Tensor | None, reward: Tensor, discount: Tensor
+    ) -> Tensor:
+        """The distribution of `reward + discount * value`, as probabilities of the atoms."""
+        moved = reward[:, None] + discount[:, None] * self.atoms
+        return project(_mixed(outputs.softmax(-1), weights), moved, self.atoms[-1])
+
+    def loss(self, outputs: Tensor, target: Tensor, error: Error) -> Tensor:
+        """The cross-entropy, which needs no `error`."""
+        return cross_entropy(outputs, target)
+
+    def metrics(self, target: Tensor) -> dict[str, Tensor]:
+        """The share of the target that lies on the two outermost atoms."""
+        return {"edge_mass": (target[..., 0] + target[..., -1]).mean()}
+
+
+def _mixed(members: Tensor, weights: Tensor | None) -> Tensor:
+    return members if weights is None else (weights[..., None] * members).sum(0, keepdim=True)
