@@ -19,7 +19,7 @@ def line(*points):
 
 
 def figures(folder):
-    ranking = rank(group_runs(find_runs(folder), lambda algo: {}, print), RETURN, print)
+    ranking = rank(group_runs(find_runs(folder), print), RETURN, print)
     return dict(draw_figures(pooled_curves(ranking, RETURN, "eval", print)))
 
 

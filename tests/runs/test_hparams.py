@@ -1,5 +1,7 @@
 """The HParams tab, as TensorBoard's own backend fills it."""
 
+from pathlib import Path
+
 import pytest
 from tensorboard.backend.event_processing import data_provider, plugin_event_multiplexer
 from tensorboard.context import RequestContext
@@ -20,7 +22,8 @@ def tab(folder):
     )
     answer = list_session_groups.Handler(RequestContext(), context, "", request).run()
     return {
-        group.name: dict(group.hparams) | {m.name.tag: m.value for m in group.metric_values}
+        Path(group.name).as_posix(): dict(group.hparams)
+        | {m.name.tag: m.value for m in group.metric_values}
         for group in answer.session_groups
     }
 
