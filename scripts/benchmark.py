@@ -4,6 +4,7 @@
     python scripts/benchmark.py [--device cuda] [WORKLOAD...]
 
 Every measurement is a process of its own, and the contenders take turns. Run nothing beside it.
+The release and RLtools need g++, and RLtools needs OpenBLAS (libopenblas-dev on Debian).
 """
 
 import argparse
@@ -19,21 +20,23 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from workloads import FIRST_RUN, LARGE_UPDATE, UPDATES_PER_STEP, WORKLOADS, Workload
 
-PEERS = {"sb3": "stable_baselines3", "sbx": "sbx"}
+# The module that each needs. "release" is rltrain's first release, taken from this clone.
+PEERS = {"release": "platformdirs", "sb3": "stable_baselines3", "sbx": "sbx", "rltools": "rltools"}
+RELEASE = "6d632f8"
 FEWEST_GPU_STEPS = 12_288  # so that a timing lasts for seconds
 SCRIPTS = Path(__file__).parent
 
 Figures = dict[str, float]
 
 
-def measure(command: list[str], cache: Path | None = None) -> tuple[Figures, str]:
+def measure(command: list[str], variables: dict[str, str] | None = None) -> tuple[Figures, str]:
     """The whole process's time and peak memory, and its standard output."""
-    environment = os.environ | ({"RLTRAIN_CACHE": str(cache)} if cache else {})
+    environment = os.environ | (variables or {})
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         started = time.perf_counter()
         process = subprocess.Popen(command, stdout=output, stderr=errors, env=environment)
@@ -45,6 +48,10 @@ def measure(command: list[str], cache: Path | None = None) -> tuple[Figures, str
             sys.exit(f"{' '.join(command)} failed:\n{errors.read()}")
         megabytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
         return {"seconds": seconds, "peak MB": megabytes}, output.read()
+
+
+def script(name: str, *words: str) -> list[str]:
+    return [sys.executable, str(SCRIPTS / name), *words]
 
 
 def steady_speed(marks: list[tuple[int, float]], workload: Workload) -> float:
@@ -92,67 +99,80 @@ class Benchmark:
     scratch: Path
 
     def compare_speed(self, name: str) -> None:
-        work, cache = WORKLOADS[name], self.empty_cache()
-        compiled = partial(self.run_rltrain, work, cache, "device.compile=true")
-        cold, warm = (compiled(f"steps={work.steps}")["seconds"] for _ in range(2))
+        work = WORKLOADS[name]
         steps = max(work.compiled_steps, FEWEST_GPU_STEPS * (self.device == "cuda"))
-        contenders = {"rltrain": partial(compiled, f"steps={steps}")}
+        compiled = "device.compile=true", f"steps={steps}"
+        contenders = {"rltrain": partial(self.run_rltrain, work, *compiled)}
         if self.eager:
             eager = "device.compile=false", f"steps={work.steps}"
-            contenders["rltrain, eager"] = partial(self.run_rltrain, work, cache, *eager)
-        results = take_turns(contenders | self.peers_for(work), self.repeats)
-        print_table(name, results, "steps/s")
-
-        whole = [f"{cold:.1f} s on an empty cache", f"{warm:.1f} s on a warm one"]
-        for peer in self.peers_for(work):
-            whole.append(f"{peer} {statistics.median(r['seconds'] for r in results[peer]):.1f} s")
-        print(f"The whole process, for {work.steps:,} steps: {', '.join(whole)}.\n")
+            contenders["rltrain, eager"] = partial(self.run_rltrain, work, *eager)
+        if "release" in self.peers:
+            contenders["release"] = partial(self.run_rltrain, work, *compiled, release=True)
+        print_table(name, take_turns(contenders | self.peers_for(work), self.repeats), "steps/s")
         if self.device == "cpu":
-            floor = json.loads(
-                measure([sys.executable, str(SCRIPTS / "benchmark_floor.py"), name])[1]
-            )
+            floor = json.loads(measure(script("benchmark_floor.py", name))[1])
             print(
+                f"Compiling takes {floor['build']:.2f} s. "
                 f"The floor is {1 / (floor['envs'] + floor['products']):,.0f} steps/s: "
                 f"{1e6 * floor['envs']:,.0f} µs a step in envs, and {1e6 * floor['products']:,.0f} "
-                f"in products at {floor['rate'] / 1e9:.0f} GFLOPS.\n"
+                f"in products at {floor['rate'] / 1e9:.0f} GFLOPS.\n",
+                flush=True,
             )
 
     def compare_first_run(self) -> None:
-        caches: list[Path] = []
+        def on_a_bare_machine() -> Figures:
+            empty = tempfile.mkdtemp(dir=self.scratch)
+            return self.run_rltrain(FIRST_RUN, variables={"HOME": empty, "PATH": empty})
 
-        def cold() -> Figures:
-            caches.append(self.empty_cache())
-            return self.run_rltrain(FIRST_RUN, caches[-1])
-
-        contenders = {
-            "rltrain, empty cache": cold,
-            "rltrain, warm cache": lambda: self.run_rltrain(FIRST_RUN, caches[-1]),
-        }
-        results = take_turns(contenders | self.peers_for(FIRST_RUN), self.repeats)
-        print_table("first-run", results, "seconds")
+        contenders = {"rltrain": on_a_bare_machine} | self.peers_for(FIRST_RUN)
+        print_table("first-run", take_turns(contenders, self.repeats), "seconds")
 
     def time_large_update(self) -> None:
         def run() -> Figures:
             steps = f"steps={LARGE_UPDATE.steps}"
-            figures = self.run_rltrain(LARGE_UPDATE, self.scratch, steps, "device.compile=true")
+            figures = self.run_rltrain(LARGE_UPDATE, steps, "device.compile=true")
             return figures | {"µs": 1e6 * LARGE_UPDATE.envs / figures["steps/s"] / UPDATES_PER_STEP}
 
         print_table("large-update", take_turns({"rltrain": run}, self.repeats), "µs")
 
-    def empty_cache(self) -> Path:
-        return Path(tempfile.mkdtemp(dir=self.scratch))
-
     def peers_for(self, work: Workload) -> dict[str, Callable[[], Figures]]:
-        return {p: partial(self.run_peer, p, work) for p in self.peers if p in work.peers}
+        peers = {p: partial(self.run_peer, p, work) for p in self.peers if p in work.peers}
+        if "rltools" in self.peers and work.rltools_settings:
+            return peers | {"rltools": partial(self.run_rltools, work)}
+        return peers
 
-    def run_rltrain(self, workload: Workload, cache: Path, *overrides: str) -> Figures:
+    @cached_property
+    def release_folder(self) -> str:
+        """The release, installed apart from today's code."""
+        source = f"git+{SCRIPTS.resolve().parent.as_uri()}@{RELEASE}"
+        folder = str(self.scratch / "release")
+        measure([sys.executable, "-m", "pip", "install", "--no-deps", "--target", folder, source])
+        return folder
+
+    def run_rltrain(
+        self,
+        workload: Workload,
+        *overrides: str,
+        release: bool = False,
+        variables: dict[str, str] | None = None,
+    ) -> Figures:
         device = "device=cpu" if self.device == "cpu" else "device.training=cuda"
+        variables = {"PYTHONPATH": self.release_folder} if release else variables
         with tempfile.TemporaryDirectory() as folder:
             words = [*workload.words(), device, f"dir={folder}", *overrides]
-            figures, _ = measure([sys.executable, "-m", "rltrain", *words], cache)
+            figures, _ = measure([sys.executable, "-P", "-m", "rltrain", *words], variables)
             with Path(folder, "metrics.csv").open() as file:
                 marks = [(int(row["step"]), float(row["time"])) for row in csv.DictReader(file)]
         return figures | {"steps/s": steady_speed(marks, workload)}
+
+    def run_rltools(self, workload: Workload) -> Figures:
+        job = {
+            "algo": workload.algo.upper(),
+            "env": workload.env,
+            "round_steps": workload.envs * workload.peer_settings.get("n_steps", 1),
+            "settings": workload.rltools_settings,
+        }
+        return self.run_script("benchmark_rltools.py", job, workload)
 
     def run_peer(self, peer: str, workload: Workload) -> Figures:
         job = {
@@ -163,9 +183,10 @@ class Benchmark:
             "policy": workload.peer_policy,
             "settings": workload.peer_settings | {"device": self.device},
         }
-        figures, output = measure(
-            [sys.executable, str(SCRIPTS / "benchmark_peer.py"), json.dumps(job)]
-        )
+        return self.run_script("benchmark_peer.py", job, workload)
+
+    def run_script(self, name: str, job: dict[str, object], workload: Workload) -> Figures:
+        figures, output = measure(script(name, json.dumps(job)))
         return figures | {"steps/s": steady_speed(json.loads(output.splitlines()[-1]), workload)}
 
 
@@ -176,7 +197,7 @@ def main() -> None:
     on_any_device = [*WORKLOADS, "first-run"]
     names = [*on_any_device, "large-update"]
     parser.add_argument("workloads", nargs="*", help=f"from: {', '.join(names)}")
-    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--peers", nargs="*", choices=PEERS)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--eager", action="store_true", help="also time device.compile=false")
@@ -187,6 +208,8 @@ def main() -> None:
         parser.error("large-update would take hours on a CPU. Add --device cuda")
     if flags.repeats < 1:
         parser.error("--repeats should be 1 or more")
+    if flags.peers is None:
+        flags.peers = list(PEERS) if flags.device == "cpu" else ["sb3", "sbx"]
     for peer in flags.peers:
         if importlib.util.find_spec(PEERS[peer]) is None:
             parser.error(f'{peer} is not installed. Run pip install ".[benchmark]", or set --peers')

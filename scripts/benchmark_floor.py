@@ -3,7 +3,8 @@
     python scripts/benchmark_floor.py WORKLOAD
 
 The envs step in a bare loop in one process, and the products run at the rate of large ones on all
-cores. So workers can beat the envs' part, and no small network reaches the products'.
+cores, through torch or native code, whichever is faster. So workers can beat the envs' part, and
+no small network reaches the products'. It also prints how long the workload takes to compile.
 """
 
 import json
@@ -21,6 +22,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from workloads import WORKLOADS
 
 from rltrain.cli.hydra.composer import Composer
+from rltrain.compile.compiler import Compiler
 from rltrain.envs.spec import names_atari
 from rltrain.envs.vector.atari import native_env
 from rltrain.runs.folder import RunFolder
@@ -70,14 +72,30 @@ def operations(config: Config) -> float:
         return counter.get_total_flops() / (trainer.step - first)
 
 
+def build_seconds(config: Config) -> float:
+    """For importing LLVM, and for recording, building and checking every compiled function."""
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as cleanup:
+        built = build(config, RunFolder(Path(folder)), Terminal(quiet=True), cleanup, {})
+        started = time.perf_counter()
+        built.compiler.compile()
+        return time.perf_counter() - started
+
+
+def product_rate() -> float:
+    """Floating-point operations a second."""
+    matrix, result, compiler = torch.randn(512, 512), torch.zeros(512, 512), Compiler()
+    native = compiler.add(lambda: result.copy_(matrix @ matrix))
+    compiler.compile()
+    return 2 * len(matrix) ** 3 / min(seconds_of(native), seconds_of(lambda: matrix @ matrix))
+
+
 def main(name: str) -> None:
     words = [*WORKLOADS[name].words(), "device=cpu", "env.workers=0"]
     composer = Composer(words)
     config = read_config(composer.values(composer.read([], words, sweeping=False)))
-    matrix = torch.randn(1024, 1024)
-    rate = 2 * len(matrix) ** 3 / seconds_of(lambda: matrix @ matrix)
+    compiling, rate = build_seconds(config), product_rate()
     envs, products = env_seconds(config), operations(config) / rate
-    print(json.dumps({"envs": envs, "products": products, "rate": rate}))
+    print(json.dumps({"envs": envs, "products": products, "rate": rate, "build": compiling}))
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import pkgutil
 import sys
 import time
 from typing import Any
@@ -44,6 +45,9 @@ def main(
 ) -> None:
     settings = {name: as_setting(value) for name, value in settings.items()}
     (module, _, name), stopwatch = trainer.rpartition("."), Stopwatch()
+    if settings.get("policy_kwargs", {}).get("activation_fn") == "relu":
+        relu = "jax.nn:relu" if module == "sbx" else "torch.nn:ReLU"
+        settings["policy_kwargs"]["activation_fn"] = pkgutil.resolve_name(relu)
     algorithm = getattr(importlib.import_module(module), name)
     algorithm(policy, make_envs(env, envs), **settings).learn(steps, callback=stopwatch)
     print(json.dumps(stopwatch.marks))

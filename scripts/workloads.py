@@ -1,4 +1,4 @@
-"""The benchmarks' workloads: the same work in our keys and in Stable-Baselines3's."""
+"""The benchmarks' workloads: the same work in our keys and in those of the peers."""
 
 from dataclasses import dataclass, field, replace
 
@@ -18,6 +18,7 @@ class Workload:
     peers: dict[str, str] = field(  # the class that trains it in each
         default_factory=lambda: {"sb3": "stable_baselines3.{algo}", "sbx": "sbx.{algo}"}
     )
+    rltools_settings: dict[str, object] | None = None  # beyond its defaults, if it is a peer
 
     def words(self) -> list[str]:
         chosen = [f"algo={self.algo}", f"env={self.env}", f"env.num_envs={self.envs}"]
@@ -58,9 +59,34 @@ def _off_policy(algo: str, batch: int, hidden: list[int], steps: int, compiled: 
     return Workload(algo, "Pendulum-v1", 1, ours, theirs, steps, compiled)
 
 
+_PPO_PENDULUM = Workload(
+    "ppo",
+    "Pendulum-v1",
+    4,
+    f"{PLAIN} algo.rollout_steps=1024 algo.batch_size=256 algo.epochs=2 network.hidden=[64,64] "
+    "network.activation=relu log.every=4096",
+    {
+        "n_steps": 1024,
+        "batch_size": 256,
+        "n_epochs": 2,
+        "policy_kwargs": {"net_arch": [64, 64], "activation_fn": "relu"},
+    },
+    steps=24_576,
+    compiled_steps=122_880,
+    rltools_settings={
+        "N_ENVIRONMENTS": 4,
+        "ON_POLICY_RUNNER_STEPS_PER_ENV": 1024,
+        "BATCH_SIZE": 256,
+        "N_EPOCHS": 2,
+        "EPISODE_STEP_LIMIT": 200,
+        "TOTAL_STEP_LIMIT": 122_880,
+    },
+)
+
 WORKLOADS = {
     "ppo-cartpole": replace(_ppo("CartPole-v1", 256, 64, 10, [64, 64]), compiled_steps=98_304),
     "ppo-hopper": replace(_ppo("Hopper-v5", 256, 64, 10, [64, 64]), compiled_steps=49_152),
+    "ppo-pendulum": _PPO_PENDULUM,
     "ppo-lstm": _lstm(16, compiled_steps=65_536),
     "ppo-lstm-128": _lstm(128, compiled_steps=32_768),
     "ppo-pong": replace(
@@ -71,6 +97,10 @@ WORKLOADS = {
         peers={"sb3": "stable_baselines3.PPO"},
     ),
     "td3-small": _off_policy("td3", 64, [64, 32], steps=2_400, compiled=12_000),
+    "sac-small": replace(
+        _off_policy("sac", 100, [64, 64], steps=1_600, compiled=8_000),
+        rltools_settings={"EPISODE_STEP_LIMIT": 200, "STEP_LIMIT": 8_000},
+    ),
     "sac-pendulum": _off_policy("sac", 256, [256, 256], steps=1_000, compiled=1_600),
 }
 
