@@ -35,6 +35,7 @@ BRIEF = ("steps=96", "eval.episodes=2", "eval.final_episodes=3", "log.every=32")
 QUICK = (*SMALL, *BRIEF)
 KILLED = "status 15" if sys.platform == "win32" else "SIGKILL"  # what psutil's kill looks like
 STARTED = []  # the processes of the current test
+MAKES_LINKS = pytest.mark.posix("makes a symbolic link, which takes a privilege on Windows")
 SENDS_SIGNALS = pytest.mark.posix("sends a signal to another process")
 
 

@@ -1,10 +1,11 @@
+import os
 import sys
 from pathlib import Path
 
 import pytest
 import torch
 
-from tests.helpers import QUICK, TOYS, info, toy
+from tests.helpers import MAKES_LINKS, QUICK, TOYS, info, toy
 
 CARTPOLE = "env=CartPole-v1"
 MISTAKES = [
@@ -46,7 +47,7 @@ MISTAKES = [
     ([CARTPOLE, "algo.rollout_steps=1e8", "algo.epochs=1e4"], "does not fit in memory"),
     ([CARTPOLE, "env.log_keys=[step]"], "our own columns"),
     ([CARTPOLE, "device=cuda:1"], "device.training=cuda:1"),
-    ([CARTPOLE, f"dir={'x' * 300}"], "too long"),
+    ([CARTPOLE, f"dir={'x' * 300}"], "too long" if os.name == "posix" else "Cannot write to"),
     ([CARTPOLE, "network=mpl"], "Did you mean mlp?"),
     ([CARTPOLE, "device=gpu"], "Unknown device gpu"),
     ([CARTPOLE, "preset=ppo/Cartpole"], "Did you mean ppo/CartPole-v1?"),
@@ -192,6 +193,7 @@ def test_other_faults_name_their_cause(cli, words, message):
     assert message in cli(*QUICK, *words, expect=1).err
 
 
+@MAKES_LINKS
 def test_a_dangling_runs_link_is_reported(cli):
     Path("runs").symlink_to("purged")
     assert "Add dir=" in cli(CARTPOLE, expect=2).err

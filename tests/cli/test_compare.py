@@ -7,7 +7,7 @@ import matplotlib.image
 import pytest
 
 from rltrain.reports import figures
-from tests.helpers import QUICK, column, info, rows, toy
+from tests.helpers import MAKES_LINKS, QUICK, column, info, rows, toy
 from tests.stored_runs import stored_group, stored_run, strict_json
 
 
@@ -113,6 +113,7 @@ def test_lower_cost_leads_and_a_broken_limit_is_remarked(compare):
     assert "over its cost limit" in Path("p/comparison/table.md").read_text()
 
 
+@MAKES_LINKS
 def test_no_run_counts_twice(compare):
     stored_group("p", [1, 3])
     shutil.copytree("p/seed=0", "seed=0")
@@ -151,7 +152,7 @@ def test_a_damaged_file_is_named_and_stops_nothing(compare, file):
     (row,), notes = compare("p")
     assert row["runs"] == (1 + len(damages) if file.endswith(".csv") else 1)
     for seed in range(1, len(damages) + 1):
-        assert f"p/bad{seed}" in notes
+        assert str(Path(f"p/bad{seed}")) in notes
     assert len(points("p/comparison/curves.csv", axis="time")) >= 3
 
 
@@ -169,7 +170,7 @@ def test_a_damaged_file_is_named_and_stops_nothing(compare, file):
         (["run", "metrc=cost"], "The keys are metric, curve, out"),
         (["run", "out="], "needs a value"),
         (["run", "out=a", "out=b"], "given twice"),
-        (["run", "out=run/run.json"], "Cannot write to run/run.json"),
+        (["run", "out=run/run.json"], f"Cannot write to {Path('run/run.json')}"),
         (["run", "--csv"], "Unknown flag"),
     ],
 )

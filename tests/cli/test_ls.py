@@ -8,6 +8,7 @@ from filelock import lock_descriptor
 
 from rltrain.errors import BadInput
 from rltrain.runs.folder import RunFolder
+from tests.helpers import MAKES_LINKS
 from tests.stored_runs import stored_run, strict_json
 
 
@@ -49,6 +50,7 @@ def test_listing_needs_no_torch_and_writes_nothing():
     assert before == {path: path.stat().st_mtime_ns for path in Path().rglob("*")}
 
 
+@MAKES_LINKS
 def test_half_written_folders_and_links(statuses):
     stored_run("runs/whole", float("inf"))
     (stored_run("runs/cut") / "run.json").write_text('{"format": "rltr')
