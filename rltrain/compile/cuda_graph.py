@@ -2,11 +2,13 @@
 
 import gc
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 
 from rltrain.compile.recording import Recording, Segment, define_replay, in_turn
+from rltrain.compile.repeatable import on_usual_kernels_if_repeatable
 
 
 def graphed_step(recording: Recording, fuse: bool) -> Callable[[], object]:
@@ -39,14 +41,7 @@ class _Holding:
 
 
 def _capture(segments: Sequence[Segment], fuse: bool) -> Callable[[], object]:
-    replays = [define_replay(segment.source) for segment in segments]
-    for index, segment in enumerate(segments):
-        if fuse and len(segment.turns) == 1:  # a loop's inputs share storages, which it mistrusts
-            # Otherwise it picks kernels by timing them, and each sums in its own order.
-            options: dict[str, Any] = {"deterministic": True}
-            replays[index] = torch.compile(
-                replays[index], fullgraph=True, dynamic=False, options=options
-            )
+    replays = [_replay_of(segment, fuse) for segment in segments]
 
     def run() -> None:
         for segment, replay in zip(segments, replays, strict=True):
@@ -56,8 +51,20 @@ def _capture(segments: Sequence[Segment], fuse: bool) -> Callable[[], object]:
     return capture(run, warm_ups=2)
 
 
+def _replay_of(segment: Segment, fuse: bool) -> Callable[..., None]:
+    replay = plain = define_replay(segment.source)
+    if fuse and len(segment.turns) == 1:  # a loop's inputs share storages, which it mistrusts
+        # Otherwise it picks kernels by timing them, and each sums in its own order.
+        options: dict[str, Any] = {"deterministic": True}
+        replay = torch.compile(plain, fullgraph=True, dynamic=False, options=options)
+    return on_usual_kernels_if_repeatable(replay, trial=partial(plain, *segment.turns[0]))
+
+
 def capture(run: Callable[[], object], warm_ups: int) -> Callable[[], object]:
-    """Only the warm-up calls do the work. Libraries allocate in them, which a capture cannot."""
+    """Capture `run` as a CUDA graph, and return the function that replays it.
+
+    Only the warm-up calls do the work. Libraries allocate in them, which a capture cannot.
+    """
     graph, side_stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
     side_stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(side_stream):

@@ -39,6 +39,7 @@ class Device(DispatchMode):
         self.counts = Counter()
         self.largest_download = 0  # bytes
         self.capturing = None  # a `Graph`
+        self.captured = set()  # each operation in a graph, and whether it had to be deterministic
         self._in_flight = []  # what to do for each copy that nobody has waited for
 
     @contextmanager
@@ -98,6 +99,7 @@ class Device(DispatchMode):
             return result
         if self.capturing:
             self.capturing.add_kernel(op, args, kwargs, result)
+            self.captured.add((op, torch.are_deterministic_algorithms_enabled()))
         else:
             self.counts["kernels"] += 1
         (made,) = each_tensor(lambda values: on_device(values, inputs), [result])

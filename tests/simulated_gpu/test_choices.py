@@ -8,6 +8,8 @@ import pytest
 import torch
 
 import rltrain
+from rltrain.compile.cuda_graph import graphed_step
+from rltrain.compile.recording import record
 from rltrain.errors import BadInput
 from rltrain.runtime import devices, ranks
 from rltrain.runtime.arithmetic import gpu_arithmetic
@@ -72,15 +74,15 @@ def test_a_cnn_that_acts_on_the_cpu_gets_its_cores(build):
 @pytest.mark.parametrize("change", ["steps=72", "device.threads=1"])
 def test_a_run_that_the_release_put_on_a_gpu_stays_there(cli, change):
     shutil.copytree(ROOT / "tests/fixtures/format-1/fast_td3", "run")
-    config, record = Path("run/config.yaml"), info("run")
+    config, stored = Path("run/config.yaml"), info("run")
     text = config.read_text().replace("training: cpu", "training: auto")
     config.write_text(text.replace("inference: cpu", "inference: auto"))
     assert all(f"{key}: auto" in config.read_text() for key in ("training", "precision"))
-    record["resolved"] |= {"training": "cuda:0", "precision": "fp32"}  # on a GPU without bf16
-    Path("run/run.json").write_text(json.dumps(record))
+    stored["resolved"] |= {"training": "cuda:0", "precision": "fp32"}  # on a GPU without bf16
+    Path("run/run.json").write_text(json.dumps(stored))
     with simulated():
         cli("resume", "run", "steps=72", "eval.episodes=0", change)
-    assert info("run")["resolved"].items() >= record["resolved"].items()
+    assert info("run")["resolved"].items() >= stored["resolved"].items()
 
 
 @pytest.mark.parametrize(("capability", "precision"), [((9, 0), "bf16"), ((7, 0), "fp32")])
@@ -134,6 +136,22 @@ def test_a_gpu_run_sets_torchs_arithmetic_and_puts_it_back(monkeypatch, precisio
     assert during["repeats"] == (True, True)
     assert not during["times kernels"]
     assert settings() == before
+
+
+@pytest.mark.parametrize(("dtype", "slow_kernel"), [(torch.float32, True), (torch.int32, False)])
+def test_a_graph_takes_the_deterministic_scatter_only_for_floats(dtype, slow_kernel):
+    with simulated() as gpu, gpu_arithmetic("fp32"):
+        x, index = torch.ones(3, dtype=dtype, device="cuda"), torch.zeros(3, device="cuda").long()
+        graphed_step(record(lambda: x.copy_(x.scatter_add(0, index, x))), fuse=False)()
+        assert x.tolist() == [4, 1, 1]
+        assert torch.are_deterministic_algorithms_enabled()
+    assert (torch.ops.aten.scatter_add.default, slow_kernel) in gpu.captured
+
+
+def test_the_projection_of_categorical_critics_keeps_its_fast_scatter(build):
+    with simulated() as gpu:
+        build("algo=fast_td3", *PENDULUM, "device=cuda").compiler.compile()
+    assert [slow for op, slow in gpu.captured if "scatter" in op.name()] == [False]
 
 
 def test_a_cpu_run_leaves_torchs_arithmetic_alone():
