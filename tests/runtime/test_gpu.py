@@ -1,18 +1,29 @@
+"""Tests that need a real CUDA GPU. `scripts/gpu_report.py` runs them."""
+
 import numpy as np
 import pytest
+import torch
 from torch.testing import assert_close
 
 import rltrain
+from rltrain.runtime import host_copies
 from tests.algorithms.test_combinations import covering_cases, words_of
-from tests.helpers import HISTORY, QUICK, info, mixed, rows, small, toy, train_rounds
+from tests.helpers import HISTORY, QUICK, info, mixed, rows, small, train_rounds
+from tests.simulated_gpu.cases import CASES
 from tests.training.test_exact_resume import SHORT, assert_exact, resumed_and_unbroken
 
 pytestmark = pytest.mark.gpu
 
 
+@pytest.fixture
+def plain_graphs(monkeypatch):
+    """Even a short run is captured, and without `torch.compile`, which takes half a minute."""
+    monkeypatch.setattr("rltrain.training.compiling.wants_compiling", lambda *arguments: True)
+
+
 def eager_and_graphed(build, words, fuse):
     """The weights after four rounds each way."""
-    eager, graphed = (build(*words, "device=cuda") for _ in range(2))
+    eager, graphed = (build(*words, "device=cuda", "device.precision=fp32") for _ in range(2))
     graphed.compiler.compile(fuse)
     assert graphed.compiler.fused == fuse, graphed.compiler.not_fused
     for built in (eager, graphed):
@@ -20,23 +31,14 @@ def eager_and_graphed(build, words, fuse):
     return [built.trainer.algorithm.model.state_dict() for built in (eager, graphed)]
 
 
-@pytest.mark.parametrize("fuse", [False, True])
-@pytest.mark.parametrize(
-    "words",
-    [
-        [toy("Signpost")],
-        [toy("Reach"), "algo.squash=true"],
-        ["algo=sac", "env=Pendulum-v1"],
-        ["algo=td3", "env=Pendulum-v1", "algo.buffer_on=host"],
-        ["algo=fast_td3", "env=TorchPendulum", "device.precision=fp32"],
-        ["algo=dqn", "env=CartPole-v1", "env.frame_stack=3"],
-        ["env=CartPole-v1", "network=lstm", "algo.context_length=4"],
-        mixed("screen", "discrete"),
-    ],
-    ids=" ".join,
-)
-def test_a_graph_equals_eager(build, words, fuse):
-    assert_close(*eager_and_graphed(build, words, fuse), rtol=1e-3, atol=2e-5)
+@pytest.mark.parametrize("name", CASES)
+def test_a_graph_equals_eager(build, name):
+    assert_close(*eager_and_graphed(build, CASES[name], False), rtol=1e-3, atol=2e-5)
+
+
+@pytest.mark.parametrize("name", ["ppo", "fast_td3", "memory", "images and masks"])
+def test_a_fused_graph_equals_eager(build, name):
+    assert_close(*eager_and_graphed(build, CASES[name], True), rtol=1e-3, atol=2e-5)
 
 
 @pytest.mark.parametrize("case", covering_cases(), ids=lambda case: " ".join(case.values()))
@@ -63,9 +65,17 @@ def test_ppo_learns_the_same_on_a_gpu_as_on_the_cpu(build, words):
     ],
     ids=" ".join,
 )
+@pytest.mark.usefixtures("plain_graphs")
 def test_a_gpu_run_resumes_exactly(cli, words):
-    resumed_and_unbroken(cli, *words, "device.compile=true")
+    resumed_and_unbroken(cli, *words)
+    assert info("resumed")["resolved"]["compile"]
     assert_exact()
+
+
+def test_a_replay_is_saved_whole_through_a_file(monkeypatch, tmp_path):
+    monkeypatch.setattr(host_copies, "free_bytes", lambda device: 0)
+    ring = torch.rand(host_copies.PIECE_BYTES // 4, 3, device="cuda")
+    assert torch.equal(host_copies.on_the_host([ring[1:]], tmp_path)[0], ring[1:].cpu())
 
 
 def test_a_cpu_run_resumes_on_a_gpu_and_its_policy_loads_on_the_cpu(cli):
@@ -83,18 +93,20 @@ def test_the_ratio_is_one_without_learning(build, device):
     assert built.trainer.algorithm.take_metrics()["clip_fraction"] == 0
 
 
-@pytest.mark.parametrize("device", ["auto", "cuda"])
+@pytest.mark.parametrize("device", ["split", pytest.param("cuda", id="cuda-fused")])
 def test_cartpole_is_solved_and_repeats(cli, device):
+    compiling = "true" if device == "cuda" else "auto"
     for folder in ("a", "b"):
-        cli("env=CartPole-v1", f"device={device}", "device.compile=true", f"dir={folder}")
+        cli("env=CartPole-v1", f"device={device}", f"device.compile={compiling}", f"dir={folder}")
     assert info("a")["resolved"]["training"] == "cuda:0"
     assert info("a")["final_evaluation"]["return_mean"] >= 495
     assert rows("a/episodes.csv") == rows("b/episodes.csv")
 
 
 @pytest.mark.parametrize("precision", ["tf32", "bf16"])
+@pytest.mark.usefixtures("plain_graphs")
 def test_a_gpu_run_resumes_on_the_cpu(cli, precision):
-    words = "device=cuda", "device.compile=true", f"device.precision={precision}"
+    words = "device=cuda", f"device.precision={precision}"
     cli("env=CartPole-v1", *QUICK, *words, "dir=run")
     cli("resume", "run", "steps=160", "device=cpu", "device.precision=fp32", "device.compile=false")
     assert info("run")["step"] == 160
