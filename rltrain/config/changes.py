@@ -14,6 +14,8 @@ CHANGEABLE = (
     *("env.workers", "env.timeout", "env.replay_actions", "env.replay_limit"),
     *("env.cost_key", "env.log_keys"),
 )
+# They say where a config comes from, so `rltrain resume` does not take them at all.
+NOT_FOR_RESUME = ("dir", "resume", "preset")
 # Their values may change, but to or from null they would change a network's shape.
 _SWITCHES = ("algo.cost_limit",)
 # A change of one of these makes the run decide its `auto` again.

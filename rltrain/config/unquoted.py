@@ -82,6 +82,8 @@ def _fault(key: str, node: yaml.ScalarNode) -> str | None:
         return f"the backslashes in {key} are escapes within double quotes. Use single quotes."
     if node.style:
         return None
+    if re.search(r"^\u00a0|:\u00a0|\u00a0$", node.value):
+        return f"the value of {key} has a non-breaking space. Replace it with a plain one."
     if not node.value and re.search(r"\w:\S+$", key):  # as in {size:9}
         return f"YAML reads {key} as one key. Put a space after the colon."
     takes_text = re.split(r"[./]", key)[0] in _TEXT_KEYS

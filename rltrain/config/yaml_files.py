@@ -10,6 +10,13 @@ import yaml
 from rltrain.config.limits import MOST_FILE_BYTES, MOST_FILE_VALUES, MOST_LEVELS
 from rltrain.errors import BadInput
 
+# What an editor or a paste leaves in a line that YAML then fails on.
+_FIXES = {
+    "\t": "Indent with spaces.",
+    "\u00a0": "Replace the non-breaking spaces in or above that line with plain ones.",
+    "```": "Remove the Markdown fence.",
+}
+
 
 @dataclass(frozen=True)
 class YamlFile:
@@ -71,8 +78,9 @@ def _reason(error: Exception) -> str:
         opened = (
             f"{error.context} (line {error.context_mark.line + 1}), " if error.context_mark else ""
         )
-        fix = " Indent with spaces." if r"'\t'" in str(error.problem) else ""
-        return f"line {mark.line + 1}: {opened}{error.problem}.{fix}"
+        near = "".join((mark.buffer or "").splitlines()[max(mark.line - 1, 0) : mark.line + 1])
+        fixes = "".join(f" {fix}" for text, fix in _FIXES.items() if text in near)
+        return f"line {mark.line + 1}: {opened}{error.problem}.{fixes}"
     return getattr(error, "strerror", None) or str(error)
 
 

@@ -41,6 +41,10 @@ MISTAKES = [
     ("seed=1", "keys and values"),
     ("a: 1\na: 2", "line 2: while constructing a mapping (line 1), found duplicate key a"),
     ("algo:\n\tlr: 1", "Indent with spaces"),
+    ("```yaml\nseed: 1\n```", "Remove the Markdown fence"),
+    ("label:\xc2\xa0a\nseed: 1", "Replace the non-breaking spaces"),  # UTF-8, spelled in Latin-1
+    ("env.kwargs.config:\n  lanes:\xc2\xa03", "has a non-breaking space"),
+    ("seed: 1\n\xc2\xa0steps: 1", "Indent with plain spaces"),
     ("label: \xe9t\xe9", "Save it as UTF-8"),
     ("algo.lr: 1\nalgo: {lr: 2}", "sets lr twice"),
     ("seed: 1\nalgo: [ppo, sac]", "line 2: algo takes one name"),

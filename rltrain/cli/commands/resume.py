@@ -6,6 +6,7 @@ from pathlib import Path
 from rltrain.cli.arguments import FlagParser
 from rltrain.cli.hydra.overrides import for_hydra, split
 from rltrain.cli.hydra.stored import with_changes
+from rltrain.config.changes import NOT_FOR_RESUME
 from rltrain.errors import BadInput
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.stored_config import read_stored_config
@@ -13,6 +14,7 @@ from rltrain.sweeps.folder import SweepFolder
 
 
 def main(words: Sequence[str]) -> int:
+    """Go on with the run or sweep that the words name, and return the exit status."""
     parser = FlagParser()
     parser.add_argument("--config-dir", "-cd")
     flags = parser.read(words[1:])
@@ -26,7 +28,7 @@ def main(words: Sequence[str]) -> int:
         )
     overrides = [for_hydra(word, sweeping=False) for word in flags.words[1:]]
     for key, _ in map(split, overrides):
-        if key in ("dir", "resume", "preset"):
+        if key in NOT_FOR_RESUME:
             raise BadInput(f"{key} cannot change in a run that has started. Leave it out.")
     if not folder.holds_run():
         from rltrain.cli.commands.resume_sweep import resume_sweep
