@@ -27,7 +27,9 @@ SCORING = ("algo.cost_limit", "eval.env", "eval.episodes", "eval.deterministic",
 def differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> Changes:
     """The dotted keys whose values differ between two configs."""
     old, new = dict(leaves(before)), dict(leaves(after))
-    return {key: [old.get(key), new.get(key)] for key in old | new if old.get(key) != new.get(key)}
+    pairs = {key: [old.get(key), new.get(key)] for key in old | new}
+    # Spelled alike counts as equal too, because NaN differs from itself.
+    return {key: [a, b] for key, (a, b) in pairs.items() if a != b and repr(a) != repr(b)}
 
 
 def may_change(key: str, was: Any, now: Any, fixed_in_algo: Collection[str]) -> bool:

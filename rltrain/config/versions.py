@@ -15,7 +15,7 @@ _FIRST_KEYS = {"steps", "seed", "dir", "resume", "label", "init_from", "time_lim
 
 def _old_nesting(values: Mapping[str, Any]) -> str:
     """Version 1 replaced nested kwargs. Where that dropped none, it equals today's merging."""
-    return "replace" if dropped_kwargs(values) else "merge"
+    return "replace" if _dropped_kwargs(values) else "merge"
 
 
 # Each key that was added since version 1, with the value that behaves as rltrain did without it.
@@ -76,7 +76,18 @@ def with_old_behaviour(values: Mapping[str, Any], keys: Collection[str]) -> dict
     return result
 
 
-def dropped_kwargs(values: Mapping[str, Any]) -> list[str]:
+def notices_of_old_rules(values: Mapping[str, Any]) -> list[str]:
+    """Say where a config keeps an old behaviour that gives a wrong result."""
+    lost = _dropped_kwargs(values) if values["env"]["nested_kwargs"] == "replace" else []
+    notice = (
+        f"env.tasks or eval.env drops {', '.join(lost)} from the kwargs, and so makes another "
+        "env. That is env.nested_kwargs=replace, which a run from rltrain 0.1.0 keeps. "
+        "A new run merges them."
+    )
+    return [notice] if lost else []
+
+
+def _dropped_kwargs(values: Mapping[str, Any]) -> list[str]:
     """The nested `env.kwargs` that a task or `eval.env` would lose if it replaced mappings."""
 
     def kwargs(section: Any) -> Mapping[str, Any]:

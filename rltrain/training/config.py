@@ -12,7 +12,7 @@ from rltrain.config.chosen import COMMAND_KEYS
 from rltrain.config.limits import refuse_past_bounds
 from rltrain.config.nesting import leaves
 from rltrain.config.options import Count, Duration, Natural, Options, described, keys_of, parse
-from rltrain.config.versions import VERSION, VERSION_KEY, dropped_kwargs, fitted
+from rltrain.config.versions import VERSION, VERSION_KEY, fitted, notices_of_old_rules
 from rltrain.envs.spec import EnvOptions, absolute_name, env_file
 from rltrain.envs.user_code import find_target
 from rltrain.errors import BadInput
@@ -104,13 +104,7 @@ class Config:
 
     def notices(self) -> list[str]:
         """What the user should know about these settings before trusting the run's scores."""
-        if self.run.env.nested_kwargs == "merge" or not (lost := dropped_kwargs(self.stored())):
-            return []
-        return [
-            f"env.tasks or eval.env drops {', '.join(lost)} from the kwargs, and so makes another "
-            "env. That is env.nested_kwargs=replace, which a run from rltrain 0.1.0 keeps. "
-            "A new run merges them."
-        ]
+        return notices_of_old_rules(self.stored())
 
     def unused_keys(self) -> dict[str, str]:
         """Keys outside `algo` that have no effect in this run, each with the reason."""

@@ -77,6 +77,7 @@ def test_a_run_from_the_release_keeps_its_rule_with_a_notice(cli):
     torch.save(policy, "run/last.pt")
 
     assert score(cli, "env.kwargs.config.duration=4") == 2 * 4
+    assert "drops config.duration" in cli("eval", "run", "episodes=1").err
     result = cli(*WORDS, "eval.env.kwargs.config.lanes=2", "resume=auto", "steps=128")
     assert "drops config.duration from the kwargs" in result.err
     assert info("run")["final_evaluation"]["return_mean"] == 2 * 9

@@ -10,6 +10,7 @@ import yaml
 
 from rltrain.cli.hydra.composer import Composer
 from rltrain.config import versions
+from rltrain.config.changes import differences
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.stored_config import read_stored_config
 from rltrain.training.config import read_config
@@ -146,3 +147,8 @@ def test_a_users_yaml_outlives_a_key_that_its_class_has_gained(monkeypatch):
     values = Composer([]).values(["env=CartPole-v1"])
     del values["algo"]["epochs"]
     assert read_config(values).algo.epochs == 4
+
+
+def test_a_nan_among_the_kwargs_is_no_change():
+    before, after = ({"env": {"kwargs": {"fill": float("nan")}}, "steps": n} for n in (1, 2))
+    assert differences(before, after) == {"steps": [1, 2]}

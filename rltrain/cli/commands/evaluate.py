@@ -4,7 +4,7 @@ import json
 import os
 import sys
 from collections.abc import Sequence
-from contextlib import ExitStack, closing, redirect_stdout
+from contextlib import ExitStack, closing, redirect_stdout, suppress
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from rltrain.cli.arguments import FlagParser
 from rltrain.cli.hydra.overrides import nested_values
 from rltrain.config.limits import refuse_past_bounds
 from rltrain.config.options import Count, Natural, Options, Positive, parse
-from rltrain.config.versions import upgraded_env
+from rltrain.config.versions import notices_of_old_rules, upgraded_env
 from rltrain.data.episodes import Constraint
 from rltrain.envs.cameras import filmed_envs, shown_envs
 from rltrain.envs.spec import EnvOptions
@@ -24,6 +24,7 @@ from rltrain.errors import BadInput
 from rltrain.policy.trained import Policy, load
 from rltrain.runs import provenance
 from rltrain.runs.folder import RunFolder
+from rltrain.runs.stored_config import read_stored_config
 from rltrain.runs.terminal import Terminal, format_scores
 from rltrain.runtime.devices import checked_device
 from rltrain.runtime.seeds import Seeds
@@ -88,6 +89,8 @@ def _evaluate(path: Path, command: EvalCommand) -> Scores:
         provenance.notice_changes(
             [Path(file["path"]) for file in recorded], recorded, terminal.notify
         )
+    for notice in notices_of_old_rules(_config_of(folder, env)):
+        terminal.notify(notice)
     device = checked_device("device", "cpu" if command.device == "auto" else command.device)
     seeds = Seeds(origin["seed"] if command.seed is None else command.seed)
     episodes = command.episodes or (_WATCHED_EPISODES if command.render else 100)
@@ -133,6 +136,14 @@ def _env_of(policy: Policy, command: EvalCommand, trusted: bool) -> EnvOptions:
             "run. If you trust it, add trust_code=true, or name it with env= (or env.tasks=)."
         )
     return env
+
+
+def _config_of(folder: RunFolder, env: EnvOptions) -> dict[str, Any]:
+    """The run's config, or what a policy knows of it. Evaluating needs no config."""
+    with suppress(BadInput):
+        if folder.holds_run() and (stored := read_stored_config(folder)):
+            return stored
+    return {"env": env.model_dump()}
 
 
 def _check_writable(path: Path) -> None:
