@@ -1,20 +1,36 @@
+import functools
+from contextlib import ExitStack
+from dataclasses import replace
+
 import pytest
 
+from rltrain.runs.folder import RunFolder
+from rltrain.runs.terminal import Terminal
 from rltrain.training import builder, runner
-from rltrain.training.acting import Acting
+from tests.helpers import compose, small
+from tests.simulated_gpu.cases import CASES
+
+
+@functools.cache
+def _config_of(name):
+    return compose(*small(*CASES[name]), "device.precision=fp32", "eval.episodes=0")
+
+
+@pytest.fixture
+def build_case(tmp_path):
+    """Builds a row of `CASES` on two devices. Its config is composed once, which saves time."""
+    with ExitStack() as cleanup:
+
+        def build(name, training, inference):
+            run = _config_of(name).run
+            device = run.device.model_copy(update={"training": training, "inference": inference})
+            config = replace(_config_of(name), run=run.model_copy(update={"device": device}))
+            return builder.build(config, RunFolder(tmp_path), Terminal(), cleanup, {})
+
+        yield build
 
 
 @pytest.fixture(autouse=True)
 def _no_figures(monkeypatch):
     """Drawing the learning curve would take longer than these runs do."""
     monkeypatch.setattr(runner, "draw_curve", lambda *arguments: None)
-
-
-@pytest.fixture
-def eager_on_the_cpu(monkeypatch):
-    """Acting on the CPU is not compiled, so that it rounds as the run it is compared with."""
-
-    def acting(actor, envs, device, compiler=None, *rest):
-        return Acting(actor, envs, device, None if device.type == "cpu" else compiler, *rest)
-
-    monkeypatch.setattr(builder, "Acting", acting)

@@ -13,7 +13,6 @@ from tests.helpers import ROOT, info, rows, small, train_rounds, weights
 from tests.simulated_gpu import simulated
 from tests.simulated_gpu.cases import ALGORITHMS, CASES, FEATURES
 
-pytestmark = pytest.mark.usefixtures("eager_on_the_cpu")
 RUN = (
     *("steps=64", "log.every=32", "device.precision=fp32", "algo.lr={start:3e-3,end:0}"),
     *("eval.episodes=1", "eval.final_episodes=2", "eval.length_cap=5"),
@@ -59,35 +58,40 @@ def test_a_run_trains_stops_resumes_evaluates_and_exports(cli, name):
     np.testing.assert_allclose(exported[0], rltrain.load("cpu").act(obs), atol=1e-5)
 
 
-def weights_after_training(build, *words, compiled=False):
-    built = build(*words, "device.precision=fp32")
-    if compiled:
-        built.compiler.compile()
+def weights_after_training(built):
     train_rounds(built.trainer, 2)
     return {key: x.cpu() for key, x in built.trainer.algorithm.model.state_dict().items()}
 
 
-def weights_on_the_cpu(build, *words, inference="cpu:0"):
-    """`cpu:0` counts as another device than the host, so the run takes a GPU run's paths."""
-    places = "device.training=cpu:0", f"device.inference={inference}"
-    return weights_after_training(build, *words, *places)
-
-
-@pytest.mark.parametrize(("device", "inference"), [("cuda", "cpu:0"), ("split", "cpu")])
 @pytest.mark.parametrize("name", FEATURES)
-def test_a_feature_learns_what_it_learns_on_the_cpu(build, name, device, inference):
-    words = *CASES[name], f"device={device}"
-    with simulated():
-        learned = weights_after_training(build, *words, compiled=device == "cuda")
-    assert_close(learned, weights_on_the_cpu(build, *words, inference=inference), rtol=0, atol=0)
+def test_a_feature_learns_what_it_learns_on_the_cpu(build_case, name):
+    """`cpu:0` counts as another device than the host, so its run takes a GPU run's paths."""
+    for inference, counterpart, compiled in (("cuda", "cpu:0", True), ("cpu", "cpu", False)):
+        with simulated():
+            built = build_case(name, "cuda", inference)
+            if compiled:
+                built.compiler.compile()
+            learned = weights_after_training(built)
+        expected = weights_after_training(build_case(name, "cpu:0", counterpart))
+        assert_close(learned, expected, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_it_learns_on_mps_where_statistics_are_float32(build, name):
+def test_it_learns_on_mps_where_statistics_are_float32(build_case, name):
     with simulated("mps"):
-        learned = weights_after_training(build, *CASES[name], "device=mps")
-    expected = weights_on_the_cpu(build, *CASES[name])
+        learned = weights_after_training(build_case(name, "mps", "mps"))
+    expected = weights_after_training(build_case(name, "cpu:0", "cpu:0"))
     assert_close(learned, expected, rtol=1e-3, atol=1e-4, check_dtype=False)
+
+
+def test_split_acts_in_native_code_and_learns_in_graphs(build_case):
+    with simulated() as gpu:
+        built = build_case("ppo", "cuda", "cpu")
+        built.compiler.compile()
+        learned = weights_after_training(built)
+    assert all(program.code is not program.step for program in built.compiler.programs)
+    assert gpu.counts["graph replays"]
+    assert_close(learned, weights_after_training(build_case("ppo", "cpu", "cpu")))
 
 
 def test_a_cpu_run_goes_on_and_is_evaluated_on_mps(cli):

@@ -12,14 +12,13 @@ from tests.helpers import column, info, small, train_rounds
 from tests.simulated_gpu import simulated
 from tests.simulated_gpu.cases import CASES, PENDULUM
 
-pytestmark = pytest.mark.usefixtures("eager_on_the_cpu")
 ON_THE_GPU = [name for name in CASES if name != "a replay on the host"]
 
 
-def counts_of_a_round(build, *words, compiled=True):
+def counts_of_a_round(build, *arguments, compiled=False):
     """Of the learning from one round, after any warm-up. The round's own upload is not in it."""
     with simulated() as gpu:
-        built = build(*words, "device=split")
+        built = build(*arguments)
         if compiled:
             built.compiler.compile()
         trainer = built.trainer
@@ -35,8 +34,8 @@ def assert_nothing_is_read(counts):
 
 
 @pytest.mark.parametrize("name", ON_THE_GPU)
-def test_learning_reads_nothing_back_and_uploads_little(build, name):
-    counts = counts_of_a_round(build, *CASES[name], compiled=False)
+def test_learning_reads_nothing_back_and_uploads_little(build_case, name):
+    counts = counts_of_a_round(build_case, name, "cuda", "cpu")
     assert_nothing_is_read(counts)
     assert counts["uploads"] <= 5
 
@@ -46,7 +45,8 @@ def test_learning_reads_nothing_back_and_uploads_little(build, name):
     [("ppo", "algo.epochs=3", 4), ("dqn", "algo.updates_per_step=3", 10)],
 )
 def test_another_update_is_another_graph_and_no_more_transfers(build, name, more, graphs):
-    few, many = (counts_of_a_round(build, *CASES[name], *extra) for extra in ([], [more]))
+    words = *CASES[name], "device=cuda"
+    few, many = (counts_of_a_round(build, *words, *x, compiled=True) for x in ([], [more]))
     assert many["graph replays"] - few["graph replays"] == graphs
     assert (many["uploads"], many["waits"]) == (few["uploads"], few["waits"])
 
@@ -63,21 +63,21 @@ def plant(monkeypatch, fault):
 
 
 @pytest.mark.parametrize("name", ["ppo", "dqn"])
-def test_a_planted_host_read_fails(build, cli, monkeypatch, name):
+def test_a_planted_host_read_fails(build_case, cli, monkeypatch, name):
     plant(monkeypatch, lambda gradient: gradient.sum().item())
     with pytest.raises(AssertionError):
-        assert_nothing_is_read(counts_of_a_round(build, *CASES[name], compiled=False))
+        assert_nothing_is_read(counts_of_a_round(build_case, name, "cuda", "cpu"))
     with simulated():
         result = cli(*small(*CASES[name]), "device=cuda", "device.compile=true", expect=2)
     assert "back to Python" in result.err
 
 
 @pytest.mark.parametrize("name", ["ppo", "dqn"])
-def test_a_planted_cpu_tensor_fails(build, monkeypatch, name):
+def test_a_planted_cpu_tensor_fails(build_case, monkeypatch, name):
     plant(monkeypatch, lambda gradient: gradient * torch.ones(len(gradient)))
-    train_rounds(build(*CASES[name]).trainer, 2)  # no test on a CPU would notice
+    train_rounds(build_case(name, "cpu", "cpu").trainer, 2)  # no test on a CPU would notice
     with pytest.raises(RuntimeError, match="same device"):
-        counts_of_a_round(build, *CASES[name])
+        counts_of_a_round(build_case, name, "cuda", "cpu")
 
 
 def test_a_step_of_acting_on_the_gpu_is_one_graph_between_two_waits(build):
