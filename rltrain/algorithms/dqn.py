@@ -50,6 +50,7 @@ class EpsilonGreedy(Sampling):
         self._epsilon = options.epsilon
 
     def noise(self, episode_start: np.ndarray, progress: float) -> np.ndarray:
+        """Noise that picks a random action with the chance that epsilon has at `progress`."""
         return self.head.draw_noise(self.generator, [self.envs], value_at(self._epsilon, progress))
 
 

@@ -39,6 +39,7 @@ class PPOOptions(AlgorithmOptions):
     constraint: ConstraintOptions
 
     def limit(self) -> Constraint | None:
+        """The constraint that `cost_limit` sets, if any."""
         if self.cost_limit is None:
             return None
         return Constraint(self.cost_limit, self.gamma if self.constraint.discounted else None)

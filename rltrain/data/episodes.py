@@ -23,9 +23,11 @@ class Constraint:
 
     @property
     def field(self) -> str:
+        """The field of an episode that the limit applies to."""
         return "cost" if self.gamma is None else "discounted_cost"
 
     def cost_of(self, episode: Episode) -> float:
+        """The episode's cost, as the limit counts it."""
         return episode.get(self.field, 0.0)
 
     def excess(self, scores: Mapping[str, Any]) -> float:
@@ -88,6 +90,7 @@ class EpisodeTally:
 
 
 def is_success(value: Any) -> bool:
+    """Whether a success flag, or every entry of an array of them, is true."""
     return bool(np.asarray(value, bool).all())
 
 

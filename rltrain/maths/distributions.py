@@ -21,10 +21,13 @@ def pick(table: Tensor, columns: Tensor) -> Tensor:
 
 
 class Distribution(Protocol):
+    """What a head gives for a batch of observations."""
+
     def sample(self, noise: Tensor) -> Tensor:
         """The sample for `noise`, which is `[B, size]`. Zero noise gives the mode."""
 
-    def log_prob(self, sample: Tensor) -> Tensor: ...
+    def log_prob(self, sample: Tensor) -> Tensor:
+        """The log-probability, or log-density, of each row's sample."""
 
     def entropy(self, noise: Tensor) -> Tensor:
         """Exact where there is a formula, and otherwise estimated from `noise`."""
@@ -32,7 +35,7 @@ class Distribution(Protocol):
 
 @dataclass(frozen=True)
 class Categorical:
-    """Takes Gumbel noise."""
+    """One choice among several. It takes Gumbel noise."""
 
     log_probs: Tensor
 
@@ -64,7 +67,7 @@ class MultiCategorical:
 
 @dataclass(frozen=True)
 class Gaussian:
-    """Diagonal. Takes standard normal noise."""
+    """Independent normal numbers. It takes standard normal noise."""
 
     mean: Tensor
     log_std: Tensor
@@ -111,7 +114,7 @@ class _PointMass:
 
 @dataclass(frozen=True)
 class Deterministic(_PointMass):
-    """Its noise is added to the action, which stays in [-1, 1]."""
+    """One action in [-1, 1]. Its noise is added to it, and the sum is clipped to that range."""
 
     action: Tensor
 
@@ -121,7 +124,10 @@ class Deterministic(_PointMass):
 
 @dataclass(frozen=True)
 class Greedy(_PointMass):
-    """Takes the allowed action of the highest value, or in a row of positive noise, noise."""
+    """Takes the allowed action of the highest value.
+
+    A row of positive noise explores: it takes the allowed action of the highest noise instead.
+    """
 
     values: Tensor
     allowed: Tensor | None = None

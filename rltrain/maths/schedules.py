@@ -8,6 +8,8 @@ from rltrain.config.options import NonNegative, Options, described
 
 
 class Schedule(Options):
+    """A value that goes linearly from `start` to `end`, and then stays."""
+
     start: NonNegative
     end: NonNegative
     fraction: Annotated[float, Field(gt=0, le=1)] = 1.0  # the share of the run that it takes

@@ -19,6 +19,8 @@ EXTRA = "@extra"  # the key under which a user's whole body gets an action, or s
 
 
 class Body(nn.Module):
+    """Turns normalised observations into `size` features, which a head reads."""
+
     def __init__(
         self,
         parts: Mapping[str, Part],
@@ -38,7 +40,7 @@ class Body(nn.Module):
         self.size = self.mlp.size
 
     def forward(self, obs: Mapping[str, Tensor], *extra: Tensor) -> Tensor:
-        """For a body without memory."""
+        """The features, for a body without memory."""
         return self.mlp(self.encode(obs, *extra))
 
     def step(self, obs: Mapping[str, Tensor], carry: Tensor) -> tuple[Tensor, Tensor]:
@@ -49,6 +51,7 @@ class Body(nn.Module):
         return self.recall(carry), carry
 
     def encode(self, obs: Mapping[str, Tensor], *extra: Tensor) -> Tensor:
+        """The codes of all parts and any extra input, side by side."""
         codes = [encode(obs[key]) for key, encode in zip(self.keys, self.encoders, strict=True)]
         codes += extra
         return codes[0] if len(codes) == 1 else torch.cat(codes, -1)

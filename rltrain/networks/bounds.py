@@ -31,16 +31,19 @@ class Bounds(nn.Module):
         self._whole = np.dtype(actions.dtype).kind != "f"
 
     def forward(self, unit: Tensor) -> Tensor:
+        """From the policy's range to an action inside the Box."""
         middle, radius, floor, ceiling = self.table.unbind()
         action = middle + radius * unit
         return (action.round() if self._whole else action).clamp(floor, ceiling)
 
     def inverse(self, action: Tensor) -> Tensor:
+        """From an env action to the policy's range."""
         middle, radius, _, _ = self.table.unbind()
         return torch.where(radius > 0, (action - middle) / radius, 0.0)
 
 
 def is_bounded_box(actions: Actions) -> bool:
+    """Whether the actions are continuous, with both bounds on every one."""
     return isinstance(actions, BoxActions) and max(map(abs, actions.low + actions.high)) < _NO_BOUND
 
 

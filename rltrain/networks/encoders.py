@@ -17,10 +17,14 @@ _NATURE_FROM_SIDE = 36  # a smaller image does not get through them
 
 
 class Encoder(nn.Module):
+    """Turns one part of an observation into a code of `size` numbers."""
+
     size: int
 
 
 class Flatten(Encoder):
+    """The part's own numbers, as one vector."""
+
     def __init__(self, part: Part) -> None:
         super().__init__()
         self.size = math.prod(part.shape)
@@ -104,12 +108,14 @@ class _FlattenPixels(nn.Module):
 
 
 def is_convolved(part: Part, options: NetworkOptions) -> bool:
+    """Whether the part's default encoder is a CNN."""
     if options.encoder == "cnn":
         return part.kind in ("image", "box", "binary") and len(part.frame_shape) > 1
     return options.encoder == "auto" and part.kind == "image"
 
 
 def make_encoder(key: str, part: Part, options: NetworkOptions) -> Encoder | UserModule:
+    """The user's encoder for `key`, or else the default for its kind of part."""
     if key in options.encoders:
         call, shape = options.encoders[key], tuple(part.shape)
         return UserModule(f"network.encoders.{key}", call, example(part), shape=shape)

@@ -17,6 +17,7 @@ LayerT = TypeVar("LayerT", nn.Linear, nn.Conv2d)
 
 
 def initialize(layer: LayerT, gain: float, options: NetworkOptions) -> LayerT:
+    """Give the layer orthogonal weights of that gain and no bias, if the options ask for it."""
     if options.orthogonal:
         assert layer.bias is not None
         nn.init.orthogonal_(layer.weight, gain)
@@ -25,10 +26,13 @@ def initialize(layer: LayerT, gain: float, options: NetworkOptions) -> LayerT:
 
 
 def linear(inputs: int, outputs: int, gain: float, options: NetworkOptions) -> nn.Linear:
+    """A linear layer, initialised as the options say."""
     return initialize(nn.Linear(inputs, outputs), gain, options)
 
 
 class Layers(nn.Sequential):
+    """Layers in sequence, which can run in bfloat16."""
+
     bf16 = False  # multiply in bfloat16; weights and results stay float32
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -56,6 +60,8 @@ class EnsembleLinear(nn.Module):
 
 
 class EnsembleLayerNorm(nn.Module):
+    """LayerNorm with a scale and a bias for each member."""
+
     def __init__(self, members: int, size: int) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.ones(members, 1, size))
@@ -66,6 +72,8 @@ class EnsembleLayerNorm(nn.Module):
 
 
 class MLP(nn.Module):
+    """Hidden layers: each is linear, then any LayerNorm, then the activation."""
+
     def __init__(
         self, inputs: int, hidden: Sequence[int], options: NetworkOptions, members: int = 0
     ) -> None:
@@ -89,6 +97,7 @@ class MLP(nn.Module):
 
 
 def use_bf16(module: nn.Module, enabled: bool) -> None:
+    """Switch bfloat16 on or off in all the `Layers` of `module`."""
     for layer in module.modules():
         if isinstance(layer, Layers):
             layer.bf16 = enabled

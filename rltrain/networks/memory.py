@@ -13,7 +13,7 @@ _GATES = {"rnn": 1, "gru": 3, "lstm": 4}
 
 
 class Memory(nn.Module):
-    """The equations, and the order of the gates, are those of torch's RNN, GRU and LSTM.
+    """Stacked RNN, GRU or LSTM layers, with torch's equations and order of gates.
 
     The first layer's input needs no carry, so `gates` works it out for all steps at once.
     """
@@ -33,6 +33,7 @@ class Memory(nn.Module):
             self.projection.append(linear(self._width, self.size, 1.0, options))
 
     def gates(self, codes: Tensor) -> Tensor:
+        """What the input adds to the first layer's gates."""
         return self.from_input[0](codes)
 
     def cell(self, carry: Tensor, gates: Tensor) -> Tensor:
@@ -57,9 +58,11 @@ class Memory(nn.Module):
         return torch.cat(states, -1)
 
     def cell_weights(self) -> list[Tensor]:
+        """The weights that `cell` reads."""
         return [*self.from_input[1:].parameters(), *self.from_carry.parameters()]
 
     def output(self, carry: Tensor) -> Tensor:
+        """The last layer's output, after any projection."""
         return self.projection(carry[:, -self._width :])
 
     def _gate_layer(self, inputs: int, options: NetworkOptions) -> nn.Linear:

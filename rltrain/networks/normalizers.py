@@ -19,6 +19,8 @@ _VARIANCE_FLOOR = 1e-8
 
 
 class NormalizerOptions(Options):
+    """The `algo.obs_normalizer` section."""
+
     center: bool
     images: bool
     clip: Positive | None
@@ -27,6 +29,7 @@ class NormalizerOptions(Options):
 
 
 def of_task(table: Tensor, tasks: Tensor | None) -> Tensor:
+    """The table's entry for each row's task, or its only entry."""
     return table[0 if tasks is None else tasks]
 
 
@@ -75,6 +78,8 @@ class RunningMoments(nn.Module):
 
 
 class BoxNormalizer(nn.Module):
+    """Centres, scales and clips one part of the observation by its running moments."""
+
     clip: Tensor
 
     def __init__(self, shape: Sequence[int], options: NormalizerOptions, tasks: int = 1) -> None:
@@ -120,6 +125,7 @@ class ObservationNormalizer(nn.Module):
         return {key: parts[key](x, tasks) if key in parts else x for key, x in scaled.items()}
 
     def inverse(self, obs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """From normalised observations back to raw ones, for values that were not clipped."""
         parts, tasks = self._by_key, obs.get(TASK)
         scaled = {
             key: parts[key].inverse(x, tasks) if key in parts else x for key, x in obs.items()

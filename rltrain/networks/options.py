@@ -8,6 +8,8 @@ from rltrain.spaces.observations import PREVIOUS_ACTION, PREVIOUS_REWARD, START
 
 
 class NetworkOptions(Options):
+    """The keys that shape a policy's networks. `configs/config.yaml` explains each."""
+
     encoder: Literal["auto", "mlp", "cnn"]
     hidden: list[Count]
     critic_hidden: list[Count] | None
@@ -32,12 +34,15 @@ class NetworkOptions(Options):
     critic_body: Call | None
 
     def for_actor(self) -> "NetworkOptions":
+        """The options as they apply to the actor, which `layer_norm=critic` leaves out."""
         return self.model_copy(update={"layer_norm": self.layer_norm is True})
 
     def without_memory(self) -> "NetworkOptions":
+        """The same options for a network that has no memory."""
         return self.model_copy(update={"memory": None})
 
     def critic_layers(self) -> list[int]:
+        """The widths of the critic's own hidden layers."""
         if self.critic_hidden is not None:
             return self.critic_hidden
         return [] if self.shared is True else self.hidden
@@ -49,5 +54,6 @@ class NetworkOptions(Options):
         return [key for key, is_wanted in zip(keys, wanted, strict=True) if is_wanted]
 
     def user_modules(self) -> list[str]:
+        """The `_target_` of each module that is the user's own."""
         calls = [*self.encoders.values(), self.actor_body, self.critic_body]
         return [call["_target_"] for call in calls if call]

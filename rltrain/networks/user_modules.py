@@ -21,7 +21,10 @@ def example(part: Part) -> Tensor:
 
 
 class UserModule(nn.Module):
-    """It is always in evaluation mode: acting and learning have to see the same function."""
+    """Builds a user's module, and checks it on an example.
+
+    It is always in evaluation mode: acting and learning have to see the same function.
+    """
 
     def __init__(self, key: str, call: Call, inputs: Any, **offered: Any) -> None:
         """`inputs` is an example of what it gets. Its constructor may name any of `offered`."""
@@ -51,9 +54,11 @@ class UserModule(nn.Module):
         return self.module(inputs)
 
     def train(self, mode: bool = True) -> Self:
+        """Do nothing, so that the module stays in evaluation mode."""
         return self
 
     def has_training_layers(self) -> bool:
+        """Whether it has dropout or batch norm, which evaluation mode changes."""
         names = (type(layer).__name__ for layer in self.modules())
         return any("Dropout" in name or "BatchNorm" in name for name in names)
 

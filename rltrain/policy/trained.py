@@ -16,7 +16,7 @@ from rltrain.spaces.observations import MASK, PREVIOUS_REWARD, TASK, Observation
 
 
 class Policy:
-    """Acts on the CPU. `origin` holds the `step`, `seed` and `env` section of its run.
+    """Acts for one env, on the CPU. `origin` holds the `step`, `seed` and `env` of its run.
 
     In each method, `task` is a position in `env.tasks` and `reward` that of the step before, for a
     policy that reads them. Only `act` advances the memory, so call the others before it.

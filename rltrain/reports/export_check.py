@@ -18,6 +18,7 @@ _BATCHES, _STEPS, _TOLERANCE = (1, 2, 13), 8, 1e-3
 
 
 def check_against(policy: Policy, model: Standalone, runtime: Runtime) -> None:
+    """Raise `RunFailure` unless `runtime` takes the same actions as `policy`."""
     generator, differing = np.random.default_rng(1), 0
     for rows in _BATCHES:
         steps = [random_inputs(policy, model, generator, rows) for _ in range(_STEPS)]

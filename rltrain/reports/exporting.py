@@ -23,7 +23,7 @@ _EXAMPLE_ROWS = 3  # a batch of one would be frozen in
 
 
 def export(policy: Policy, path: Path) -> Standalone:
-    """The format follows from the suffix. The file only appears if it acts as the policy does."""
+    """Write the policy in the format of the path's suffix, if the result acts as it does."""
     model, write = Standalone(policy.model).eval(), _WRITERS[path.suffix]()
     example = random_inputs(policy, model, np.random.default_rng(0), _EXAMPLE_ROWS)
     with _quiet():

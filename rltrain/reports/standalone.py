@@ -44,6 +44,7 @@ class Standalone(nn.Module):
         task: Tensor | None = None,
         action_mask: Tensor | None = None,
     ) -> Tensor | tuple[Tensor, Tensor]:
+        """The deterministic env actions and, for a policy with memory, the next memory."""
         parts = dict(obs) if isinstance(obs, Mapping) else {"obs": obs}
         parts |= {key: x for key, x in {TASK: task, MASK: action_mask}.items() if x is not None}
         like = next(iter(parts.values()))

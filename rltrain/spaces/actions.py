@@ -12,18 +12,23 @@ from rltrain.errors import BadInput
 
 
 class DiscreteActions(Options):
+    """One of `choices` whole numbers, counted from `start`."""
+
     kind: Literal["discrete"] = "discrete"
     choices: int
     start: int
     dtype: str
 
     def for_envs(self, batch: np.ndarray) -> list[Any]:
+        """Each row of a batch as its env takes it."""
         return list(batch.astype(self.dtype))
 
     def mask_sizes(self) -> list[int]:
+        """The number of mask entries for each choice that an action makes."""
         return [self.choices]
 
     def random(self, generator: np.random.Generator, count: int, mask: Any = None) -> np.ndarray:
+        """`count` uniformly random actions, among those that `mask` allows."""
         return self.start + _random_choices(self.mask_sizes(), generator, count, mask)[:, 0]
 
     def __str__(self) -> str:
@@ -59,6 +64,8 @@ class MultiDiscreteActions(_ShapedActions):
 
 
 class BoxActions(_ShapedActions):
+    """Continuous actions between flat lists of bounds."""
+
     model_config = ConfigDict(allow_inf_nan=True)
 
     kind: Literal["box"] = "box"
@@ -80,6 +87,7 @@ Actions = DiscreteActions | MultiDiscreteActions | BoxActions
 
 
 def describe_actions(space: Space) -> Actions:
+    """A Gymnasium action space as plain data. Raises `BadInput` for one that is not supported."""
     dtype, shape = str(space.dtype), [int(size) for size in space.shape or ()]
     if isinstance(space, spaces.Discrete):
         return DiscreteActions(choices=int(space.n), start=int(space.start), dtype=dtype)

@@ -12,6 +12,7 @@ from rltrain.spaces.observations import Observations, Part, Path
 def describe_observations(
     space: Space, notify: Callable[[str], None], privileged: Sequence[str] = ()
 ) -> Observations:
+    """A Gymnasium observation space as plain data, with a part for each leaf."""
     parts: dict[str, Part] = {}
     for path, leaf in leaves(space, []):
         key = ".".join(map(str, path)) or "obs"

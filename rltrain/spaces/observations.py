@@ -43,9 +43,11 @@ class Part(Options):
 
     @property
     def frame_shape(self) -> list[int]:
+        """The shape without the axis of stacked frames."""
         return self.shape[1:] if self.stack else self.shape
 
     def pick(self, observation: Any) -> Any:
+        """This part's value in a raw observation."""
         for key in self.path or ():
             observation = observation[key]
         return observation
@@ -81,12 +83,15 @@ class Observations(Options):
     parts: dict[str, Part]
 
     def tasks(self) -> int:
+        """The number of tasks."""
         return self.parts[TASK].choices[0] if TASK in self.parts else 1
 
     def for_actor(self) -> "Observations":
+        """The parts that are not privileged."""
         return Observations(parts={key: p for key, p in self.parts.items() if not p.privileged})
 
     def plus(self, parts: dict[str, Part]) -> "Observations":
+        """These parts and some more."""
         return Observations(parts=self.parts | parts)
 
     def layouts(self) -> dict[str, Layout]:
@@ -119,10 +124,12 @@ def zeros(count: int, part: Part, device: Any) -> Any:
 
 
 def as_tensor(values: Any, device: Any) -> Any:
+    """An array or a tensor, as a tensor on `device`."""
     import torch
 
     return torch.as_tensor(values, device=device)
 
 
 def as_array(values: Any) -> np.ndarray:
+    """An array or a tensor, as a NumPy array."""
     return values if isinstance(values, np.ndarray) else values.numpy(force=True)

@@ -21,6 +21,8 @@ Scores = dict[str, Any]  # the fields of `rltrain eval --json`
 
 
 class EvalOptions(Options):
+    """The `eval` section."""
+
     every: Natural
     episodes: Natural
     final_episodes: Count
@@ -33,7 +35,7 @@ class EvalOptions(Options):
 
 
 def is_deterministic(setting: bool | Literal["auto"], has_cost_limit: bool) -> bool:
-    """A cost limit binds the policy that samples."""
+    """Whether to evaluate without sampling. `auto` samples only where a cost limit binds."""
     return not has_cost_limit if setting == "auto" else setting
 
 
@@ -42,7 +44,7 @@ class _CutShort(Exception):
 
 
 class Evaluator:
-    """Each episode has its own seed and is played to its end.
+    """Plays episodes with the policy and scores them. Each has its own seed and runs to its end.
 
     So every evaluation has the same starts, and short episodes do not crowd out long ones.
     """
@@ -65,7 +67,10 @@ class Evaluator:
     def evaluate(
         self, count: int, *, final: bool, stop: Callable[[], object] = lambda: None
     ) -> Scores:
-        """The final evaluation has other starts than the periodic ones. A stop gives no scores."""
+        """The scores of `count` episodes, or none if `stop` asks to end early.
+
+        The final evaluation has other starts than the periodic ones.
+        """
 
         def scores() -> Scores:
             try:

@@ -11,7 +11,10 @@ from rltrain.runtime.storage import save_tensors
 
 
 class Scoreboard:
-    """`snapshot` gives the contents of a policy file for the current weights, at a step."""
+    """Keeps the latest, best and final evaluation, and writes `best.pt` and `last.pt`.
+
+    `snapshot` gives the contents of a policy file for the current weights, at a step.
+    """
 
     def __init__(
         self, folder: Path, snapshot: Callable[[int], dict[str, Any]], limit: Constraint | None
@@ -23,6 +26,7 @@ class Scoreboard:
         self._best_policy: dict[str, Any] | None = None
 
     def add(self, step: int, scores: dict[str, float]) -> None:
+        """Record an evaluation, and write `best.pt` if it is the best so far."""
         self.latest = scores = {"step": step, **scores}
         # A tie goes to the policy that has trained longer.
         if self.best is None or self._rank(scores) >= self._rank(self.best):
@@ -39,12 +43,14 @@ class Scoreboard:
         return self.final if self.final and self.final["step"] == step else None
 
     def write_best(self) -> None:
+        """Make `best.pt` hold the best policy so far, or remove it if there is none."""
         if self._best_policy is None:
             (self._folder / "best.pt").unlink(missing_ok=True)
         else:
             save_tensors(self._folder / "best.pt", "policy", self._best_policy)
 
     def write_last(self, step: int) -> None:
+        """Write the current weights to `last.pt`."""
         save_tensors(self._folder / "last.pt", "policy", self._snapshot(step))
 
     def state_dict(self) -> dict[str, Any]:

@@ -13,6 +13,8 @@ from rltrain.spaces.observations import MASK, Arrays, as_array
 
 
 class NoiseOptions(Options):
+    """The `algo.noise` section."""
+
     kind: Literal["gaussian", "ou"]
     std: Scheduled
     min_std: NonNegative | None
@@ -27,6 +29,7 @@ class Sampling:
         self.generator = seeds.generator("acting")
 
     def random_samples(self, obs: Arrays) -> np.ndarray:
+        """A uniformly random sample for each env, among those that its mask allows."""
         mask = as_array(obs[MASK]) if MASK in obs else None
         return self.head.draw_uniform(self.generator, self.envs, mask)
 
@@ -55,6 +58,7 @@ class ActionNoise(Sampling):
         self._level = self.generator.random((envs, 1))  # between min_std and std
 
     def noise(self, episode_start: np.ndarray, progress: float) -> np.ndarray:
+        """What to add to each env's action. An episode's start resets its drift and its scale."""
         options = self._options
         std: float | np.ndarray = value_at(options.std, progress)
         if options.min_std is not None:

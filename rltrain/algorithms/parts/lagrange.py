@@ -15,6 +15,8 @@ _PID_KEYS = ["relative", "kp", "ki", "kd", "delay", "smoothing"]
 
 
 class ConstraintOptions(Options):
+    """The `algo.constraint` section."""
+
     discounted: bool
     normalize_cost: bool
     window: Count
@@ -31,12 +33,15 @@ class ConstraintOptions(Options):
     smoothing: Fraction
 
     def unused_keys(self) -> dict[str, str]:
+        """The keys that the chosen rule and estimate do not read, each with the reason."""
         other_rule = ["lr"] if self.rule == "pid" else _PID_KEYS
         unused = dict.fromkeys(other_rule, f"algo.constraint.rule is {self.rule}")
         return unused | ({"window": "algo.constraint.ema_rate is set"} if self.ema_rate else {})
 
 
 class Multiplier:
+    """The weight of the cost. `value` rises while episodes cost more than the limit."""
+
     def __init__(self, options: ConstraintOptions, limit: float) -> None:
         self._options, self._limit = options, limit
         self.value = self._integral = min(options.initial, options.max)
@@ -47,7 +52,7 @@ class Multiplier:
         self._updates = 0
 
     def update(self, costs: Sequence[float]) -> None:
-        """`costs` are those of the episodes that have just ended. Without any, nothing moves."""
+        """Move the multiplier by the costs of the episodes that have just ended, if any."""
         if costs:
             self.cost = cost = self._estimate(costs)
             rule = self._pid if self._options.rule == "pid" else self._gradient_ascent
