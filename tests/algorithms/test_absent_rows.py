@@ -53,9 +53,11 @@ def with_garbage(rollout):
     return spoiled
 
 
-def learned(trainer, words, rollouts, **changes):
+def learned(trainer, words, rollouts, compiled=False, **changes):
     absent_rows = rollouts[0].present is not None
     algorithm, setup = algorithm_like(trainer, words, absent_rows=absent_rows, **changes)
+    if compiled:
+        setup.compiler.compile()
     for rollout in rollouts:
         algorithm.update(rollout, 0.0)
     return {"model": algorithm.model.state_dict(), "metrics": algorithm.take_metrics()}, setup
@@ -86,6 +88,14 @@ def test_an_env_that_is_always_absent_might_as_well_not_be_there(build, words):
     words = [*words, "algo.batch_size=8", *["algo.warmup_steps=0"] * ("algo=td3" in words)]
     expected, _ = learned(trainer, words, alone, num_envs=1)
     assert_close(learned(trainer, words, beside)[0], expected, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("words", [CASES[0], CASES[6]], ids=" ".join)
+def test_compiled_updates_leave_absent_rows_out_too(build, words):
+    trainer = build(*words).trainer
+    rollouts = [with_garbage(rollout) for rollout in leaving_out_episodes(collected(trainer, 3))]
+    eager, compiled = (learned(trainer, words, rollouts, how)[0] for how in (False, True))
+    assert_close(compiled, eager, rtol=1e-3, atol=1e-4)
 
 
 @pytest.mark.parametrize("words", [CASES[2], CASES[5]], ids=" ".join)
