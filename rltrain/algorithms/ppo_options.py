@@ -10,6 +10,7 @@ from rltrain.maths.schedules import Scheduled
 from rltrain.networks.bounds import is_bounded_box
 from rltrain.networks.heads import HeadOptions
 from rltrain.spaces.actions import Actions, BoxActions
+from rltrain.spaces.nesting import leaves_of
 
 _USUAL_CONTEXT = 16
 
@@ -48,7 +49,7 @@ class PPOOptions(AlgorithmOptions):
         unused = super().unused_keys(actions)
         if self.target_kl is None:
             unused["kl_stops_critic"] = "algo.target_kl is not set"
-        if not isinstance(actions, BoxActions):
+        if not _boxes_in(actions):
             unused["squash"] = unused["initial_log_std"] = "the actions are discrete"
         if self.cost_limit is None:
             return unused | {"constraint": "algo.cost_limit is not set"}
@@ -57,14 +58,18 @@ class PPOOptions(AlgorithmOptions):
 
 def choose_head(options: PPOOptions, actions: Actions) -> HeadOptions:
     """The distribution that PPO gives these actions."""
-    if not isinstance(actions, BoxActions):
+    if not _boxes_in(actions):
         return HeadOptions(kind="categorical")
-    if options.squash and not is_bounded_box(actions):
+    if options.squash and not all(map(is_bounded_box, _boxes_in(actions))):
         raise BadInput("algo.squash=true needs bounds on every action. Use algo.squash=false.")
     return HeadOptions(
         kind="squashed_gaussian" if options.squash else "gaussian",
         initial_log_std=options.initial_log_std,
     )
+
+
+def _boxes_in(actions: Actions) -> list[BoxActions]:
+    return [leaf.actions for leaf in leaves_of(actions) if isinstance(leaf.actions, BoxActions)]
 
 
 def plan_windows(options: PPOOptions, setup: Setup) -> Windows:

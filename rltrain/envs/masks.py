@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from rltrain.errors import BadInput, RunFailure
-from rltrain.spaces.actions import Actions
+from rltrain.spaces.actions import Actions, NestedActions
+from rltrain.spaces.nesting import flat_mask, leaves_of
 from rltrain.spaces.observations import MASK, Observations, Part
 
 Info = Mapping[str, Any]
@@ -29,6 +30,7 @@ class MaskSource:
     ) -> None:
         self.observations, self.outside = observations, False
         self._key = "action_mask" if setting == "auto" else str(setting)
+        self._actions = actions
         self._size, self._by_method = sum(actions.mask_sizes()), False
         if setting is False or (setting == "auto" and not self._size):
             return
@@ -36,14 +38,14 @@ class MaskSource:
             raise BadInput("env.action_mask is for discrete actions. Leave it out.")
         mask = Part(path=None, kind="mask", shape=[self._size], dtype="bool")
         parts = dict(observations.parts)
-        if inside := parts.pop(self._key, None):
+        if inside := parts.pop(self._key, None) or _take_nested(parts, self._key, actions):
             if inside.shape != mask.shape or all(part.privileged for part in parts.values()):
                 raise BadInput(
                     f"The observation's {self._key!r} is read as the action mask, so it needs "
                     f"shape ({self._size},) and another part beside it. If it is no mask, set "
                     "env.action_mask=false."
                 )
-            parts[MASK] = mask.model_copy(update={"path": inside.path})
+            parts[MASK] = mask.model_copy(update={"path": inside.path, "pieces": inside.pieces})
             self.observations = Observations(parts=parts)
             return
         self._by_method = setting in ("auto", _METHOD) and _method_of(env) is not None
@@ -67,15 +69,36 @@ class MaskSource:
             raise RunFailure(f"The env raised an error in {_METHOD}().") from error
 
     def read_row(self, env: Any, info: Info) -> np.ndarray:
-        mask = self.read(env, info)
-        # Gymnasium's masks of a MultiDiscrete space are tuples.
-        row = np.concatenate(mask, axis=None) if isinstance(mask, tuple | list) else np.ravel(mask)
+        """One env's mask, flat."""
+        row = flat_mask(self._actions, self.read(env, info))
         if len(row) != self._size:
             raise BadInput(
                 f"The action mask has {len(row)} entries. It should have {self._size}: one for "
                 "each value of each action."
             )
         return row
+
+
+def _take_nested(parts: dict[str, Part], key: str, actions: Actions) -> Part | None:
+    """Take the parts of a mask that is nested as the actions are, and return them as one."""
+    names = [name for name in parts if name.startswith(f"{key}.")]
+    if not (names and isinstance(actions, NestedActions)):
+        return None
+    taken, depth = [parts.pop(name) for name in names], len(key.split("."))
+    shapes = {tuple((part.path or [])[depth:]): part.shape for part in taken}
+    pieces: list[list[str | int]] = []
+    for leaf in leaves_of(actions):
+        own = [path for path in shapes if path[: len(leaf.path)] == leaf.path]
+        wanted = sum(leaf.actions.mask_sizes())
+        if sum(shapes[path][-1] for path in own if shapes[path]) != wanted:
+            raise BadInput(
+                f"The observation's {key!r} is read as the action mask, so it needs {wanted} "
+                f"entries under {'.'.join(map(str, leaf.path))!r}. If it is no mask, set "
+                "env.action_mask=false."
+            )
+        pieces += map(list, own)
+    path, size = (taken[0].path or [])[:depth], sum(actions.mask_sizes())
+    return Part(path=path, pieces=pieces, kind="mask", shape=[size], dtype="bool")
 
 
 def _method_of(env: Any) -> Any:

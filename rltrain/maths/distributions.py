@@ -4,6 +4,7 @@ Samples are `[B]` indices or `[B, size]` vectors; log-probabilities and entropie
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -100,6 +101,32 @@ class SquashedGaussian:
 
     def entropy(self, noise: Tensor) -> Tensor:
         return self.base.entropy(noise) + _log_tanh_slope(self.base.sample(noise))
+
+
+@dataclass(frozen=True)
+class SideBySide:
+    """Independent distributions, whose samples and noise lie side by side in float32 vectors."""
+
+    parts: Sequence[Distribution]
+    sample_sizes: Sequence[int]
+    noise_sizes: Sequence[int]
+
+    def sample(self, noise: Tensor) -> Tensor:
+        own = zip(self.parts, noise.split(list(self.noise_sizes), 1), strict=True)
+        return torch.column_stack([part.sample(its).to(noise.dtype) for part, its in own])
+
+    def log_prob(self, sample: Tensor) -> Tensor:
+        own = zip(self.parts, sample.split(list(self.sample_sizes), 1), strict=True)
+        return torch.stack([part.log_prob(_as_taken_by(part, its)) for part, its in own]).sum(0)
+
+    def entropy(self, noise: Tensor) -> Tensor:
+        own = zip(self.parts, noise.split(list(self.noise_sizes), 1), strict=True)
+        return torch.stack([part.entropy(its) for part, its in own]).sum(0)
+
+
+def _as_taken_by(part: Distribution, columns: Tensor) -> Tensor:
+    """A single choice has no axis of its own. Choices may stay floats, since `pick` compares."""
+    return columns[:, 0] if isinstance(part, Categorical) else columns
 
 
 class _PointMass:

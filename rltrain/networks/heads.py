@@ -16,13 +16,20 @@ from rltrain.maths.distributions import (
     Gaussian,
     Greedy,
     MultiCategorical,
+    SideBySide,
     SquashedGaussian,
 )
 from rltrain.networks.bounds import Bounds
 from rltrain.networks.critic_heads import CriticHead, ScalarHead
 from rltrain.networks.layers import linear
 from rltrain.networks.options import NetworkOptions
-from rltrain.spaces.actions import Actions, BoxActions, DiscreteActions, MultiDiscreteActions
+from rltrain.spaces.actions import (
+    Actions,
+    BoxActions,
+    DiscreteActions,
+    MultiDiscreteActions,
+    NestedActions,
+)
 from rltrain.spaces.observations import Layout
 
 Shape = Sequence[int]
@@ -205,11 +212,48 @@ class BoxHead(Head):
         return self.bounds(self.to_unit(sample))
 
 
+class NestedHead(Head):
+    """A Dict or a Tuple with a discrete part: an independent head for each of its parts."""
+
+    def __init__(
+        self, inputs: int, actions: NestedActions, network: NetworkOptions, options: HeadOptions
+    ) -> None:
+        super().__init__()
+        self._heads = [make_head(inputs, part, network, options) for part in actions.parts]
+        self.parts = nn.ModuleList(self._heads)
+        self._widths = [part.width for part in actions.parts]
+        self._masked = list(zip(self._heads, actions.mask_entries(), strict=True))
+        self.size = sum(head.size for head in self._heads)
+        self.layout = [actions.width], torch.float32
+        self.samples_entropy = any(head.samples_entropy for head in self._heads)
+
+    def forward(self, features: Tensor, mask: Tensor | None = None) -> Distribution:
+        parts = [head(features, _entries(mask, own)) for head, own in self._masked]
+        return SideBySide(parts, self._widths, [head.size for head in self._heads])
+
+    def draw_noise(self, generator: np.random.Generator, shape: Shape) -> np.ndarray:
+        return np.concatenate([head.draw_noise(generator, shape) for head in self._heads], -1)
+
+    def draw_uniform(self, generator: np.random.Generator, count: int, mask: Any) -> np.ndarray:
+        drawn = [h.draw_uniform(generator, count, _entries(mask, own)) for h, own in self._masked]
+        return np.column_stack(drawn).astype(np.float32)
+
+    def to_env(self, sample: Tensor) -> Tensor:
+        own = zip(self._heads, sample.split(self._widths, 1), strict=True)
+        return torch.cat([head.to_env(columns) for head, columns in own], 1)
+
+
+def _entries(mask: Any, own: slice) -> Any:
+    return None if mask is None else mask[:, own]
+
+
 def make_head(inputs: int, actions: Actions, network: NetworkOptions, options: HeadOptions) -> Head:
     """The head for a space of actions, on `inputs` features."""
     if isinstance(actions, DiscreteActions):
         kind = GreedyHead if options.kind == "greedy" else DiscreteHead
         return kind(inputs, actions, network, options)
+    if isinstance(actions, NestedActions):
+        return NestedHead(inputs, actions, network, options)
     if isinstance(actions, MultiDiscreteActions):
         return MultiDiscreteHead(inputs, actions, network)
     return BoxHead(inputs, actions, network, options)

@@ -12,6 +12,7 @@ from rltrain.errors import BadInput
 from rltrain.networks.model import Model, Query
 from rltrain.policy.files import read_model
 from rltrain.spaces.actions import without_a_choice
+from rltrain.spaces.nesting import flat_action, flat_mask
 from rltrain.spaces.observations import MASK, PREVIOUS_REWARD, TASK, Observations
 
 
@@ -97,12 +98,13 @@ class Policy:
         observations = self._observations if privileged else self._observations.for_actor()
         batch = self._normalized(observations, obs, reward, task)
         carry = self._memory[:, : self._deployed.carry_size]
+        actions = self.model.architecture.actions
         return Query(
             obs=batch,
             features=self.model.actor.body.step(batch, carry)[0],
             critic_carry=self._critic_carry,
-            action=action,
-            own_action=lambda: self._decide(obs, True, reward, task, mask)[0],
+            action=None if action is None else flat_action(actions, action),
+            own_action=lambda: flat_action(actions, self._decide(obs, True, reward, task, mask)[0]),
         )
 
     def _decide(
@@ -124,7 +126,7 @@ class Policy:
             if part.path is None:
                 raise BadInput("This policy was trained with an action mask. Pass action_mask=.")
             given = part.read("action_mask", obs)
-        mask = np.concatenate(list(given), axis=None).astype(bool)[None]
+        mask = flat_mask(actions, given).astype(bool)[None]
         if mask.size != sum(actions.mask_sizes()) or without_a_choice(actions, mask):
             raise BadInput(
                 f"action_mask needs an entry for each value of {actions}, "

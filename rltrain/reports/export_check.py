@@ -22,23 +22,22 @@ def check_against(policy: Policy, model: Standalone, runtime: Runtime) -> None:
     generator, differing = np.random.default_rng(1), 0
     for rows in _BATCHES:
         steps = [random_inputs(policy, model, generator, rows) for _ in range(_STEPS)]
-        memory: Inputs = {}
-        actions = []
+        outputs: list[Inputs] = []
         for inputs in steps:
-            action, *kept = runtime(inputs | memory)
-            memory = dict(zip(["memory"], kept, strict=False))
-            actions.append(action)
+            memory = {"memory": outputs[-1]["next_memory"]} if outputs and model.memory_size else {}
+            outputs.append(dict(zip(model.outputs, runtime(inputs | memory), strict=True)))
         for row in range(rows):
             policy.reset()
-            expected = np.array([_act(policy, model, inputs, row) for inputs in steps])
-            found = np.array([action[row] for action in actions])
-            whole = expected.dtype.kind != "f"
-            tolerance = 0 if whole else _TOLERANCE * max(np.abs(expected).max(), 1)
-            same_form = (found.shape, found.dtype) == (expected.shape, expected.dtype)
-            differing += sum(
-                not (same_form and np.allclose(*pair, 0, tolerance))
-                for pair in zip(found, expected, strict=True)
-            )
+            actions = [_act(policy, model, inputs, row) for inputs in steps]
+            by_leaf = [
+                _differing(
+                    np.array([output[name][row] for output in outputs]),
+                    np.array([leaf.pick(action) for action in actions]),
+                )
+                for name, leaf in model.leaves.items()
+            ]
+            differing += int(np.any(by_leaf, axis=0).sum())
+    whole = any(np.dtype(leaf.actions.dtype).kind != "f" for leaf in model.leaves.values())
     if differing > whole:  # rounding may break one near tie between choices the other way
         raise RunFailure(
             f"The exported model acts differently from the policy in {differing} of "
@@ -46,6 +45,14 @@ def check_against(policy: Policy, model: Standalone, runtime: Runtime) -> None:
             "Try the other format, and "
             "look for NaN weights or a module that depends on the batch or on Python state."
         )
+
+
+def _differing(found: np.ndarray, expected: np.ndarray) -> list[bool]:
+    """For each step, whether the two actions differ by more than rounding."""
+    tolerance = _TOLERANCE * max(np.abs(expected).max(), 1) if expected.dtype.kind == "f" else 0
+    same_form = (found.shape, found.dtype) == (expected.shape, expected.dtype)
+    pairs = zip(found, expected, strict=True)
+    return [not (same_form and np.allclose(*pair, 0, tolerance)) for pair in pairs]
 
 
 def random_inputs(

@@ -90,7 +90,7 @@ def _write_pt2(model: Standalone, traced: torch.export.ExportedProgram) -> tuple
 
     def run(inputs: Inputs) -> list[np.ndarray]:
         outputs = loaded(*model.arguments(inputs).values())
-        return [x.numpy(force=True) for x in (outputs if model.memory_size else [outputs])]
+        return [x.numpy(force=True) for x in (outputs if len(model.outputs) > 1 else [outputs])]
 
     return file.getvalue(), run
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from rltrain.networks.actor_critic import Model
+from rltrain.spaces.nesting import leaves_of
 from rltrain.spaces.observations import MASK, PREVIOUS_REWARD, TASK
 
 Port = tuple[list[int], str]  # an input or output of the file: one row's shape, and the dtype
@@ -29,7 +30,12 @@ class Standalone(nn.Module):
             if part.path is not None and key != MASK
         }
         self.inputs: dict[str, Port] = {n: (p.shape, p.dtype) for n, p in self.parts.items()}
-        self.outputs: dict[str, Port] = {"action": (getattr(actions, "shape", []), actions.dtype)}
+        self.leaves = {
+            ".".join(map(str, ["action", *leaf.path])): leaf for leaf in leaves_of(actions)
+        }
+        self.outputs: dict[str, Port] = {
+            name: (leaf.shape, leaf.actions.dtype) for name, leaf in self.leaves.items()
+        }
         if self.memory_size:
             self.inputs["memory"] = self.outputs["next_memory"] = [self.memory_size], "float32"
         for name, key in {"reward": PREVIOUS_REWARD, "task": TASK, "action_mask": MASK}.items():
@@ -43,7 +49,7 @@ class Standalone(nn.Module):
         reward: Tensor | None = None,
         task: Tensor | None = None,
         action_mask: Tensor | None = None,
-    ) -> Tensor | tuple[Tensor, Tensor]:
+    ) -> Tensor | tuple[Tensor, ...]:
         """The deterministic env actions and, for a policy with memory, the next memory."""
         parts = dict(obs) if isinstance(obs, Mapping) else {"obs": obs}
         parts |= {key: x for key, x in {TASK: task, MASK: action_mask}.items() if x is not None}
@@ -52,9 +58,12 @@ class Standalone(nn.Module):
             memory = like.new_zeros((like.shape[0], 0), dtype=torch.float32)
         no_noise = memory.new_zeros((like.shape[0], self.deployed.actor.head.size))
         action, memory = self.deployed(parts, memory, reward, no_noise)
-        shape, dtype = self.outputs["action"]
-        action = action.reshape(-1, *shape).to(getattr(torch, dtype))
-        return (action, memory) if self.memory_size else action
+        results = [
+            leaf.cut_from(action).to(getattr(torch, leaf.actions.dtype))
+            for leaf in self.leaves.values()
+        ]
+        results += [memory] if self.memory_size else []
+        return tuple(results) if len(results) > 1 else results[0]
 
     def arguments(self, inputs: Mapping[str, np.ndarray]) -> dict[str, Any]:
         """`forward`'s arguments, from an array for each of `self.inputs`."""

@@ -5,7 +5,12 @@ from typing import TYPE_CHECKING
 from rltrain.lazy import exporting
 
 if TYPE_CHECKING:
-    from rltrain.spaces.actions import BoxActions, DiscreteActions, MultiDiscreteActions
+    from rltrain.spaces.actions import (
+        BoxActions,
+        DiscreteActions,
+        MultiDiscreteActions,
+        NestedActions,
+    )
     from rltrain.spaces.observations import Layout, Observations, Part
 
 __all__ = [
@@ -13,6 +18,7 @@ __all__ = [
     "DiscreteActions",
     "Layout",
     "MultiDiscreteActions",
+    "NestedActions",
     "Observations",
     "Part",
 ]

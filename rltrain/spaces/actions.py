@@ -1,5 +1,6 @@
 """An env's action space as plain data. Batches of actions are `[B]` or flat, `[B, size]`."""
 
+import math
 from itertools import accumulate, pairwise
 from typing import Any, Literal
 
@@ -19,9 +20,14 @@ class DiscreteActions(Options):
     start: int
     dtype: str
 
+    @property
+    def width(self) -> int:
+        """The numbers in one flat action."""
+        return 1
+
     def for_envs(self, batch: np.ndarray) -> list[Any]:
         """Each row of a batch as its env takes it."""
-        return list(batch.astype(self.dtype))
+        return list(batch.astype(self.dtype).ravel())
 
     def mask_sizes(self) -> list[int]:
         """The number of mask entries for each choice that an action makes."""
@@ -38,6 +44,11 @@ class DiscreteActions(Options):
 class _ShapedActions(Options):
     shape: list[int]
     dtype: str
+
+    @property
+    def width(self) -> int:
+        """The numbers in one flat action."""
+        return math.prod(self.shape)
 
     def for_envs(self, batch: np.ndarray) -> list[Any]:
         """Copies in the env's shape and dtype, which an env is free to keep or change."""
@@ -83,11 +94,105 @@ class BoxActions(_ShapedActions):
         return f"Box{tuple(self.shape)} in [{min(self.low):g}, {max(self.high):g}]"
 
 
-Actions = DiscreteActions | MultiDiscreteActions | BoxActions
+PlainActions = DiscreteActions | MultiDiscreteActions | BoxActions
+
+
+class NestedActions(Options):
+    """A Dict or a Tuple. A flat action holds those of its parts side by side, as float32."""
+
+    kind: Literal["dict", "tuple"]
+    keys: list[str | int]
+    parts: "list[PlainActions | NestedActions]"
+
+    @property
+    def width(self) -> int:
+        """The numbers in one flat action."""
+        return sum(part.width for part in self.parts)
+
+    def columns(self) -> list[slice]:
+        """Each part's place in a flat action."""
+        return [slice(*span) for span in _spans([part.width for part in self.parts])]
+
+    def mask_entries(self) -> list[slice]:
+        """Each part's place in a flat mask."""
+        return [slice(*span) for span in _spans([sum(part.mask_sizes()) for part in self.parts])]
+
+    def holding(self, values: Any) -> Any:
+        """The dict or the tuple with a value for each part."""
+        return dict(zip(self.keys, values, strict=True)) if self.kind == "dict" else tuple(values)
+
+    def for_envs(self, batch: np.ndarray) -> list[Any]:
+        """An action for each env, nested as its space is."""
+        by_part = []
+        for part, columns in zip(self.parts, self.columns(), strict=True):
+            whole = isinstance(part, BoxActions) and np.dtype(part.dtype).kind != "f"
+            by_part.append(part.for_envs(batch[:, columns].round() if whole else batch[:, columns]))
+        return [self.holding(values) for values in zip(*by_part, strict=True)]
+
+    def mask_sizes(self) -> list[int]:
+        return [size for part in self.parts for size in part.mask_sizes()]
+
+    def random(self, generator: np.random.Generator, count: int, mask: Any = None) -> np.ndarray:
+        drawn = [
+            part.random(generator, count, None if mask is None else mask[:, entries])
+            for part, entries in zip(self.parts, self.mask_entries(), strict=True)
+        ]
+        return np.column_stack(drawn).astype(float)
+
+    def __str__(self) -> str:
+        names = [f"{key}: " if self.kind == "dict" else "" for key in self.keys]
+        parts = (name + str(part) for name, part in zip(names, self.parts, strict=True))
+        return f"{self.kind.title()}({', '.join(parts)})"
+
+
+class NestedBoxes(BoxActions):
+    """A Dict or a Tuple of Boxes alone. To an algorithm it is one flat Box."""
+
+    nesting: NestedActions
+
+    def for_envs(self, batch: np.ndarray) -> list[Any]:
+        return self.nesting.for_envs(batch)
+
+    def __str__(self) -> str:
+        return str(self.nesting)
+
+
+Actions = DiscreteActions | MultiDiscreteActions | NestedBoxes | BoxActions | NestedActions
+
+
+def nesting_of(actions: Actions) -> NestedActions | None:
+    """The Dict or Tuple that the env sees, if it has one."""
+    if isinstance(actions, NestedBoxes):
+        return actions.nesting
+    return actions if isinstance(actions, NestedActions) else None
 
 
 def describe_actions(space: Space) -> Actions:
     """A Gymnasium action space as plain data. Raises `BadInput` for one that is not supported."""
+    actions = _describe(space)
+    if not isinstance(actions, NestedActions) or actions.mask_sizes():
+        return actions
+    low, high = _bounds(actions, "low"), _bounds(actions, "high")
+    return NestedBoxes(shape=[len(low)], dtype="float32", low=low, high=high, nesting=actions)
+
+
+def _bounds(actions: Actions, side: str) -> list[float]:
+    if isinstance(actions, NestedActions):
+        return [bound for part in actions.parts for bound in _bounds(part, side)]
+    return getattr(actions, side)
+
+
+def _describe(space: Space) -> PlainActions | NestedActions:
+    if (
+        isinstance(space, spaces.Dict)
+        and all(isinstance(key, str | int) for key in space)
+        and space
+    ):
+        return NestedActions(kind="dict", keys=[*space], parts=[*map(_describe, space.values())])
+    if isinstance(space, spaces.Tuple) and space:
+        return NestedActions(
+            kind="tuple", keys=[*range(len(space))], parts=[*map(_describe, space)]
+        )
     dtype, shape = str(space.dtype), [int(size) for size in space.shape or ()]
     if isinstance(space, spaces.Discrete):
         return DiscreteActions(choices=int(space.n), start=int(space.start), dtype=dtype)
@@ -100,8 +205,9 @@ def describe_actions(space: Space) -> Actions:
         low, high = (bound.astype(float).ravel().tolist() for bound in (space.low, space.high))
         return BoxActions(shape=shape, low=low, high=high, dtype=dtype)
     raise BadInput(
-        f"The action space {space} is not supported. Use Box, Discrete, MultiDiscrete or "
-        "MultiBinary, for example through gymnasium.wrappers.TransformAction."
+        f"The action space {space} is not supported. Use Box, Discrete, MultiDiscrete, "
+        "MultiBinary, or a Dict or Tuple of those, for example through "
+        "gymnasium.wrappers.TransformAction."
     )
 
 

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Sequence
+from functools import reduce
+from operator import getitem
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -40,6 +42,7 @@ class Part(Options):
     brightest: float = 1.0  # an image is divided by this
     stack: int = 0  # if it is a stack of frames, their number, which is also `shape[0]`
     privileged: bool = False  # only critics read it
+    pieces: list[Path] = []  # noqa: RUF012 (of a mask that is nested as the actions are)
 
     @property
     def frame_shape(self) -> list[int]:
@@ -50,6 +53,8 @@ class Part(Options):
         """This part's value in a raw observation."""
         for key in self.path or ():
             observation = observation[key]
+        if self.pieces:
+            return np.concatenate([reduce(getitem, path, observation) for path in self.pieces], -1)
         return observation
 
     def read(self, key: str, observation: Any) -> np.ndarray:

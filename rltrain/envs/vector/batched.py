@@ -12,6 +12,7 @@ from rltrain.envs.vector.interface import CannotRestore, Outcome
 from rltrain.errors import BadInput, RunFailure
 from rltrain.spaces.actions import describe_actions
 from rltrain.spaces.describing import describe_observations
+from rltrain.spaces.nesting import nested_batch
 from rltrain.spaces.observations import MASK, Arrays, Part
 
 Info = Mapping[str, Any]
@@ -103,8 +104,7 @@ class BatchedEnvs:
 
     def step_unchecked(self, actions: Any) -> tuple[Outcome, bool]:
         """The outcome, and whether the env gave `final_obs`."""
-        space = self.action_space
-        actions = self._as_ours(actions, self.actions.dtype).reshape(self.count, *space.shape)
+        actions = nested_batch(self.actions, actions, self._as_ours)
         try:
             result = self._env.step(actions)
         except Exception as error:

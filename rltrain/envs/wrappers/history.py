@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rltrain.envs.vector.interface import Outcome, VectorEnv
-from rltrain.spaces.actions import Actions, BoxActions
+from rltrain.spaces.actions import Actions, BoxActions, NestedActions
 from rltrain.spaces.observations import (
     PREVIOUS_ACTION,
     PREVIOUS_REWARD,
@@ -20,8 +20,8 @@ from rltrain.spaces.observations import (
 
 
 def history_parts(keys: Collection[str], actions: Actions) -> dict[str, Part]:
-    if isinstance(actions, BoxActions):
-        action = Part(path=None, kind="box", shape=[len(actions.low)], dtype="float32")
+    if isinstance(actions, BoxActions | NestedActions):
+        action = Part(path=None, kind="box", shape=[actions.width], dtype="float32")
     else:
         choices, start = np.ravel(actions.choices).tolist(), np.ravel(actions.start).tolist()
         shape = list(np.shape(actions.choices))
