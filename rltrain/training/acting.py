@@ -1,5 +1,6 @@
 """The actor on the inference device, behind the arrays or tensors that the envs use."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,7 @@ class Acting:
         self._inputs_sent = Shipment([*self._obs.values(), self._noise])
         self._outputs_sent = Shipment(self._outputs)
         self._run = compiler.add(self.act) if compiler else self.act
+        self._run_choose: Callable[[], None] = self.choose
 
     def __call__(self, obs: Arrays, noise: np.ndarray | float) -> Decision:
         """No noise gives the most likely actions."""
@@ -55,14 +57,14 @@ class Acting:
     def play(self, obs: Arrays, noise: np.ndarray | float) -> Any:
         """Only the env's actions, which is faster where nothing learns."""
         self._send(obs, noise)
-        with torch.no_grad():
-            features, carry = self.actor.see(self._obs_tensors, self.carry)
-            distribution = self.actor.head(features, self._obs_tensors.get(MASK))
-            sample = distribution.sample(self._noise.tensor)
-            self._action.tensor.copy_(self.actor.head.to_env(sample))
-            self._remember(carry)
+        self._run_choose()
         self._action.download()
         return self._action.array
+
+    def add_play_to(self, compiler: Compiler) -> None:
+        """Let the compiler compile `play` too. On a GPU that would save little, and is left out."""
+        if self.carry.device.type == "cpu":
+            self._run_choose = compiler.add(self.choose)
 
     def impose(self, obs: Arrays, samples: np.ndarray) -> Decision:
         """Take `samples` instead of asking the policy. They have no log-probability."""
@@ -79,13 +81,22 @@ class Acting:
 
     @torch.no_grad()
     def act(self) -> None:
-        """The compiled step."""
+        """Sample actions, with what learning needs to know of them. Runs compiled."""
         features, carry = self.actor.see(self._obs_tensors, self.carry)
         results = self.actor.decide(features, self._obs_tensors, self._noise.tensor)
         for staged, result in zip(self._outputs, results, strict=True):
             staged.tensor.copy_(result)
         if self.features is not None:
             self.features.copy_(features)
+        self._remember(carry)
+
+    @torch.no_grad()
+    def choose(self) -> None:
+        """Sample only the env's actions. Runs compiled."""
+        features, carry = self.actor.see(self._obs_tensors, self.carry)
+        distribution = self.actor.head(features, self._obs_tensors.get(MASK))
+        sample = distribution.sample(self._noise.tensor)
+        self._action.tensor.copy_(self.actor.head.to_env(sample))
         self._remember(carry)
 
     def _send(self, obs: Arrays, noise: np.ndarray | float) -> None:

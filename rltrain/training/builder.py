@@ -18,7 +18,7 @@ from rltrain.envs.single import env_makers
 from rltrain.envs.spec import EnvOptions
 from rltrain.envs.vector.interface import VectorEnv
 from rltrain.errors import BadInput
-from rltrain.networks.actor_critic import Architecture, Model
+from rltrain.networks.actor_critic import Architecture
 from rltrain.networks.layers import use_bf16
 from rltrain.policy.files import snapshot
 from rltrain.runs.checkpoints import Checkpoints
@@ -100,7 +100,7 @@ def build(
         filming=_filming(config, placement, seeds, cleanup),
         collector=_collector(config, envs, learner, placement, seeds),
         monitor=Monitor(Records(folder.path) if ranks.leads() else NoRecords(), terminal, run.env),
-        scoreboard=_scoreboard(config, folder, learner.algorithm.model),
+        scoreboard=_scoreboard(config, folder, learner),
         checkpoints=checkpoints,
         folder=folder,
         acting_threads=devices.acting_threads(placement.threads, atari_threads),
@@ -211,6 +211,7 @@ def _evaluator(
     most = max(options.episodes, options.final_episodes)
     envs = evaluation_envs(config.eval_env, most, architecture, placement.env_device, cleanup)
     acting = Acting(placement.replica.module, envs, placement.inference)
+    acting.add_play_to(learner.compiler)
     scoring = _is_deterministic(config), options.length_cap, config.algo.limit()
     return Evaluator(envs, acting, seeds, *scoring, terminal.notify), envs
 
@@ -244,7 +245,7 @@ def _is_deterministic(config: Config) -> bool:
     return is_deterministic(config.run.eval.deterministic, bool(config.algo.limit()))
 
 
-def _scoreboard(config: Config, folder: RunFolder, model: Model) -> Scoreboard:
+def _scoreboard(config: Config, folder: RunFolder, learner: Learner) -> Scoreboard:
     run, limit = config.run, config.algo.limit()
     origin = {
         "seed": run.seed,
@@ -257,7 +258,8 @@ def _scoreboard(config: Config, folder: RunFolder, model: Model) -> Scoreboard:
 
     def policy_file(step: int) -> dict[str, Any]:
         latest = scoreboard.final_at(step) or scoreboard.latest
-        return snapshot(model, {"step": step, "evaluation": latest, **origin})
+        now = {"step": step, "evaluation": latest, "compiled": learner.compiler.compiled_any()}
+        return snapshot(learner.algorithm.model, now | origin)
 
     scoreboard = Scoreboard(folder.path, policy_file, limit)
     return scoreboard

@@ -18,7 +18,7 @@ RATES = "algo.lr=0.01", "algo.critic_lr=0.02", "algo.optimizer.epsilon=1e-4"
 def shadow(built, textbook_update):
     """After each of the algorithm's steps, the textbook's has to have reached the same weights."""
     algorithm, calls = built.trainer.algorithm, []
-    for program in built.compiler.programs[:-1]:
+    for program in built.compiler.programs[:-2]:
 
         def both(step=program.step):
             calls.append(textbook_update(algorithm.experience.batch(), len(calls) + 1))

@@ -1,5 +1,6 @@
 """Whether a run is compiled, what it says when it cannot be, and what a resume keeps."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -45,7 +46,7 @@ def obstacle(request, monkeypatch):
     if request.param == "cannot be traced":
         monkeypatch.setattr(Flatten, "forward", lambda self, x: x if x.sum() > 0 else -x)
     elif request.param == "differed from eager":
-        monkeypatch.setitem(OPERATIONS, "_log_softmax", OPERATIONS["_softmax"])
+        monkeypatch.setitem(OPERATIONS, "copy", OPERATIONS["ones_like"])
     else:
         monkeypatch.setattr(building, "build", refuse)
     return request.param
@@ -80,6 +81,13 @@ def test_the_check_changes_nothing_in_a_run_and_skips_what_is_large(cli, monkeyp
     cli(*LONG_ENOUGH, "dir=unchecked")
     assert set(info("unchecked")["resolved"]["native_checks"].values()) == {"too large"}
     assert_close(weights("run"), weights("unchecked"), rtol=0, atol=0)
+
+
+def test_eval_repeats_a_compiled_runs_final_evaluation_to_the_last_digit(cli):
+    cli(*LONG_ENOUGH, "env=Pendulum-v1", "env.max_episode_steps=50")
+    assert "Acting.choose" in info("run")["resolved"]["native_checks"]
+    scores = json.loads(cli("eval", "run", "episodes=3", "--json").out)
+    assert scores["return_mean"] == info("run")["final_evaluation"]["return_mean"]
 
 
 def test_a_run_of_the_earlier_compiler_goes_on_with_one_notice(cli):

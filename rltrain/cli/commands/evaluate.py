@@ -14,6 +14,7 @@ import yaml
 
 from rltrain.cli.arguments import FlagParser
 from rltrain.cli.hydra.overrides import nested_values
+from rltrain.compile.compiler import CannotCompile, Compiler
 from rltrain.config.limits import refuse_past_bounds
 from rltrain.config.options import Count, Natural, Options, Positive, parse
 from rltrain.config.versions import notices_of_old_rules, upgraded_env
@@ -119,8 +120,20 @@ def _evaluate(path: Path, command: EvalCommand) -> Scores:
             envs = evaluation_envs(env, episodes, architecture, device, cleanup)
         cap, limit = command.length_cap or origin["length_cap"], origin["constraint"]
         scoring = deterministic, cap, limit and Constraint(**limit)
-        evaluator = Evaluator(envs, Acting(actor, envs, device), seeds, *scoring, terminal.notify)
+        acting = Acting(actor, envs, device)
+        if origin.get("compiled"):  # so that it rounds as the run's own evaluations did
+            _compile(acting, terminal)
+        evaluator = Evaluator(envs, acting, seeds, *scoring, terminal.notify)
         return evaluator.evaluate(episodes, final=True)
+
+
+def _compile(acting: Acting, terminal: Terminal) -> None:
+    compiler = Compiler()
+    acting.add_play_to(compiler)
+    try:
+        compiler.compile()
+    except CannotCompile as error:
+        terminal.notify(f"Evaluating eagerly, which is slower: {error}.")
 
 
 def _env_of(policy: Policy, command: EvalCommand, trusted: bool) -> EnvOptions:
