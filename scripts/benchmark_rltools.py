@@ -13,11 +13,23 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"
 os.environ.pop("OPENBLAS_CORETYPE", None)
 
 
+class UnitActions(gym.Wrapper):
+    """RLtools needs actions in [-1, 1]. Gymnasium's RescaleAction would cost it far more time."""
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        self.scale = env.action_space.high
+        self.action_space = gym.spaces.Box(-1, 1, env.action_space.shape)
+
+    def step(self, action: Any) -> Any:
+        return self.env.step(action * self.scale)
+
+
 def main(algo: str, env: str, round_steps: int, settings: dict[str, Any]) -> None:
     import rltools
 
     def make_env() -> gym.Env:
-        made = gym.make(env)
+        made = UnitActions(gym.make(env, disable_env_checker=True))
         made.reset(seed=0)
         return made
 

@@ -37,9 +37,11 @@ class Tiling:
         # Beside its sums, a tile needs registers for a row of the panel and for one element.
         tallest = min(8, (machine.vector_registers - vectors - 1) // vectors)
         choices = [(axis, height) for axis in self.rows[::-1] for height in range(tallest, 0, -1)]
-        self.tile_axis, self.height = min(
-            choices, key=lambda c: _waste(self.shape[c[0]], c[1], vectors), default=(None, 1)
-        )
+        self.tile_axis: int | None = None  # the rows of a tile are neighbours along it
+        self.height = 1
+        if choices:
+            wastes = [_waste(self.shape[axis], height, vectors) for axis, height in choices]
+            self.tile_axis, self.height = choices[wastes.index(min(wastes))]
         self.tile_counts = [
             math.ceil(self.shape[axis] / (self.height if axis == self.tile_axis else 1))
             for axis in self.rows
