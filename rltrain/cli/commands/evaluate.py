@@ -27,6 +27,7 @@ from rltrain.runs import provenance
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.stored_config import read_stored_config
 from rltrain.runs.terminal import Terminal, format_scores
+from rltrain.runtime.arithmetic import gpu_arithmetic
 from rltrain.runtime.devices import checked_device
 from rltrain.runtime.seeds import Seeds
 from rltrain.runtime.transfer import HOST, Replica
@@ -102,6 +103,8 @@ def _evaluate(path: Path, command: EvalCommand) -> Scores:
     with ExitStack() as cleanup:
         cleanup.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(1)
+        if device.type == "cuda":
+            cleanup.enter_context(gpu_arithmetic("fp32"))
         actor = Replica(policy.model.actor, HOST, device).module
         seeds.seed_globals()
         if video:
