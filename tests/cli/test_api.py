@@ -42,7 +42,7 @@ def test_the_callers_process_stays_as_it_was():
 
     def state():
         root = logging.getLogger()
-        handlers = [signal.getsignal(number) for number in signal.Signals]
+        handlers = [signal.getsignal(number) for number in signal.valid_signals()]
         return Path.cwd(), root.level, list(root.handlers), handlers, random.getstate()
 
     home = Path.cwd()
