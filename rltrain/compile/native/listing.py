@@ -57,7 +57,7 @@ def _nest_lines(nest: Nest) -> list[str]:
 
 def _spelled(node: Expr, args: list[str]) -> str:
     if node.op == "constant":
-        return f"{node.value:g}"
+        return f"{node.value:g}" if node.dtype.is_floating_point else str(node.value)
     if node.view:
         return " at ".join([str(node.view), *args])
     if node.op in _SIGNS:

@@ -69,6 +69,9 @@ def _power(x: Expr, exponent: Expr) -> Expr:
 def _remainder(x: Expr, divisor: Expr) -> Expr:
     if x.dtype not in (torch.int32, torch.int64):
         raise NotLowered
+    if divisor.op == "constant" and divisor.value > 0:
+        rest = x.apply("rem", divisor)
+        return where(rest < 0, rest + divisor, rest)
     divisor = checked(divisor, ~divisor.eq(0), ZeroDivisionError, "a remainder divides by zero")
     rest = x.apply("rem", where(divisor.eq(0) | divisor.eq(-1), 1, divisor))  # these would trap
     return where(rest.eq(0) | (rest < 0).eq(divisor < 0), rest, rest + divisor)

@@ -41,11 +41,11 @@ def _places_of_indices(x: View, indices: list[View | None], from_end: bool = Tru
     # The indices' axes take the place of those they index, or come first if those lie apart.
     first = min(given) if max(given) - min(given) < len(given) else 0
     base = x.with_axes(others[:first] + indexed + others[first:])
-    offset = constant(0, torch.int64)
+    offsets = []
     for axis, index in given.items():
         aligned = index.with_axes(index.axes() + [(1, 0)] * len(others[first:]))
-        offset += _offset(x, axis, aligned, base.shape, from_end)
-    return base, offset
+        offsets.append(_offset(x, axis, aligned, base.shape, from_end))
+    return base, sum(offsets[1:], offsets[0])
 
 
 def _places_along(x: View, dim: int, index: View) -> Places:
