@@ -32,7 +32,7 @@ def test_a_sweep_becomes_tables_and_figures_without_torch():
     label = r"=_$\oops$ [red] a|b, é"
     stored_group("p/a", [1, 2, 3, 4, 100], settings={"label": label})
     stored_group("p/b/nested", [3, 3])
-    stored_run("p/c", 7, without=["algo.gae_lambda"], seed=9)  # so that Hydra is needed
+    stored_run("p/c", 7, without=["env.nested_kwargs"], seed=9)  # older than that key
     Path("p/multirun.yaml").touch()
     command = [sys.executable, "-X", "importtime", "-m", "rltrain", "compare", "p"]
     result = subprocess.run(command, capture_output=True, encoding="utf-8", check=True)
