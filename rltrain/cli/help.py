@@ -18,6 +18,9 @@ Use a run
   rltrain export RUN_OR_POLICY [checkpoint=best] [format=onnx|pt2] [out=FILE]
   rltrain ls [FOLDER] [--json]
 
+Bring your own
+  rltrain import model.zip env=CartPole-v1 out=policy.pt        a Stable-Baselines3 model
+
 Groups
   algo      ppo, sac, td3, ddpg, fast_td3, fast_sac, dqn
   env       a Gymnasium id, module:Id, package.module:factory or ./file.py:Class

@@ -42,6 +42,7 @@ class HeadOptions(Options):
     kind: Literal["categorical", "greedy", "gaussian", "squashed_gaussian", "deterministic"]
     initial_log_std: float = 0.0
     log_std_range: list[float] | None = None  # with one, the deviation depends on the state
+    clamps_log_std: bool = False  # to that range, instead of squashing it in with tanh
     noise: float = 0.0  # a deterministic head's deviation, or a greedy one's epsilon, when sampled
 
 
@@ -189,7 +190,11 @@ class BoxHead(Head):
             return Deterministic(mean.tanh())
         if self._options.log_std_range:
             low, high = self._options.log_std_range
-            gaussian = Gaussian(mean, low + (high - low) / 2 * (self.spread(features).tanh() + 1))
+            spread = self.spread(features)
+            if self._options.clamps_log_std:
+                gaussian = Gaussian(mean, spread.clamp(low, high))
+            else:
+                gaussian = Gaussian(mean, low + (high - low) / 2 * (spread.tanh() + 1))
         else:
             gaussian = Gaussian(mean, self.log_std)
         return SquashedGaussian(gaussian) if kind == "squashed_gaussian" else gaussian

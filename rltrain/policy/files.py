@@ -10,6 +10,7 @@ from rltrain.errors import BadInput, suggest
 from rltrain.networks.actor import Architecture
 from rltrain.networks.model import Model
 from rltrain.policy.descriptions import Description, describe, rebuild
+from rltrain.policy.sb3.archive import point_to_import
 from rltrain.runtime.storage import DamagedFile, load_tensors
 
 CHECKPOINTS = ("last", "best")
@@ -118,6 +119,7 @@ def _policy_file(path: Path, checkpoint: str | None) -> Path:
     if not path.exists():
         raise BadInput(f"{path} does not exist. Give a run's folder or a policy file.")
     if not path.is_dir():
+        point_to_import(path)
         if checkpoint is not None:
             raise BadInput(f"checkpoint={checkpoint} needs a run's folder, but {path} is a file.")
         return path

@@ -23,6 +23,10 @@ def main(words: Sequence[str]) -> int:
     path = Path(flags.words[0]).expanduser()
     folder, sweep = RunFolder(path), SweepFolder(path)
     if not (folder.holds_run() or sweep.holds_sweep()):
+        if path.is_file():
+            from rltrain.policy.sb3.archive import point_to_import  # waits for torch
+
+            point_to_import(path)
         raise BadInput(
             f"{path} holds no run or sweep. Give the folder that has its run.json or sweep.json."
         )

@@ -1,0 +1,1 @@
+"""Reads Stable-Baselines3's models, without that library."""

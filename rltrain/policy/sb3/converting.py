@@ -1,0 +1,137 @@
+"""From a Stable-Baselines3 model to one of ours that gives the same actions and values."""
+
+from collections.abc import Callable
+from typing import Any, cast
+
+import torch
+
+from rltrain.networks.actor import Architecture
+from rltrain.networks.actor_critic import ActorCritic, ActorQ
+from rltrain.networks.body import Body
+from rltrain.networks.critics import EnsembleOptions
+from rltrain.networks.heads import HeadOptions
+from rltrain.networks.model import Model
+from rltrain.networks.options import NetworkOptions
+from rltrain.policy.sb3.archive import Archive
+from rltrain.policy.sb3.layers import Layer, Layers
+from rltrain.policy.sb3.spaces import check_spaces
+from rltrain.policy.sb3.vec_normalize import VecNormalize
+from rltrain.spaces.actions import Actions, BoxActions
+from rltrain.spaces.observations import Observations
+
+Plan = Callable[..., Architecture]  # from a head, any ensemble, and keys of `network`
+_SAC_LOG_STD_RANGE = [-20.0, 2.0]
+_TD3_NOISE = 0.1  # for sampled actions. Their own noise is stored as a pickle
+
+
+def convert(
+    archive: Archive,
+    observations: Observations,
+    actions: Actions,
+    network: NetworkOptions,
+    normalizer: VecNormalize | None,
+) -> Model:
+    """The model for an env with these spaces. `network` gives the keys that the archive lacks."""
+    archive.check_convertible()
+    check_spaces(archive, observations, actions)
+    layers = Layers(archive, observations)
+    features = layers.cnn_features()
+    if features and not any(part.kind == "image" for part in observations.parts.values()):
+        raise archive.refusal(f"a CNN, while the env has no image ({observations})")
+
+    def plan(head: HeadOptions, ensemble: EnsembleOptions | None = None, **keys: Any) -> Any:
+        encoder = {"encoder": "auto" if features else "mlp", "cnn_features": features}
+        keys = {"activation": archive.activation(), "shared": False, **encoder, **keys}
+        return Architecture(
+            observations=observations,
+            actions=actions,
+            network=network.model_copy(update=keys),
+            normalizer=normalizer and normalizer.options(),
+            head=head,
+            ensemble=ensemble,
+        )
+
+    with torch.random.fork_rng(devices=[]):  # initialising would move the caller's generator
+        if archive.family() == "PPO or A2C":
+            model: Model = _actor_critic(layers, plan, isinstance(actions, BoxActions))
+        elif archive.family() == "DQN":
+            model = _q_network(layers, plan, float(archive.settings.get("exploration_rate", 0)))
+        else:
+            model = _actor_q(layers, plan, is_sac=archive.family() == "SAC")
+    if layers.unread:
+        raise archive.refusal(f"a layer of its own, {min(layers.unread)}")
+    if normalizer:
+        normalizer.fill(model)
+    return model
+
+
+def _actor_critic(layers: Layers, plan: Plan, is_continuous: bool) -> ActorCritic:
+    actor = [*layers.sequence("mlp_extractor.policy_net"), layers.one("action_net")]
+    critic = [*layers.sequence("mlp_extractor.value_net"), layers.one("value_net")]
+    # Before version 1.7 there was one extractor, under one name.
+    has_two = any(name.startswith("pi_features_extractor.") for name in layers.weights)
+    extractors = [f"{role}features_extractor" for role in (("pi_", "vf_") if has_two else ("", ""))]
+    first, second = (
+        [x for name, x in layers.weights.items() if name.startswith(each)] for each in extractors
+    )
+    # Our critic can share all of the actor's hidden layers or none, so else it gets a copy.
+    shared = bool(first) and len(actor) == 1 and all(map(torch.equal, first, second))
+    head = HeadOptions(kind="gaussian" if is_continuous else "categorical")
+    sizes = {"hidden": _widths(actor), "critic_hidden": _widths(critic)}
+    model = ActorCritic(plan(head, shared=shared, **sizes))
+    last = _fill_body(layers, model.actor.body, extractors[0], actor)
+    layers.fill_on_policy_head(model.actor.head, last)
+    layers.fill(model.critic.head, [_fill_body(layers, model.critic.body, extractors[1], critic)])
+    if shared:
+        layers.unread -= {name for name in layers.unread if name.startswith(extractors[1])}
+    return model
+
+
+def _q_network(layers: Layers, plan: Plan, epsilon: float) -> Model:
+    network = layers.sequence("q_net.q_net") or [layers.one("q_net.q_net.0")]
+    model = Model(plan(HeadOptions(kind="greedy", noise=epsilon), hidden=_widths(network)))
+    last = _fill_body(layers, model.actor.body, "q_net.features_extractor", network)
+    layers.fill(model.actor.head, [last])
+    return model
+
+
+def _actor_q(layers: Layers, plan: Plan, is_sac: bool) -> ActorQ:
+    if is_sac:
+        head = HeadOptions(
+            kind="squashed_gaussian", log_std_range=_SAC_LOG_STD_RANGE, clamps_log_std=True
+        )
+        hidden = layers.sequence("actor.latent_pi")
+        outputs = [layers.one("actor.mu"), layers.one("actor.log_std")]
+    else:
+        head = HeadOptions(kind="deterministic", noise=_TD3_NOISE)
+        *hidden, last = layers.sequence("actor.mu") or [layers.one("actor.mu.0")]
+        outputs = [last]
+    critics = [layers.sequence("critic.qf0") or [layers.one("critic.qf0.0")]]
+    while critic := layers.sequence(f"critic.qf{len(critics)}"):
+        critics.append(critic)
+    ensemble = EnsembleOptions(count=len(critics), sharing="none", atoms=None, support=10.0)
+    sizes = {"hidden": [len(bias) for _, bias in hidden], "critic_hidden": _widths(critics[0])}
+    model = ActorQ(plan(head, ensemble, **sizes))
+
+    body, extractor = model.actor.body, "actor.features_extractor"
+    outputs = [_fill_body(layers, body, extractor, [*hidden, output]) for output in outputs]
+    layers.fill(model.actor.head, outputs)
+    body = cast(Body, model.critic.body)
+    layers.fill_encoders(body, "critic.features_extractor")
+    for member, critic in enumerate(critics):
+        *hidden, last = layers.on_our_inputs(body, critic)
+        layers.fill(model.critic.members, hidden, member)
+        layers.fill(model.critic.head, [last], member)
+    return model
+
+
+def _fill_body(layers: Layers, body: Body, extractor: str, network: list[Layer]) -> Layer:
+    """Copy the extractor and the hidden layers of `network`, and return its last layer."""
+    layers.fill_encoders(body, extractor)
+    *hidden, last = layers.on_our_inputs(body, network)
+    layers.fill(body.mlp, hidden)
+    return last
+
+
+def _widths(network: list[Layer]) -> list[int]:
+    return [len(bias) for _, bias in network[:-1]]

@@ -1,0 +1,120 @@
+"""Copies Stable-Baselines3's layers into ours, which lay some of their weights out differently."""
+
+import re
+
+import torch
+from torch import Tensor, nn
+
+from rltrain.networks.body import Body
+from rltrain.networks.encoders import CNN
+from rltrain.networks.heads import BoxHead, DiscreteHead, Head, MultiDiscreteHead
+from rltrain.networks.layers import EnsembleLinear
+from rltrain.policy.sb3.archive import Archive
+from rltrain.policy.sb3.spaces import mismatch
+from rltrain.spaces.describing import channels_last
+from rltrain.spaces.observations import Observations, Part
+
+Layer = tuple[Tensor, Tensor]  # a weight and a bias
+
+
+class Layers:
+    """An archive's layers by name. It keeps track of those that have not been asked for."""
+
+    def __init__(self, archive: Archive, observations: Observations) -> None:
+        self._archive, self._observations = archive, observations
+        self.weights = archive.weights
+        # Target networks are not kept, and PPO stores its extractor under several names.
+        copies = r"\w+_target\.|features_extractor\."
+        self.unread = {name for name in self.weights if not re.match(copies, name)}
+
+    def tensor(self, name: str) -> Tensor:
+        """One tensor, which has to be there."""
+        if name not in self.weights:
+            raise self._archive.refusal(f"a network without {name}")
+        self.unread.discard(name)
+        return self.weights[name].float()
+
+    def one(self, name: str) -> Layer:
+        """One linear layer or convolution."""
+        return self.tensor(f"{name}.weight"), self.tensor(f"{name}.bias")
+
+    def sequence(self, name: str) -> list[Layer]:
+        """The layers of an `nn.Sequential`, where an activation follows each."""
+        layers: list[Layer] = []
+        while f"{name}.{2 * len(layers)}.weight" in self.weights:
+            layers.append(self.one(f"{name}.{2 * len(layers)}"))
+        return layers
+
+    def cnn_features(self) -> int | None:
+        """The size of a CNN's output, if there is one."""
+        sizes = (len(x) for name, x in self.weights.items() if name.endswith(".linear.0.bias"))
+        return next(sizes, None)
+
+    def fill_encoders(self, body: Body, extractor: str) -> None:
+        """Copy the CNNs of the features extractor with that name."""
+        for key, encoder in zip(body.keys, body.encoders, strict=True):
+            if not isinstance(encoder, CNN):
+                continue
+            in_dict = self._observations.parts[key].path
+            name = f"{extractor}.extractors.{key}" if in_dict else extractor
+            convolutions = self.sequence(f"{name}.cnn")
+            if not convolutions:
+                raise self._archive.refusal(f"a CNN for some images, but not for {key!r}")
+            weight, bias = self.one(f"{name}.linear.0")
+            # Theirs flattens channel by channel, and ours pixel by pixel.
+            weight = weight.unflatten(1, (len(convolutions[-1][1]), -1)).mT.flatten(1)
+            self.fill(encoder, [*convolutions, (weight, bias)])
+
+    def on_our_inputs(self, body: Body, layers: list[Layer]) -> list[Layer]:
+        """`layers`, with the first one changed to read the codes of our encoders."""
+        (weight, bias), first = layers[0], 0
+        weight = weight.clone()
+        for key, encoder in zip(body.keys, body.encoders, strict=True):
+            part, size = self._observations.parts[key], int(encoder.size)  # type: ignore[arg-type]
+            columns, first = weight[:, first : first + size], first + size
+            if part.kind == "image" and not isinstance(encoder, CNN) and columns.shape[1] == size:
+                columns.copy_(_for_flat_image(columns, part))
+        return [(weight, bias), *layers[1:]]
+
+    def fill(self, module: nn.Module, layers: list[Layer], member: int = 0) -> None:
+        """Copy `layers` into those of `module`, in order, or into one `member` of an ensemble."""
+        kinds = nn.Linear | nn.Conv2d | EnsembleLinear
+        own = [layer for layer in module.modules() if isinstance(layer, kinds)]
+        for layer, (weight, bias) in zip(own, layers, strict=True):
+            assert layer.bias is not None
+            into = layer.weight.data, layer.bias.data
+            if isinstance(layer, EnsembleLinear):
+                into = into[0][member].T, into[1][member, 0]
+            if into[0].shape != weight.shape:
+                theirs = f"has a layer of {weight.shape[1]} inputs where {into[0].shape[1]} fit"
+                raise mismatch(self._archive, theirs, self._observations)
+            into[0].copy_(weight)
+            into[1].copy_(bias)
+
+    def fill_on_policy_head(self, head: Head, layer: Layer) -> None:
+        """Copy PPO's or A2C's last layer, and any deviation."""
+        weight, bias = layer
+        if isinstance(head, DiscreteHead):
+            self.fill(head, [layer])
+        elif isinstance(head, MultiDiscreteHead):
+            # Ours pads each action's logits. A bit has one logit there, that of the value 1.
+            used = head.exists.flatten()
+            used = used if len(bias) == used.sum() else torch.arange(len(used)) % 2 == 1
+            padded = torch.zeros(len(used), weight.shape[1]), torch.zeros(len(used))
+            padded[0][used], padded[1][used] = weight, bias
+            self.fill(head, [padded])
+        else:  # theirs acts in the env's units, and ours in [-1, 1]
+            assert isinstance(head, BoxHead)
+            middle, radius, _, _ = head.bounds.table
+            radius = radius.where(radius > 0, 1.0)
+            self.fill(head, [(weight / radius[:, None], (bias - middle) / radius)])
+            head.log_std.data.copy_(self.tensor("log_std") - radius.log())
+
+
+def _for_flat_image(columns: Tensor, part: Part) -> Tensor:
+    """They scale only images of 3 axes and bytes up to 255, and put those channels first."""
+    if not (part.dtype == "uint8" and part.brightest == 255 and len(part.frame_shape) == 3):
+        return columns * part.brightest
+    if not channels_last(part.frame_shape):
+        return columns
+    return columns.unflatten(1, (part.stack or 1, part.shape[-1], -1)).mT.flatten(1)
