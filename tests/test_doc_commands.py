@@ -20,7 +20,13 @@ OWN_TESTS = (
     "hydra/launcher=",
     "--config-dir my_configs",
 )  # these need a cluster, or files of their own
-EXTRAS = {"Hopper": "mujoco", "export": "onnxruntime", "video": "av", "optuna": "optuna"}
+EXTRAS = {
+    "record": "minari",
+    "Hopper": "mujoco",
+    "export": "onnxruntime",
+    "video": "av",
+    "optuna": "optuna",
+}
 
 
 def commands(page):
@@ -36,7 +42,7 @@ def shrunk(line):
     line = re.sub(r"\bsteps=(\S+)", lambda steps: f"steps={float(steps[1]) // 1000:.0f}", line)
     words = shlex.split(line, comments=True)
     command = words[words.index("rltrain") + 1]
-    if command == "eval":
+    if command in ("eval", "record"):
         return [*words, "length_cap=5"]
     if command.isalpha():
         return words

@@ -16,6 +16,7 @@ Use a run
   rltrain eval RUN_OR_POLICY [checkpoint=best] [episodes=100] [video=true] [render=true] [--json]
   rltrain compare RUN_OR_SWEEP... [metric=return|success|cost|LOG_KEY] [curve=train] [out=FOLDER]
   rltrain export RUN_OR_POLICY [checkpoint=best] [format=onnx|pt2] [out=FILE]
+  rltrain record RUN_OR_POLICY out=data/expert [episodes=100] [deterministic=false] [seed=0]
   rltrain ls [FOLDER] [--json]
 
 Bring your own

@@ -18,6 +18,7 @@ COMMANDS = {
     "eval": "rltrain.cli.commands.evaluate",
     "compare": "rltrain.cli.commands.compare",
     "export": "rltrain.cli.commands.export",
+    "record": "rltrain.cli.commands.record",
     "import": "rltrain.cli.commands.import_model",
     "ls": "rltrain.cli.commands.ls",
     "check": "rltrain.cli.commands.check",

@@ -5,24 +5,23 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, redirect_stdout, suppress
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
 import torch
-import yaml
 
 from rltrain.cli.arguments import FlagParser
 from rltrain.cli.hydra.overrides import nested_values
+from rltrain.cli.policy_envs import env_of, with_env_ids
 from rltrain.compile.compiler import CannotCompile, Compiler
 from rltrain.config.limits import refuse_past_bounds
 from rltrain.config.options import Count, Natural, Options, Positive, parse
-from rltrain.config.versions import notices_of_old_rules, upgraded_env
+from rltrain.config.versions import notices_of_old_rules
 from rltrain.data.episodes import Constraint
 from rltrain.envs.cameras import filmed_envs, shown_envs
 from rltrain.envs.spec import EnvOptions
 from rltrain.errors import BadInput
-from rltrain.policy.trained import Policy, load
+from rltrain.policy.trained import load
 from rltrain.runs import provenance
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.stored_config import read_stored_config
@@ -61,10 +60,7 @@ def main(words: Sequence[str]) -> int:
     if not flags.words:
         raise BadInput("Name a run's folder or a policy file: rltrain eval RUN_OR_POLICY")
     path, *overrides = flags.words
-    overrides = [
-        f"env.id={_env_id(word[4:])}" if word.startswith("env=") else word for word in overrides
-    ]
-    command = parse(EvalCommand, nested_values(overrides))
+    command = parse(EvalCommand, nested_values(with_env_ids(overrides)))
     refuse_past_bounds(command.model_dump(), section="eval")
     with redirect_stdout(sys.stderr):  # an env's prints are not results
         scores = _evaluate(Path(path).expanduser(), command)
@@ -72,20 +68,11 @@ def main(words: Sequence[str]) -> int:
     return 0
 
 
-def _env_id(name: str) -> str:
-    """A shipped YAML may stand for another id."""
-    shipped = {
-        file.name: file for file in resources.files("rltrain.configs").joinpath("env").iterdir()
-    }
-    file = shipped.get(f"{name}.yaml")
-    return yaml.safe_load(file.read_text(encoding="utf-8"))["id"] if file else name
-
-
 def _evaluate(path: Path, command: EvalCommand) -> Scores:
     trusted = command.trust_code or path.is_dir()  # a run's config names code anyway
     policy, terminal = load(path, command.checkpoint, trust_code=trusted), Terminal()
     origin, architecture = policy.origin, policy.model.architecture
-    env, video = _env_of(policy, command, trusted), _video_path(path, command)
+    env, video = env_of(policy, command.env, trusted), _video_path(path, command)
     if (folder := RunFolder(path)).holds_run():
         recorded = folder.read_info()["env_files"]
         provenance.notice_changes(
@@ -137,21 +124,6 @@ def _compile(acting: Acting, terminal: Terminal) -> None:
         compiler.compile()
     except CannotCompile as error:
         terminal.notify(f"Evaluating eagerly, which is slower: {error}.")
-
-
-def _env_of(policy: Policy, command: EvalCommand, trusted: bool) -> EnvOptions:
-    stored = parse(EnvOptions, upgraded_env(policy.origin["env"]))
-    env = parse(EnvOptions, stored.with_overrides(command.env), "env")
-    typed = parse(EnvOptions, env.model_dump() | {"id": None, "tasks": []} | command.env, "env")
-    named_by_file = set(env.ids()) - {typed.id, *(task.id for task in typed.tasks)}
-    code = sorted(name for name in named_by_file if ":" in name)
-    code += [] if "wrappers" in command.env else [call["_target_"] for call in env.wrappers]
-    if code and not trusted:
-        raise BadInput(
-            f"The policy's env needs {code[0]}, which is code that a policy file alone may not "
-            "run. If you trust it, add trust_code=true, or name it with env= (or env.tasks=)."
-        )
-    return env
 
 
 def _config_of(folder: RunFolder, env: EnvOptions) -> dict[str, Any]:

@@ -46,7 +46,7 @@ def convert(
             observations=observations,
             actions=actions,
             network=network.model_copy(update=keys),
-            normalizer=normalizer and normalizer.options(),
+            normalizer=normalizer.options() if normalizer else None,
             head=head,
             ensemble=ensemble,
         )

@@ -1,0 +1,85 @@
+"""`rltrain record RUN_OR_POLICY out=FOLDER [KEY=VALUE...]`."""
+
+import statistics
+import sys
+from collections.abc import Sequence
+from contextlib import closing, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+from rltrain.cli.arguments import FlagParser
+from rltrain.cli.hydra.overrides import nested_values
+from rltrain.cli.policy_envs import env_of, with_env_ids
+from rltrain.config.limits import refuse_past_bounds
+from rltrain.config.options import Count, Natural, Options, parse
+from rltrain.datasets.writing import Writer, new_folder
+from rltrain.errors import BadInput
+from rltrain.policy.trained import load
+from rltrain.runs.terminal import Terminal, format_score
+from rltrain.runtime.devices import using_threads
+from rltrain.runtime.seeds import Seeds
+from rltrain.runtime.stopping import StopRequests
+from rltrain.system.console import quoted, show
+from rltrain.training.recording import Recorder
+
+
+class RecordCommand(Options):
+    """The command's keys."""
+
+    out: str
+    checkpoint: str | None = None
+    episodes: Count = 100
+    deterministic: bool | None = None  # by default as in the run's evaluations
+    seed: Natural | None = None  # by default the run's
+    length_cap: Count | None = None
+    trust_code: bool = False
+    env: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies it)
+
+
+def main(words: Sequence[str]) -> int:
+    """Write a policy's episodes as a Minari data set, and return the exit status."""
+    given = FlagParser().read(words[1:]).words
+    if len(given) < 2:
+        raise BadInput("Name a policy and a new folder: rltrain record RUN_OR_POLICY out=data/mine")
+    command = parse(RecordCommand, nested_values(with_env_ids(given[1:])))
+    refuse_past_bounds(command.model_dump(), section="eval")
+    out, stops = Path(command.out).expanduser(), StopRequests(None)
+    with redirect_stdout(sys.stderr), stops.catching_signals(), using_threads(1):
+        returns, steps = _record(Path(given[0]).expanduser(), out, command, stops)
+    stop = stops.poll() if len(returns) < command.episodes else None
+    if stop:
+        show(f"Stopped by {stop.reason}, after {len(returns)} of {command.episodes} episodes.")
+    if returns:
+        mean = format_score(statistics.fmean(returns))
+        show(f"Wrote {out}: {len(returns):,} episodes, {steps:,} steps, mean return {mean}.")
+        show(f"To learn from it, add data={quoted(str(out))} to a training command.")
+    return stop.exit_status if stop else 0
+
+
+def _record(
+    source: Path, out: Path, command: RecordCommand, stops: StopRequests
+) -> tuple[list[float], int]:
+    """Record, and give the episodes' returns and the number of steps."""
+    trusted = command.trust_code or source.is_dir()  # a run's config names code anyway
+    policy, terminal = load(source, command.checkpoint, trust_code=trusted), Terminal()
+    origin, env = policy.origin, env_of(policy, command.env, trusted)
+    seeds = Seeds(origin["seed"] if command.seed is None else command.seed)
+    deterministic = command.deterministic
+    deterministic = origin["deterministic"] if deterministic is None else deterministic
+    cap, returns, steps = command.length_cap or origin["length_cap"], list[float](), 0
+    seeds.seed_globals()
+    with new_folder(out):
+        recorder = Recorder(policy.model, env, command.episodes)
+        with closing(recorder.envs):
+            acted = f"rltrain policy of step {origin['step']}, {deterministic=}"
+            writer = Writer(out, *recorder.spaces(), recorder.spec(), acted)
+            stops.watch(out / "stop")  # from here on, a signal waits until an episode is written
+            for episode in recorder.play(seeds, deterministic, cap, stops.poll):
+                writer.add(episode)
+                returns.append(sum(episode.rewards))
+                steps += len(episode.rewards)
+                if len(episode.rewards) == cap and not episode.terminated:
+                    terminal.notify(f"Episodes were cut at {cap:,} steps. Raise length_cap.")
+                if len(returns) % max(command.episodes // 10, 10) == 0:
+                    terminal.say(f"Recorded {len(returns):,} of {command.episodes:,} episodes.")
+    return returns, steps

@@ -1,0 +1,43 @@
+"""The env in which a command plays a stored policy."""
+
+from collections.abc import Iterable
+from importlib import resources
+from typing import Any
+
+import yaml
+
+from rltrain.config.options import parse
+from rltrain.config.versions import upgraded_env
+from rltrain.envs.spec import EnvOptions
+from rltrain.errors import BadInput
+from rltrain.policy.trained import Policy
+
+
+def with_env_ids(words: Iterable[str]) -> list[str]:
+    """`words`, with `env=NAME` spelled as `env.id=ID`."""
+    return [f"env.id={_env_id(word[4:])}" if word.startswith("env=") else word for word in words]
+
+
+def env_of(policy: Policy, changes: dict[str, Any], trusted: bool) -> EnvOptions:
+    """The policy's env with the typed `changes`. Code that only its file names needs trust."""
+    stored = parse(EnvOptions, upgraded_env(policy.origin["env"]))
+    env = parse(EnvOptions, stored.with_overrides(changes), "env")
+    typed = parse(EnvOptions, env.model_dump() | {"id": None, "tasks": []} | changes, "env")
+    named_by_file = set(env.ids()) - {typed.id, *(task.id for task in typed.tasks)}
+    code = sorted(name for name in named_by_file if ":" in name)
+    code += [] if "wrappers" in changes else [call["_target_"] for call in env.wrappers]
+    if code and not trusted:
+        raise BadInput(
+            f"The policy's env needs {code[0]}, which is code that a policy file alone may not "
+            "run. If you trust it, add trust_code=true, or name it with env= (or env.tasks=)."
+        )
+    return env
+
+
+def _env_id(name: str) -> str:
+    """A shipped YAML may stand for another id."""
+    shipped = {
+        file.name: file for file in resources.files("rltrain.configs").joinpath("env").iterdir()
+    }
+    file = shipped.get(f"{name}.yaml")
+    return yaml.safe_load(file.read_text(encoding="utf-8"))["id"] if file else name

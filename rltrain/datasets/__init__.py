@@ -1,0 +1,1 @@
+"""Recorded episodes: reading them, checking them against an env, and writing them."""

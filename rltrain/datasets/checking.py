@@ -1,0 +1,135 @@
+"""From a file's arrays to ours, refusing what does not suit the env's spaces."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+
+from rltrain.datasets.contents import DataSet
+from rltrain.errors import BadInput
+from rltrain.spaces.actions import Actions, BoxActions
+from rltrain.spaces.nesting import leaves_of
+from rltrain.spaces.observations import MASK, Observations, Part
+
+_ROUNDING = 1e-5  # how far, as a share of its size, an action may lie outside a bound
+
+
+@dataclass(frozen=True)
+class Checker:
+    """Converts the arrays of one data set. Each has a row for each step, or each observation."""
+
+    name: str
+    observations: Observations
+    actions: Actions
+
+    def refuse(self, problem: str) -> NoReturn:
+        """Raise `BadInput` about this data set."""
+        raise BadInput(f"data={self.name}: {problem}")
+
+    def own_parts(self) -> dict[str, Part]:
+        """The parts that the env's own observation holds."""
+        return {key: p for key, p in self.observations.parts.items() if p.path is not None}
+
+    def read_obs(self, raw: Any, rows: int, where: str = "") -> dict[str, np.ndarray]:
+        """Each part of `raw`, which is nested as one observation is."""
+        obs = {}
+        for key, part in self.own_parts().items():
+            what = f"the observation {key!r}{where}" if part.path else f"the observation{where}"
+            values = self._picked(part.pick, raw, what)
+            is_stacked = values.shape[1:] == tuple(part.shape)
+            values = self.numbers(
+                values, rows, part.shape if is_stacked else part.frame_shape, what
+            )
+            if part.kind == "discrete":
+                first = np.reshape(part.start, part.frame_shape)
+                last = first + np.reshape(part.choices, part.frame_shape) - 1
+                self._require_choices(values, first, last, what)
+            elif part.dtype != "float32":  # bytes or bits
+                self._require_choices(values, 0, 255 if part.kind == "image" else 1, what)
+            obs[key] = values.astype(part.dtype, copy=False)
+        return obs
+
+    def read_mask(self, raw: Any, rows: int, where: str = "") -> np.ndarray:
+        """The action masks that are kept beside the observations."""
+        shape = self.observations.parts[MASK].shape
+        return self.numbers(np.asarray(raw), rows, shape, f"the action mask{where}").astype(bool)
+
+    def read_actions(self, raw: Any, rows: int, where: str = "") -> np.ndarray:
+        """The actions of `raw`, which is nested as one action is, as flat float32 rows."""
+        columns = []
+        for leaf in leaves_of(self.actions):
+            name = f" {'.'.join(map(str, leaf.path))!r}" if leaf.path else ""
+            what, space = f"the action{name}{where}", leaf.actions
+            values = self.numbers(self._picked(leaf.pick, raw, what), rows, leaf.shape, what)
+            values = values.reshape(rows, -1)
+            if isinstance(space, BoxActions):
+                low, high = np.array(space.low), np.array(space.high)
+                slack = _ROUNDING * (1 + np.abs(values))
+                outside = (values < low - slack) | (values > high + slack)
+                fix = "Clip or rescale the actions to what the env took"
+                self._refuse_rows(outside, values, f"{what} is outside the env's {space}", fix)
+                values = values.clip(low, high)
+            else:
+                last = np.add(space.start, space.choices) - 1
+                self._require_choices(values, np.array(space.start), last, what)
+            columns.append(values.astype(np.float32))
+        return np.concatenate(columns, 1)
+
+    def read_flags(self, raw: Any, rows: int, what: str) -> np.ndarray:
+        """A true or false for each step."""
+        values = self.numbers(np.asarray(raw), rows, [], what)
+        self._require_choices(values, 0, 1, what)
+        return values.astype(bool)
+
+    def numbers(self, values: np.ndarray, rows: int, shape: Sequence[int], what: str) -> np.ndarray:
+        """`values` as `[rows, *shape]`, if they are that many finite numbers."""
+        if values.dtype.kind not in "biuf" or not values.ndim:
+            self.refuse(f"{what} should be an array of numbers, with a row for each step.")
+        is_one_number = math.prod(shape) == math.prod(values.shape[1:]) == 1
+        if list(values.shape[1:]) != list(shape) and not is_one_number:
+            self.refuse(
+                f"{what} has the shape {values.shape[1:]}, but this run needs {tuple(shape)}. "
+                "Name the env that the data came from, with the same env.wrappers."
+            )
+        if len(values) != rows:
+            self.refuse(f"{what} has {len(values):,} rows, but should have {rows:,}.")
+        if values.dtype.kind == "f":
+            unusable = ~(np.abs(values) <= np.finfo(np.float32).max)
+            self._refuse_rows(unusable, values, f"{what} is NaN or infinite", "Drop that episode")
+        return values.reshape(rows, *shape)
+
+    def check_masks(self, data: DataSet) -> None:
+        """Refuse a step whose action its own mask forbids: no policy could learn it."""
+        if MASK not in data.obs:
+            return
+        masks, steps, entry = data.obs[MASK], data.rows_of_steps(), 0
+        for leaf in leaves_of(self.actions):
+            if isinstance(leaf.actions, BoxActions):
+                continue
+            chosen = data.actions[:, leaf.columns].astype(int) - leaf.actions.start
+            for choice, size in zip(chosen.T, leaf.actions.mask_sizes(), strict=True):
+                problem, fix = "an action is forbidden by its mask", "Set env.action_mask=false"
+                self._refuse_rows(~masks[steps, entry + choice], choice, problem, fix)
+                entry += size
+
+    def _picked(self, pick: Callable[[Any], Any], raw: Any, what: str) -> np.ndarray:
+        try:
+            if isinstance(values := pick(raw), dict | tuple):
+                self.refuse(f"{what} has several parts, but the env's is one array.")
+            return np.asarray(values)
+        except (LookupError, TypeError):
+            self.refuse(f"{what} is missing. Name the env that the data came from.")
+
+    def _require_choices(self, values: np.ndarray, first: Any, last: Any, what: str) -> None:
+        wrong = (values < first) | (values > last)
+        if values.dtype.kind == "f":
+            wrong |= values != values.round()
+        problem = f"{what} is not a whole number from {np.min(first)} to {np.max(last)}"
+        self._refuse_rows(wrong, values, problem, "Store the env's own values")
+
+    def _refuse_rows(self, wrong: np.ndarray, values: np.ndarray, problem: str, fix: str) -> None:
+        if wrong.any():
+            place = np.unravel_index(wrong.argmax(), wrong.shape)
+            self.refuse(f"{problem}: row {place[0]:,} holds {values[place]:g}. {fix}.")
