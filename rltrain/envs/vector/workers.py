@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -97,8 +98,10 @@ class _Process:
         self.numbers, self._timeout = numbers, timeout
         self._seconds = seconds(timeout) if timeout else None
         self._process = ServerProcess(worker.__name__, _environment(), files)
+        self._asked_at = time.monotonic()
 
     def ask(self, *request: Any) -> None:
+        self._asked_at = time.monotonic()
         with suppress(OSError):  # `answer` reports a dead worker
             self._process.channel.send(request)
 
@@ -118,7 +121,8 @@ class _Process:
             raise RunFailure(f"{self._name()} died in {request}, with {cause}.") from None
 
     def end(self) -> None:
-        self._process.close(_SECONDS_TO_CLOSE)
+        # All workers are asked to close at once, so the waits for hung ones do not add up.
+        self._process.close(max(self._asked_at + _SECONDS_TO_CLOSE - time.monotonic(), 0.1))
 
     def _name(self) -> str:
         first, last = self.numbers[0], self.numbers[-1]
