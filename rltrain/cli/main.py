@@ -10,7 +10,7 @@ from typing import NoReturn
 import rltrain
 from rltrain.cli.help import HELP
 from rltrain.errors import BadInput
-from rltrain.system.console import accept_any_text, show
+from rltrain.system.console import accept_any_text, outlive_readers, show
 from rltrain.system.failures import print_failure
 
 COMMANDS = {
@@ -29,18 +29,20 @@ def run_as_process() -> NoReturn:
     """The entry point. Tracking torch's million objects for cycles would cost it a second."""
     gc.set_threshold(50_000)
     accept_any_text()
+    outlive_readers()
     status = main()
     gc.freeze()
     sys.exit(status)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command that `argv` spells, and return its exit status."""
     words = list(sys.argv[1:] if argv is None else argv)
     if not words or words == ["help"] or {"-h", "--help"} & set(words):
         show(HELP)
         return 0
     if "--version" in words:
-        print(f"rltrain {rltrain.__version__}")
+        show(f"rltrain {rltrain.__version__}")
         return 0
     try:
         # Imported on demand, so that the help appears at once.

@@ -11,7 +11,7 @@ import psutil
 from rltrain.sweeps.folder import SweepFolder
 from rltrain.sweeps.job import Job, JobResult, Order
 from rltrain.sweeps.pool import run_jobs
-from rltrain.system.signals import STOP_SIGNALS
+from rltrain.system.signals import heeded
 
 
 @dataclass
@@ -61,7 +61,7 @@ def _run_preemptible(order: Order, job: Job) -> JobResult:
     """
     received: list[int] = []
     while True:
-        theirs = {n: signal.signal(n, lambda n, _: received.append(n)) for n in STOP_SIGNALS}
+        theirs = {n: signal.signal(n, lambda n, _: received.append(n)) for n in heeded()}
         try:
             events = list(run_jobs(order, [job], 1, None, must_stop=lambda: received))
         finally:

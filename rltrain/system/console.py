@@ -5,10 +5,11 @@ import io
 import os
 import re
 import shlex
+import stat
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO
+from typing import IO, Any
 
 
 def accept_any_text() -> None:
@@ -27,9 +28,42 @@ def surviving_a_closed_pipe(stream: IO[str]) -> Iterator[None]:
         yield
     except OSError as error:
         windows_spelling = sys.platform == "win32" and error.errno == errno.EINVAL
-        if not (isinstance(error, BrokenPipeError) or windows_spelling):
+        hung_up = error.errno == errno.EIO and _is_a_device(stream)  # a terminal that has closed
+        if not (isinstance(error, BrokenPipeError) or windows_spelling or hung_up):
             raise
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def _is_a_device(stream: IO[str]) -> bool:
+    return stat.S_ISCHR(os.fstat(stream.fileno()).st_mode)
+
+
+class OutlivingItsReader:
+    """A text stream whose output is dropped once its pipe or terminal has closed."""
+
+    def __init__(self, stream: IO[str]) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        """Write `text`, if anybody reads it."""
+        with surviving_a_closed_pipe(self._stream):
+            self._stream.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        """Send what is buffered, if anybody reads it."""
+        with surviving_a_closed_pipe(self._stream):
+            self._stream.flush()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+def outlive_readers() -> None:
+    """Let no print of this process fail for a closed pipe: not ours, Hydra's or an env's."""
+    for name in ("stdout", "stderr"):
+        if stream := getattr(sys, name):
+            setattr(sys, name, OutlivingItsReader(stream))
 
 
 def quoted(word: str) -> str:

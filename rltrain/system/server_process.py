@@ -8,16 +8,20 @@ import select
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from multiprocessing import connection
 from typing import Any
 
+from rltrain.system.console import outlive_readers
 from rltrain.system.lifeline import end_with_parent
 from rltrain.system.signals import ignore_stop_signals
 
 if sys.platform == "win32":
     from rltrain.system.job_object import JobObject
+
+_SLICE = 0.5  # seconds
 
 
 class ServerProcess:
@@ -47,7 +51,12 @@ class ServerProcess:
     def has_answered(self, seconds: float | None) -> bool:
         """Wait that long at most until `channel` has a message, or the process has died."""
         if sys.platform == "win32":
-            return bool(connection.wait([self.channel], seconds))
+            # In slices, since no signal but Ctrl-C would end the wait.
+            started = time.monotonic()
+            while not connection.wait([self.channel], min(_SLICE, seconds or _SLICE)):
+                if seconds is not None and time.monotonic() - started >= seconds:
+                    return False
+            return True
         else:  # noqa: RET505 (mypy skips only a branch)
             # `connection.wait` would build a selector at every env step.
             return bool(self._poll.poll(seconds and 1000 * seconds))
@@ -86,6 +95,7 @@ def connect_to_parent() -> connection.Connection:
     keep_from_children(channel, False)  # or it would stay open when this process dies
     # A scheduler signals every process of a job, but the parent has yet to finish and save.
     ignore_stop_signals()
+    outlive_readers()
     end_with_parent(opened(lifeline, writable=False))
     return opened(channel)
 

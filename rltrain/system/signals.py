@@ -10,11 +10,18 @@ from types import FrameType
 if sys.platform == "win32":
     STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGBREAK)
 else:
-    STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
+    STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP)
 
 Handler = Callable[[int, FrameType | None], object] | signal.Handlers
 
 _deferred: list[int] = []
+
+
+def heeded(numbers: Sequence[int] = STOP_SIGNALS) -> list[int]:
+    """Those of the signals that may get a handler. Under `nohup`, SIGHUP has to stay ignored."""
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+        return [number for number in numbers if number != signal.SIGHUP]
+    return list(numbers)
 
 
 @contextmanager
@@ -35,13 +42,13 @@ def blocking_stop_signals() -> Iterator[None]:
 
 def defer_stop_signals() -> None:
     """Keep the stop signals that come for the next `handle_stop_signals`."""
-    for number in STOP_SIGNALS:
+    for number in heeded():
         signal.signal(number, lambda number, _: _deferred.append(number))
 
 
 def handle_stop_signals(handler: Handler, numbers: Sequence[int] = STOP_SIGNALS) -> None:
     """Give these signals to `handler` from now on, also those that were blocked or deferred."""
-    for number in numbers:
+    for number in heeded(numbers):
         signal.signal(number, handler)
     if sys.platform != "win32":
         signal.pthread_sigmask(signal.SIG_UNBLOCK, numbers)
@@ -52,7 +59,7 @@ def handle_stop_signals(handler: Handler, numbers: Sequence[int] = STOP_SIGNALS)
 
 def ignore_stop_signals() -> None:
     """Sit out every stop signal. Unlike with `SIG_IGN`, child processes do not inherit this."""
-    for number in STOP_SIGNALS:
+    for number in heeded():
         signal.signal(number, lambda *_: None)
 
 

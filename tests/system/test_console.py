@@ -9,6 +9,7 @@ import pytest
 
 from rltrain.system.console import quoted
 from tests.helpers import QUICK, faulty, info, start, wait_until
+from tests.stored_runs import stored_run
 
 ECHO = "import sys; print(ascii(sys.argv[1:]))"
 PRINT = "from rltrain.system.console import *; accept_any_text(); print('\\xb1 \\u65e5')"
@@ -40,3 +41,10 @@ def test_a_run_outlasts_its_reader_and_saves():
     Path("run/stop").touch()
     assert process.wait(60) == 75
     assert info("run")["status"] == "stopped"
+
+
+def test_a_closed_pipe_is_no_error():
+    stored_run("run")
+    process = start("eval", "run", "episodes=1", "--json")
+    process.stdout.close()
+    assert (process.stderr.read(), process.wait()) == ("", 0)
