@@ -9,11 +9,15 @@ if TYPE_CHECKING:
 
 
 def print_summary(run: "Run") -> None:
+    """Say how the run has ended, and what the user may do next."""
     from rltrain.runs.terminal import format_scores
 
     info, folder = run.info, quoted(str(run.dir))
     if run.stop and info["status"] == "stopped":
-        show(f"Stopped by {run.stop.reason} at step {info['step']:,}, and saved. To go on:")
+        if run.is_saved:
+            show(f"Stopped by {run.stop.reason} at step {info['step']:,}, and saved. To go on:")
+        else:
+            show(f"Stopped by {run.stop.reason}, and saved up to step {info['step']:,}. To go on:")
         show(f"  rltrain resume {folder}")
         return
     show(f"Finished {info['step']:,} steps in {info['seconds']:.1f} s: {run.dir}")

@@ -1,6 +1,5 @@
 """Finds run folders and reads what they say of themselves, without torch and without writing."""
 
-import csv
 import math
 import os
 import re
@@ -14,14 +13,19 @@ import yaml
 
 from rltrain.errors import BadInput
 from rltrain.reports.text import natural_order
-from rltrain.runs.folder import LOCK_FILE, RunFolder
-from rltrain.runs.tables import read_numbers
+from rltrain.runs import edits
+from rltrain.runs.claim import LOCK_FILE
+from rltrain.runs.folder import RunFolder
+from rltrain.runs.recovery import checkpoint_files
+from rltrain.runs.tables import UnreadableTable, ends_with_a_line_end, read_columns, read_numbers
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # ten times as fast
 
 
 @dataclass(frozen=True)
 class StoredRun:
+    """A run as its folder describes it."""
+
     path: Path  # as the user would write it
     status: str  # run.json's, or starting, killed or damaged
     problem: str | None = None  # why it failed, or what is damaged
@@ -37,12 +41,27 @@ class StoredRun:
         return finite((self.info.get("final_evaluation") or {}).get(name))
 
     def numbers(self, file: str, *columns: str) -> np.ndarray:
+        """Those columns of a CSV file, in the order of its steps. Raises `BadInput`."""
         try:
             return read_numbers(self.path / file, columns)
         except OSError as error:
             raise BadInput(f"Cannot read {self.path / file}: {error.strerror}.") from None
-        except (ValueError, csv.Error):
-            raise BadInput(f"{self.path / file} is damaged.") from None
+
+    def doubt_about(self, file: str, column: str) -> str | None:
+        """Why that column of a finished run's CSV file may not be what the run wrote."""
+        path = self.path / file
+        try:
+            written = edits.Written(**self.info["records"][file])
+            is_untouched = edits.is_untouched(path, written)
+        except (KeyError, TypeError):  # rltrain 0.1.0 did not record it
+            if column in read_columns(path)[-1:] and not ends_with_a_line_end(path):
+                return f"{path} has no line end after its last number, which may be cut short."
+            return None
+        try:
+            flaw = (not is_untouched and edits.recover(path, written).flaw) or written.flaw
+        except UnreadableTable as error:
+            return str(error)
+        return flaw and f"{path} {flaw}."
 
 
 def finite(value: Any) -> float | None:
@@ -96,13 +115,15 @@ def _read(folder: RunFolder) -> StoredRun:
         problem = str(error).replace(f"{folder.path}{os.sep}", "its ").removesuffix(".")
     except (yaml.YAMLError, ValueError):
         problem = "its config.yaml is not valid YAML"
+    if "run.json" in problem and "Upgrade" not in problem and checkpoint_files(folder.path):
+        problem += "; rltrain resume writes it again from the checkpoint"
     return StoredRun(folder.shown, "damaged", problem)
 
 
 def _info_and_status(folder: RunFolder) -> tuple[dict[str, Any], Any]:
-    info = folder.read_info()
+    info = folder.read_info_file()
     if info.get("status") == "running" and not folder.is_claimed():
-        info = folder.read_info()  # it may have ended in good order just now
+        info = folder.read_info_file()  # it may have ended in good order just now
         if info.get("status") == "running" and not folder.is_claimed():
             return info, "killed"
     return info, info.get("status")

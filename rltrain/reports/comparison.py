@@ -77,6 +77,8 @@ def _scored_runs(group: Group, metric: Metric, notify: Notify) -> list[tuple[Sto
             notify(f"{run.path} is left out: it repeats {first}, with the same settings and seed.")
         else:
             by_seed[run.seed] = run, score
+            if not metric.field and (doubt := run.doubt_about("metrics.csv", metric.tag)):
+                notify(doubt)
     return sorted(by_seed.values(), key=lambda scored: scored[0].seed or 0)
 
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -45,10 +44,8 @@ class Curve:
 def default_source(ranking: Ranking, metric: Metric, notify: Notify) -> Source:
     """Evaluations, unless only training episodes give each group a line."""
     standings = [standing for each in ranking.values() for standing in each]
-    lacking = [each.group for each in standings if not _has_line(each.runs, "eval.csv", "step")]
-    if not lacking or not all(
-        _has_line(each.runs, "metrics.csv", metric.tag) for each in standings
-    ):
+    lacking = [each.group for each in standings if all(map(_was_evaluated_once, each.runs))]
+    if not lacking or not all(_has_training_line(each.runs, metric) for each in standings):
         return "eval"
     notify(
         f"The curves show training episodes, because {lacking[0].label} on {lacking[0].env} "
@@ -109,11 +106,24 @@ def _points(curve: Curve) -> Iterator[dict[str, Any]]:
         yield names | {name: None if math.isnan(number) else number for name, number in point}
 
 
-def _has_line(runs: list[StoredRun], file: str, column: str) -> bool:
+def _was_evaluated_once(run: StoredRun) -> bool:
+    """Or never. A file that has lost its rows is no sign of that, and is named with its curve."""
+    try:
+        steps = run.numbers("eval.csv", "step")[:, 0].tolist()
+        if run.doubt_about("eval.csv", "step"):
+            return False
+    except BadInput:
+        return False
+    return steps == ([run.info["step"]] if run.info.get("final_evaluation") else [])
+
+
+def _has_training_line(runs: list[StoredRun], metric: Metric) -> bool:
     for run in runs:
-        with suppress(BadInput):  # the file is named when its curve is read
-            if len(run.numbers(file, column)) > 1:
+        try:
+            if len(run.numbers("metrics.csv", metric.tag)) > 1:
                 return True
+        except BadInput:  # the file is named when its curve is read
+            return True
     return False
 
 
@@ -130,21 +140,25 @@ def _histories(
 def _history(run: StoredRun, metric: Metric, source: Source, notify: Notify) -> np.ndarray:
     """Rows of step, time and value. The time is NaN if it is lost."""
     if source == "train" or not metric.field:
-        return _columns(run, "metrics.csv", "step", "time", metric.tag)
-    steps, values = _columns(run, "eval.csv", "step", metric.field).T
-    if steps[-1] < run.info["step"]:
-        notify(f"{run.path / 'eval.csv'} ends early, at step {steps[-1]:,.0f}.")
+        return _columns(run, "metrics.csv", notify, "time", metric.tag)
+    steps, values = _columns(run, "eval.csv", notify, metric.field).T
     try:
-        times = np.interp(steps, *_columns(run, "metrics.csv", "step", "time").T)
+        times = np.interp(steps, *_columns(run, "metrics.csv", notify, "time").T)
     except BadInput as error:
         notify(f"{error} The run is left out of the curves against time.")
         times = np.full_like(steps, np.nan)
     return np.stack([steps, times, values], axis=1)
 
 
-def _columns(run: StoredRun, file: str, *names: str) -> np.ndarray:
-    """In the order of the steps, with the last row of each."""
-    rows = run.numbers(file, *names)[::-1]
+def _columns(run: StoredRun, file: str, notify: Notify, *names: str) -> np.ndarray:
+    """The steps and these columns, with the last row of each step."""
+    rows, end = run.numbers(file, "step", *names)[::-1], run.info["step"]
     if not len(rows):
-        raise BadInput(f"{run.path / file} holds no {names[-1]}.")
+        cause = run.doubt_about(file, names[-1])
+        lacking = names[-1] if len(run.numbers(file, "step")) else "rows"
+        raise BadInput(cause or f"{run.path / file} holds no {lacking}.")
+    if doubt := run.doubt_about(file, names[-1]):
+        notify(doubt)
+    elif rows[0, 0] < end and (last := run.numbers(file, "step")[-1, 0]) < end:
+        notify(f"{run.path / file} ends early, at step {last:,.0f}.")
     return rows[np.unique(rows[:, 0], return_index=True)[1]]

@@ -1,14 +1,12 @@
 """What `metric=` names: where a run keeps its final value and its curve."""
 
 from collections.abc import Sequence
-from contextlib import suppress
-from csv import Error as CsvError
 from dataclasses import dataclass
 from typing import Literal
 
 from rltrain.errors import BadInput, suggest
 from rltrain.reports.catalogue import StoredRun
-from rltrain.runs.tables import read_rows
+from rltrain.runs.tables import read_columns
 
 Source = Literal["eval", "train"]
 
@@ -33,8 +31,12 @@ class Metric:
         return f"{self.name} in the final evaluation" if self.field else f"last logged {self.tag}"
 
     def final(self, run: StoredRun) -> float | None:
+        """The run's score, if it has one. Raises `BadInput` if its file has lost that."""
         if self.field:
             return run.final(self.field)
+        steps = run.numbers("metrics.csv", "step")
+        if not len(steps) or steps[-1, 0] < run.info["step"]:
+            raise BadInput(f"{run.path / 'metrics.csv'} has lost its last rows.")
         rows = run.numbers("metrics.csv", self.tag)
         return float(rows[-1, 0]) if len(rows) else None
 
@@ -46,15 +48,23 @@ _EVALUATED = {metric.name: metric for metric in (RETURN, SUCCESS, COST)}
 
 
 def find_metric(name: str, runs: Sequence[StoredRun]) -> Metric:
+    """The metric that `metric=name` means for these runs."""
     if name in _EVALUATED:
         return _EVALUATED[name]
     tags: set[str] = set()
+    unread: list[str] = []
     for run in runs:
-        with suppress(OSError, CsvError):  # such a run is named when it is scored
-            tags.update(filter(None, next(read_rows(run.path / "metrics.csv"), {})))
+        path = run.path / "metrics.csv"
+        try:
+            tags.update(filter(None, columns := read_columns(path)))
+            unread += [] if columns else [f"{path} is empty or gone."]
+        except (BadInput, OSError) as error:
+            unread.append(str(error))
     tags.discard("step")
     for tag in (f"episode/{name}", name):
         if tag in tags:
             return Metric(name, tag)
+    if unread:
+        raise BadInput(f"metric={name} is in no metrics.csv that can be read. {unread[0]}")
     choices = {*_EVALUATED, *tags, *(tag.removeprefix("episode/") for tag in tags)}
     raise BadInput(f"No finished run has logged metric={name}. {suggest(name, choices)}")

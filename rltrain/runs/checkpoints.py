@@ -17,42 +17,59 @@ from rltrain.runtime.storage import DamagedFile, load_tensors, save_tensors
 
 
 class CheckpointOptions(Options):
+    """The `checkpoint` section."""
+
     every: Annotated[Count | Duration, described("a number of steps, or a duration such as 5m")]
     keep: Count
 
 
 class Checkpoints:
+    """Saves and loads a run's checkpoints, and knows when the next is due."""
+
     def __init__(self, run_folder: Path, options: CheckpointOptions) -> None:
         self._folder = run_folder / "checkpoints"
         self._options = options
         self._seconds = seconds(options.every) if isinstance(options.every, str) else 0.0
         self._saved_at = time.monotonic()
+        self._all_lost = False
         self.config: dict[str, Any] | None = None  # each checkpoint keeps a copy of it
         self.loaded_config: dict[str, Any] | None = None  # the copy in the one that was loaded
 
+    def move_to(self, run_folder: Path) -> None:
+        """Go on in another folder. If that has no checkpoint, one is due at once."""
+        self._folder = run_folder / "checkpoints"
+        self._all_lost = ranks.count() == 1 and not self.exist()  # ranks would have to agree
+
     def exist(self) -> bool:
+        """Whether there is any checkpoint."""
         return bool(self._newest_first())
 
     def is_due(self, before: int, step: int) -> bool:
+        """Whether to save after the round that went from `before` to `step`."""
         every = self._options.every
+        if self._all_lost:
+            return True
         if isinstance(every, int):
             return passes_multiple(before, step, every)
         late = time.monotonic() - self._saved_at >= self._seconds
         return bool(ranks.pooled([True] if late else []))
 
-    def save(self, step: int, state: dict[str, Any]) -> None:
-        """Write this rank's `state` as the checkpoint of `step`, and remove old checkpoints."""
+    def save(self, step: int, state: dict[str, Any], info: dict[str, Any] | None = None) -> None:
+        """Write this rank's `state` as the checkpoint of `step`, and remove old checkpoints.
+
+        `info` is the run's `run.json`, of which the checkpoint keeps a copy.
+        """
         self._folder.mkdir(exist_ok=True)
         state = on_the_host(state, scratch=self._folder)
         own, contents = _own_part(self._folder / f"{step:012d}.pt"), {"step": step, "state": state}
-        contents["config"] = self.config
+        contents |= {"config": self.config, "info": info}
         if not ranks.leads():
             save_tensors(own, "checkpoint", contents)
         ranks.wait_for_all()
         if ranks.leads():
             save_tensors(own, "checkpoint", contents)
             self._remove_old(step)
-        self._saved_at = time.monotonic()
+        self._saved_at, self._all_lost = time.monotonic(), False
 
     def load_newest(self, notify: Callable[[str], None]) -> dict[str, Any] | None:
         """The state in the newest checkpoint that is whole, or None if none was ever written."""
@@ -80,7 +97,7 @@ class Checkpoints:
     def _remove_old(self, step: int) -> None:
         """Also what a killed process left half written. Other ranks may be ahead of `step`."""
         for old in self._newest_first()[self._options.keep :]:
-            old.unlink()
+            old.unlink(missing_ok=True)
         kept = {path.stem for path in self._newest_first()}
         for path in (*self._folder.glob("*.rank*"), *self._folder.glob(".*.partial")):
             stem = path.name.lstrip(".").partition(".")[0]

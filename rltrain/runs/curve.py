@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rltrain.runs.tables import read_rows
+from rltrain.runs.tables import read_numbers
 from rltrain.runtime.storage import replacing
 
 _WINDOW = 100
@@ -13,17 +13,18 @@ _MOST_POINTS = 4_000
 
 
 def draw_curve(folder: Path, title: str) -> None:
+    """Draw `curve.png` from the CSV files in `folder`."""
     from matplotlib.figure import Figure  # slow to import, and only needed at the end
     from matplotlib.ticker import EngFormatter
 
     figure = Figure(figsize=(8, 4.5), dpi=110, layout="constrained")
     axes = figure.subplots()
-    steps, returns = _columns(folder / "episodes.csv", "return")
+    steps, returns = read_numbers(folder / "episodes.csv", ["step", "return"]).T
     if len(steps):
         shown = slice(None, None, len(steps) // _MOST_POINTS + 1)
         axes.plot(steps[shown], returns[shown], ".", ms=3, alpha=0.25, label="training episodes")
         axes.plot(steps[shown], _trailing_mean(returns)[shown], "C0", label="mean of the last 100")
-    steps, returns = _columns(folder / "eval.csv", "return_mean")
+    steps, returns = read_numbers(folder / "eval.csv", ["step", "return_mean"]).T
     if len(steps):
         axes.plot(steps, returns, "C1o-", ms=4, label="evaluation")
     if axes.lines:
@@ -35,11 +36,6 @@ def draw_curve(folder: Path, title: str) -> None:
     with replacing(folder / "curve.png") as file, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # a label in a script that the font lacks
         figure.savefig(file, format="png")
-
-
-def _columns(path: Path, name: str) -> np.ndarray:
-    pairs = ((float(row["step"]), float(row[name])) for row in read_rows(path))
-    return np.fromiter(pairs, np.dtype((float, 2))).T
 
 
 def _trailing_mean(values: np.ndarray) -> np.ndarray:

@@ -1,40 +1,61 @@
 """The run folder: claiming it, and its `run.json` and `config.yaml`."""
 
+import errno
 import itertools
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 
 from rltrain.errors import BadInput
-from rltrain.runtime.storage import load_json, refusing_a_taken_folder, save_json, stamp, write_text
+from rltrain.runs import recovery
+from rltrain.runs.claim import LOCK_FILE, Claim
+from rltrain.runtime import storage
+from rltrain.runtime.storage import DamagedFile
 from rltrain.system.locks import Lock
+
+T = TypeVar("T")
 
 _OUR_FILES = (
     *("config.yaml", "metrics.csv", "episodes.csv", "eval.csv", "train.log", "curve.png"),
     *("last.pt", "best.pt", "checkpoints", "tensorboard"),
 )
-LOCK_FILE = ".lock"
+_VANISHED = (errno.ENOENT, errno.ENOTDIR, errno.ESTALE)
+_PAUSES = (0.01, 0.1, 1.0)  # between the tries of a write, while a folder is being deleted
 
 
 class RunFolder:
+    """The folder of one run. While it is claimed, `path` follows it if it is moved."""
+
     def __init__(self, path: Path) -> None:
         self.shown = path  # as the user wrote it
         self.path = path.absolute()  # an env may change the working directory
-        self.config_file = self.path / "config.yaml"
-        self._info_file = self.path / "run.json"
+        self.info: dict[str, Any] | None = None  # run.json, once its claimant has written it
+        self.on_move: Callable[[str], None] = lambda _: None  # gets a notice for the user
+        self._claim: Claim | None = None
+
+    @property
+    def config_file(self) -> Path:
+        """The path of `config.yaml`."""
+        return self.path / "config.yaml"
+
+    @property
+    def _info_file(self) -> Path:
+        return self.path / "run.json"
 
     def holds_run(self) -> bool:
+        """Whether a run has started here."""
         try:
-            return self._info_file.exists()
+            return self._info_file.exists() or bool(recovery.checkpoint_files(self.path))
         except OSError as error:
             raise BadInput(f"Cannot use the folder {self.shown}: {error.strerror}.") from None
 
     def check_free(self, resume: bool) -> None:
+        """Raise `BadInput` if training here would overwrite something."""
         if self.holds_run():
             if not resume:
                 raise BadInput(
@@ -48,16 +69,16 @@ class RunFolder:
     def claimed(self, resume: bool) -> Iterator[None]:
         """Hold the folder against other processes. If no run starts, nothing is left behind."""
         created = [path for path in (self.path, *self.path.parents) if not path.exists()]
-        lock = Lock(self.path / LOCK_FILE)
-        with refusing_a_taken_folder(self.shown, "training"):
+        with storage.refusing_a_taken_folder(self.shown, "training"):
             self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
+            self._claim = Claim(self.path)
         try:
             self.check_free(resume)
             yield
         finally:
             unused = not self.holds_run()
-            lock.release(remove_file=unused)
+            self._claim.release(remove_file=unused)
+            self._claim = self.info = None
             with suppress(OSError):
                 for path in created if unused else ():
                     path.rmdir()
@@ -66,15 +87,73 @@ class RunFolder:
         """Whether a live process holds the folder; True if there is no telling. Writes nothing."""
         return Lock(self.path / LOCK_FILE).is_held()
 
+    def locate(self) -> Path:
+        """Where the claimed folder is now. If it has been deleted, it is made again."""
+        if self._claim and not self._claim.is_in_place():
+            if self._claim.follow():
+                notice = f"{self.shown} was moved. The run goes on in {self._claim.path}."
+            else:
+                self._claim = self._claim.renewed()
+                notice = f"{self.shown} is gone. The run is saved again in {self._claim.path}."
+            if self.path != self._claim.path:
+                self.shown = self.path = self._claim.path
+            self.on_move(notice)
+        return self.path
+
+    def write(self, action: Callable[[], T]) -> T:
+        """Do `action`, which writes to the folder. It is repeated if the folder vanishes in it."""
+        pauses = iter(_PAUSES)
+        while True:
+            try:
+                self.locate()
+                return action()
+            except OSError as error:
+                if error.errno not in _VANISHED or not (pause := next(pauses, None)):
+                    raise
+                time.sleep(pause)
+
+    def read_info_file(self) -> dict[str, Any]:
+        """What `run.json` holds."""
+        return storage.load_json(self._info_file, "run")
+
     def read_info(self) -> dict[str, Any]:
-        return load_json(self._info_file, "run")
+        """The run's `run.json`. If that is damaged or gone, what its checkpoint knows of it."""
+        if self.info:
+            return self.info
+        if not (damage := self.damage_of_info()):
+            return self.read_info_file()
+        if copy := recovery.info_in_checkpoint(self.path):
+            return copy
+        raise DamagedFile(
+            f"{damage}, and there is no whole checkpoint to go by. "
+            "Restore it, or start a new run in another dir."
+        )
+
+    def damage_of_info(self) -> str | None:
+        """Why `run.json` cannot be used, if it cannot. A newer version's raises `BadInput`."""
+        try:
+            recovery.check_info(self.read_info_file(), self._info_file)
+        except DamagedFile as error:
+            return str(error).removesuffix(".")
+        except OSError as error:
+            return f"{self._info_file} cannot be read: {error.strerror}"
+        return None
 
     def update_info(self, **fields: Any) -> None:
-        info = (self.read_info() if self.holds_run() else stamp("run")) | fields
-        save_json(self._info_file, info)
+        """Change these fields of `run.json`. A damaged file is kept as `run.damaged.json`."""
+        self.locate()
+        info = self.info or storage.stamp("run")
+        if not self.info and self.holds_run():
+            info = self.read_info()
+            if self.damage_of_info():
+                with suppress(OSError):
+                    storage.keep_a_copy(self._info_file, "damaged")
+        self.write(lambda: storage.save_json(self._info_file, info | fields))
+        self.info = storage.as_stored_in_json(info | fields) if self._claim else None
 
     def write_config(self, values: dict[str, Any]) -> None:
-        write_text(self.config_file, config_text(values))
+        """Write `config.yaml`."""
+        storage.write_text(self.config_file, config_text(values))
 
 
 def config_text(values: dict[str, Any]) -> str:

@@ -1,67 +1,93 @@
 """A run's CSV files and TensorBoard events."""
 
-import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from torch.utils.tensorboard import SummaryWriter
-
-from rltrain.runs.tables import Table
+from rltrain.runs.edits import FIRST_COLUMNS, Written
+from rltrain.runs.events import EventFile
+from rltrain.runs.record_file import RecordFile
 
 
 class Records:
+    """Writes what a run logs. Call `open` first."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._metrics = Table(folder / "metrics.csv", ["step", "time"])
-        self._episodes = Table(folder / "episodes.csv", ["step", "env", "return", "length"])
-        evaluation = ["step", "episodes", "return_mean", "return_std", "length_mean"]
-        self._evaluations = Table(folder / "eval.csv", evaluation)
-        self._tables = {t.path.name: t for t in (self._metrics, self._episodes, self._evaluations)}
+        self._files = {name: RecordFile(folder / name) for name in FIRST_COLUMNS}
+        self._events: EventFile | None = None
 
-    def open(self, step: int) -> None:
-        """Start writing after `step`, dropping whatever the files hold beyond the loaded state."""
-        for table in self._tables.values():
-            table.rewind(table.length)
-        folder = self._folder / "tensorboard"
-        # Event files are read in the order of their names, which hold the time in whole seconds.
-        if any(folder.glob(f"events.out.tfevents.{int(time.time())}.*")):
-            time.sleep(1 - time.time() % 1)
-        # TensorBoard ignores a run's first purge marker, so a new run writes one too.
-        self._events = SummaryWriter(str(folder), purge_step=step and step + 1, flush_secs=10)
+    def check(self, step: int) -> None:
+        """Raise `BadInput` if the run cannot go on with a file from the loaded state."""
+        for file in self._files.values():
+            file.check(step)
+
+    def open(self, step: int, notify: Callable[[str], None] = lambda _: None) -> None:
+        """Start writing after `step`, dropping what the run wrote beyond the loaded state."""
+        for file in self._files.values():
+            file.open(step, notify)
+        self._events = EventFile(self._folder / "tensorboard", step and step + 1)
+
+    def move_to(self, folder: Path) -> None:
+        """Go on in another folder. What it lacks is written again."""
+        self._folder = folder
+        for name, file in self._files.items():
+            file.path = folder / name
+        self.flush()
 
     def log(self, step: int, seconds: float, metrics: Mapping[str, float]) -> None:
-        self._metrics.append([{"step": step, "time": round(seconds, 3), **metrics}])
-        for tag, value in metrics.items():
-            self._events.add_scalar(tag, value, step)
+        """Add a row to `metrics.csv`, and its values to TensorBoard."""
+        self._files["metrics.csv"].append([{"step": step, "time": round(seconds, 3), **metrics}])
+        if self._events:
+            self._events.add_scalars(step, metrics)
 
     def add_episodes(self, episodes: list[dict[str, Any]]) -> None:
-        self._episodes.append(episodes)
+        """Add rows to `episodes.csv`."""
+        self._files["episodes.csv"].append(episodes)
 
     def add_evaluation(self, row: dict[str, Any]) -> None:
-        self._evaluations.append([row])
+        """Add a row to `eval.csv`."""
+        self._files["eval.csv"].append([row])
 
     def flush(self) -> None:
-        self._events.flush()
+        """Make sure that the folder holds all that was written."""
+        if self._events:
+            for file in self._files.values():
+                file.sync()
+            self._events.restore_in(self._folder / "tensorboard")
 
     def close(self) -> None:
-        self._events.close()
+        """Let go of the files."""
+        for file in self._files.values():
+            file.close()
+        if self._events:
+            self._events.close()
+        self._events = None
+
+    def written(self) -> dict[str, Any]:
+        """What each CSV file should hold, as the fields of `Written`."""
+        return {name: asdict(file.written) for name, file in self._files.items()}
 
     def state_dict(self) -> dict[str, Any]:
-        return {name: table.length for name, table in self._tables.items()}
+        """The number of rows by file, which is all that rltrain 0.1.0 kept, and `written`."""
+        rows = {name: file.written.rows for name, file in self._files.items()}
+        return rows | {"written": self.written()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        for name, table in self._tables.items():
-            table.length = state[name]
+        """Take over what the files held then. `open` brings them back to it."""
+        for name, file in self._files.items():
+            known = state["written"][name] if "written" in state else {"rows": state[name]}
+            file.written = Written(**known)
 
 
 class NoRecords(Records):
     """For a rank that does not lead."""
 
     def __init__(self) -> None:
-        self._tables = {}
+        self._files, self._events = {}, None
 
     def _ignore(self, *arguments: Any, **named: Any) -> None:
         pass
 
-    open = log = add_episodes = add_evaluation = flush = close = _ignore
+    open = log = add_episodes = add_evaluation = _ignore

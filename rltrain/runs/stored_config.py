@@ -1,14 +1,13 @@
 """Reads back the config of a run, from `config.yaml` or from the copy in a checkpoint."""
 
 import re
-from contextlib import suppress
 from typing import Any
 
 from rltrain.config.versions import SECTIONS, stored_version, upgraded
 from rltrain.config.yaml_files import read_yaml
 from rltrain.errors import BadInput
 from rltrain.runs.folder import RunFolder, config_text
-from rltrain.runtime.storage import DamagedFile, load_tensors
+from rltrain.runs.recovery import newest_checkpoint
 
 
 def read_stored_config(folder: RunFolder) -> dict[str, Any] | None:
@@ -59,11 +58,8 @@ def _copy_if_cut(folder: RunFolder) -> dict[str, Any] | None:
 
 
 def _copy_in_checkpoint(folder: RunFolder) -> dict[str, Any] | None:
-    for path in sorted((folder.path / "checkpoints").glob("[0-9]*.pt"), reverse=True):
-        with suppress(DamagedFile):
-            copy = load_tensors(path, "checkpoint").get("config")
-            return copy if copy and stored_version(copy) else None
-    return None
+    copy = (newest_checkpoint(folder.path) or {}).get("config")
+    return copy if copy and stored_version(copy) else None
 
 
 def _unescaped(value: Any, folder: RunFolder) -> Any:

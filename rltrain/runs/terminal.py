@@ -1,41 +1,44 @@
 """Notices and progress, on standard error and in `train.log`."""
 
+import operator
+import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, cast
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from rltrain.system.console import surviving_a_closed_pipe
+from rltrain.system.console import OutlivingItsReader
 
 _SECONDS_BETWEEN_LINES = 5.0
 _SECONDS_BETWEEN_FRAMES = 0.2
 
 
-class _Console(Console):
-    def on_broken_pipe(self) -> None:
-        """Rich would exit here, before the run is saved."""
-        raise BrokenPipeError
-
-
 class Terminal:
+    """Talks to the user, and goes on when nobody listens any more."""
+
     def __init__(self, quiet: bool = False) -> None:
+        # Ctrl-C also ends a `| tee`, and a dropped connection ends the terminal.
+        file = cast(IO[str], sys.stderr and OutlivingItsReader(sys.stderr))
         # Users' paths and labels are text, never markup.
-        self._console = _Console(
-            stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True
+        self._console = Console(
+            file=file, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True
         )
         self._log_file: Path | None = None
+        self._write: Callable[[Callable[[], None]], None] = operator.call
         self._unlogged: list[str] = []
         self._noticed: set[str] = set()
         self._bar: Progress | None = None
 
-    def log_to(self, path: Path) -> None:
-        """Copy all lines to `path`, those from before this call too."""
-        self._log_file = path
+    def log_to(
+        self, path: Path, write: Callable[[Callable[[], None]], None] = operator.call
+    ) -> None:
+        """Copy all lines to `path`, those from before this call too. `write` makes each write."""
+        self._log_file, self._write = path, write
         self._flush_log()
 
     def log(self, text: str) -> None:
@@ -45,8 +48,7 @@ class Terminal:
 
     def say(self, text: str, style: str | None = None) -> None:
         """Write to the terminal and to the log."""
-        with surviving_a_closed_pipe(self._console.file):  # Ctrl-C also ends a `| tee`
-            self._console.print(text, style=style)
+        self._console.print(text, style=style)
         self.log(text)
 
     def notify(self, notice: str) -> None:
@@ -99,6 +101,9 @@ class Terminal:
             self._next_line = now + _SECONDS_BETWEEN_LINES
 
     def _flush_log(self) -> None:
+        self._write(self._append_to_log)
+
+    def _append_to_log(self) -> None:
         if self._log_file:
             with self._log_file.open("a", encoding="utf-8", errors="backslashreplace") as file:
                 file.writelines(self._unlogged)

@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
@@ -13,46 +13,59 @@ from types import FrameType
 import psutil
 
 from rltrain.errors import Interrupted
+from rltrain.runtime.hangs import HangWatch
 from rltrain.system.files import when_free
-from rltrain.system.signals import STOP_SIGNALS
+from rltrain.system.signals import heeded, signal_self
 
 TRY_AGAIN = 75  # EX_TEMPFAIL
 
 
 @dataclass(frozen=True)
 class Stop:
+    """Why a run stops early."""
+
     reason: str
     exit_status: int
 
 
+class EnvHangs(Interrupted):
+    """A stop has given up waiting for an env, so the round cannot be finished and saved."""
+
+
 class StopRequests:
+    """Collects the requests, so that the run can stop at a moment when it can be saved."""
+
     def __init__(self, time_limit: float | None, started: float | None = None) -> None:
         """`time_limit` is in seconds from `started`, by default the start of this process."""
         self._deadline = time_limit and (started or psutil.Process().create_time()) + time_limit
         self._stop_file: str | None = None
         self._stop: Stop | None = None
+        self._env_hangs = False
+        self.hang_watch = HangWatch(self._is_waiting, self._give_up_on_the_env)
 
     def watch(self, stop_file: Path) -> None:
         """From now on a signal waits for `poll`. Until now there was nothing to save."""
         self._stop_file = str(stop_file)
 
     def request(self, reason: str, exit_status: int = TRY_AGAIN) -> None:
+        """Ask for a stop, unless one has been asked for."""
         self._stop = self._stop or Stop(reason, exit_status)
 
     def poll(self) -> Stop | None:
+        """The stop that has been asked for, if any."""
         if self._stop is None:
             if self._stop_file and os.access(self._stop_file, os.F_OK):  # `exists` is slower
                 file = Path(self._stop_file)
                 when_free(file, lambda: file.unlink(missing_ok=True))
-                self._stop = Stop("the stop file", TRY_AGAIN)
+                self.request("the stop file")
             elif self._deadline and time.time() >= self._deadline:
-                self._stop = Stop("time_limit", TRY_AGAIN)
+                self.request("time_limit")
         return self._stop
 
     @contextmanager
     def catching_signals(self) -> Iterator[None]:
-        on_main_thread = threading.current_thread() is threading.main_thread()
-        numbers = STOP_SIGNALS if on_main_thread else ()
+        """In here, a stop signal is a request. Only the main thread can catch signals."""
+        numbers = heeded() if _on_main_thread() else []
         previous = {number: signal.signal(number, self._on_signal) for number in numbers}
         try:
             yield
@@ -60,9 +73,31 @@ class StopRequests:
             for number, handler in previous.items():
                 signal.signal(number, handler)
 
+    @contextmanager
+    def outlasting_a_hung_env(self) -> Iterator[None]:
+        """In here, `EnvHangs` ends an env call that holds up a stop. Needs `catching_signals`."""
+        with self.hang_watch.watching() if _on_main_thread() else nullcontext():
+            yield
+
+    def _is_waiting(self) -> bool:
+        """Like `poll`, but it changes nothing, so another thread may call it."""
+        late = self._deadline and time.time() >= self._deadline
+        return bool(self._stop_file and (self._stop or late or os.access(self._stop_file, os.F_OK)))
+
+    def _give_up_on_the_env(self) -> None:
+        self._env_hangs = True
+        signal_self(signal.SIGTERM)
+
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
+        if self._env_hangs:
+            self._env_hangs = False
+            raise EnvHangs(number)
         stop = Stop(signal.Signals(number).name, 128 + number)
         second_ctrl_c = number == signal.SIGINT and self._stop == stop
         if second_ctrl_c or self._stop_file is None:
             raise Interrupted(number)
         self._stop = stop
+
+
+def _on_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()

@@ -1,8 +1,10 @@
 """Files that appear whole or not at all, and versioned tensor files that load safely."""
 
+import itertools
 import json
 import os
 import pickle
+import shutil
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -47,6 +49,16 @@ def write_text(path: Path, text: str) -> None:
         file.write(text.encode(errors="backslashreplace"))
 
 
+def keep_a_copy(path: Path, word: str) -> Path:
+    """Copy `a.csv` to `a.WORD.csv`, or to `a.WORD-2.csv` and so on if that name is taken."""
+    endings = (f"-{count}" if count > 1 else "" for count in itertools.count(1))
+    copies = (path.with_suffix(f".{word}{ending}{path.suffix}") for ending in endings)
+    copy = next(copy for copy in copies if not os.path.lexists(copy))
+    with replacing(copy) as new, when_free(path, lambda: path.open("rb")) as old:
+        shutil.copyfileobj(old, new)
+    return copy
+
+
 @contextmanager
 def refusing_a_taken_folder(shown: Path, activity: str) -> Iterator[None]:
     """Explains why the folder could not be made or locked."""
@@ -78,7 +90,7 @@ def check_stamp(contents: object, kind: str, path: Path) -> None:
 def load_json(path: Path, kind: str) -> dict[str, Any]:
     try:
         contents = json.loads(when_free(path, lambda: path.read_text(encoding="utf-8-sig")))
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise DamagedFile(f"{path} is damaged: {error}") from None
     check_stamp(contents, kind, path)
     return contents
@@ -86,6 +98,11 @@ def load_json(path: Path, kind: str) -> dict[str, Any]:
 
 def save_json(path: Path, contents: dict[str, Any]) -> None:
     write_text(path, json.dumps(contents, indent=2, ensure_ascii=False) + "\n")
+
+
+def as_stored_in_json(contents: dict[str, Any]) -> dict[str, Any]:
+    """What `load_json` would give back: tuples become lists, for example."""
+    return json.loads(json.dumps(contents))
 
 
 def save_tensors(path: Path, kind: str, contents: dict[str, Any]) -> None:

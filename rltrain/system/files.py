@@ -5,7 +5,7 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import BinaryIO, TypeVar
 
 T = TypeVar("T")
 
@@ -29,3 +29,8 @@ def when_free(path: Path, action: Callable[[], T]) -> T:
             print(f"Note: Another program has {path} open. Close it to go on.", file=sys.stderr)
             noticed = True
         time.sleep(0.02)
+
+
+def hold_open(path: Path) -> BinaryIO | None:
+    """A way to read the file even after it is deleted or replaced. Windows has none."""
+    return None if OPEN_FILES_ARE_LOCKED else path.open("rb", buffering=0)

@@ -1,7 +1,7 @@
 """Videos of a policy, from envs of their own."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
@@ -35,11 +35,18 @@ class Filming:
         self._player = Evaluator(envs, acting, seeds, deterministic, steps, None, lambda _: None)
 
     def film(self, path: Path, *, final: bool) -> list[Path]:
-        """With several tasks, each has a file, whose name ends in its number."""
+        """Play and save the videos."""
+        return self.save(self.play(final=final), path)
+
+    def play(self, *, final: bool, stop: Callable[[], object] = lambda: None) -> list[Video]:
+        """A video of each task, or none if `stop` asks to end early."""
         videos = [Video() for _ in self._cameras]
         for camera, video in zip(self._cameras, videos, strict=True):
             camera.screen = video
-        self._player.evaluate(len(videos), final=final)
+        return videos if self._player.evaluate(len(videos), final=final, stop=stop) else []
+
+    def save(self, videos: Sequence[Video], path: Path) -> list[Path]:
+        """With several tasks, each has a file, whose name ends in its number."""
         paths = [path.with_stem(f"{path.stem}-task{task}") for task in range(len(videos))]
         paths = paths if len(paths) > 1 else [path]
         if ranks.leads():

@@ -1,8 +1,10 @@
 """Turns what happens in the loop into metrics, records and progress."""
 
+import operator
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 from rltrain.data.episodes import Episode, means
@@ -14,6 +16,8 @@ _WINDOW = 100  # episodes
 
 
 class Monitor:
+    """Hears of each round and evaluation, and passes that on to the records and the terminal."""
+
     def __init__(self, records: Records, terminal: Terminal, env: EnvOptions) -> None:
         self._records, self._terminal = records, terminal
         self._asked_for = {key: key for key in env.log_keys}  # the info key of each column
@@ -25,13 +29,29 @@ class Monitor:
         self.seconds = 0.0  # trained, over all of the run's processes
         self.logged_step = 0
         self.listeners: list[Callable[[dict[str, float]], None]] = []  # get each log's row
+        self.owes_evaluation = False  # one is due at this step, and its scores have yet to come
+        self.write: Callable[[Callable[[], None]], None] = operator.call  # see `RunFolder.write`
+
+    def check_records(self, step: int) -> None:
+        """Raise `BadInput` if a CSV file can no longer be read up to the loaded `step`."""
+        self._records.check(step)
+
+    def move_to(self, folder: Path) -> None:
+        """Keep the records in another folder from now on."""
+        self._records.move_to(folder)
+
+    def written(self) -> dict[str, Any]:
+        """What each CSV file should hold."""
+        return self._records.written()
 
     def start(self, step: int) -> None:
-        self._records.open(step)
+        """Open the records, and start the clock."""
+        self.write(lambda: self._records.open(step, self._terminal.notify))
         self._ticked = time.perf_counter()
         self._start_interval(step)
 
     def add_round(self, step: int, episodes: list[Episode], seconds: Mapping[str, float]) -> None:
+        """Record a round's episodes, and the `seconds` that each of its parts took."""
         self._tick()
         for part, spent in seconds.items():
             self._spent[part] += spent
@@ -42,27 +62,30 @@ class Monitor:
                     episode
                 )
         if episodes:
-            self._records.add_episodes(episodes)
+            self.write(lambda: self._records.add_episodes(episodes))
         if self._terminal.progress_is_due(step):
             self._terminal.show_progress(step, means(self._recent).get("return"))
 
     def add_evaluation(self, step: int, scores: dict[str, Any]) -> None:
+        """Record a periodic evaluation."""
         self._terminal.say(f"Evaluation at step {step:,}: {format_scores(scores)}")
-        self._records.add_evaluation({"step": step, **_flat(scores)})
+        self.write(lambda: self._records.add_evaluation({"step": step, **_flat(scores)}))
         self._pending |= _as_metrics("eval", scores)
 
     def add_final_evaluation(self, scores: dict[str, Any]) -> None:
+        """Record the final evaluation."""
         self._terminal.say(f"Final evaluation: {format_scores(scores)}")
         self._pending |= _as_metrics("final", scores)
 
     def log(self, step: int, training: Mapping[str, float]) -> None:
+        """Write a row of metrics, with the algorithm's own in `training`."""
         self._tick()
         metrics = {f"episode/{name}": value for name, value in means(self._recent).items()}
         for task, recent in sorted(self._recent_by_task.items()):
             metrics |= {f"episode/task_{task}/{name}": x for name, x in means(recent).items()}
         metrics |= self._pending | self._speeds(step)
         metrics |= {f"train/{name}": value for name, value in training.items()}
-        self._records.log(step, self.seconds, metrics)
+        self.write(lambda: self._records.log(step, self.seconds, metrics))
         self._pending, self.logged_step = {}, step
         self._start_interval(step)
         self._notice_missing_keys()
@@ -70,14 +93,16 @@ class Monitor:
             listener({"step": step, "time": self.seconds, **metrics})
 
     def close(self) -> None:
+        """Close the records."""
         self._records.close()
 
     def state_dict(self) -> dict[str, Any]:
-        self._records.flush()
+        self.write(self._records.flush)
         return {
             "seconds": self.seconds,
             "logged_step": self.logged_step,
             "pending": self._pending,
+            "owes_evaluation": self.owes_evaluation,
             "recent": list(self._recent),
             "recent_by_task": {task: list(own) for task, own in self._recent_by_task.items()},
             "records": self._records.state_dict(),
@@ -85,7 +110,7 @@ class Monitor:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.seconds, self.logged_step = state["seconds"], state["logged_step"]
-        self._pending = state["pending"]
+        self._pending, self.owes_evaluation = state["pending"], state.get("owes_evaluation", False)
         self._recent = deque(state["recent"], _WINDOW)
         self._recent_by_task = {
             k: deque(own, _WINDOW) for k, own in state["recent_by_task"].items()

@@ -69,7 +69,10 @@ def restore(
             f"The run is at step {trainer.step:,} already, so the change would have no effect. "
             "To train on, raise steps (and eval.stop_at, if it ended there)."
         )
+    trainer.monitor.check_records(trainer.step)
 
+    if ranks.leads() and (damage := trainer.folder.damage_of_info()):
+        terminal.notify(f"{damage}. It is written again from the checkpoint.")
     if copy := trainer.checkpoints.loaded_config:
         changes |= _edits(copy, config, changes, trainer.folder, terminal)
     own = trainer.collector.inexact

@@ -12,22 +12,26 @@ from typing import Any
 from rltrain.config.changes import RESOLVING
 from rltrain.config.nesting import is_under
 from rltrain.config.options import seconds
+from rltrain.errors import BadInput, RunFailure
 from rltrain.runs import provenance
 from rltrain.runs.curve import draw_curve
 from rltrain.runs.folder import RunFolder, new_folder_path, remove_if_unused
 from rltrain.runs.hparams import write_hparams
 from rltrain.runs.terminal import Terminal
 from rltrain.runtime import ranks
-from rltrain.runtime.stopping import Stop, StopRequests
+from rltrain.runtime.stopping import EnvHangs, Stop, StopRequests
 from rltrain.training import resuming
 from rltrain.training.builder import Built, build
 from rltrain.training.compiling import Compiled, compile_run
 from rltrain.training.config import Config
 from rltrain.training.sizes import check_envs
+from rltrain.training.trainer import Trainer
 
 
 @dataclass(frozen=True)
 class Request:
+    """What a command asks of one run."""
+
     config: Config
     command: Sequence[str] = ()
     typed_keys: Collection[str] = ()  # set on the command line, so the user expects an effect
@@ -38,9 +42,12 @@ class Request:
 
 @dataclass(frozen=True)
 class Run:
+    """How a run has ended."""
+
     dir: Path
     info: dict[str, Any]  # the contents of run.json
     stop: Stop | None = None  # a finished run has one too, if it came too late to matter
+    is_saved: bool = True  # if not, an env hung at the stop, and the last checkpoint stands
 
 
 def check(request: Request) -> None:
@@ -73,10 +80,16 @@ def rehearse(config: Config) -> None:
 
 
 def train(request: Request) -> Run:
+    """Start the run or go on with it, until it has finished or is stopped."""
     check(request)
     config, run, terminal = request.config, request.config.run, Terminal(quiet=not ranks.leads())
     stops = StopRequests(seconds(run.time_limit) if run.time_limit else None, request.started)
-    with stops.catching_signals(), ranks.joined(), ExitStack() as cleanup:
+    with (
+        stops.catching_signals(),
+        stops.outlasting_a_hung_env(),
+        ranks.joined(),
+        ExitStack() as cleanup,
+    ):
         folder, earlier = _claim(request, cleanup)
         changes = resuming.changes_between(request.stored, config) if request.stored else {}
         if earlier and resuming.has_nothing_to_do(config, earlier, changes):
@@ -103,18 +116,21 @@ def train(request: Request) -> Run:
             with terminal.showing_progress(built.trainer.step, built.trainer.steps):
                 built.trainer.run(stops)
             return Run(folder.shown, ranks.from_leader(dict), stops.poll())
+        _settle_in(folder, built.trainer, config, stops, terminal)
         folder.update_info(**_start_info(request, built, compiled, earlier, changes))
-        folder.write_config(config.stored())
-        write_hparams(folder.path, config.stored())
-        terminal.log_to(folder.path / "train.log")
-        _run(built, stops, folder, terminal)
-        draw_curve(folder.path, run.label or f"{config.algo.name} on {run.env.name()}")
-        return Run(folder.shown, ranks.from_leader(folder.read_info), stops.poll())
+        is_saved = _run(built, config, stops, terminal)
+        title = run.label or f"{config.algo.name} on {run.env.name()}"
+        try:
+            folder.write(lambda: draw_curve(folder.path, title))
+        except BadInput as error:
+            terminal.notify(f"curve.png is not drawn: {error}")
+        return Run(folder.shown, ranks.from_leader(folder.read_info), stops.poll(), is_saved)
 
 
 def _claim(request: Request, cleanup: ExitStack) -> tuple[RunFolder, dict[str, Any]]:
     """The run's folder, which the leader holds, and its run.json if the run goes on."""
     config, resume = request.config, request.stored is not None
+    claimed: list[RunFolder] = []
 
     def claim() -> tuple[Path, dict[str, Any]]:
         if config.run.dir is None:
@@ -123,10 +139,34 @@ def _claim(request: Request, cleanup: ExitStack) -> tuple[RunFolder, dict[str, A
         else:
             folder = RunFolder(Path(config.run.dir).expanduser())
         cleanup.enter_context(folder.claimed(resume=resume))
+        claimed.append(folder)
         return folder.shown, folder.read_info() if resume else {}
 
     path, earlier = ranks.from_leader(claim)
-    return RunFolder(path), earlier
+    return claimed[0] if claimed else RunFolder(path), earlier
+
+
+def _settle_in(
+    folder: RunFolder, trainer: Trainer, config: Config, stops: StopRequests, terminal: Terminal
+) -> None:
+    """Have all that writes to the folder follow it, if it is moved or has to be made again."""
+
+    def follow(notice: str) -> None:
+        stops.watch(folder.path / "stop")
+        terminal.log_to(folder.path / "train.log", folder.write)
+        trainer.move_to(folder.path)
+        terminal.say(f"Note: {notice}", "yellow")
+        if folder.info:
+            folder.update_info()
+            _write_start_files(trainer, config)
+
+    folder.on_move, trainer.monitor.write = follow, folder.write
+
+
+def _write_start_files(trainer: Trainer, config: Config) -> None:
+    trainer.folder.write_config(config.stored())
+    write_hparams(trainer.folder.path, config.stored())
+    trainer.scoreboard.write_best()  # the file may be from after the checkpoint
 
 
 def _choices_to_keep(resolved: Mapping[str, Any], changes: Collection[str]) -> dict[str, Any]:
@@ -201,33 +241,52 @@ def _start_info(
     }
     if earlier:
         inexact = built.trainer.collector.inexact or compiled.inexact
+        if "training" not in earlier["resolved"]:
+            inexact = inexact or "run.json was damaged, and with it what each auto had become"
         resume = {"step": step, "changes": changes, "exact": not inexact, "why_not": inexact}
         return info | {"resumes": [*earlier["resumes"], resume | process]}
     files = [provenance.source_file(file) for file in config.run.env.files()]
     return info | process | {"env_files": files, "resumes": []}
 
 
-def _run(built: Built, stops: StopRequests, folder: RunFolder, terminal: Terminal) -> None:
-    trainer = built.trainer
-    trainer.monitor.start(trainer.step)
+def _run(built: Built, config: Config, stops: StopRequests, terminal: Terminal) -> bool:
+    """Train, and record in `run.json` how that ended. Returns whether the run is saved."""
+    trainer, folder = built.trainer, built.trainer.folder
+    first_step = trainer.step
+    folder.write(lambda: _write_start_files(trainer, config))
+    terminal.log_to(folder.path / "train.log", folder.write)
     try:
-        trainer.scoreboard.write_best()  # the file may be from after the checkpoint
+        trainer.monitor.start(trainer.step)
         with terminal.showing_progress(trainer.step, trainer.steps):
             stop = trainer.run(stops)
     except BaseException as error:
-        with suppress(OSError):  # a full disk must not hide the first error
+        with suppress(OSError, RunFailure):  # a full disk must not hide the first error
             if isinstance(error, KeyboardInterrupt):
                 folder.update_info(status="stopped")
             else:
                 folder.update_info(status="failed", error=str(error))
                 terminal.log(traceback.format_exc())
-        raise
+        if not isinstance(error, EnvHangs):
+            raise
+        terminal.notify(
+            f"An env has not answered for {stops.hang_watch.patience:.0f} s, so the run stops "
+            "without finishing its round."
+        )
+        if ranks.count() > 1:  # the others wait in the round
+            raise
+        return False
+    else:
+        if stop and stop.reason == "time_limit" and trainer.step == first_step > 0:
+            terminal.notify(
+                "time_limit has passed without a new step. Raise it, or shorten the evaluations."
+            )
+        terminal.log(f"Stopped by {stop.reason}." if stop else "Finished.")
+        folder.update_info(
+            status="stopped" if stop else "finished",
+            seconds=round(trainer.monitor.seconds, 3),
+            final_evaluation=trainer.scoreboard.final_at(trainer.step),
+            best_evaluation=trainer.scoreboard.best,
+        )
+        return True
     finally:
         trainer.monitor.close()
-    terminal.log(f"Stopped by {stop.reason}." if stop else "Finished.")
-    folder.update_info(
-        status="stopped" if stop else "finished",
-        seconds=round(trainer.monitor.seconds, 3),
-        final_evaluation=trainer.scoreboard.final_at(trainer.step),
-        best_evaluation=trainer.scoreboard.best,
-    )

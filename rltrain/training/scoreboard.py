@@ -42,6 +42,10 @@ class Scoreboard:
         """The final evaluation, unless the run has trained on since."""
         return self.final if self.final and self.final["step"] == step else None
 
+    def move_to(self, folder: Path) -> None:
+        """Write the policy files to another folder from now on."""
+        self._folder = folder
+
     def write_best(self) -> None:
         """Make `best.pt` hold the best policy so far, or remove it if there is none."""
         if self._best_policy is None:

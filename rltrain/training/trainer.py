@@ -1,10 +1,13 @@
 """The training loop. It serves every algorithm and names none."""
 
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from pathlib import Path
 from time import perf_counter
 
 from rltrain.algorithms.interface import Algorithm
+from rltrain.envs.video import Video
 from rltrain.maths.schedules import passes_multiple
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.runs.folder import RunFolder
@@ -23,6 +26,8 @@ from rltrain.training.scoreboard import Scoreboard
 
 @dataclass(kw_only=True)
 class Trainer:
+    """Collects and learns in rounds, and evaluates, logs and saves between them."""
+
     steps: int  # a whole number of rounds
     log_every: int
     eval: EvalOptions
@@ -40,15 +45,21 @@ class Trainer:
     def run(self, stops: StopRequests) -> Stop | None:
         """Train to the end, or until a stop is asked for. Either way the run is saved."""
         self.replica.sync()
-        while not self.is_done():
+        monitor = self.monitor
+        monitor.owes_evaluation &= bool(self.eval.every)  # a resume may turn evaluations off
+        while monitor.owes_evaluation or not self.is_done():
             if stop := _agreed_stop(stops):
                 self.save()
                 return stop
             before = self.step
-            self.train_one_round()
-            evaluating = passes_multiple(before, self.step, self.eval.every)
-            if evaluating:
-                self.evaluate()
+            if not monitor.owes_evaluation:  # else a stop cut it short, and this run is resumed
+                self.train_one_round()
+                stops.hang_watch.allow_for(self.collector.seconds["envs"])
+                monitor.owes_evaluation = passes_multiple(before, self.step, self.eval.every)
+            evaluating = monitor.owes_evaluation
+            if evaluating and not self.evaluate(stops.poll):
+                continue
+            monitor.owes_evaluation = False
             if self.is_done():
                 break
             if evaluating or passes_multiple(before, self.step, self.log_every):
@@ -75,51 +86,71 @@ class Trainer:
         if self.evaluator and not self.scoreboard.final_at(self.step):
             self.save()  # a fault or a stop in the evaluations must not cost the training
             self.replica.sync()  # the run may end in its warm-up
-            if self.eval.every:
-                self.evaluate()
-            scores = self.evaluator.evaluate(self.eval.final_episodes, final=True, stop=stops.poll)
+            is_whole = not self.eval.every or self.evaluate(stops.poll)
+            scores, videos = self._play(True, stops.poll) if is_whole else ({}, [])
             if not scores:
                 self.save()
                 return _agreed_stop(stops)
             self.monitor.add_final_evaluation(scores)
             self.scoreboard.final = {"step": self.step, **scores}
             if not self.eval.every:
-                self.record(scores)
+                self.record(scores, videos)
         if self.monitor.logged_step < self.step:
             self.log()
         self.save()
         return None
 
-    def evaluate(self) -> None:
-        """Run a periodic evaluation, unless this step has had one."""
+    def evaluate(self, stop: Callable[[], object] = lambda: None) -> bool:
+        """Run a periodic evaluation, unless this step has had one. False if `stop` ended it."""
         latest = self.scoreboard.latest
         if self.evaluator and not (latest and latest["step"] == self.step):
             self.replica.sync()  # a warm-up's rounds do not
-            self.record(self.evaluator.evaluate(self.eval.episodes, final=False))
+            scores, videos = self._play(False, stop)
+            if not scores:
+                return False
+            self.record(scores, videos)
+        return True
 
-    def record(self, scores: Scores) -> None:
+    def record(self, scores: Scores, videos: Sequence[Video] = ()) -> None:
+        """Keep an evaluation as a row of `eval.csv`, and as a candidate for `best.pt`."""
         self.monitor.add_evaluation(self.step, scores)
-        self.scoreboard.add(self.step, scores)
-        if self.filming:
-            self.filming.film(self.folder.path / "videos" / f"{self.step:012d}.mp4", final=False)
+        self.folder.write(lambda: self.scoreboard.add(self.step, scores))
+        if videos and (filming := self.filming):
+            name = f"videos/{self.step:012d}.mp4"
+            self.folder.write(lambda: filming.save(videos, self.folder.path / name))
 
     def log(self) -> None:
+        """Write a row of metrics."""
         self.monitor.log(self.step, self.algorithm.take_metrics())
 
     def save(self) -> None:
-        self.checkpoints.save(self.step, self.state().state_dict())
+        """Write a checkpoint, `last.pt` and the step in `run.json`."""
+        state = self.state().state_dict()
+        if ranks.count() == 1:
+            self.folder.write(lambda: self.checkpoints.save(self.step, state, self.folder.info))
+        else:  # one rank alone cannot try again
+            self.checkpoints.move_to(ranks.from_leader(self.folder.locate))
+            self.checkpoints.save(self.step, state, self.folder.info)
         if ranks.leads():
-            self.scoreboard.write_last(self.step)
-            self.folder.update_info(step=self.step)
+            self.folder.write(lambda: self.scoreboard.write_last(self.step))
+            self.folder.update_info(step=self.step, records=self.monitor.written())
+
+    def move_to(self, path: Path) -> None:
+        """Write to another folder from now on."""
+        for part in (self.checkpoints, self.scoreboard, self.monitor):
+            part.move_to(path)
 
     def is_done(self) -> bool:
+        """Whether the run has taken all its steps, or has reached `eval.stop_at`."""
         return self.step >= self.steps or self.scoreboard.has_reached(self.eval.stop_at)
 
     @property
     def step(self) -> int:
+        """The env steps taken so far."""
         return self.collector.step
 
     def state(self) -> StateGroup:
+        """All that a checkpoint holds."""
         return StateGroup(
             collector=self.collector,
             algorithm=self.algorithm.state,
@@ -127,6 +158,20 @@ class Trainer:
             scoreboard=self.scoreboard,
             global_generators=GlobalGenerators(),  # last: restoring the envs may draw from them
         )
+
+    def _play(self, final: bool, stop: Callable[[], object]) -> tuple[Scores, list[Video]]:
+        """An evaluation's scores and videos. One that `stop` ends has none, and leaves no trace."""
+        assert self.evaluator
+        generators = GlobalGenerators()  # an env may draw from them
+        before = generators.state_dict()
+        count = self.eval.final_episodes if final else self.eval.episodes
+        scores, videos = self.evaluator.evaluate(count, final=final, stop=stop), []
+        if scores and self.filming and not (final and self.eval.every):
+            videos = self.filming.play(final=False, stop=stop)
+            scores = scores if videos else {}
+        if not scores:
+            generators.load_state_dict(before)
+        return scores, videos
 
 
 def _agreed_stop(stops: StopRequests) -> Stop | None:

@@ -148,7 +148,7 @@ def test_ctrl_c_saves_even_when_it_has_ended_the_pipe():
     wait_until(lambda: len(logged_steps()) > lines + 1, process)
     process.send_signal(signal.SIGINT)
     assert process.wait() == 130
-    assert info("run")["step"] == logged_steps()[-1]
+    assert info("run")["step"] - logged_steps()[-1] in (0, 32)  # 32 if it cut an evaluation short
 
 
 @SENDS_SIGNALS

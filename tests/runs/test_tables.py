@@ -31,6 +31,8 @@ def test_text_stays_text(table):
     assert list(rows(table.path)[0]) == ["step", "note", "'@new"]
 
 
-def test_numbers_skip_gaps_and_a_line_that_is_cut_short(table):
-    table.path.write_bytes(b'\xef\xbb\xbfstep,"a,b"\r\n1,\r\n2,"0.5"\r\n3,nan\r\n\r\n4,7\r\n5,12')
-    assert read_numbers(table.path, ["a,b", "step"]).tolist() == [[0.5, 2], [7, 4]]
+@pytest.mark.parametrize(("ending", "last"), [(b"5", []), (b"5,12", [[12, 5]])])
+def test_numbers_skip_gaps_and_a_last_row_only_if_it_is_cut_short(table, ending, last):
+    text = b'\xef\xbb\xbfstep,"a,b"\r\n1,\r\n2,"0.5"\r\n3,nan\r\n\r\n4,7\r\n'
+    table.path.write_bytes(text + ending)
+    assert read_numbers(table.path, ["a,b", "step"]).tolist() == [[0.5, 2], [7, 4], *last]

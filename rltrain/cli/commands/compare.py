@@ -55,6 +55,8 @@ def _compare(paths: list[Path], command: CompareCommand, as_json: bool, notes: l
     groups = group_runs([run for run in runs if run.config], notify)
     ranking = comparison.rank(groups, metric, notify)
     if not ranking:
+        for run in finished:
+            metric.final(run)  # a file that cannot be read is the true cause
         notes.clear()  # they would say the same of each run
         raise BadInput(
             f"No run has a {metric.describe()}. Choose another metric, "

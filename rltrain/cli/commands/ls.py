@@ -19,6 +19,7 @@ _COLUMNS = ("dir", "status", "label", "algo", "env", "seed", "step", "steps", "r
 
 
 def main(words: Sequence[str]) -> int:
+    """List the runs below the folder that the words name."""
     parser = FlagParser()
     parser.add_argument("--json", action="store_true")
     flags = parser.read(words[1:])
@@ -64,8 +65,10 @@ def _entry(run: StoredRun) -> dict[str, Any]:
 def _step(run: StoredRun) -> int | None:
     """run.json has the last saved step, which a live run may be minutes past."""
     if run.status == "running":
-        with suppress(BadInput, IndexError):
-            return max(run.info["step"], int(run.numbers("metrics.csv", "step")[-1][0]))
+        try:
+            return int(run.numbers("metrics.csv", "step").max(initial=run.info["step"]))
+        except BadInput as error:
+            show(printable(f"Note: {error} The last saved step is shown."), sys.stderr)
     return run.info.get("step")
 
 

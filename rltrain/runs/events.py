@@ -1,0 +1,58 @@
+"""A process's TensorBoard event file."""
+
+# mypy: disable-error-code="import-untyped"
+
+import os
+import re
+import shutil
+import socket
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+_PREFIX = "events.out.tfevents."
+
+
+class EventFile:
+    """Stays open, so it follows a folder that is moved. torch's writer would lose it."""
+
+    def __init__(self, folder: Path, first_step: int) -> None:
+        """TensorBoard drops what earlier files hold from `first_step` on."""
+        folder.mkdir(exist_ok=True)
+        # Files are read in the order of their names, and another node's clock may be ahead.
+        taken = (re.match(rf"{_PREFIX}(\d+)", path.name) for path in folder.iterdir())
+        second = max([int(time.time()), *(int(match[1]) + 1 for match in taken if match)])
+        self._name = f"{_PREFIX}{second:010d}.{socket.gethostname()}.{os.getpid()}"
+        self._file = (folder / self._name).open("w+b")
+        self._write(Event(file_version="brain.Event:2"))
+        # TensorBoard ignores a run's first marker of this kind, so a new run writes one too.
+        self._write(Event(step=first_step, session_log=SessionLog(status=SessionLog.START)))
+
+    def add_scalars(self, step: int, scalars: Mapping[str, float]) -> None:
+        """Write the values of one step, by tag."""
+        values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
+        self._write(Event(step=step, summary=Summary(value=values)))
+
+    def restore_in(self, folder: Path) -> None:
+        """Write the file again if `folder` lacks it, as after it was deleted."""
+        if not (folder / self._name).exists():
+            folder.mkdir(exist_ok=True)
+            new = (folder / self._name).open("w+b")
+            with self._file as old:
+                old.seek(0)
+                shutil.copyfileobj(old, new)
+            self._file = new
+            new.flush()
+
+    def close(self) -> None:
+        """Close the file."""
+        self._file.close()
+
+    def _write(self, event: Event) -> None:
+        event.wall_time = time.time()
+        RecordWriter(self._file).write(event.SerializeToString())
+        self._file.flush()

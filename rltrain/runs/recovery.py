@@ -1,0 +1,68 @@
+"""What a run's checkpoints know of its `run.json` and `config.yaml`, should those be damaged."""
+
+from contextlib import suppress
+from pathlib import Path
+from types import NoneType
+from typing import Any
+
+from rltrain.runtime.storage import DamagedFile, load_tensors, stamp
+
+_FIELDS: dict[str, Any] = {
+    "status": str,
+    "step": int,
+    "final_evaluation": dict | NoneType,
+    "best_evaluation": dict | NoneType,
+    "resolved": dict,
+    "env_files": list,
+    "resumes": list,
+}
+_CHOICES = {"training": str, "inference": str, "threads": int, "workers": int, "ranks": int}
+
+
+def checkpoint_files(folder: Path) -> list[Path]:
+    """The checkpoints of the run in `folder`, newest first."""
+    return sorted(folder.glob(f"checkpoints/{'[0-9]' * 12}*.pt"), reverse=True)
+
+
+def newest_checkpoint(folder: Path) -> dict[str, Any] | None:
+    """The contents of the newest checkpoint that is whole."""
+    for path in checkpoint_files(folder):
+        with suppress(DamagedFile):
+            return load_tensors(path, "checkpoint")
+    return None
+
+
+def check_info(info: dict[str, Any], path: Path) -> None:
+    """Raise `DamagedFile` unless the contents of a `run.json` have all that a resume reads."""
+    wrong = [name for name, kind in _FIELDS.items() if not isinstance(info.get(name, ...), kind)]
+    if not wrong:
+        choices = info["resolved"]
+        wrong += [key for key, kind in _CHOICES.items() if not isinstance(choices.get(key), kind)]
+        if not all(map(_names_a_file, info["env_files"])):
+            wrong.append("env_files")
+        if info["status"] == "finished" and not isinstance(info.get("seconds"), int | float):
+            wrong.append("seconds")
+    if wrong:
+        raise DamagedFile(f"{path} is damaged: it has no valid {wrong[0]}")
+
+
+def info_in_checkpoint(folder: Path) -> dict[str, Any] | None:
+    """`run.json` as it was at the newest whole checkpoint, or None without one.
+
+    Checkpoints from rltrain 0.1.0 hold no copy. Then `resolved` has only the number of ranks.
+    """
+    if (contents := newest_checkpoint(folder)) is None:
+        return None
+    step = contents["step"]
+    other_ranks = list(folder.glob(f"checkpoints/{step:012d}.rank*"))
+    least = {
+        **stamp("run"),
+        **{"final_evaluation": None, "best_evaluation": None, "env_files": [], "resumes": []},
+        "resolved": {"ranks": 1 + len(other_ranks)},
+    }
+    return (contents.get("info") or least) | {"status": "running", "step": step}
+
+
+def _names_a_file(entry: object) -> bool:
+    fields = entry if isinstance(entry, dict) else {}
+    return all(isinstance(fields.get(name), str) for name in ("path", "sha256"))
