@@ -1,3 +1,4 @@
+import gc
 import signal
 import sys
 from contextlib import ExitStack
@@ -9,13 +10,20 @@ from hypothesis import settings
 from rltrain.cli.main import main
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.terminal import Terminal
-from rltrain.training import builder
+from rltrain.training import builder, runner
 from tests.helpers import STARTED, Result, compose, small
 
 settings.register_profile("quick", max_examples=50, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 torch.set_num_threads(1)
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell ignores it in background jobs
+
+
+def pytest_collection_finish():
+    """As in the command: searching torch's million objects for cycles would slow every test."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def pytest_runtest_setup(item):
@@ -30,6 +38,13 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _curves_only_where_asked(request, monkeypatch):
+    """Drawing `curve.png` is a third of a tiny run."""
+    if not request.node.get_closest_marker("draws_curve"):
+        monkeypatch.setattr(runner, "draw_curve", lambda folder, title: None)
 
 
 @pytest.fixture(autouse=True)

@@ -15,6 +15,7 @@ import rltrain
 from tests.helpers import QUICK, column, info, rows, toy, weights
 
 
+@pytest.mark.draws_curve
 def test_a_run_writes_every_file_and_tells_the_user(cli):
     result = cli("env=CartPole-v1", *QUICK, "steps=150", "checkpoint.every=32", "eval.every=64")
     (folder,) = Path("runs").iterdir()

@@ -1,6 +1,7 @@
 """Composes run configs with Hydra."""
 
-from collections.abc import Collection, Mapping, Sequence
+import functools
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from importlib import resources
 from pathlib import Path
@@ -45,7 +46,7 @@ class Composer:
         self.hydra = make_hydra(folder)
         self._chosen = {split(word)[0] for word in overrides} & set(GROUPS)
         self._search_overrides = [w for w in overrides if split(w)[0] == "hydra.searchpath"]
-        self._primary = _primary_config(self._chosen)
+        self._primary = _primary_config(frozenset(self._chosen))
         self._options: dict[str, list[str]] = {}
         self.files: dict[str, ConfigFile] = {}  # by their choice of `FILE_GROUP`
         self._named: dict[str, set[str]] = {}  # the groups that each of those files chooses
@@ -222,7 +223,8 @@ def _offer(group: str, choice: str, config: dict[str, Any], package: str | None 
     ConfigStore.instance().store(f"{name}.yaml", config, folder, package or group)
 
 
-def _primary_config(chosen: Collection[str]) -> DictConfig:
+@functools.cache
+def _primary_config(chosen: frozenset[str]) -> DictConfig:
     text = resources.files("rltrain.configs").joinpath("config.yaml").read_text(encoding="utf-8")
     config: Any = OmegaConf.to_container(OmegaConf.create(text))
 

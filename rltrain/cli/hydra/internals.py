@@ -115,6 +115,10 @@ class _UsersFolder(FileConfigSource):
 
 
 class _Repository(ConfigRepository):
+    def __deepcopy__(self, memo: object) -> "_Repository":
+        """Hydra copies it for each question, only so as to replace its list of sources."""
+        return copy.copy(self)
+
     def initialize_sources(self, config_search_path: ConfigSearchPath) -> None:
         super().initialize_sources(config_search_path)
         self.sources = [
