@@ -39,6 +39,7 @@ EXACT = {
     "power": lambda a, b, c, dim, n: a ** (n % 3),
     "remainder": lambda a, b, c, dim, n: a.clamp(-9, 9).nan_to_num().long() % (2 * n - 3),
     "tensor remainder": lambda a, b, c, dim, n: (places(a, 7) - 3) % (2 * places(b, 4) - 3),
+    "floor divide": lambda a, b, c, dim, n: a.clamp(-9, 9).nan_to_num().long() // (2 * n - 1),
     "round": lambda a, b, c, dim, n: (torch.round, torch.floor, torch.ceil, torch.trunc)[n](a),
     "maximum": lambda a, b, c, dim, n: (torch.maximum, torch.minimum)[n % 2](a, b),
     "clamp": lambda a, b, c, dim, n: a.clamp(-1, n) if n else a.clamp(b, c),

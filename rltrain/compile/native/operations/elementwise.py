@@ -77,6 +77,12 @@ def _remainder(x: Expr, divisor: Expr) -> Expr:
     return where(rest.eq(0) | (rest < 0).eq(divisor < 0), rest, rest + divisor)
 
 
+def _floor_divide(x: Expr, divisor: Expr) -> Expr:
+    if x.dtype not in (torch.int32, torch.int64) or divisor.op != "constant" or divisor.value < 1:
+        raise NotLowered
+    return x / divisor - (x.apply("rem", divisor) < 0).to(x.dtype)
+
+
 def _sigmoid(x: Expr) -> Expr:
     return 1 / (1 + exp(-x))
 
@@ -147,6 +153,7 @@ FORMULAS: dict[str, Callable[..., Expr]] = {
     "rsqrt": lambda x: 1 / sqrt(x),
     "pow.Tensor_Scalar": _power,
     "remainder": _remainder,
+    "floor_divide": _floor_divide,
     "floor": _rounding("floor"),
     "ceil": _rounding("ceil"),
     "trunc": _rounding("trunc"),
