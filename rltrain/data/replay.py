@@ -59,10 +59,10 @@ class Replay:
 
         With `absent_rows`, rollouts may have them, so that the rings fill at different rates.
         """
-        self._keys, self._stacked, self._frames = list(obs), stacked, _frames(obs, stacked)
+        self._keys, self._stacked, self.frames = list(obs), stacked, _frames(obs, stacked)
         self._columns, self._absent_rows = dict(columns or {}), absent_rows
         self.envs, self.capacity = envs, math.ceil(size / envs)  # the capacity is each ring's
-        self.slots = self.capacity + self._frames
+        self.slots = self.capacity + self.frames
         spare = 1 if absent_rows else 0  # absent rows are written there, so that shapes stay fixed
         storage = {
             name: untouched_zeros([self.slots + spare, envs, *shape], dtype, device)
@@ -102,8 +102,8 @@ class Replay:
             present = None
             if presence is not None:
                 present, episode_start = presence[t], presence[t] & episode_start
-            newest += episode_start * self._frames  # keeps the last observation of the one before
-            for age in range(1, self._frames):  # in mid-episode, this writes what is there already
+            newest += episode_start * self.frames  # keeps the last observation of the one before
+            for age in range(1, self.frames):  # in mid-episode, this writes what is there already
                 older = self._row(newest - age, present)
                 kinds[older] *= ~episode_start
                 for name, stack in stacks.items():
@@ -127,7 +127,7 @@ class Replay:
         def part(key: str) -> Tensor:
             if key not in self._stacked:
                 return self.read(f"obs.{key}", places)
-            back = torch.arange(1 - self._frames, 1, device=places.position.device)[:, None]
+            back = torch.arange(1 - self.frames, 1, device=places.position.device)[:, None]
             frames = Places(places.env, places.position + back)
             return self.read(f"obs.{key}", frames).transpose(0, 1)
 
@@ -138,6 +138,10 @@ class Replay:
         age = self.newest[places.env] - places.position
         held = (places.position >= 0) & (age > 0) & (age <= self.capacity)
         return held & (self.read("kind", places) != _NO_STEP)
+
+    def is_terminal(self, places: Places) -> Tensor:
+        """Whether the step at each place terminated."""
+        return self.read("kind", places) == _TERMINAL_STEP
 
     def draw(self, draws: Tensor) -> Places:
         """Places of uniformly random steps, from large random integers, `[DRAWS_PER_SAMPLE, B]`."""
@@ -152,7 +156,7 @@ class Replay:
         # If no try has a step, the next episode's first is taken. Unlike the step before, it does
         # not depend on how a step turned out, so it biases no target.
         start = tries[0] + 1
-        for _ in range(1, self._frames):
+        for _ in range(1, self.frames):
             start = start + (self.read("kind", Places(envs, start)) == _NO_STEP)
         for position, usable in zip(tries, has_step, strict=True):
             start = torch.where(usable, position, start)
@@ -163,19 +167,35 @@ class Replay:
 
         A return stops after `n_step` steps, at its episode's end, or at the newest step.
         """
+        return self.returns(places, gamma, n_step)[0]
+
+    def returns(
+        self,
+        places: Places,
+        gamma: Tensor,
+        n_step: int,
+        outcomes: tuple[Tensor, Tensor] | None = None,
+    ) -> tuple[Batch, Tensor]:
+        """The `transitions`, and the number of steps in each.
+
+        `outcomes` are rewards and terminations, each `[n_step, B]`, in place of the stored ones.
+        """
         end, zeros = places, torch.zeros_like(places.position, dtype=torch.float32)
         summed = [name for name, column in self._columns.items() if column.summed]
         sums = dict.fromkeys(["reward", *summed], zeros)
         discount, going = torch.ones_like(zeros), torch.ones_like(zeros, dtype=torch.bool)
-        for _ in range(n_step):
+        for step in range(n_step):
             kind = self.read("kind", end)
             taken = going & (kind != _NO_STEP)
+            values, goes_on = {name: self.read(name, end) for name in sums}, kind != _TERMINAL_STEP
+            if outcomes:
+                values["reward"], goes_on = outcomes[0][step], ~outcomes[1][step]
             for name, total in sums.items():
-                sums[name] = total + torch.where(taken, discount * self.read(name, end), 0.0)
-            going = taken & (kind != _TERMINAL_STEP)
+                sums[name] = total + torch.where(taken, discount * values[name], 0.0)
+            going = taken & goes_on
             discount = torch.where(taken, discount * gamma * going, discount)
             end = Places(end.env, end.position + taken)
-        return Batch(
+        batch = Batch(
             obs=self.observe(places),
             sample=self.read("sample", places),
             reward=sums["reward"],
@@ -184,6 +204,7 @@ class Replay:
             columns={n: sums[n] if n in sums else self.read(n, places) for n in self._columns},
             places=places,
         )
+        return batch, end.position - places.position
 
     def sample(self, draws: Tensor, gamma: Tensor, n_step: int) -> Batch:
         """The `transitions` at the places that `draw` gives."""

@@ -40,3 +40,8 @@ class Draws:
                     tensor.copy_(fill(drawn, generator=self._source))
                 else:
                     fill(tensor, generator=self._source)
+
+
+def as_uniform(integers: Tensor) -> Tensor:
+    """From the tensor of `Draws.integers` to numbers that are uniform between 0 and 1, open."""
+    return ((integers % 2**23).float() + 0.5) / 2**23

@@ -21,6 +21,7 @@ Path = list[str | int]
 # The keys of the parts that we add to the env's own.
 TASK, MASK = "@task", "@mask"
 START, PREVIOUS_ACTION, PREVIOUS_REWARD = "@start", "@action", "@reward"
+ACHIEVED_GOAL, DESIRED_GOAL = "achieved_goal", "desired_goal"  # a goal env's own keys
 _ADDED = {
     MASK: "an action mask",
     START: "a start flag",
