@@ -2,7 +2,7 @@
 
 from rltrain.networks.actor import Actor, Architecture
 from rltrain.networks.actor_critic import ActorCritic, ActorQ
-from rltrain.networks.critic_heads import CategoricalHead, CriticHead, ScalarHead
+from rltrain.networks.critic_heads import CategoricalHead, CriticHead, QuantileHead, ScalarHead
 from rltrain.networks.deployed import Deployed
 from rltrain.networks.heads import BoxHead, DiscreteHead, GreedyHead, Head, HeadOptions
 from rltrain.networks.model import Model, Query
@@ -21,6 +21,7 @@ __all__ = [
     "Head",
     "HeadOptions",
     "Model",
+    "QuantileHead",
     "Query",
     "ScalarHead",
 ]

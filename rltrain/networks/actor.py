@@ -8,10 +8,11 @@ from rltrain.config.options import Options
 from rltrain.maths.distributions import Distribution
 from rltrain.networks.body import make_body
 from rltrain.networks.critics import EnsembleOptions
-from rltrain.networks.heads import HeadOptions, make_head
+from rltrain.networks.heads import Head, HeadOptions, make_head
 from rltrain.networks.normalizers import NormalizerOptions, ObservationNormalizer
 from rltrain.networks.options import NetworkOptions
-from rltrain.spaces.actions import Actions
+from rltrain.networks.value_head import ValueHead, ValueHeadOptions
+from rltrain.spaces.actions import Actions, DiscreteActions
 from rltrain.spaces.observations import MASK, Observations, Part
 
 Obs = Mapping[str, Tensor]
@@ -27,6 +28,7 @@ class Architecture(Options):
     head: HeadOptions
     ensemble: EnsembleOptions | None = None
     values_cost: bool = False  # the critic has a second output
+    value_head: ValueHeadOptions | None = None  # DQN's, unless it is plain
 
     def critic_parts(self) -> dict[str, Part]:
         """What the critic encodes itself. Shared layers already carry the actor's parts."""
@@ -53,7 +55,12 @@ class Actor(nn.Module):
         network, observations = architecture.network.for_actor(), architecture.observations
         self.normalizer = ObservationNormalizer(observations, architecture.normalizer)
         self.body = make_body("actor", observations.for_actor().parts, network.hidden, network)
-        self.head = make_head(self.body.size, architecture.actions, network, architecture.head)
+        actions, head, values = architecture.actions, architecture.head, architecture.value_head
+        self.head: Head
+        if values and isinstance(actions, DiscreteActions):
+            self.head = ValueHead(self.body.size, actions, network, head, values)
+        else:
+            self.head = make_head(self.body.size, actions, network, head)
 
     def forward(self, obs: Obs, noise: Tensor, carry: Tensor) -> tuple[Tensor, ...]:
         """From raw observations to the env's actions, samples, log-probabilities and next carry."""
@@ -71,5 +78,5 @@ class Actor(nn.Module):
         return self.head.to_env(sample), sample, distribution.log_prob(sample)
 
     def distribution(self, obs: Obs) -> Distribution:
-        """The distribution of actions for normalised observations, if the actor has no memory."""
+        """The distribution of actions for normalised observations, such as a batch's."""
         return self.head(self.body(obs), obs.get(MASK))

@@ -1,4 +1,4 @@
-"""The models that have a critic: of states, or of continuous actions."""
+"""The models that have a critic: of states, or of actions."""
 
 import torch
 from torch import Tensor
@@ -7,12 +7,13 @@ from rltrain.errors import BadInput
 from rltrain.maths.distributions import Distribution
 from rltrain.networks.actor import Architecture, Obs
 from rltrain.networks.body import Body
-from rltrain.networks.critic_heads import CriticHead
+from rltrain.networks.critic_heads import CriticHead, ScalarHead
 from rltrain.networks.critics import QEnsemble, ValueCritic
 from rltrain.networks.heads import BoxHead
-from rltrain.networks.memory import unroll
+from rltrain.networks.memory import Memory, Remembered, unroll
 from rltrain.networks.model import Model, Query
 from rltrain.networks.normalizers import ReturnScale
+from rltrain.spaces.actions import DiscreteActions
 from rltrain.spaces.observations import MASK
 
 
@@ -71,12 +72,7 @@ class ActorCritic(Model):
         query.require_no_action()
         if self._shared:
             return self.critic.body(query.obs, query.features)[0]
-        if query.critic_carry is None:
-            raise BadInput(
-                "The critic has a memory of its own, so it needs the privileged keys in every "
-                "act() of the episode."
-            )
-        return self.critic.body.step(query.obs, query.critic_carry)[0][0]
+        return self.critic.body.step(query.obs, query.known_critic_carry())[0][0]
 
     def advance_critic(self, obs: Obs, carry: Tensor) -> Tensor:
         """The critic's own memory after a normalised observation."""
@@ -91,25 +87,62 @@ class ActorCritic(Model):
 
 
 class ActorQ(Model):
-    """An actor with an ensemble of critics of continuous actions."""
+    """An actor with an ensemble of critics of actions, and under a cost limit a `cost_critic`."""
 
     def __init__(self, architecture: Architecture, critic_head: CriticHead | None = None) -> None:
         """A subclass may pass its own `critic_head`, in place of the one that the options name."""
         super().__init__(architecture)
-        assert architecture.ensemble
-        parts, size = architecture.critic_parts(), self.actor.head.size
-        self.critic = QEnsemble(
-            parts, architecture.network, size, architecture.ensemble, critic_head
+        options, actions, network = (
+            architecture.ensemble,
+            architecture.actions,
+            architecture.network,
         )
+        assert options
+        choices = actions.choices if isinstance(actions, DiscreteActions) else 0
+        parts, size = architecture.critic_parts(), 0 if choices else self.actor.head.size
+        self.critic = QEnsemble(parts, network, size, options, critic_head, choices)
+        if architecture.values_cost:
+            alone = options.model_copy(update={"count": 1})
+            self.cost_critic = QEnsemble(parts, network, size, alone, ScalarHead(), choices)
+            self.cost_scale = ReturnScale(architecture.observations.tasks())
+        self.critic_carry_size = sum(memory.carry_size for memory in self._memories())
 
     def value_at(self, query: Query) -> Tensor:
         """The members' mean value of the action."""
-        return self.critic.values(self.critic(query.obs, self._unit_action(query))).mean()
+        obs, actions = self._remembered(query), self.architecture.actions
+        if isinstance(actions, DiscreteActions):
+            return self.critic.values(self.critic(obs))[..., query.chosen_index(actions)].mean()
+        return self.critic.values(self.critic(obs, self._unit_action(query))).mean()
 
     def critic_features_at(self, query: Query) -> Tensor:
         """The last hidden layer of each member, `[members, size]`."""
-        rows = self.critic.features(query.obs, self._unit_action(query))
+        if self.critic.choices:
+            query.require_no_action()
+        action = None if self.critic.choices else self._unit_action(query)
+        rows = self.critic.features(self._remembered(query), action)
         return rows[..., 0, :].expand(len(self.critic.head.weight), -1)
+
+    def advance_critic(self, obs: Obs, carry: Tensor) -> Tensor:
+        """The critics' own memory after a normalised observation."""
+        memories = self._memories()
+        own = zip(memories.items(), carry.chunk(len(memories), 1), strict=True)
+        return torch.cat(
+            [m.cell(before, m.gates(body.encode(obs))) for (m, body), before in own], 1
+        )
+
+    def _memories(self) -> dict[Memory, Body]:
+        """The critics share one, unless each has a body of the user's."""
+        bodies = (module for module in self.critic.modules() if isinstance(module, Body))
+        return {body.memory: body for body in bodies if body.memory}
+
+    def _remembered(self, query: Query) -> Obs:
+        if not (memories := self._memories()):
+            return query.obs
+        carries = dict(
+            zip(memories, query.known_critic_carry().chunk(len(memories), 1), strict=True)
+        )
+        starts = torch.zeros(1, 1, dtype=torch.bool)
+        return Remembered(query.obs, query.obs, starts, slice(None), carries)
 
     def _unit_action(self, query: Query) -> Tensor:
         head, action = self.actor.head, query.chosen_action()

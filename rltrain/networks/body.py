@@ -10,7 +10,7 @@ from rltrain.envs.user_code import takes
 from rltrain.errors import BadInput
 from rltrain.networks.encoders import make_encoder
 from rltrain.networks.layers import MLP
-from rltrain.networks.memory import Memory
+from rltrain.networks.memory import Memory, Remembered
 from rltrain.networks.options import NetworkOptions
 from rltrain.networks.user_modules import EXAMPLE_ROWS, UserModule, example
 from rltrain.spaces.observations import Part
@@ -33,15 +33,26 @@ class Body(nn.Module):
         self.keys = [key for key, part in parts.items() if part.kind != "mask"]
         encoders = [make_encoder(key, parts[key], options) for key in self.keys]
         self.encoders = nn.ModuleList(encoders)
-        size = sum(encoder.size for encoder in encoders) + extra_size
+        size = sum(encoder.size for encoder in encoders)
         self.memory = Memory(size, options) if options.memory else None
         self.carry_size = self.memory.carry_size if self.memory else 0
-        self.mlp: MLP | UserModule = MLP(self.memory.size if self.memory else size, hidden, options)
+        inputs = size + extra_size
+        if self.memory:  # an action is not remembered: it joins afterwards, with the observation
+            inputs = self.memory.size + (inputs if extra_size else 0)
+        self.mlp: MLP | UserModule = MLP(inputs, hidden, options)
         self.size = self.mlp.size
 
     def forward(self, obs: Mapping[str, Tensor], *extra: Tensor) -> Tensor:
-        """The features, for a body without memory."""
-        return self.mlp(self.encode(obs, *extra))
+        """The features. With memory, `obs` has to be `Remembered`."""
+        if self.memory is None:
+            return self.mlp(self.encode(obs, *extra))
+        if not isinstance(obs, Remembered):
+            raise BadInput(
+                "A network with memory got observations without their past. Pass it a batch's "
+                "obs or next_obs as they are, or use network=auto."
+            )
+        recalled = self.memory.output(obs.carries_of(self.memory, self.encode(obs.runs)))
+        return self.mlp(torch.cat([recalled, self.encode(obs, *extra)], -1) if extra else recalled)
 
     def step(self, obs: Mapping[str, Tensor], carry: Tensor) -> tuple[Tensor, Tensor]:
         """The features and the next carry."""

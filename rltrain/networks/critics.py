@@ -7,9 +7,9 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from rltrain.config.options import Count, Options, Positive
+from rltrain.config.options import Count, Natural, Options, Positive
 from rltrain.networks.body import Body, make_body
-from rltrain.networks.critic_heads import CategoricalHead, CriticHead, ScalarHead
+from rltrain.networks.critic_heads import CategoricalHead, CriticHead, make_critic_head
 from rltrain.networks.layers import MLP, EnsembleLinear, linear
 from rltrain.networks.options import NetworkOptions
 from rltrain.spaces.observations import Part
@@ -22,10 +22,12 @@ class EnsembleOptions(Options):
     sharing: Literal["none", "first_layer", "trunk"]
     atoms: Annotated[Count, Field(ge=2)] | None
     support: Positive
+    quantiles: Count | None = None  # optional, for policies from before these keys
+    dropped: Natural = 0
 
     def critic_head(self) -> CriticHead:
         """A new head of the kind that these keys ask for."""
-        return CategoricalHead(self.atoms, self.support) if self.atoms else ScalarHead()
+        return make_critic_head(self.atoms, self.support, self.quantiles, self.dropped)
 
 
 class ValueCritic(nn.Module):
@@ -55,12 +57,15 @@ class _Copies(nn.ModuleList):
     def size(self) -> int:
         return cast(Body, self[0]).size
 
-    def forward(self, obs: Mapping[str, Tensor], actions: Tensor) -> Tensor:
-        return torch.stack([body(obs, actions) for body in self])
+    def forward(self, obs: Mapping[str, Tensor], *actions: Tensor) -> Tensor:
+        return torch.stack([body(obs, *actions) for body in self])
 
 
 class QEnsemble(nn.Module):
-    """Critics of continuous actions. `critic_head` says what each member's outputs mean."""
+    """Critics of actions. `critic_head` says what each member's outputs mean.
+
+    They read a continuous action of `action_size`, or have outputs for each of several `choices`.
+    """
 
     def __init__(
         self,
@@ -69,8 +74,10 @@ class QEnsemble(nn.Module):
         action_size: int,
         options: EnsembleOptions,
         critic_head: CriticHead | None = None,
+        choices: int = 0,
     ) -> None:
         super().__init__()
+        self.choices = choices
         hidden = network.critic_layers()
         shared = {"none": 0, "first_layer": 1, "trunk": len(hidden)}[options.sharing]
         self.body: Body | _Copies
@@ -84,7 +91,7 @@ class QEnsemble(nn.Module):
             self.body = Body(parts, hidden[:shared], network, action_size)
         self.members = MLP(self.body.size, hidden[shared:], network, options.count)
         self.critic_head = options.critic_head() if critic_head is None else critic_head
-        outputs = self.critic_head.size
+        outputs = self.critic_head.size * (choices or 1)
         self.head = EnsembleLinear(options.count, self.members.size, outputs, 1.0, network)
 
     @property
@@ -97,13 +104,17 @@ class QEnsemble(nn.Module):
         """The values that a categorical critic's outputs stand for."""
         return cast(CategoricalHead, self.critic_head).atoms
 
-    def forward(self, obs: Mapping[str, Tensor], actions: Tensor) -> Tensor:
-        """The outputs, `[members, B, size]`, for actions in [-1, 1]."""
-        return self.head(self.features(obs, actions))
+    def forward(self, obs: Mapping[str, Tensor], actions: Tensor | None = None) -> Tensor:
+        """The outputs, `[members, B, size]`, for actions in [-1, 1].
 
-    def features(self, obs: Mapping[str, Tensor], actions: Tensor) -> Tensor:
+        Critics of discrete actions take none, and give `[members, B, choices, size]`.
+        """
+        outputs = self.head(self.features(obs, actions))
+        return outputs.unflatten(-1, (self.choices, -1)) if self.choices else outputs
+
+    def features(self, obs: Mapping[str, Tensor], actions: Tensor | None = None) -> Tensor:
         """The last hidden layer. It has an axis of members, unless they share all of it."""
-        return self.members(self.body(obs, actions))
+        return self.members(self.body(obs) if actions is None else self.body(obs, actions))
 
     def values(self, outputs: Tensor) -> Tensor:
         """The expected returns, `[members, B]`."""

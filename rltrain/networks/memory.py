@@ -1,6 +1,6 @@
 """Recurrent layers. All that they carry from step to step is one flat vector for each env."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -74,6 +74,30 @@ class Memory(nn.Module):
                 nn.init.orthogonal_(gate)
             nn.init.zeros_(layer.bias)
         return layer
+
+
+class Remembered(dict[str, Tensor]):
+    """Observations that bring along the runs which they lie in, so that a memory can read them.
+
+    `runs` are `[T * W, ...]` and time-major, and these observations are their `rows`. A memory
+    starts empty, or from its entry in `carries`, and is emptied where `starts`, `[T, W]`, is true.
+    """
+
+    def __init__(
+        self,
+        obs: Mapping[str, Tensor],
+        runs: Mapping[str, Tensor],
+        starts: Tensor,
+        rows: slice | Tensor,
+        carries: Mapping[Memory, Tensor] | None = None,
+    ) -> None:
+        super().__init__(obs)
+        self.runs, self._starts, self._rows, self._carries = runs, starts, rows, carries or {}
+
+    def carries_of(self, memory: Memory, codes: Tensor) -> Tensor:
+        """The memory's carry after each of these observations. `codes` are those of `runs`."""
+        empty = codes.new_zeros(self._starts.shape[1], memory.carry_size)
+        return unroll([memory], [codes], self._carries.get(memory, empty), self._starts)[self._rows]
 
 
 def unroll(

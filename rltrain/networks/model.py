@@ -31,6 +31,22 @@ class Query:
         """The caller's action, or else the policy's own."""
         return np.array(self.own_action() if self.action is None else self.action)
 
+    def chosen_index(self, space: DiscreteActions) -> int:
+        """The place of `chosen_action` among the choices of `space`."""
+        action = self.chosen_action()
+        if action.size != 1 or action.item() - space.start not in range(space.choices):
+            raise BadInput(f"{action} is not an action of {space}.")
+        return int(action.item()) - space.start
+
+    def known_critic_carry(self) -> Tensor:
+        """The `critic_carry`, or an error that says why there is none."""
+        if self.critic_carry is None:
+            raise BadInput(
+                "The critic has a memory of its own, so it needs the privileged keys in every "
+                "act() of the episode."
+            )
+        return self.critic_carry
+
     def require_no_action(self) -> None:
         """Refuse an action, for a network that reads none."""
         if self.action is not None:
@@ -72,10 +88,7 @@ class Model(nn.Module):
         """The answer to `policy.value`, in scaled rewards. Here, from an actor of action values."""
         values, space = self._action_values(query), self.architecture.actions
         assert isinstance(space, DiscreteActions)
-        action = query.chosen_action()
-        if action.size != 1 or action.item() - space.start not in range(space.choices):
-            raise BadInput(f"{action} is not an action of {space}.")
-        return values[int(action.item()) - space.start]
+        return values[query.chosen_index(space)]
 
     def critic_features_at(self, query: Query) -> Tensor:
         """The answer to `policy.features(of="critic")`. An actor of action values is the critic."""

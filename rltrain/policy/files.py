@@ -14,7 +14,7 @@ from rltrain.policy.sb3.archive import point_to_import
 from rltrain.runtime.storage import DamagedFile, load_tensors
 
 CHECKPOINTS = ("last", "best")
-_FOR_COSTS = ("critic.cost_head.", "cost_scale.")
+_FOR_COSTS = ("critic.cost_head.", "cost_critic.", "cost_scale.")
 
 
 class _Contents(NamedTuple):
@@ -96,6 +96,7 @@ def _settings(theirs: Architecture, ours: Architecture) -> dict[str, tuple[Any, 
             "algo.normalize_obs": normalizer is not None,
             "algo.obs_normalizer.center": normalizer and normalizer.center,
             "algo.critic": architecture.ensemble,
+            "algo.head": architecture.value_head,
             **{f"network.{key}": x for key, x in network.model_dump(include=shaping).items()},
         }
 
