@@ -71,6 +71,10 @@ def feature(name):
     return f"env={FEATURES}:{name}"
 
 
+def replay_env(name):
+    return f"env={ROOT / 'tests' / 'replay_envs.py'}:{name}"
+
+
 def compose(*words):
     overrides = [for_hydra(word, sweeping=False) for word in words]
     return read_config(Composer(overrides).values(overrides))

@@ -15,5 +15,12 @@ algo:
   tau: 1.0
   double_q: true  # the online network picks the next action, and the target values it
   loss: huber  # huber or squared
+  head:
+    atoms: null  # a count makes the values categorical
+    support: 10.0  # the atoms span plus and minus this, in normalised rewards
+    quantiles: null  # a count makes the network learn quantiles
+    duelling: false  # an action's value is the state's value plus an advantage
+    noise: 0.0  # above 0, the last layer's weights have learned noise, which starts at this scale
+  cost_limit: null  # DQN cannot keep one
   optimizer:
     max_grad_norm: 10.0

@@ -1,6 +1,7 @@
 # @package _global_
 defaults:
   - common/base
+  - common/constraint
   - _self_
 
 algo:
@@ -23,25 +24,9 @@ algo:
   # Continuous actions. The policy's range [-1, 1] is stretched over each bounded action.
   squash: false  # bound actions with tanh instead of clipping them
   initial_log_std: 0.0  # of the Gaussian, in the policy's range
+  pink_noise: false  # explore with noise that is smooth in time
 
   context_length: null  # with memory, the steps that a gradient flows back through; null: up to 16
-
-  cost_limit: null  # the expected cost of an episode; a number makes the run constrained
-  constraint:
-    discounted: false  # the limit is on the discounted cost
-    normalize_cost: true  # the cost critic learns costs divided by their returns' deviation
-    window: 20  # the latest episodes, whose mean estimates the cost; at least a round's
-    ema_rate: 0.0  # above 0, a moving average instead, in which each episode has this weight
-    rule: pid  # how the multiplier moves: pid or gradient
-    initial: 0.001  # the multiplier's first value
-    max: 100.0  # the multiplier's largest value
-    lr: 0.035  # gradient: Adam's rate
-    relative: true  # pid: the error is counted in limits, not in the env's units
-    kp: 3.0  # pid: the proportional gain
-    ki: 0.5  # pid: the integral gain
-    kd: 0.0  # pid: the derivative gain
-    delay: 10  # pid: the updates over which the cost's rise is taken
-    smoothing: 0.2  # pid: of the error and of the cost
 
   normalize_obs: true
   normalize_reward: true

@@ -1,6 +1,6 @@
 # @package _global_
 defaults:
-  - common/actor_q
+  - common/constrained_q
   - _self_
 
 algo:
@@ -9,5 +9,7 @@ algo:
   temperature: 1.0  # the weight of entropy; if it is learned, its first value
   learn_temperature: true  # toward the target entropy
   target_entropy: null  # in the policy's range [-1, 1]; null: minus the number of actions
+  entropy_share: 0.5  # the target for Discrete actions, as a share of a uniform choice's entropy
   min_log_std: -5.0  # the least log-deviation of the policy's Gaussian
   max_log_std: 2.0  # the largest
+  pink_noise: false  # explore with noise that is smooth in time

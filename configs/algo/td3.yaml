@@ -1,6 +1,6 @@
 # @package _global_
 defaults:
-  - common/actor_q
+  - common/constrained_q
   - _self_
 
 algo:

@@ -8,7 +8,7 @@ from rltrain.algorithms.parts.costs import Costs
 from rltrain.algorithms.parts.experience import Experience, open_source
 from rltrain.algorithms.parts.exploration import Sampling
 from rltrain.algorithms.parts.off_policy_options import OffPolicyOptions
-from rltrain.algorithms.parts.q_critics import ActorQOptions, QCritics, make_actor_q
+from rltrain.algorithms.parts.q_critics import ActorQOptions, QCritics, make_actor_q, make_critics
 from rltrain.algorithms.parts.rewards import Rewards
 from rltrain.algorithms.ppo import PPO
 from rltrain.algorithms.ppo_options import PPOOptions
@@ -50,5 +50,6 @@ __all__ = [
     "Target",
     "flat_gradients",
     "make_actor_q",
+    "make_critics",
     "open_source",
 ]

@@ -1,4 +1,7 @@
-"""Deep Q-learning (Mnih et al., 2015) with double Q (van Hasselt et al., 2016)."""
+"""Deep Q-learning (Mnih et al., 2015) with double Q (van Hasselt et al., 2016).
+
+Rainbow is a config of it.
+"""
 
 from collections.abc import Iterable, Mapping
 from typing import ClassVar, Literal, cast
@@ -11,7 +14,7 @@ from rltrain.algorithms.interface import AlgorithmOptions, Setup
 from rltrain.algorithms.parts.experience import open_source
 from rltrain.algorithms.parts.exploration import Sampling
 from rltrain.algorithms.parts.off_policy_options import OffPolicyOptions
-from rltrain.config.options import Count
+from rltrain.config.options import Count, NonNegative
 from rltrain.data.rollout import Rollout
 from rltrain.errors import BadInput
 from rltrain.maths.distributions import Greedy
@@ -21,6 +24,7 @@ from rltrain.networks.actor import Actor
 from rltrain.networks.bounds import is_bounded_box
 from rltrain.networks.heads import GreedyHead, HeadOptions
 from rltrain.networks.model import Model
+from rltrain.networks.value_head import NoisyGreedy, ValueHead, ValueHeadOptions
 from rltrain.runtime.optimizer import Adam, flat_gradients
 from rltrain.runtime.state import StateGroup
 from rltrain.runtime.targets import Target
@@ -31,13 +35,23 @@ from rltrain.spaces.actions import Actions, DiscreteActions
 class DQNOptions(OffPolicyOptions):
     """The `algo` section of DQN."""
 
+    fixed_keys = (*OffPolicyOptions.fixed_keys, "head")
+    handles_memory = True
+
     epsilon: Scheduled
     target_every: Count
     double_q: bool
     loss: Literal["squared", "huber"]
+    head: ValueHeadOptions | None = None  # optional, for programs from before these keys
+    cost_limit: NonNegative | None = None  # only to be refused with the reason
 
     def unused_keys(self, actions: Actions) -> dict[str, str]:
-        return super().unused_keys(actions) | {"critic_lr": "DQN has one network"}
+        unused = super().unused_keys(actions) | {"critic_lr": "DQN has one network"}
+        if self.head and (self.head.atoms or self.head.quantiles):
+            unused["loss"] = "atoms and quantiles have losses of their own"
+        if self.head and not self.head.atoms:
+            unused["head.support"] = "algo.head.atoms is not set"
+        return unused
 
 
 class EpsilonGreedy(Sampling):
@@ -64,10 +78,14 @@ class DQN:
         _check(options, setup)
         self.options = options
         head = HeadOptions(kind="greedy", noise=value_at(options.epsilon, 1.0))
-        self.model = setup.start(self.model_type(setup.architecture(options, head)))
+        values = options.head if options.head and not options.head.is_plain() else None
+        architecture = setup.architecture(options, head).model_copy(update={"value_head": values})
+        self.model = setup.start(self.model_type(architecture))
         actor = self.model.actor
         if not isinstance(actor.head, GreedyHead):
             raise BadInput(f"{options.name}'s model needs a GreedyHead, or a subclass of it.")
+        if values and not isinstance(actor.head, ValueHead):
+            raise BadInput(f"{options.name}'s model has a head of its own. Leave algo.head out.")
         self.critic_head = actor.head.critic_head
         self.exploration = EpsilonGreedy(actor.head, setup, options)
         self.experience = open_source(options, setup, self.model)
@@ -82,6 +100,9 @@ class DQN:
             target=self.target,
             metrics=self.metrics,
         )
+        self.noise = self.target_noise = None  # of a noisy head's weights: one draw for a batch
+        if isinstance(actor.head, ValueHead) and (size := actor.head.weight_noise_size):
+            self.noise, self.target_noise = self.experience.draws.normal(2, 1, size)
         self._run_learn = setup.compiler.add(self.learn)
 
     def update(self, rollout: Rollout, progress: float) -> None:
@@ -101,11 +122,11 @@ class DQN:
         """Update the network from one batch. Runs compiled."""
         batch, online, head = self.experience.batch(), self.model.actor, self.critic_head
         with torch.no_grad():
-            future = _greedy(self.target.module, batch.next_obs)
-            judge = _greedy(online, batch.next_obs) if self.options.double_q else future
+            future = _greedy(self.target.module, batch.next_obs, self.target_noise)
+            judge = _greedy(online, batch.next_obs, self.noise) if self.options.double_q else future
             best = judge.sample(torch.zeros_like(judge.values))  # among the allowed actions
             target = head.target(future.outputs_of(best)[None], None, batch.reward, batch.discount)
-        outputs = _greedy(online, batch.obs).outputs_of(batch.sample)[None]
+        outputs = _greedy(online, batch.obs, self.noise).outputs_of(batch.sample)[None]
         losses = head.loss(outputs, target, ERRORS[self.options.loss])
         loss = batch.mean(losses)
         (gradient,) = flat_gradients(loss, self.optimizer)
@@ -119,14 +140,22 @@ class DQN:
         return self.metrics.take() | self.schedules.current
 
 
-def _greedy(actor: Actor, obs: Mapping[str, Tensor]) -> Greedy:
-    return cast(Greedy, actor.distribution(obs))
+def _greedy(actor: Actor, obs: Mapping[str, Tensor], noise: Tensor | None) -> Greedy:
+    greedy = cast(Greedy, actor.distribution(obs))
+    return greedy if noise is None else cast(NoisyGreedy, greedy).perturbed(noise)
 
 
 def _check(options: DQNOptions, setup: Setup) -> None:
     if not isinstance(setup.actions, DiscreteActions):
         others = "algo=sac, algo=td3 or " * is_bounded_box(setup.actions)
-        raise BadInput(f"dqn needs Discrete actions, not {setup.actions}. Use {others}algo=ppo.")
+        raise BadInput(
+            f"{options.name} needs Discrete actions, not {setup.actions}. Use {others}algo=ppo."
+        )
+    if options.cost_limit is not None:
+        raise BadInput(
+            f"{options.name} always takes its best action, and meeting algo.cost_limit may take a "
+            "random mix of actions. Use algo=sac or algo=ppo."
+        )
     if max(value_at(options.epsilon, progress) for progress in (0, 1)) > 1:
         raise BadInput("algo.epsilon is a probability, and should be at most 1.")
     network = setup.network

@@ -15,6 +15,7 @@ from rltrain.config.options import Count, Options, Positive, Share, described
 from rltrain.data.batch import Batch
 from rltrain.data.episodes import Constraint
 from rltrain.data.rollout import Rollout
+from rltrain.envs.spec import EnvOptions
 from rltrain.errors import BadInput, suggest
 from rltrain.maths.schedules import Scheduled
 from rltrain.networks.actor import Architecture
@@ -118,6 +119,7 @@ class Setup:
     absent_rows: bool = False  # rollouts have `present`
     # Makes an off-policy learner's source of batches from its options. None: a replay.
     source: Callable[[Any, "Setup", Model], BatchSource] | None = None
+    env: EnvOptions | None = None  # the `env` section, for a part that needs an env of its own
 
     def architecture(
         self,

@@ -8,7 +8,7 @@ from torch import Tensor
 from rltrain.algorithms.interface import AlgorithmOptions, Setup
 from rltrain.algorithms.parts.advantages import Advantages
 from rltrain.algorithms.parts.costs import Costs
-from rltrain.algorithms.parts.exploration import Sampling
+from rltrain.algorithms.parts.pink_noise import policy_sampling
 from rltrain.algorithms.parts.rewards import Rewards
 from rltrain.algorithms.ppo_options import PPOOptions, choose_head, plan_windows
 from rltrain.data.minibatches import PADDING, Minibatch
@@ -41,7 +41,7 @@ class PPO:
         distribution = choose_head(options, setup.actions)
         architecture = setup.architecture(options, distribution, may_share=True)
         self.model = model = setup.start(self.model_type(architecture))
-        self.exploration = Sampling(model.actor.head, setup.num_envs, setup.seeds)
+        self.exploration = policy_sampling(model.actor.head, setup, options.pink_noise)
         self.rewards = Rewards(options, setup, model)
         self.costs = limit and Costs(limit, options.constraint, options.gamma, setup, model)
         self._limits = {"costs": self.costs} if self.costs else {}  # each adds a column of values

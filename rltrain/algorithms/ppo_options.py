@@ -20,8 +20,7 @@ class PPOOptions(AlgorithmOptions):
 
     fixed_keys = (
         *(*AlgorithmOptions.fixed_keys, "squash", "initial_log_std"),
-        *("constraint.discounted", "constraint.normalize_cost", "constraint.rule"),
-        "constraint.initial",
+        *ConstraintOptions.fixed_keys,
     )
     handles_memory = True
 
@@ -38,6 +37,7 @@ class PPOOptions(AlgorithmOptions):
     context_length: Count | None
     cost_limit: NonNegative | None
     constraint: ConstraintOptions
+    pink_noise: bool = False  # optional, for programs from before this key
 
     def limit(self) -> Constraint | None:
         """The constraint that `cost_limit` sets, if any."""

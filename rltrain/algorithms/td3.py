@@ -6,9 +6,10 @@ from typing import ClassVar
 import torch
 
 from rltrain.algorithms.interface import AlgorithmOptions, Setup
+from rltrain.algorithms.parts.cost_critics import ConstrainedOptions, cost_critics
 from rltrain.algorithms.parts.experience import open_source
 from rltrain.algorithms.parts.exploration import ActionNoise, NoiseOptions
-from rltrain.algorithms.parts.q_critics import ActorQOptions, QCritics, delayed_actor, make_actor_q
+from rltrain.algorithms.parts.q_critics import QCritics, delayed_actor, make_actor_q
 from rltrain.config.options import NonNegative
 from rltrain.data.batch import Batch
 from rltrain.data.rollout import Rollout
@@ -22,10 +23,10 @@ from rltrain.runtime.tensor_groups import Averages, Hyperparameters
 from rltrain.spaces.actions import Actions
 
 
-class TD3Options(ActorQOptions):
+class TD3Options(ConstrainedOptions):
     """The `algo` section of TD3."""
 
-    fixed_keys = (*ActorQOptions.fixed_keys, "target_actor")
+    fixed_keys = (*ConstrainedOptions.fixed_keys, "target_actor")
 
     noise: NoiseOptions
     target_noise: NonNegative
@@ -56,6 +57,7 @@ class TD3:
         )
         self.experience = open_source(options, setup, self.model)
         self.critics = QCritics(self.model, options, setup, self.experience.draws)
+        self.limits = cost_critics(self.model, options, setup, self.experience.draws)
         self.optimizer = Adam(actor.parameters(), options.optimizer)
         self.target = Target(actor, self.optimizer)
         self.schedules = Hyperparameters(setup.device, **options.rates(), noise=options.noise.std)
@@ -73,12 +75,15 @@ class TD3:
             optimizer=self.optimizer,
             target=self.target,
             metrics=self.metrics,
+            **self.limits,
         )
         self.smoothing = self.experience.draws.normal(options.batch_size, actor.head.size)
         self._learn = delayed_actor(options, setup, self.learn_both, self.learn_critics_only)
 
     def update(self, rollout: Rollout, progress: float) -> None:
         """Hand a round to the source of batches, and run the updates that are then due."""
+        for costs in self.limits.values():
+            costs.observe(rollout)
         self.run_updates(self.experience.add(rollout), progress)
 
     def run_updates(self, numbers: Iterable[int], progress: float) -> None:
@@ -91,18 +96,21 @@ class TD3:
         """Update the critics from one batch. Runs compiled."""
         self._learn_critics(self.experience.batch())
         if not self.options.delay_targets:
-            self.critics.target.follow(self.constants["tau"])
+            self._move_critics_targets()
 
     def learn_both(self) -> None:
         """Update the critics, then the actor, from one batch. Runs compiled."""
         batch = self.experience.batch()
         self._learn_critics(batch)
         action = self.model.actor.distribution(batch.obs).sample(torch.zeros_like(self.smoothing))
-        loss = -batch.mean(self.critics.score(batch.obs, action))
+        losses = -self.critics.score(batch.obs, action)
+        for costs in self.limits.values():
+            losses = costs.penalize(losses, batch.obs, action)
+        loss = batch.mean(losses)
         (gradient,) = flat_gradients(loss, self.optimizer)
         norm = self.optimizer.step(gradient, self.schedules["lr"])
         self.metrics.add(actor_loss=loss, grad_norm=norm)
-        self.critics.target.follow(self.constants["tau"])
+        self._move_critics_targets()
         if self.options.target_actor:
             self.target.follow(self.constants["tau"])
 
@@ -114,7 +122,16 @@ class TD3:
             next_action = actor.distribution(batch.next_obs).sample(noise)
         target = self.critics.targets(batch, next_action, 0.0)
         self.experience.report(batch, self.critics.fit(batch, target, self.schedules["critic_lr"]))
+        for costs in self.limits.values():
+            costs.learn(batch, next_action, self.schedules["critic_lr"])
+
+    def _move_critics_targets(self) -> None:
+        for target in (self.critics.target, *(costs.target for costs in self.limits.values())):
+            target.follow(self.constants["tau"])
 
     def take_metrics(self) -> dict[str, float]:
         """The metrics since the last call, and the scheduled values."""
-        return self.critics.take_metrics() | self.metrics.take() | self.schedules.current
+        metrics = self.critics.take_metrics() | self.metrics.take() | self.schedules.current
+        for costs in self.limits.values():
+            metrics |= costs.take_metrics()
+        return metrics

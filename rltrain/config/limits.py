@@ -41,6 +41,11 @@ BOUNDS = {
     "algo.buffer_size": Bound(10**12, usual=10**6),
     "algo.updates_per_step": Bound(10_000),
     "algo.n_step": Bound(10_000, usual=1),
+    "algo.context_length": Bound(10**8),
+    "algo.burn_in": Bound(10_000, usual=8),
+    "algo.head.atoms": Bound(10_000, usual=101),
+    "algo.head.quantiles": Bound(1_000, usual=25),
+    "algo.critic.quantiles": Bound(1_000, usual=25),
     "algo.critic.count": Bound(1_000, usual=2),
     "algo.critic.atoms": Bound(10_000, usual=101),
 }

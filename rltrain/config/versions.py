@@ -22,6 +22,25 @@ def _old_nesting(values: Mapping[str, Any]) -> str:
 # That need not be today's default. The value may be a whole section, or a function of the config.
 ADDED_KEYS: dict[str, Any] = {
     "algo.sampler": None,
+    "algo.prioritized": False,
+    "algo.priorities": {"exponent": 0.3, "correction": {"start": 0.4, "end": 1.0, "fraction": 1.0}},
+    "algo.hindsight": False,
+    "algo.goals": {"strategy": "future", "share": 0.8},
+    "algo.context_length": None,
+    "algo.burn_in": 8,
+    "algo.cost_limit": None,
+    "algo.constraint": None,
+    "algo.critic.quantiles": None,
+    "algo.critic.dropped": 0,
+    "algo.head": {
+        "atoms": None,
+        "support": 10.0,
+        "quantiles": None,
+        "duelling": False,
+        "noise": 0.0,
+    },
+    "algo.entropy_share": 0.5,
+    "algo.pink_noise": False,
     "env.nested_kwargs": _old_nesting,
 }
 

@@ -10,6 +10,7 @@ import gymnasium as gym
 import numpy as np
 import torch
 
+from rltrain.envs import goals
 from rltrain.envs.checks import trials
 from rltrain.envs.making import make_envs
 from rltrain.envs.restore.own_state import is_offered, layers_of
@@ -53,6 +54,8 @@ def check_env(options: EnvOptions) -> Findings:
     cpu, notify = torch.device("cpu"), findings.notes.append
     with closing(make_envs(options, cpu, (), notify, try_first=True, wrap=inspected)) as envs:
         findings.observations, findings.actions = str(envs.observations), str(envs.actions)
+        if goals.has_goals(envs.observations):
+            notify(f"{goals.HINT.capitalize()}.")
         (inspector,) = inspectors
         layers = list(layers_of(inspector.env))
         limits = [x for x in layers if isinstance(x, gym.wrappers.TimeLimit)]

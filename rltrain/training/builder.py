@@ -11,6 +11,7 @@ import torch
 
 from rltrain.compile.compiler import Compiler
 from rltrain.data.episodes import EpisodeTally
+from rltrain.envs import goals
 from rltrain.envs.cameras import filmed_envs
 from rltrain.envs.checks import trials
 from rltrain.envs.making import make_envs
@@ -271,4 +272,5 @@ def _env_rows(
     env = f"{', '.join(options.ids())} x {envs.count}" + f" in {workers} workers" * bool(workers)
     env += f" on each of {ranks.count()} ranks" * (ranks.count() > 1)
     env += f", and x {eval_envs.count} for evaluation" if eval_envs else ""
-    return {"env": env, "observations": str(envs.observations), "actions": str(envs.actions)}
+    rows = {"env": env, "observations": str(envs.observations), "actions": str(envs.actions)}
+    return rows | ({"goals": goals.HINT} if goals.has_goals(envs.observations) else {})

@@ -121,7 +121,7 @@ class Config:
         if not network.memory:
             keys = [f"network.memory_{key}" for key in ("size", "layers", "projection")]
             why = "the network has no memory. Add network=lstm, gru or rnn"
-            unused |= dict.fromkeys([*keys, "algo.context_length"], why)
+            unused |= dict.fromkeys([*keys, "algo.context_length", "algo.burn_in"], why)
         if network.actor_body and (network.critic_body or network.critic_hidden is not None):
             unused["network.hidden"] = "network.actor_body takes its place"
         if network.critic_body:
@@ -147,7 +147,7 @@ def read_config(values: Mapping[str, Any]) -> Config:
     eval_env = parse(EnvOptions, held_out, "eval.env")
     if run.network.memory and not algo.handles_memory:
         raise BadInput(
-            f"{algo.name} cannot train a recurrent network yet. Give it recent frames instead, "
+            f"{algo.name} cannot train a recurrent network. Give it recent frames instead, "
             "with network=auto env.frame_stack=4, or use algo=ppo."
         )
     shared = run.network.shared is True

@@ -60,6 +60,7 @@ def make_learner(
             notify=notify,
             describe=rows.__setitem__,
             init_from=init_from,
+            env=config.run.env,
         )
         # One thread, because initial weights would depend on the count.
         with devices.using_threads(1):

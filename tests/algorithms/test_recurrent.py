@@ -111,7 +111,7 @@ def test_the_code_does_not_grow_with_the_context(build):
     ("words", "cause"),
     [
         ([*SMALL, "network=lstm", "algo.context_length=17"], "longer than a rollout"),
-        (["algo=dqn", "network=gru"], "env.frame_stack"),
+        (["algo=dqn", "network=gru", "algo.context_length=5"], "a multiple of"),
     ],
 )
 def test_what_cannot_work_is_refused(cli, words, cause):

@@ -5,7 +5,7 @@ import torch
 from torch.testing import assert_close
 
 from rltrain.config.nesting import leaves
-from tests.helpers import HISTORY, mixed, toy, train_rounds
+from tests.helpers import HISTORY, mixed, replay_env, toy, train_rounds
 
 BUSY = ("algo.entropy_weight=0.01", "algo.batch_size=12", "algo.optimizer.weight_decay=0.1")
 DISCRETE = (toy("Signpost"), *BUSY, "algo.kl_stops_critic=true")
@@ -38,6 +38,8 @@ def tensors_in(state):
         ("algo=td3", *OFF_POLICY),
         ("algo=fast_sac", *OFF_POLICY),
         ("algo=dqn", *OFF_POLICY, "env=CartPole-v1"),
+        ("algo=rainbow", *OFF_POLICY, replay_env("Bits"), "algo.hindsight=true"),
+        ("algo=tqc", *OFF_POLICY, replay_env("Bits"), "network=gru", "algo.cost_limit=0"),
     ],
 )
 def test_compiled_equals_eager_within_rounding(build, words):

@@ -1,9 +1,10 @@
 """What runs on the simulated GPU. To test a new algorithm or feature there, add a row."""
 
-from tests.helpers import HISTORY, ROOT, feature, mixed
+from tests.helpers import HISTORY, ROOT, feature, mixed, replay_env
 
 FRAMES = f"env={ROOT / 'tests' / 'simulated_gpu' / 'frames.py'}:Frames"
 PENDULUM = "env=Pendulum-v1", "env.max_episode_steps=13"
+BITS = replay_env("Bits"), "env.kwargs.size=3"
 TWO_TASKS = "env.tasks=[Pendulum-v1,Pendulum-v1]", "env.max_episode_steps=13"
 
 # One row for each file of configs/algo. These go through a run's whole life on each device.
@@ -13,6 +14,8 @@ ALGORITHMS = {
     "ddpg": [*PENDULUM],
     "td3": [*PENDULUM, "algo.noise.kind=ou", "algo.normalize_obs=true"],
     "sac": [*PENDULUM, "algo.n_step=3", "algo.buffer_size=30"],
+    "tqc": [*PENDULUM, "algo.critic.quantiles=5", "algo.pink_noise=true"],
+    "rainbow": ["env=CartPole-v1", "algo.target_every=24", "algo.buffer_size=30"],
     "fast_td3": [*PENDULUM],
     "fast_sac": [*PENDULUM, "algo.critic.target_reduction=subset_min", "algo.critic.count=3"],
 }
@@ -26,6 +29,11 @@ FEATURES = {
     "a user's module": [*PENDULUM, "network.actor_body._target_=tests.user_modules.Residual"],
     "an env on the GPU": ["algo=fast_td3", "env=TorchPendulum", "env.kwargs.episode_steps=5"],
     "a replay of images": ["algo=dqn", *mixed("image bits", "discrete"), "env.frame_stack=2"],
+    "hindsight": ["algo=dqn", *BITS, "algo.hindsight=true", "algo.n_step=2"],
+    "discrete SAC with memory and a cost limit": [
+        *("algo=sac", *BITS, "env.kwargs.masked=true", "algo.cost_limit=0", "network=gru"),
+        *("algo.context_length=2", "algo.burn_in=1"),
+    ],
     "a replay on the host": ["algo=td3", *TWO_TASKS, "algo.buffer_on=host"],
 }
 

@@ -174,7 +174,7 @@ def test_wrappers_apply_in_order_and_a_lone_policy_does_not_run_them(cli):
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        (["algo=sac", *mixed("vector", "multi")], "continuous actions. Use algo=ppo."),
+        (["algo=sac", *mixed("vector", "multi")], "or Discrete actions. Use algo=ppo."),
         (["algo=dqn", *mixed("vector", "binary")], "not MultiBinary(1, 3). Use algo=ppo."),
         (["env=CartPole-v1", "network=cnn"], "needs an image"),
         (["env=CartPole-v1", "env.action_mask=legal"], "neither a key"),

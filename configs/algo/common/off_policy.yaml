@@ -13,6 +13,18 @@ algo:
   n_step: 1  # rewards summed before bootstrapping
   tau: 0.005  # how far a target network moves toward its original each time
 
+  prioritized: false  # replay steps with a large loss more often
+  priorities:
+    exponent: 0.3  # a step's priority is its loss to this power
+    correction: {start: 0.4, end: 1.0}  # of the bias, by weights: 0 is none, and 1 all
+  hindsight: false  # for a goal env: also learn each step toward goals that were achieved later
+  goals:
+    strategy: future  # future: after any step from this one on; final: after the episode's last
+    share: 0.8  # of a batch's rows that get a new goal
+
+  context_length: null  # with memory, the steps in a row that a batch takes; null: up to 16
+  burn_in: 8  # with memory, the steps before those that it reads without a loss
+
 steps: 200_000
 env:
   num_envs: 1

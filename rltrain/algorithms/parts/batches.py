@@ -1,6 +1,6 @@
 """Feeds an off-policy learner from a sampler, wherever the sampler's data came from."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from rltrain.data.batch import Batch
 from rltrain.data.rollout import Rollout
 from rltrain.data.samplers import Sampler, WatchesErrors
 from rltrain.errors import RunFailure
+from rltrain.networks.memory import Remembered
 from rltrain.networks.model import Model
 from rltrain.runtime import ranks
 from rltrain.runtime.draws import Draws
@@ -34,8 +35,13 @@ class Batches:
         model: Model,
         make_sampler: Callable[[Draws], Sampler],
         device: torch.device | None = None,
+        stages: Sequence[Callable[[Batch], Batch]] = (),
     ) -> None:
-        """`make_sampler` gets random draws on `device`, which is where its data lives."""
+        """`make_sampler` gets random draws on `device`, which is where its data lives.
+
+        Each of the `stages` in turn then reworks the sampler's raw batch.
+        """
+        self._stages = stages
         self._options, self._normalizer = options, model.actor.normalizer
         self._device = setup.device if device is None else device
         self.rewards = Rewards(options, setup, model)
@@ -48,7 +54,7 @@ class Batches:
         self._watcher = sampler if isinstance(sampler, WatchesErrors) else None
         self._awaits_report = self._watcher is not None
         # A compiled function cannot reach another device, so batches and errors are sent across.
-        self._sent = sampler.sample().to(setup.device) if is_remote else None
+        self._sent = self._sample().to(setup.device) if is_remote else None
         self._errors = torch.zeros_like(self._sent.reward) if self._sent else None
         stateful: Any = {"sampler": sampler} if hasattr(sampler, "state_dict") else {}
         self._state = StateGroup(rewards=self.rewards, generator=self.draws.generator, **stateful)
@@ -77,13 +83,14 @@ class Batches:
 
     def batch(self) -> Batch:
         """The current update's batch, normalised. Call this inside the compiled function."""
-        raw = self._sent or self.sampler.sample()
-        return replace(
-            raw,
-            obs=self._normalizer(raw.obs),
-            next_obs=self._normalizer(raw.next_obs),
-            reward=self.rewards(raw.reward, raw.obs.get(TASK)),
-        )
+        raw = self._sent or self._sample()
+        obs, next_obs = self._normalizer(raw.obs), self._normalizer(raw.next_obs)
+        if context := raw.context:
+            runs = self._normalizer(context.obs)
+            obs = Remembered(obs, runs, context.starts, context.rows)
+            next_obs = Remembered(next_obs, runs, context.starts, context.next_rows)
+        reward = self.rewards(raw.reward, raw.obs.get(TASK))
+        return replace(raw, obs=obs, next_obs=next_obs, reward=reward)
 
     def report(self, batch: Batch, losses: Tensor) -> None:
         """Tell the sampler the critics' unweighted losses, `[members, B]` or `[B]`, if it asks."""
@@ -105,13 +112,19 @@ class Batches:
         self._state.load_state_dict(state)
         self.steps, self.updates, self._credit = state["counters"]
 
+    def _sample(self) -> Batch:
+        batch = self.sampler.sample()
+        for stage in self._stages:
+            batch = stage(batch)
+        return batch
+
     def _update(self) -> Iterator[int]:
         """Prepare one update, and yield its number while the caller runs it."""
         self.updates += 1
         self.draws.redraw()
         if self._sent:
             self._sampler_draws.redraw()
-            batch = self.sampler.sample()
+            batch = self._sample()
             for sent, drawn in zip(self._sent.tensors(), batch.tensors(), strict=True):
                 sent.copy_(drawn)
         yield self.updates

@@ -1,4 +1,4 @@
-"""The constrained side of a policy gradient: the costs' scale, and the multiplier."""
+"""The constrained side of any algorithm: the costs' scale, and the multiplier."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from rltrain.algorithms.interface import Setup
 from rltrain.algorithms.parts.lagrange import ConstraintOptions, Multiplier
 from rltrain.data.episodes import Constraint
 from rltrain.data.rollout import Rollout
-from rltrain.networks.actor_critic import ActorCritic
+from rltrain.networks.actor_critic import ActorCritic, ActorQ
 from rltrain.networks.normalizers import RewardNormalizer
 from rltrain.runtime.state import StateGroup
 from rltrain.spaces.observations import TASK
@@ -23,7 +23,7 @@ class Costs:
         options: ConstraintOptions,
         gamma: float,
         setup: Setup,
-        model: ActorCritic,
+        model: ActorCritic | ActorQ,
     ) -> None:
         self._constraint, self._normalize = constraint, options.normalize_cost
         self._multiplier = Multiplier(options, constraint.limit)
@@ -35,12 +35,20 @@ class Costs:
     def update(self, rollout: Rollout) -> Tensor:
         """Move the multiplier, and return the round's costs as the critic learns them."""
         rollout = rollout.patched()
+        self.observe(rollout)
+        return self.scaled(rollout.cost, rollout.obs.get(TASK))
+
+    def observe(self, rollout: Rollout) -> None:
+        """Move the multiplier by the episodes that have ended, and count the round's costs."""
         self._multiplier.update([self._constraint.cost_of(each) for each in rollout.episodes])
         self._weight.fill_(self._multiplier.value)
         if self._normalize:
             self._normalizer.update(rollout, rollout.cost)
             self._normalizer.scale.unit.copy_(self._normalizer.scale.divisor)
-        return self._normalizer(rollout.cost, rollout.obs.get(TASK))
+
+    def scaled(self, costs: Tensor, tasks: Tensor | None) -> Tensor:
+        """The env's costs as a critic learns them. Can run compiled."""
+        return self._normalizer(costs, tasks)
 
     def penalize(self, advantages: Tensor, cost_advantages: Tensor) -> Tensor:
         """`(advantages - multiplier * cost_advantages) / (1 + multiplier)`. Can run compiled."""

@@ -9,22 +9,23 @@ import torch
 from rltrain.algorithms.interface import BatchSource, Setup
 from rltrain.algorithms.parts.batches import Batches
 from rltrain.algorithms.parts.off_policy_options import OffPolicyOptions
+from rltrain.algorithms.parts.replay_plan import ReplayPlan
 from rltrain.data.replay import Column, Replay
 from rltrain.data.rollout import Rollout
-from rltrain.data.samplers import Sampler, SamplerSetup, Uniform, WatchesRounds
-from rltrain.envs.user_code import find_target, invoke
+from rltrain.data.samplers import Sampler, SamplerSetup, WatchesRounds
 from rltrain.errors import BadInput
 from rltrain.networks.model import Model
 from rltrain.runtime import ranks
 from rltrain.runtime.draws import Draws
 from rltrain.runtime.memory import format_bytes, free_bytes
+from rltrain.runtime.state import StateGroup
 from rltrain.runtime.transfer import HOST
 
 _MOST_OF_A_GPU = 0.7  # the update needs the rest
 
 
 class Experience(Batches):
-    """Stores each round in a replay, and takes batches from it with the sampler `algo.sampler`."""
+    """Stores each round in a replay, and takes batches from it as the `algo` keys say."""
 
     def __init__(
         self,
@@ -36,14 +37,16 @@ class Experience(Batches):
         """`columns` are further ones to store, beside any that the sampler asks for."""
         if options.warmup_steps >= setup.steps:
             setup.notify("algo.warmup_steps covers all of steps, so the run will learn nothing.")
-        asked = getattr(find_target(options.sampler), "columns", {}) if options.sampler else {}
-        columns = {**asked, **(columns or {})}
+        self._plan = plan = ReplayPlan(options, setup)
+        columns = {**plan.columns, **(columns or {})}
         layouts = setup.observations.layouts(), model.actor.head.layout
         stacked = [key for key, part in setup.observations.parts.items() if part.stack]
         shape = math.ceil(options.buffer_size / ranks.count()), setup.num_envs, *layouts, stacked
-        device = _replay_device(Replay.bytes_needed(*shape, columns), options, setup)
+        needed = Replay.bytes_needed(*shape, columns) + plan.bytes_beside(shape[0])
+        device = _replay_device(needed, options, setup)
         self.replay = Replay(*shape, device, columns, setup.absent_rows)
-        super().__init__(options, setup, model, self._make_sampler, device)
+        super().__init__(options, setup, model, self._make_sampler, device, plan.stages)
+        self._own_state = StateGroup(replay=self.replay, **plan.state)
 
         self._total_steps = setup.steps
         self._is_empty = setup.absent_rows  # otherwise the first round fills it
@@ -67,11 +70,11 @@ class Experience(Batches):
 
     def state_dict(self) -> dict[str, Any]:
         """That of `Batches`, and the replay."""
-        return super().state_dict() | {"replay": self.replay.state_dict()}
+        return super().state_dict() | self._own_state.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Load in place."""
-        self.replay.load_state_dict(state["replay"])
+        self._own_state.load_state_dict(state)
         super().load_state_dict(state)
 
     def _store(self, rollout: Rollout) -> None:
@@ -82,20 +85,25 @@ class Experience(Batches):
         options = self._options
         gamma = torch.tensor(options.gamma, device=self._device)
         setup = SamplerSetup(self.replay, draws, options.batch_size, gamma, options.n_step)
-        if options.sampler is None:
-            return Uniform(setup)
-        sampler = invoke(options.sampler, setup)
-        if not callable(getattr(sampler, "sample", None)):
-            raise BadInput(
-                f"algo.sampler={options.sampler['_target_']} gave a {type(sampler).__name__}. "
-                "It should give an object whose method sample() returns a Batch."
-            )
-        return sampler
+        return self._plan.make(setup)
 
 
 def open_source(options: OffPolicyOptions, setup: Setup, model: Model) -> BatchSource:
     """The run's source of batches: `setup.source`, or else an `Experience`."""
-    return (setup.source or Experience)(options, setup, model)
+    source = (setup.source or Experience)(options, setup, model)
+    asked = {
+        "algo.prioritized": options.prioritized,
+        "algo.hindsight": options.hindsight,
+        "algo.cost_limit": options.limit(),
+        "a network with memory": setup.network.memory,
+    }
+    if not isinstance(source, Experience) and any(asked.values()):
+        name = next(name for name, is_asked in asked.items() if is_asked)
+        raise BadInput(
+            f"{name} works only on the run's own replay, but this run learns from other data. "
+            "Leave it out."
+        )
+    return source
 
 
 def _replay_device(needed: int, options: OffPolicyOptions, setup: Setup) -> torch.device:

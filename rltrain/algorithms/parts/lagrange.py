@@ -5,7 +5,7 @@ The PID rule is that of Stooke, Achiam and Abbeel (2020), in the form that OmniS
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from rltrain.config.options import Count, Fraction, NonNegative, Options, Positive, Share
 
@@ -16,6 +16,10 @@ _PID_KEYS = ["relative", "kp", "ki", "kd", "delay", "smoothing"]
 
 class ConstraintOptions(Options):
     """The `algo.constraint` section."""
+
+    fixed_keys: ClassVar[tuple[str, ...]] = tuple(
+        f"constraint.{key}" for key in ("discounted", "normalize_cost", "rule", "initial")
+    )
 
     discounted: bool
     normalize_cost: bool

@@ -1,4 +1,4 @@
-"""Trains an ensemble of action-value critics, for any actor of continuous actions."""
+"""Trains an ensemble of action-value critics, for an actor of continuous or discrete actions."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
@@ -12,13 +12,14 @@ from rltrain.compile.recording import Step
 from rltrain.config.options import Count
 from rltrain.data.batch import Batch
 from rltrain.errors import BadInput
+from rltrain.maths.distributions import pick
 from rltrain.maths.ensembles import Reduction, member_weights, random_subset
 from rltrain.maths.losses import ERRORS
 from rltrain.networks.actor_critic import ActorQ
 from rltrain.networks.bounds import is_bounded_box
-from rltrain.networks.critics import EnsembleOptions
+from rltrain.networks.critics import EnsembleOptions, QEnsemble
 from rltrain.networks.heads import BoxHead, HeadOptions
-from rltrain.runtime.draws import Draws
+from rltrain.runtime.draws import Draws, as_uniform
 from rltrain.runtime.optimizer import Adam, flat_gradients
 from rltrain.runtime.state import StateGroup
 from rltrain.runtime.targets import Target
@@ -38,7 +39,7 @@ class CriticOptions(EnsembleOptions):
 
 
 class ActorQOptions(OffPolicyOptions):
-    """The keys of every algorithm with critics of continuous actions."""
+    """The keys of every algorithm with an actor and critics of actions."""
 
     fixed_keys = (
         *OffPolicyOptions.fixed_keys,
@@ -54,6 +55,10 @@ class ActorQOptions(OffPolicyOptions):
             unused["critic.loss"] = "a categorical critic learns by cross-entropy"
         else:
             unused["critic.support"] = "algo.critic.atoms is not set"
+        if critic.quantiles:
+            unused["critic.loss"] = "quantiles are learned by the quantile Huber loss"
+        else:
+            unused["critic.dropped"] = "algo.critic.quantiles is not set"
         if "subset_min" not in (critic.target_reduction, critic.actor_reduction):
             unused["critic.subset_size"] = "neither reduction is subset_min"
         return unused
@@ -63,10 +68,12 @@ def make_actor_q(
     options: ActorQOptions, setup: Setup, head: HeadOptions, model_type: type[ActorQ] = ActorQ
 ) -> ActorQ:
     """Build and start the model, or refuse spaces and options that do not suit it."""
-    if not isinstance(setup.actions, BoxActions):
-        others = " or algo=dqn" * isinstance(setup.actions, DiscreteActions)
-        raise BadInput(f"{options.name} needs continuous actions. Use algo=ppo{others}.")
-    if not is_bounded_box(setup.actions):
+    is_discrete = isinstance(setup.actions, DiscreteActions)
+    if not isinstance(setup.actions, DiscreteActions if head.kind == "categorical" else BoxActions):
+        others = ", algo=sac or algo=dqn" if is_discrete else ""
+        kinds = "continuous or Discrete" if head.kind == "squashed_gaussian" else "continuous"
+        raise BadInput(f"{options.name} needs {kinds} actions. Use algo=ppo{others}.")
+    if not (is_discrete or is_bounded_box(setup.actions)):
         raise BadInput(f"{options.name} needs bounds on every action. Add them, or use algo=ppo.")
     if setup.network.shared is True:
         raise BadInput(
@@ -97,14 +104,23 @@ def delayed_actor(
 class QCritics:
     """The critics of an `ActorQ`, with their target network, optimiser and metrics."""
 
-    def __init__(self, model: ActorQ, options: ActorQOptions, setup: Setup, draws: Draws) -> None:
+    def __init__(
+        self,
+        model: ActorQ,
+        options: ActorQOptions,
+        setup: Setup,
+        draws: Draws,
+        ensemble: QEnsemble | None = None,
+    ) -> None:
+        """`ensemble` is the one to train, if that is not `model.critic`."""
         self._options, self._notify = options.critic, setup.notify
-        assert isinstance(model.actor.head, BoxHead)
-        self._online, self._head = model.critic, model.actor.head
-        self.optimizer = Adam(model.critic.parameters(), options.optimizer)
-        self.target = Target(model.critic, self.optimizer)
+        self._online, self._head = ensemble or model.critic, model.actor.head
+        self.optimizer = Adam(self._online.parameters(), options.optimizer)
+        self.target = Target(self._online, self.optimizer)
         self._edge_advice = "Raise algo.critic.support, or use algo.normalize_reward=true."
-        if options.normalize_reward:
+        if options.hindsight:
+            self._edge_advice = "Raise algo.critic.support, or lower algo.reward_scale."
+        elif options.normalize_reward:
             self._edge_advice = "If SAC's entropy is the cause, lower algo.temperature."
         self._subset_draws = draws.integers(options.critic.count)
         self._metrics = Averages(setup.device)
@@ -117,7 +133,7 @@ class QCritics:
     def fit(self, batch: Batch, target: Tensor, lr: Tensor) -> Tensor:
         """One optimiser step toward `target`. Returns the unweighted losses, `[members, B]`."""
         head = self._online.critic_head
-        outputs = self._online(batch.obs, self._head.to_unit(batch.sample))
+        outputs = self._outputs_taken(batch)
         losses = head.loss(outputs, target, ERRORS[self._options.loss])
         loss = batch.mean(losses)
         # Summed over members, so that each learns as it would alone.
@@ -130,16 +146,12 @@ class QCritics:
     @torch.no_grad()
     def targets(self, batch: Batch, next_action: Tensor, bonus: Tensor | float) -> Tensor:
         """The critic head's target, `[members or 1, B, any]`, from the target network."""
-        critic, reduction = self.target.module, self._options.target_reduction
-        outputs = critic(batch.next_obs, next_action)
-        weights = None if reduction == "none" else self._weights(critic.values(outputs), reduction)
-        reward = batch.reward + batch.discount * bonus
-        return critic.critic_head.target(outputs, weights, reward, batch.discount)
+        outputs = self.target.module(batch.next_obs, next_action)
+        return self._target_of(outputs, batch.reward + batch.discount * bonus, batch.discount)
 
     def score(self, obs: Mapping[str, Tensor], action: Tensor) -> Tensor:
         """The value, `[B]`, that the actor climbs."""
-        values = self._online.values(self._online(obs, action))
-        return (self._weights(values.detach(), self._options.actor_reduction) * values).sum(0)
+        return self._for_actor(self._online.values(self._online(obs, action)))
 
     def take_metrics(self) -> dict[str, float]:
         """The metrics since the last call. It warns if the support is too narrow."""
@@ -158,6 +170,71 @@ class QCritics:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._state.load_state_dict(state)
 
+    def _outputs_taken(self, batch: Batch) -> Tensor:
+        assert isinstance(self._head, BoxHead)
+        return self._online(batch.obs, self._head.to_unit(batch.sample))
+
+    def _target_of(self, outputs: Tensor, reward: Tensor, discount: Tensor) -> Tensor:
+        head, reduction = self.target.module.critic_head, self._options.target_reduction
+        weights = None if reduction == "none" else self._weights(head.values(outputs), reduction)
+        return head.target(outputs, weights, reward, discount)
+
+    def _for_actor(self, values: Tensor) -> Tensor:
+        return (self._weights(values.detach(), self._options.actor_reduction) * values).sum(0)
+
     def _weights(self, values: Tensor, reduction: Reduction) -> Tensor:
         in_subset = random_subset(self._subset_draws, self._options.subset_size)
         return member_weights(values, reduction, in_subset)
+
+
+class ChoiceCritics(QCritics):
+    """Critics of discrete actions. Where `QCritics` takes an action, it takes the probabilities.
+
+    Its values and targets are exact means over the actions. A head whose targets cannot be
+    averaged, such as one of quantiles, learns from one action that is drawn.
+    """
+
+    def __init__(
+        self,
+        model: ActorQ,
+        options: ActorQOptions,
+        setup: Setup,
+        draws: Draws,
+        ensemble: QEnsemble | None = None,
+    ) -> None:
+        super().__init__(model, options, setup, draws, ensemble)
+        if not self._online.critic_head.averages_targets:
+            self._action_draws = draws.integers(options.batch_size, self._online.choices)
+
+    @torch.no_grad()
+    def targets(self, batch: Batch, next_action: Tensor, bonus: Tensor | float) -> Tensor:
+        """The critic head's target, for the probabilities `next_action`, `[B, choices]`."""
+        outputs, reward = self.target.module(batch.next_obs), batch.reward + batch.discount * bonus
+        if not self._online.critic_head.averages_targets:
+            # The first of exponential clocks, whose rates are the probabilities.
+            drawn = (next_action / -as_uniform(self._action_draws).log()).argmax(-1)
+            return self._target_of(pick(outputs.mT, drawn[:, None]), reward, batch.discount)
+        reward, discount = (x[:, None].expand_as(next_action) for x in (reward, batch.discount))
+        each = self._target_of(outputs.flatten(1, 2), reward.flatten(), discount.flatten())
+        return (next_action[..., None] * each.unflatten(1, next_action.shape)).sum(2)
+
+    def score(self, obs: Mapping[str, Tensor], action: Tensor) -> Tensor:
+        """The mean value, `[B]`, under the probabilities `action`."""
+        with torch.no_grad():
+            values = self._for_actor(self._online.values(self._online(obs)).flatten(1))
+        return (action * values.view_as(action)).sum(-1)
+
+    def _outputs_taken(self, batch: Batch) -> Tensor:
+        return pick(self._online(batch.obs).mT, batch.sample[:, None])
+
+
+def make_critics(
+    model: ActorQ,
+    options: ActorQOptions,
+    setup: Setup,
+    draws: Draws,
+    ensemble: QEnsemble | None = None,
+) -> QCritics:
+    """The kind of `QCritics` that suits the model's actions."""
+    kind = ChoiceCritics if model.critic.choices else QCritics
+    return kind(model, options, setup, draws, ensemble)

@@ -19,6 +19,8 @@ class Rewards(nn.Module):
         self._normalize = options.normalize_reward
         if options.normalize_reward == "auto":
             self._normalize = tasks > 1 or support is not None
+            # The env's rewards say nothing about the size of those for new goals.
+            self._normalize &= not getattr(options, "hindsight", False)
         largest = support and _SUPPORT_IN_USE * support / options.reward_scale
         self.normalizer = setup.place(
             RewardNormalizer(

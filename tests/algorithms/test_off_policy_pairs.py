@@ -1,0 +1,118 @@
+"""Every pair of the off-policy features trains and resumes exactly, or is refused with a reason."""
+
+import copy
+import itertools
+import random
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from rltrain.config.nesting import leaves
+from rltrain.errors import BadInput
+from tests.helpers import replay_env, train_rounds
+
+CONTINUOUS = "env.kwargs.continuous=true"
+FEATURES = {
+    "learner": {
+        "sac": ["algo=sac", CONTINUOUS],
+        "tqc": ["algo=tqc", CONTINUOUS, "algo.critic.quantiles=5"],
+        "td3": ["algo=td3", CONTINUOUS, "algo.critic.atoms=5"],
+        "discrete_tqc": ["algo=tqc", "algo.critic.quantiles=5"],
+        "rainbow": ["algo=rainbow", "algo.head.atoms=5"],
+    },
+    "sampler": {"uniform": ["algo.prioritized=false"], "prioritized": ["algo.prioritized=true"]},
+    "goals": {"own": [], "hindsight": ["algo.hindsight=true"]},
+    "memory": {"none": [], "gru": ["network=gru", "network.memory_size=4", "algo.burn_in=2"]},
+    "constraint": {"free": [], "limited": ["algo.cost_limit=0.1"]},
+    "noise": {"white": [], "pink": ["algo.pink_noise=true"]},
+    "mask": {"open": [], "masked": ["env.kwargs.masked=true"]},
+    "returns": {"one_step": [], "three_steps": ["algo.n_step=3"]},
+    "frames": {"single": [], "stacked": ["env.frame_stack=2"]},
+    "tasks": {"one": [], "two": ["env.tasks=[{},{max_episode_steps:2}]"]},
+    "replay": {"beside": [], "remote": ["device.training=cpu:0", "algo.buffer_on=host"]},
+}
+REFUSED = {
+    ("hindsight", "gru"): "what the policy remembers",
+    ("rainbow", "limited"): "random mix of actions",
+    ("discrete_tqc", "pink"): "needs continuous actions",
+    ("rainbow", "pink"): "Unknown key algo.pink_noise",
+    ("td3", "pink"): "Unknown key algo.pink_noise",
+}
+IMPOSSIBLE = [("sac", "masked"), ("tqc", "masked"), ("td3", "masked"), ("pink", "masked")]
+WORDS = {name: words for choices in FEATURES.values() for name, words in choices.items()}
+
+
+def covering_cases():
+    """Greedily, until each pair of choices that can occur together has."""
+    cases = itertools.product(*FEATURES.values())
+    pairs = {case: set(itertools.combinations(case, 2)) for case in cases}
+    pairs = {case: own for case, own in pairs.items() if own.isdisjoint([*REFUSED, *IMPOSSIBLE])}
+    missing, chosen, generator = set().union(*pairs.values()), [], random.Random(0)
+    while missing:
+        tried = generator.sample(list(pairs), 600)
+        chosen.append(max(tried, key=lambda case: len(pairs[case] & missing)))
+        missing -= pairs[chosen[-1]]
+    return chosen
+
+
+def words_of(case):
+    words = [word for choice in case for word in WORDS[choice]]
+    sizes = "algo.buffer_size=24", "algo.updates_per_step=0.25", "eval.episodes=0"
+    return (
+        replay_env("Bits"),
+        "env.kwargs.size=3",
+        *sizes,
+        "algo.warmup_steps=0",
+        "env.workers=0",
+        *words,
+    )
+
+
+def tensors_of(trainer):
+    state = trainer.algorithm.state.state_dict()
+    return {name: value for name, value in leaves(state) if isinstance(value, torch.Tensor)}
+
+
+@pytest.mark.parametrize("case", covering_cases(), ids="-".join)
+def test_it_trains_and_goes_on_exactly_from_its_state(build, case):
+    first, second = build(*words_of(case)).trainer, build(*words_of(case)).trainer
+    train_rounds(first, 2)
+    second.algorithm.state.load_state_dict(copy.deepcopy(first.algorithm.state.state_dict()))
+    second.collector.load_state_dict(copy.deepcopy(first.collector.state_dict()))
+    for trainer in (first, second):
+        train_rounds(trainer, 2)
+    assert_close(tensors_of(first), tensors_of(second), rtol=0, atol=0)
+    steps = [count for name, count in tensors_of(first).items() if name.endswith("optimizer.steps")]
+    assert min(steps) >= 2  # no gradient was NaN, though an actor may be delayed
+    assert max(steps) == 4
+
+
+@pytest.mark.parametrize("pair", REFUSED, ids="-".join)
+def test_a_pair_that_makes_no_sense_is_refused(build, pair):
+    case = pair if pair[0] in FEATURES["learner"] else ("sac", *pair)
+    with pytest.raises(BadInput, match=REFUSED[pair]):
+        build(*words_of(case))
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["algo.hindsight=true", "env=Pendulum-v1"], "needs a Dict observation"),
+        (["algo.hindsight=true", replay_env("NeedsInfo")], "has an empty info"),
+        (["algo.hindsight=true", "algo.normalize_reward=true"], "algo.reward_scale"),
+        (["algo.hindsight=true", "network.previous_reward=true"], "what the policy remembers"),
+        (
+            ["algo.prioritized=true", "algo.sampler._target_=rltrain.data.Uniform"],
+            "a sampler itself",
+        ),
+        (["algo.prioritized=true", "algo.priorities.correction=2"], "at most 1"),
+        (["network=gru", "algo.context_length=5"], "algo.batch_size=20"),
+        (["algo.critic.atoms=5", "algo.critic.quantiles=5"], "atoms or as quantiles"),
+        (["algo.critic.quantiles=2", "algo.critic.dropped=2"], "below the quantiles"),
+        (["algo.cost_limit=1", "algo.constraint=null"], "needs the keys of algo.constraint"),
+    ],
+)
+def test_keys_that_cannot_work_are_refused(build, words, cause):
+    with pytest.raises(BadInput, match=cause):
+        build("algo=sac", replay_env("Bits"), "eval.episodes=0", "env.workers=0", *words)
