@@ -26,6 +26,7 @@ SECTIONS = {
     "DDPG, over TD3": ["algo/ddpg"],
     "SAC": ["algo/sac"],
     "TQC, over SAC": ["algo/tqc"],
+    "FlashSAC, over SAC": ["algo/flash_sac"],
     "FastTD3 and FastSAC, over TD3 and SAC": ["algo/common/fast"],
     "FastTD3": ["algo/fast_td3"],
     "FastSAC": ["algo/fast_sac"],

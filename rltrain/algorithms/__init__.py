@@ -1,6 +1,7 @@
 """The algorithms, a file each, and the parts from which to build another."""
 
 from rltrain.algorithms.dqn import DQN, DQNOptions
+from rltrain.algorithms.flash_sac import FlashSAC, FlashSACOptions
 from rltrain.algorithms.interface import Algorithm, AlgorithmOptions, BatchSource, Setup
 from rltrain.algorithms.parts.advantages import Advantages
 from rltrain.algorithms.parts.batches import Batches
@@ -37,6 +38,8 @@ __all__ = [
     "DQNOptions",
     "Draws",
     "Experience",
+    "FlashSAC",
+    "FlashSACOptions",
     "Hyperparameters",
     "OffPolicyOptions",
     "PPOOptions",

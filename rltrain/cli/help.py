@@ -23,7 +23,7 @@ Bring your own
   rltrain import model.zip env=CartPole-v1 out=policy.pt        a Stable-Baselines3 model
 
 Groups
-  algo      ppo, sac, tqc, td3, ddpg, fast_td3, fast_sac, dqn, rainbow
+  algo      ppo, sac, tqc, td3, ddpg, fast_td3, fast_sac, flash_sac, dqn, rainbow
   env       a Gymnasium id, module:Id, package.module:factory or ./file.py:Class
   network   auto, mlp, cnn, rnn, gru, lstm
   device    auto, cpu, cuda, split (act on the CPU, learn on the GPU), mps

@@ -42,6 +42,7 @@ BOUNDS = {
     "algo.updates_per_step": Bound(10_000),
     "algo.n_step": Bound(10_000, usual=1),
     "algo.context_length": Bound(10**8),
+    "algo.noise_hold": Bound(10_000),
     "algo.burn_in": Bound(10_000, usual=8),
     "algo.head.atoms": Bound(10_000, usual=101),
     "algo.head.quantiles": Bound(1_000, usual=25),

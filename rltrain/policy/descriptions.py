@@ -10,9 +10,15 @@ from rltrain.errors import BadInput
 from rltrain.networks.actor import Architecture
 from rltrain.networks.actor_critic import ActorCritic, ActorQ, make_model
 from rltrain.networks.model import Model
+from rltrain.networks.residual import ResidualActorQ
 
 # A file may name these without being trusted. The names are part of the format.
-_OWN_MODELS = {"actor": Model, "actor_critic": ActorCritic, "actor_q": ActorQ}
+_OWN_MODELS = {
+    "actor": Model,
+    "actor_critic": ActorCritic,
+    "actor_q": ActorQ,
+    "residual_actor_q": ResidualActorQ,
+}
 
 
 class Description(Options):

@@ -15,8 +15,8 @@ from tests.helpers import replay_env, train_rounds
 CONTINUOUS = "env.kwargs.continuous=true"
 FEATURES = {
     "learner": {
-        "sac": ["algo=sac", CONTINUOUS],
         "tqc": ["algo=tqc", CONTINUOUS, "algo.critic.quantiles=5"],
+        "flash_sac": ["algo=flash_sac", CONTINUOUS, "network.hidden=[4]"],
         "td3": ["algo=td3", CONTINUOUS, "algo.critic.atoms=5"],
         "discrete_tqc": ["algo=tqc", "algo.critic.quantiles=5"],
         "rainbow": ["algo=rainbow", "algo.head.atoms=5"],
@@ -34,12 +34,13 @@ FEATURES = {
 }
 REFUSED = {
     ("hindsight", "gru"): "what the policy remembers",
+    ("flash_sac", "gru"): "cannot train a recurrent network",
     ("rainbow", "limited"): "random mix of actions",
     ("discrete_tqc", "pink"): "needs continuous actions",
     ("rainbow", "pink"): "Unknown key algo.pink_noise",
     ("td3", "pink"): "Unknown key algo.pink_noise",
 }
-IMPOSSIBLE = [("sac", "masked"), ("tqc", "masked"), ("td3", "masked"), ("pink", "masked")]
+IMPOSSIBLE = [(name, "masked") for name in ("tqc", "flash_sac", "td3", "pink")]
 WORDS = {name: words for choices in FEATURES.values() for name, words in choices.items()}
 
 
@@ -90,7 +91,7 @@ def test_it_trains_and_goes_on_exactly_from_its_state(build, case):
 
 @pytest.mark.parametrize("pair", REFUSED, ids="-".join)
 def test_a_pair_that_makes_no_sense_is_refused(build, pair):
-    case = pair if pair[0] in FEATURES["learner"] else ("sac", *pair)
+    case = pair if pair[0] in FEATURES["learner"] else ("tqc", *pair)
     with pytest.raises(BadInput, match=REFUSED[pair]):
         build(*words_of(case))
 

@@ -6,7 +6,7 @@ from tests.helpers import faulty, feature
 def test_a_sound_env_is_described(cli, tmp_path):
     out = cli("check", "env=Pendulum-v1", "algo=sac").out
     assert "15 at random, of length 200 (200 to 200)" in out
-    assert "Algorithms that fit: ddpg, fast_sac, fast_td3, ppo, sac, td3, tqc\n" in out
+    assert "Algorithms that fit: ddpg, fast_sac, fast_td3, flash_sac, ppo, sac, td3, tqc\n" in out
     assert out.endswith("sac builds with these settings.\nFound no fault.\n")
     assert not list(tmp_path.iterdir())
 

@@ -37,6 +37,7 @@ def tensors_in(state):
         (*mixed("image grid", "multi"), "network=gru", "algo.cost_limit=1"),
         ("algo=td3", *OFF_POLICY),
         ("algo=fast_sac", *OFF_POLICY),
+        ("algo=flash_sac", *OFF_POLICY, "network.hidden=[8]", "algo.lr=1e-4"),
         ("algo=dqn", *OFF_POLICY, "env=CartPole-v1"),
         ("algo=rainbow", *OFF_POLICY, replay_env("Bits"), "algo.hindsight=true"),
         ("algo=tqc", *OFF_POLICY, replay_env("Bits"), "network=gru", "algo.cost_limit=0"),

@@ -16,6 +16,7 @@ ALGORITHMS = {
     "sac": [*PENDULUM, "algo.n_step=3", "algo.buffer_size=30"],
     "tqc": [*PENDULUM, "algo.critic.quantiles=5", "algo.pink_noise=true"],
     "rainbow": ["env=CartPole-v1", "algo.target_every=24", "algo.buffer_size=30"],
+    "flash_sac": [*PENDULUM, "network.hidden=[4]"],
     "fast_td3": [*PENDULUM],
     "fast_sac": [*PENDULUM, "algo.critic.target_reduction=subset_min", "algo.critic.count=3"],
 }

@@ -132,8 +132,11 @@ class QCritics:
 
     def fit(self, batch: Batch, target: Tensor, lr: Tensor) -> Tensor:
         """One optimiser step toward `target`. Returns the unweighted losses, `[members, B]`."""
+        return self.descend(batch, self._outputs_taken(batch), target, lr)
+
+    def descend(self, batch: Batch, outputs: Tensor, target: Tensor, lr: Tensor) -> Tensor:
+        """As `fit`, from the critics' `outputs` for the batch's own actions."""
         head = self._online.critic_head
-        outputs = self._outputs_taken(batch)
         losses = head.loss(outputs, target, ERRORS[self._options.loss])
         loss = batch.mean(losses)
         # Summed over members, so that each learns as it would alone.
@@ -147,7 +150,7 @@ class QCritics:
     def targets(self, batch: Batch, next_action: Tensor, bonus: Tensor | float) -> Tensor:
         """The critic head's target, `[members or 1, B, any]`, from the target network."""
         outputs = self.target.module(batch.next_obs, next_action)
-        return self._target_of(outputs, batch.reward + batch.discount * bonus, batch.discount)
+        return self.target_of(outputs, batch.reward + batch.discount * bonus, batch.discount)
 
     def score(self, obs: Mapping[str, Tensor], action: Tensor) -> Tensor:
         """The value, `[B]`, that the actor climbs."""
@@ -174,7 +177,8 @@ class QCritics:
         assert isinstance(self._head, BoxHead)
         return self._online(batch.obs, self._head.to_unit(batch.sample))
 
-    def _target_of(self, outputs: Tensor, reward: Tensor, discount: Tensor) -> Tensor:
+    def target_of(self, outputs: Tensor, reward: Tensor, discount: Tensor) -> Tensor:
+        """The target for the next step's `outputs`, reduced over the members."""
         head, reduction = self.target.module.critic_head, self._options.target_reduction
         weights = None if reduction == "none" else self._weights(head.values(outputs), reduction)
         return head.target(outputs, weights, reward, discount)
@@ -213,9 +217,9 @@ class ChoiceCritics(QCritics):
         if not self._online.critic_head.averages_targets:
             # The first of exponential clocks, whose rates are the probabilities.
             drawn = (next_action / -as_uniform(self._action_draws).log()).argmax(-1)
-            return self._target_of(pick(outputs.mT, drawn[:, None]), reward, batch.discount)
+            return self.target_of(pick(outputs.mT, drawn[:, None]), reward, batch.discount)
         reward, discount = (x[:, None].expand_as(next_action) for x in (reward, batch.discount))
-        each = self._target_of(outputs.flatten(1, 2), reward.flatten(), discount.flatten())
+        each = self.target_of(outputs.flatten(1, 2), reward.flatten(), discount.flatten())
         return (next_action[..., None] * each.unflatten(1, next_action.shape)).sum(2)
 
     def score(self, obs: Mapping[str, Tensor], action: Tensor) -> Tensor:
