@@ -10,6 +10,7 @@ import argparse
 import csv
 import gc
 import json
+import logging
 import multiprocessing
 import os
 import random
@@ -35,8 +36,7 @@ COMMON = (
 )
 PPO = "algo=ppo algo.rollout_steps=16 algo.epochs=2 algo.batch_size=32"
 REPLAY = "algo.batch_size=16 algo.warmup_steps=128 algo.updates_per_step=0.05 algo.buffer_size=1000"
-REPLAY += " network.critic_hidden=[16]"
-SAC = f"algo=sac env=Pendulum-v1 {REPLAY}"
+SAC = f"algo=sac env=Pendulum-v1 network.critic_hidden=[16] {REPLAY}"
 RUNS = {
     "PPO": f"{PPO} env=CartPole-v1",
     "PPO, compiled": f"{PPO} env=CartPole-v1 device.compile=true",
@@ -180,6 +180,7 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=0)
     flags = parser.parse_args()
     generator, all_hits, all_equal = random.Random(flags.seed), Counter[str](), []
+    logging.getLogger("tensorboard").setLevel(logging.ERROR)  # it would tell of each resume
     torch.set_num_threads(1)  # a pool of threads would not survive the fork
     with tempfile.TemporaryDirectory() as scratch:
         warm_up(Path(scratch, "warm"))

@@ -35,6 +35,7 @@ HARMLESS = {
     "sorted": cells(lambda rows: [rows[0], *reversed(rows[1:])]),
     "columns reversed": cells(lambda rows: [row[::-1] for row in rows]),
     "index column": cells(lambda rows: [[i or "", *row] for i, row in enumerate(rows)]),
+    "steps with a point": lambda text: text.replace(b"\n32,", b"\n32.0,"),
     "trailing separator": lambda text: text.replace(b"\n", b",\n"),
 }
 # With the words by which a message has to name the cause.

@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,13 @@ from rltrain.runs import edits
 from rltrain.runs.claim import LOCK_FILE
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.recovery import checkpoint_files
-from rltrain.runs.tables import UnreadableTable, ends_with_a_line_end, read_columns, read_numbers
+from rltrain.runs.tables import (
+    UnreadableTable,
+    ends_with_a_line_end,
+    read_columns,
+    read_numbers,
+    read_rows,
+)
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # ten times as fast
 
@@ -47,21 +53,30 @@ class StoredRun:
         except OSError as error:
             raise BadInput(f"Cannot read {self.path / file}: {error.strerror}.") from None
 
-    def doubt_about(self, file: str, column: str) -> str | None:
-        """Why that column of a finished run's CSV file may not be what the run wrote."""
+    def doubt_about(self, file: str, *columns: str) -> str | None:
+        """Why those columns of a finished run's CSV file may not be what the run wrote."""
         path = self.path / file
         try:
             written = edits.Written(**self.info["records"][file])
             is_untouched = edits.is_untouched(path, written)
         except (KeyError, TypeError):  # rltrain 0.1.0 did not record it
-            if column in read_columns(path)[-1:] and not ends_with_a_line_end(path):
-                return f"{path} has no line end after its last number, which may be cut short."
-            return None
+            return self._visible_flaw(file, columns)
         try:
             flaw = (not is_untouched and edits.recover(path, written).flaw) or written.flaw
         except UnreadableTable as error:
             return str(error)
         return flaw and f"{path} {flaw}."
+
+    def _visible_flaw(self, file: str, columns: Sequence[str]) -> str | None:
+        path = self.path / file
+        header = read_columns(path)
+        if header and header[-1] in columns and not ends_with_a_line_end(path):
+            return f"{path} has no line end after its last number, which may be cut short."
+        # Other columns have gaps of their own, as before the first episode has ended.
+        full = [name for name in columns if name in edits.FIRST_COLUMNS[file] and name in header]
+        if full and len(self.numbers(file, *full)) < sum(1 for _ in read_rows(path)):
+            return f"{path} has rows without a finite {' or '.join(full)}, which are left out."
+        return None
 
 
 def finite(value: Any) -> float | None:

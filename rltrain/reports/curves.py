@@ -154,10 +154,10 @@ def _columns(run: StoredRun, file: str, notify: Notify, *names: str) -> np.ndarr
     """The steps and these columns, with the last row of each step."""
     rows, end = run.numbers(file, "step", *names)[::-1], run.info["step"]
     if not len(rows):
-        cause = run.doubt_about(file, names[-1])
+        cause = run.doubt_about(file, *names)
         lacking = names[-1] if len(run.numbers(file, "step")) else "rows"
         raise BadInput(cause or f"{run.path / file} holds no {lacking}.")
-    if doubt := run.doubt_about(file, names[-1]):
+    if doubt := run.doubt_about(file, *names):
         notify(doubt)
     elif rows[0, 0] < end and (last := run.numbers(file, "step")[-1, 0]) < end:
         notify(f"{run.path / file} ends early, at step {last:,.0f}.")

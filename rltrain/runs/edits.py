@@ -15,6 +15,7 @@ FIRST_COLUMNS = {
     "episodes.csv": ["step", "env", "return", "length"],
     "eval.csv": ["step", "episodes", "return_mean", "return_std", "length_mean"],
 }
+_OUR_NUMBERS = re.compile(r"episode/.+|(eval|final|speed|train|task_\d+)/.+|\w+_(mean|std|rate)")
 _WHOLE_ROWS_AND_A_CUT_ONE = re.compile(rb"(?:\d+,[^\r\n]*\n)*+(?:[\d\0][^\r\n]*)?")
 
 
@@ -78,19 +79,19 @@ def recover(path: Path, written: Written, step: float = math.inf) -> Recovered:
     )
     places = find_columns(path, header, columns)
     others = [place for place in range(len(header)) if place not in places]
-    numeric = {i: name for i, name in enumerate(columns) if _is_numeric(path, name, written)}
+    numeric = {i: name for i, name in enumerate(columns) if _is_numeric(path, name)}
 
     lines: list[_Line] = []
     as_a_run_writes = bytearray(encode([header]))
     never_filled = set(others)
     for line, cells in rows:
+        row_step = _step_of(path, line, cells[places[0]])
+        cells[places[0]] = str(row_step)
         as_a_run_writes += encode([cells])
-        own = [cells[place] for place in places]
-        row_step = _step_of(path, line, own[0])
         filled = {place for place in others if cells[place]}
         never_filled -= filled
         if row_step <= step:
-            own[0], numbers = str(row_step), {}
+            own, numbers = [cells[place] for place in places], {}
             for place, name in numeric.items():
                 numbers[name], own[place] = number(path, line, name, own[place]), own[place].strip()
             lines.append(_Line(row_step, numbers.get("env", 0), encode([own]), bool(filled)))
@@ -104,6 +105,8 @@ def recover(path: Path, written: Written, step: float = math.inf) -> Recovered:
     texts = [each.text for each in lines]
     flaw = _flaw(columns, texts, written)
     is_plain = header[: len(columns)] == columns and _is_all_of(path, as_a_run_writes)
+    if written.columns is None:
+        is_plain &= _could_be_ours(path, columns, len(lines))
     # The run itself adds a column only with a value, and only for the rows from then on.
     only_later_columns = not (never_filled or any(each.has_other_columns for each in lines))
     return Recovered(columns, texts, not (in_order and is_plain and only_later_columns), flaw)
@@ -116,11 +119,18 @@ def nothing_recovered(path: Path, written: Written, why: str) -> Recovered:
     return Recovered(written.columns or FIRST_COLUMNS[path.name], [], is_edited, flaw)
 
 
-def _is_numeric(path: Path, column: str, written: Written) -> bool:
+def _is_numeric(path: Path, column: str) -> bool:
     """An episode's info may be text, and so may a column that a user has added."""
     if path.name == "episodes.csv":
         return column in (*FIRST_COLUMNS[path.name], "discounted_return")
-    return bool(written.columns) or column in FIRST_COLUMNS[path.name] or "/" in column
+    return column in FIRST_COLUMNS[path.name] or bool(_OUR_NUMBERS.fullmatch(column))
+
+
+def _could_be_ours(path: Path, columns: list[str], rows: int) -> bool:
+    """Whether a run may have written these columns, for a checkpoint that does not know."""
+    if path.name == "episodes.csv":
+        return not rows or "discounted_return" in columns
+    return all(_is_numeric(path, column) for column in columns)
 
 
 def _step_of(path: Path, line: int, cell: str) -> int:

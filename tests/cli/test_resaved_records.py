@@ -8,7 +8,7 @@ import pytest
 
 from rltrain.reports import figures
 from tests.helpers import ROOT, column, info, rows
-from tests.resaving import HARMLESS, LOSSY, UNREADABLE
+from tests.resaving import HARMLESS, LOSSY, UNREADABLE, cells
 from tests.stored_runs import stored_run
 
 CSV_FILES = "metrics.csv", "episodes.csv", "eval.csv"
@@ -78,6 +78,8 @@ def test_compare_gives_the_same_result_or_the_true_cause(cli, run, file, metric)
         assert str(run / file) in compare(LOSSY[name][0], no_score)[0].err
     cut = compare(lambda text: text[: text.rindex(b"\n", 0, -1) + 5], no_score)
     assert str(run / file) in cut[0].err
+    gap = cells(lambda rows: [rows[0], [rows[1][0], *["nan"] * len(rows[1][1:])], *rows[2:]])
+    assert str(run / file) in compare(gap)[0].err
     if "records" in info(run):
         assert "rounded" in compare(LOSSY["rounded"][0])[0].err
 

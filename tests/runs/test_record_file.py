@@ -92,6 +92,11 @@ def test_a_loss_is_named(live, way, released):
     assert rows(PATH)[-1]["final/return"] == "7.5"
 
 
+def test_a_column_that_no_run_writes_is_noticed_without_a_checksum(live):
+    resave(lambda text: text.replace(b"train/loss", b"Loss"))
+    assert "was changed outside the run" in resume(live.written, released=True)
+
+
 def test_a_users_note_in_the_last_row_is_kept_and_so_is_an_earlier_copy(live):
     COPY.write_text("earlier")
     lines = PATH.read_text().splitlines()
