@@ -5,6 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 import torch
+from hydra.core.config_store import ConfigStore
 from hypothesis import settings
 
 from rltrain.cli.main import main
@@ -45,6 +46,15 @@ def _curves_only_where_asked(request, monkeypatch):
     """Drawing `curve.png` is a third of a tiny run."""
     if not request.node.get_closest_marker("draws_curve"):
         monkeypatch.setattr(runner, "draw_curve", lambda folder, title: None)
+
+
+@pytest.fixture(autouse=True)
+def _no_choice_left():
+    """A command offers Hydra choices, such as its env. Its process would end, but ours goes on."""
+    yield
+    stored = ConfigStore.instance().repo
+    for group in set(stored) - {"hydra", "_dummy_empty_config_.yaml"}:
+        del stored[group]
 
 
 @pytest.fixture(autouse=True)
