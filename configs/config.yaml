@@ -29,6 +29,7 @@ env:
   frame_stack: null  # how many of the latest frames an observation holds; null: 1, for Atari 4
   action_mask: auto  # auto, an observation or info key, or false
   workers: auto  # processes that step the envs; 0 for none; auto where they pay
+  isolate: auto  # a process for each instance; auto where a trial shows that they share state
   timeout: 10m  # a worker that takes longer over a step ends the run; null waits for ever
   replay_actions: true  # resume in mid-episode by replaying it; false for envs with side effects
   replay_limit: 30_000  # steps; a longer episode is not replayed
@@ -36,6 +37,10 @@ env:
   log_keys: []  # info keys to log at each episode's end
   privileged: []  # keys of a Dict observation that only critics see
   tasks: []  # envs that one policy learns together: ids, or {id, kwargs, max_episode_steps}
+  schedule: {}  # attributes to set before each episode: NAME: a number, or {start, end, fraction}
+  workdir: null  # the folder that the env runs in; null becomes the one that the run starts in
+  seed_bits: 31  # the size of the seeds that reset() gets: 31, or 32
+  running_normalizers: refuse  # wrappers such as NormalizeObservation: refuse, or allow
 
 network:
   hidden: [64, 64]  # the sizes of the actor's hidden layers

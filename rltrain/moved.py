@@ -24,6 +24,8 @@ MOVED = {
     "algorithms.q_critics": "algorithms.parts.q_critics",
     "algorithms.rewards": "algorithms.parts.rewards",
     "builder": "training.builder",
+    "builder.evaluation_envs": "training.env_setup.evaluation_envs",
+    "builder.require_same_spaces": "training.env_setup.require_same_spaces",
     "cli.check": "cli.commands.check",
     "cli.compare": "cli.commands.compare",
     "cli.composer": "cli.hydra.composer",

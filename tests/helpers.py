@@ -19,16 +19,18 @@ TOYS = ROOT / "tests" / "toy_envs.py"
 FEATURES = ROOT / "tests" / "feature_envs.py"
 HISTORY = [f"network.{key}=true" for key in ("start_flag", "previous_action", "previous_reward")]
 
+NO_TRIAL = "env.isolate=false"  # saves starting a process for each run of a toy env
+
 # Rounds of 32 steps.
 SMALL = (
     *("preset=none", "env.num_envs=2", "algo.rollout_steps=16", "algo.batch_size=16"),
-    *("algo.epochs=2", "network.hidden=[16]", "device=cpu"),
+    *("algo.epochs=2", "network.hidden=[16]", "device=cpu", NO_TRIAL),
 )
 # Rounds of 8 steps.
 SMALL_OFF_POLICY = (
     *("preset=none", "env.num_envs=2", "algo.rollout_steps=4", "algo.batch_size=16", "device=cpu"),
     *("algo.warmup_steps=8", "algo.buffer_size=4000", "network.hidden=[16,16]"),
-    "network.critic_hidden=null",
+    *("network.critic_hidden=null", NO_TRIAL),
 )
 ON_POLICY = "algo=ppo", "algo=calm"  # the second is the docs' variant
 BRIEF = ("steps=96", "eval.episodes=2", "eval.final_episodes=3", "log.every=32")
@@ -65,6 +67,10 @@ def mixed(parts, actions, mask=None):
 
 def faulty(name):
     return f"env={ROOT / 'tests' / 'fault_envs.py'}:{name}"
+
+
+def habit(name):
+    return f"env={ROOT / 'tests' / 'habit_envs.py'}:{name}"
 
 
 def feature(name):

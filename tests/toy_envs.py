@@ -1,6 +1,7 @@
 """Small envs with known answers. Tests name them as `tests/toy_envs.py:Class`, as a user would."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -222,12 +223,11 @@ class Batch:
 def gymnasium_vector(num_envs, mode="SameStep", declared=True, final_obs=True):
     makers = [lambda: TransformObservation(TimeLimit(Counter(), 3), np.copy, None)] * num_envs
     env = gym.vector.SyncVectorEnv(makers, autoreset_mode=gym.vector.AutoresetMode(mode))
-    if not declared:
-        env.metadata = {}
     if not final_obs:
         step = env.step
         env.step = lambda actions: (*step(actions)[:4], {})
-    return env
+    names = "reset", "step", "single_observation_space", "single_action_space"
+    return env if declared else SimpleNamespace(**{name: getattr(env, name) for name in names})
 
 
 def short_cartpole(limit=7):

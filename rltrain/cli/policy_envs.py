@@ -1,11 +1,14 @@
 """The env in which a command plays a stored policy."""
 
+import os
 from collections.abc import Iterable
 from importlib import resources
+from itertools import filterfalse
 from typing import Any
 
 import yaml
 
+from rltrain.config.nesting import leaves
 from rltrain.config.options import parse
 from rltrain.config.versions import upgraded_env
 from rltrain.envs.spec import EnvOptions
@@ -31,7 +34,14 @@ def env_of(policy: Policy, changes: dict[str, Any], trusted: bool) -> EnvOptions
             f"The policy's env needs {code[0]}, which is code that a policy file alone may not "
             "run. If you trust it, add trust_code=true, or name it with env= (or env.tasks=)."
         )
-    return env
+    return env.model_copy(update={"workdir": None}) if _means_here(changes) else env
+
+
+def _means_here(typed: dict[str, Any]) -> bool:
+    """Whether the command names an env or a file from the current folder, not from the run's."""
+    texts = [value for _, value in leaves(typed) if isinstance(value, str)]
+    names_a_file = any(map(os.path.exists, filterfalse(os.path.isabs, texts)))
+    return "workdir" not in typed and (names_a_file or bool(typed.keys() & {"id", "tasks"}))
 
 
 def _env_id(name: str) -> str:

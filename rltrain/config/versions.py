@@ -42,6 +42,11 @@ ADDED_KEYS: dict[str, Any] = {
     "algo.entropy_share": 0.5,
     "algo.pink_noise": False,
     "env.nested_kwargs": _old_nesting,
+    "env.isolate": False,
+    "env.schedule": {},
+    "env.workdir": None,
+    "env.seed_bits": 32,
+    "env.running_normalizers": "allow",
 }
 
 

@@ -1,7 +1,7 @@
 """Envs that render while they are played."""
 
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from ctypes.util import find_library
 from typing import Any
 
@@ -11,7 +11,7 @@ import torch
 
 from rltrain.envs.making import make_envs
 from rltrain.envs.single import env_makers
-from rltrain.envs.spec import EnvOptions
+from rltrain.envs.spec import EnvOptions, Use
 from rltrain.envs.vector.atari import native_env
 from rltrain.envs.vector.interface import VectorEnv
 from rltrain.envs.video import Window, require_display
@@ -104,7 +104,7 @@ class AtariCamera:
 
 
 def filmed_envs(
-    options: EnvOptions, history: Collection[str]
+    options: EnvOptions, history: Collection[str], first_seeds: Sequence[int] = ()
 ) -> tuple[VectorEnv, list[Camera | AtariCamera]]:
     """An env for each task, each behind a camera that has been seen to work."""
     atari, cameras = env_makers(options)[0].atari, list[Camera | AtariCamera]()
@@ -114,9 +114,10 @@ def filmed_envs(
         cameras.append(AtariCamera(env, options) if atari else Camera(env))
         return cameras[-1]
 
-    envs = make_envs(options, torch.device("cpu"), history, wrap=behind_a_camera)
+    use = Use(first_seeds=first_seeds or range(options.num_envs))
+    envs = make_envs(options, torch.device("cpu"), history, wrap=behind_a_camera, use=use)
     try:
-        envs.reset(range(envs.count))
+        envs.reset(use.first_seeds[: envs.count])
         for camera in cameras:
             camera.frame()
     except BaseException:
@@ -125,12 +126,15 @@ def filmed_envs(
     return envs, cameras
 
 
-def shown_envs(options: EnvOptions, history: Collection[str]) -> VectorEnv:
+def shown_envs(
+    options: EnvOptions, history: Collection[str], first_seeds: Sequence[int] = ()
+) -> VectorEnv:
     """Envs that play in their own window, or if they have none, the first of them in ours."""
     require_display()
     if all(maker.can_render("human") and not maker.atari for maker in env_makers(options)):
-        return make_envs(_rendering(options, "human"), torch.device("cpu"), history)
-    envs, cameras = filmed_envs(options, history)
+        shown, use = _rendering(options, "human"), Use(first_seeds=first_seeds)
+        return make_envs(shown, torch.device("cpu"), history, use=use)
+    envs, cameras = filmed_envs(options, history, first_seeds)
     cameras[0].screen = Window()
     return envs
 
@@ -152,7 +156,8 @@ def _rendering(options: EnvOptions, mode: str) -> EnvOptions:
                 "and its render() should then return an image."
             )
     kwargs = options.kwargs | ({} if makers[0].atari else {"render_mode": mode})
-    return options.model_copy(update={"kwargs": kwargs, "num_envs": len(makers), "workers": 0})
+    in_process = {"num_envs": len(makers), "workers": 0, "isolate": False}
+    return options.model_copy(update={"kwargs": kwargs, **in_process})
 
 
 def _choose_headless_opengl() -> None:

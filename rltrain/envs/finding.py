@@ -15,6 +15,7 @@ from typing import Any
 
 import gymnasium as gym
 
+from rltrain.envs.packages import import_in_package, relative_depth, was_found_by_path
 from rltrain.envs.spec import env_file, env_name
 from rltrain.errors import BadInput, nearest, suggest
 
@@ -49,9 +50,16 @@ def lending(make: Callable[..., Any]) -> Iterator[str]:
     if env_id is None:
         name = getattr(getattr(make, "func", make), "__name__", type(make).__name__)
         env_id = _IN_PROCESS + re.sub(r"\W", "", name)
+    with lending_as(env_id, make):
+        yield env_id
+
+
+@contextmanager
+def lending_as(env_id: str, make: Callable[..., Any]) -> Iterator[None]:
+    """Let this thread find `make` by `env_id`."""
     token = _lent.set((env_id, make))
     try:
-        yield env_id
+        yield
     finally:
         _lent.reset(token)
 
@@ -95,6 +103,7 @@ def _importable_id(make: Callable[..., Any]) -> str | None:
     if module_name == "__main__" or getattr(module, name, None) is not make or not file.is_file():
         return None
     in_package = "." in module_name or hasattr(module, "__path__")
+    in_package &= not was_found_by_path(module_name)
     installed = any(map(file.is_relative_to, site.getsitepackages()))
     by_path = file.suffix == ".py" and not (in_package or installed)
     return f"{file.resolve() if by_path else module_name}:{name}"
@@ -111,11 +120,15 @@ def _unknown_id(name: str) -> str:
 
 
 def import_file(file: Path) -> ModuleType:
+    """Import a file by its path. It may import its neighbours, by name or relatively."""
     if not file.is_file():
         raise BadInput(f"The env file {file} does not exist. Check the path.")
     # By its contents too, since a notebook trains again after an edit.
-    name = f"_rltrain_env_{hashlib.sha256(bytes(file) + file.read_bytes()).hexdigest()[:12]}"
+    source = file.read_bytes()
+    name = f"_rltrain_env_{hashlib.sha256(bytes(file) + source).hexdigest()[:12]}"
     _use_neighbours_in(file.parent)
+    if name not in sys.modules and (depth := relative_depth(source, file)):
+        return import_in_package(file, depth, digest=name)
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, file)
         assert spec

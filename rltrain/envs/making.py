@@ -2,15 +2,20 @@
 
 import math
 from collections.abc import Callable, Collection
+from contextlib import ExitStack
+from typing import Any
 
 import torch
+from gymnasium.vector import AutoresetMode
 
+from rltrain.envs.checks.normalizers import check_normalizers
 from rltrain.envs.checks.reset_probe import probe
 from rltrain.envs.restore.journal import JournaledEnvs, SingleEnvs
 from rltrain.envs.single import Wrap, env_makers, make_serial, unwrapped
-from rltrain.envs.spec import EnvOptions
+from rltrain.envs.spec import EnvOptions, Use
 from rltrain.envs.vector.atari import AtariEnvs
 from rltrain.envs.vector.batched import BatchedEnvs
+from rltrain.envs.vector.foreign import EnvPool, adapted, autoreset_mode
 from rltrain.envs.vector.interface import VectorEnv
 from rltrain.envs.vector.workers import WorkerEnvs
 from rltrain.envs.wrappers.history import HistoryEnvs
@@ -28,29 +33,62 @@ def make_envs(
     notify: Notify = lambda notice: None,
     try_first: bool = False,
     wrap: Wrap = unwrapped,
+    use: Use | None = None,
 ) -> VectorEnv:
-    """`device` and `try_first` are for a batched env. `history` holds keys of parts to add.
+    """Make the envs. `device` and `try_first` are for a batched env; `history` names parts to add.
 
-    Here `env.workers=auto` means none: `trials.worker_count` settles it for training.
+    Here `auto` means no workers and no isolation: `trials` settles both beforehand.
     """
-    maker = env_makers(options)[0]
+    maker, use = env_makers(options)[0], use or Use()
     envs: VectorEnv
     if maker.atari:  # it stacks its own frames
         envs = AtariEnvs(options, available_cores(), wrap)
     elif maker.batched:
-        env = wrap(maker.make(num_envs=options.num_envs, device=str(device)))
-        reading = options.cost_key, options.privileged, options.action_mask
-        envs = batched = BatchedEnvs(env, options.num_envs, *reading, notify)
-        if try_first and options.replay_actions:
-            probe(batched)
+        envs = _batched_envs(options, device, notify, try_first, wrap, use)
     else:
-        envs = _single_envs(options, notify, wrap)
+        envs = _single_envs(options, notify, wrap, use)
     if (options.frame_stack or 1) > 1 and not maker.atari:
         envs = StackedEnvs(envs, options.frame_stack or 1)
     return HistoryEnvs(envs, history) if history else envs
 
 
-def _single_envs(options: EnvOptions, notify: Notify, wrap: Wrap) -> VectorEnv:
+def _batched_envs(
+    options: EnvOptions, device: torch.device, notify: Notify, try_first: bool, wrap: Wrap, use: Use
+) -> VectorEnv:
+    maker = env_makers(options)[0]
+
+    def make(**seed: int) -> Any:
+        return maker.make(num_envs=options.num_envs, device=str(device), **seed)
+
+    env = make()
+    with ExitStack() as cleanup:
+        cleanup.callback(getattr(env, "close", lambda: None))
+        check_normalizers(env, options, notify)
+        if not (options.is_from_first_release() and autoreset_mode(env) == AutoresetMode.SAME_STEP):
+            env = adapted(env, (lambda seed: make(seed=seed)) if maker.takes_seed() else None)
+        if isinstance(env, EnvPool) and env.ignores_seeds:
+            notify(
+                "EnvPool takes its seed only when it is made, so every run and evaluation gets the "
+                "same starts. Let the factory take `seed`, and leave that out of env.kwargs."
+            )
+        reading = options.cost_key, options.privileged, options.action_mask
+        envs = BatchedEnvs(
+            wrap(env),
+            options.num_envs,
+            *reading,
+            notify,
+            use=use,
+            seed_bits=options.seed_bits,
+            schedule=options.schedule,
+        )
+        is_sound = envs.absent_rows or getattr(env, "copies_final_obs", False)
+        if try_first and options.replay_actions and not is_sound:
+            probe(envs)
+        cleanup.pop_all()
+    return envs
+
+
+def _single_envs(options: EnvOptions, notify: Notify, wrap: Wrap, use: Use) -> VectorEnv:
     tasks = len(options.specs())
     count = math.ceil(options.num_envs / tasks) * tasks
     if count != options.num_envs:
@@ -58,10 +96,14 @@ def _single_envs(options: EnvOptions, notify: Notify, wrap: Wrap) -> VectorEnv:
     workers = 0 if options.workers == "auto" else options.workers
     if workers > count:
         notify(f"env.workers is cut to {count}, the number of envs.")
+    if options.isolate is True:
+        if options.workers != "auto" and workers < count:
+            notify(f"env.workers is raised to {count}, so that each env has a process of its own.")
+        workers = count
     singles: SingleEnvs
     if workers:
-        singles = WorkerEnvs(options, count, min(workers, count), notify)
+        singles = WorkerEnvs(options, count, min(workers, count), notify, use)
     else:
-        singles = make_serial(options, range(count), notify, wrap)
+        singles = make_serial(options, range(count), notify, wrap, use)
     envs = JournaledEnvs(singles, options.replay_limit if options.replay_actions else 0)
     return TaskEnvs(envs, tasks) if tasks > 1 else envs

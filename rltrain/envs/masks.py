@@ -8,7 +8,7 @@ import numpy as np
 from rltrain.errors import BadInput, RunFailure
 from rltrain.spaces.actions import Actions, NestedActions
 from rltrain.spaces.nesting import flat_mask, leaves_of
-from rltrain.spaces.observations import MASK, Observations, Part
+from rltrain.spaces.observations import MASK, Observations, Part, without_tensors
 
 Info = Mapping[str, Any]
 _METHOD = "action_masks"
@@ -70,7 +70,7 @@ class MaskSource:
 
     def read_row(self, env: Any, info: Info) -> np.ndarray:
         """One env's mask, flat."""
-        row = flat_mask(self._actions, self.read(env, info))
+        row = flat_mask(self._actions, without_tensors(self.read(env, info)))
         if len(row) != self._size:
             raise BadInput(
                 f"The action mask has {len(row)} entries. It should have {self._size}: one for "

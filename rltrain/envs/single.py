@@ -2,22 +2,28 @@
 
 import inspect
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import load_env_creator
 
 from rltrain.envs import shipped
-from rltrain.envs.finding import find_env, is_in_process_only
+from rltrain.envs.checks.normalizers import check_normalizers
+from rltrain.envs.finding import find_env
+from rltrain.envs.layers import is_stock
 from rltrain.envs.mujoco_log import print_mujoco_warnings
-from rltrain.envs.spec import EnvOptions, EnvSpec, env_name
+from rltrain.envs.spec import EnvOptions, EnvSpec, Use, env_name
 from rltrain.envs.user_code import find_target, invoke
+from rltrain.envs.vector.interface import TooManyInstances
 from rltrain.envs.vector.serial import SerialEnvs
-from rltrain.envs.wrappers.adapters import OLD_API, FreshWorld, StandardStep
+from rltrain.envs.workdir import working_in
+from rltrain.envs.wrappers.adapters import OLD_API, FreshWorld, StandardStep, reset_takes
 from rltrain.errors import BadInput, RunFailure, suggest
 
 _EXTRAS = ("box2d", "mujoco")
+_LIBRARIES = ("gymnasium.", "envpool.")  # whose factories of vector envs take `**kwargs`
 
 
 Wrap = Callable[[Any], Any]  # puts something around a single or a vector env, to watch it
@@ -28,31 +34,60 @@ def unwrapped(env: Any) -> Any:
 
 
 def make_serial(
-    options: EnvOptions, numbers: range, notify: Callable[[str], None], wrap: Wrap = unwrapped
+    options: EnvOptions,
+    numbers: range,
+    notify: Callable[[str], None],
+    wrap: Wrap = unwrapped,
+    use: Use | None = None,
 ) -> SerialEnvs:
     """Some of a run's envs. Env i plays task `i % tasks`."""
-    makers = env_makers(options)
-    envs = [wrap(makers[number % len(makers)].make()) for number in numbers]
-    for number, env in zip(numbers, envs[: len(makers)], strict=False):
-        for name in ("observation_space", "action_space"):
-            if number != numbers[0] and getattr(env, name) != getattr(envs[0], name):
-                raise BadInput(
-                    f"Tasks need equal spaces, but task {numbers[0] % len(makers)} has the {name} "
-                    f"{getattr(envs[0], name)} and task {number % len(makers)} has "
-                    f"{getattr(env, name)}. Wrap them to match."
-                )
-    reading = options.cost_key, options.privileged, options.action_mask
-    serial = SerialEnvs(envs, *reading, notify, numbers[0])
-    for env in envs[1 : len(makers)]:
-        if SerialEnvs([env], *reading).observations != serial.observations:
-            raise BadInput(
-                "Only some tasks have an action mask. Give each of them one, or set "
-                "env.action_mask=false."
-            )
+    makers, envs = env_makers(options), list[gym.Env]()
+
+    def make(number: int) -> gym.Env:
+        return makers[number % len(makers)].make()
+
+    with ExitStack() as cleanup:
+        for position, number in enumerate(numbers):
+            try:
+                env = make(number)
+            except RunFailure as error:
+                if position < len(makers):
+                    raise
+                raise TooManyInstances.after(repr(error.__cause__)) from None
+            cleanup.callback(env.close)
+            if position < len(makers):
+                check_normalizers(env, options, notify)
+            envs.append(wrap(env))
+        _check_tasks(envs[: len(makers)], numbers, len(makers))
+        reading = options.cost_key, options.privileged, options.action_mask
+        serial = SerialEnvs(
+            envs,
+            *reading,
+            notify,
+            numbers[0],
+            use=use,
+            seed_bits=options.seed_bits,
+            schedule=options.schedule,
+            make_again=make if wrap is unwrapped else None,
+            tasks=len(makers),
+        )
+        cleanup.pop_all()
     return serial
 
 
+def _check_tasks(envs: list[gym.Env], numbers: range, tasks: int) -> None:
+    for number, env in zip(numbers, envs, strict=False):
+        for name in ("observation_space", "action_space"):
+            if number != numbers[0] and getattr(env, name) != getattr(envs[0], name):
+                raise BadInput(
+                    f"Tasks need equal spaces, but task {numbers[0] % tasks} has the {name} "
+                    f"{getattr(envs[0], name)} and task {number % tasks} has "
+                    f"{getattr(env, name)}. Wrap them to match."
+                )
+
+
 def env_makers(options: EnvOptions) -> list["EnvMaker"]:
+    """A maker for each task, after checking that the section's other keys suit them."""
     makers = [EnvMaker(spec) for spec in options.specs()]
     if any(maker.batched or maker.atari for maker in makers):
         kind = "a vector env" if any(maker.batched for maker in makers) else "Atari's vector env"
@@ -60,16 +95,11 @@ def env_makers(options: EnvOptions) -> list["EnvMaker"]:
             raise BadInput(
                 f"env.tasks takes single envs, not {kind}. Name a factory for each task."
             )
-        if options.wrappers or options.workers not in ("auto", 0):
+        if options.wrappers or options.workers not in ("auto", 0) or options.isolate is True:
             raise BadInput(
-                f"env.wrappers and env.workers are for single envs, not for {kind}. Leave them "
-                "out, or name a factory that makes one env: env=./file.py:make_env"
+                f"env.wrappers, env.workers and env.isolate are for single envs, not for {kind}. "
+                "Leave them out, or name a factory that makes one env: env=./file.py:make_env"
             )
-    if options.workers not in ("auto", 0) and any(map(is_in_process_only, options.ids())):
-        raise BadInput(
-            "env.workers needs an env that other processes can import. Define it at the top level "
-            "of a module, or leave env.workers out."
-        )
     return makers
 
 
@@ -79,19 +109,23 @@ class EnvMaker:
     def __init__(self, spec: EnvSpec) -> None:
         self._spec = spec
         shipped.register()
-        for wrapper in spec.wrappers:
-            find_target(wrapper)
-        with _blaming_the_env(spec.id):
-            self._found = found = find_env(spec.id)
-            creator = found if callable(found) else _creator_of(gym.spec(found))
-        self._creator = creator
-        self.batched = callable(found) and "num_envs" in inspect.signature(creator).parameters
+        with working_in(spec.workdir):
+            wrappers = [find_target(wrapper) for wrapper in spec.wrappers]
+            with _blaming_the_env(spec.id):
+                self._found = found = find_env(spec.id)
+                creator = found if callable(found) else _creator_of(gym.spec(found))
+        self._creator, module = creator, _module_of(creator)
+        self.stock = is_stock(module) and all(
+            _module_of(wrapper).startswith("gymnasium.") for wrapper in wrappers
+        )
+        self._count_key = _count_key(creator, spec) if callable(found) else None
+        self.batched = self._count_key is not None
         self.atari = not callable(found) and _is_atari(gym.spec(found), spec)
         if self.atari:
             return  # its arguments are those of the vector env, which checks them
         supplied = set() if callable(found) else set(gym.spec(found).kwargs)
         if self.batched:
-            supplied = {"num_envs", "device"}
+            supplied = {self._count_key or "num_envs", "device"}
             if supplied & set(spec.kwargs) or spec.max_episode_steps:
                 raise BadInput(
                     "A vector env gets num_envs from env.num_envs and device from "
@@ -105,13 +139,21 @@ class EnvMaker:
         modes = getattr(self._creator, "metadata", {}).get("render_modes")
         return _takes(self._creator, "render_mode") and (not modes or mode in modes)
 
+    def takes_seed(self) -> bool:
+        """Whether the factory of a vector env can be given a seed, which the user has not set."""
+        return _takes(self._creator, "seed") and "seed" not in self._spec.kwargs
+
     def make(self, **batch: Any) -> Any:
+        """A single env in its wrappers, or with `num_envs` and `device` a vector env."""
         spec, found = self._spec.model_copy(deep=True), self._found  # an env may change its kwargs
         print_mujoco_warnings()
         with _blaming_the_env(spec.id):
             if callable(found):
-                if not _takes(found, "device"):
+                # These two would hand it on to their envs.
+                if not _takes(found, "device") or _module_of(found).startswith(_LIBRARIES):
                     batch.pop("device", None)
+                if self._count_key and "num_envs" in batch:
+                    batch[self._count_key] = batch.pop("num_envs")
                 env, limit = found(**batch, **spec.kwargs), spec.max_episode_steps
             else:
                 # The stock checker only warns, and the stock time limit fails on six values.
@@ -120,22 +162,43 @@ class EnvMaker:
         return env if self.batched else _wrapped(env, spec, limit)
 
 
+def _module_of(creator: Callable[..., Any]) -> str:
+    return getattr(creator, "__module__", None) or ""
+
+
+def _count_key(creator: Callable[..., Any], spec: EnvSpec) -> str | None:
+    """The argument by which a factory of a vector env takes the number of envs."""
+    parameters = inspect.signature(creator).parameters
+    if "num_envs" in parameters or _module_of(creator).startswith("envpool."):
+        return "num_envs"
+    return "n_envs" if "n_envs" in parameters and "n_envs" not in spec.kwargs else None
+
+
 def _takes(creator: Callable[..., Any], name: str) -> bool:
     parameters = inspect.signature(creator).parameters.values()
     return any(p.name == name or p.kind is p.VAR_KEYWORD for p in parameters)
 
 
 def _wrapped(env: Any, spec: EnvSpec, limit: int | None) -> gym.Env:
-    _check_env(env, spec.id)
+    wrappers, name = list(spec.wrappers), spec.id
+    while wrappers and _needs_an_adapter(env):  # which then goes inside the time limit
+        name, env = wrappers[0]["_target_"], invoke(wrappers.pop(0), env)
+    _check_env(env, name)
     env = StandardStep(env, spec.cost_key)
     if any(kind.__name__ == "BipedalWalker" for kind in type(env.unwrapped).__mro__):
         env = FreshWorld(env)
     if limit:
         env = gym.wrappers.TimeLimit(env, limit)
-    for wrapper in spec.wrappers:
+    for wrapper in wrappers:
         env = invoke(wrapper, env)
         _check_env(env, wrapper["_target_"])
+        if not reset_takes(env, "options"):  # the next wrapper may pass them
+            env = StandardStep(env, spec.cost_key)
     return env
+
+
+def _needs_an_adapter(env: Any) -> bool:
+    return hasattr(env, "reset") and not (isinstance(env, gym.Env) and reset_takes(env, "seed"))
 
 
 def _is_atari(registered: gym.envs.registration.EnvSpec, spec: EnvSpec) -> bool:
@@ -190,4 +253,8 @@ def _blaming_the_env(env_id: str) -> Iterator[None]:
                 ) from None
         raise BadInput(f"{env_id} needs another package: {error}") from None
     except Exception as error:
-        raise RunFailure(f"The env {env_id} raised an error while it was being made.") from error
+        message = f"The env {env_id} raised an error while it was being made."
+        missing = error.filename if isinstance(error, FileNotFoundError) else None
+        if isinstance(missing, str) and not Path(missing).is_absolute():
+            message += f" It looked in {Path.cwd()}; env.workdir=FOLDER names another folder."
+        raise RunFailure(message) from error

@@ -1,15 +1,19 @@
 """The `env` section: which envs to make."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import gymnasium as gym
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from rltrain.config.nesting import merged
 from rltrain.config.options import Count, Duration, Natural, Options, described
 from rltrain.data.episodes import COLUMNS
+from rltrain.envs.layers import is_stock
+from rltrain.envs.schedule import Setting
 from rltrain.errors import BadInput
 
 
@@ -32,6 +36,10 @@ def absolute_name(env_id: str) -> str:
     """Make the path in `./file.py:Name` absolute, so that a stored config works anywhere."""
     file = env_file(env_id)
     return f"{file}:{env_name(env_id)}" if file else env_id
+
+
+def _absolute_path(path: str) -> str:
+    return str(Path(path).expanduser().resolve())
 
 
 def _free_column(key: str) -> str:
@@ -60,15 +68,30 @@ class Task(Options):
     max_episode_steps: Count | None = None
 
 
+@dataclass(frozen=True)
+class Use:
+    """What the maker of a vector of envs knows about it, beyond the `env` section."""
+
+    first_seeds: Sequence[int] = ()  # a reset that we need early takes these, and is then played
+    progress: float = 1.0  # where `env.schedule` stands at first
+    needs_cost: bool = False  # else a cost that is not a number is left out
+    remembers: bool = False  # the env keeps something from one episode to the next
+
+
 class EnvSpec(Options):
+    """What it takes to make one env."""
+
     id: str
     kwargs: dict[str, Any]
     max_episode_steps: int | None
     wrappers: list[Call]
     cost_key: str
+    workdir: str | None = None
 
 
 class EnvOptions(Options):
+    """The `env` section."""
+
     id: EnvId | None
     num_envs: Count
     kwargs: dict[str, Any]
@@ -78,6 +101,7 @@ class EnvOptions(Options):
     frame_stack: Count | None
     action_mask: Annotated[str | Literal[False], described("auto, a key or false")]
     workers: Annotated[Natural | Literal["auto"], described("auto or a count")]
+    isolate: Annotated[bool | Literal["auto"], described("auto, true or false")] = "auto"
     timeout: Duration | None
     replay_actions: bool
     replay_limit: Count
@@ -85,6 +109,15 @@ class EnvOptions(Options):
     log_keys: list[Annotated[str, AfterValidator(_free_column)]]
     privileged: list[str]
     tasks: list[Annotated[Task, BeforeValidator(lambda t: {"id": t} if isinstance(t, str) else t)]]
+
+    schedule: dict[str, Setting] = Field(default_factory=dict)
+    workdir: Annotated[str, AfterValidator(_absolute_path)] | None = None
+    seed_bits: Literal[31, 32] = 31
+    running_normalizers: Literal["refuse", "allow"] = "refuse"
+
+    def is_from_first_release(self) -> bool:
+        """Whether the run started under rltrain 0.1.0, as its seeds show. It keeps that env."""
+        return self.seed_bits == 32
 
     def specs(self) -> list[EnvSpec]:
         """One for each task; a run without `tasks` has one."""
@@ -99,18 +132,28 @@ class EnvOptions(Options):
                 max_episode_steps=task.max_episode_steps or self.max_episode_steps,
                 wrappers=self.wrappers,
                 cost_key=self.cost_key,
+                workdir=self.workdir,
             )
             specs.append(spec)
         return specs
 
     def ids(self) -> list[str]:
+        """The id of each env, once."""
         return list(dict.fromkeys(spec.id for spec in self.specs()))
 
+    def is_stock(self) -> bool:
+        """Whether the ids and wrappers name no code of the user's. Imports nothing."""
+        names = [spec.entry_point for i in self.ids() if (spec := gym.registry.get(i))]
+        names += [env_id for env_id in self.ids() if ":" in env_id]
+        return not self.wrappers and all(is_stock(str(name)) for name in names)
+
     def files(self) -> list[Path]:
+        """The files of the envs and wrappers that are named by a path."""
         names = [*self.ids(), *(wrapper["_target_"] for wrapper in self.wrappers)]
         return [file for file in dict.fromkeys(map(env_file, names)) if file]
 
     def name(self) -> str:
+        """A short name for folders and messages."""
         return "+".join(map(env_name, self.ids()))
 
     def with_overrides(self, overrides: dict[str, Any], nested: str = "merge") -> dict[str, Any]:
@@ -124,6 +167,8 @@ class EnvOptions(Options):
         nested = overrides.get("nested_kwargs", nested)
         same_env = "id" not in overrides or absolute_name(str(overrides["id"])) == self.id
         section["kwargs"] = _laid_over(self.kwargs if same_env else {}, kwargs, nested)
+        if isinstance(schedule := overrides.get("schedule", {}), dict):
+            section["schedule"] = (self.model_dump()["schedule"] if same_env else {}) | schedule
         if "tasks" not in overrides:  # overrides beat the tasks too
             section["tasks"] = [
                 task.model_dump()

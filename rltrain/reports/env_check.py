@@ -12,23 +12,28 @@ import torch
 
 from rltrain.envs import goals
 from rltrain.envs.checks import trials
+from rltrain.envs.checks.habits import Habits
+from rltrain.envs.layers import Relay, layers_of
 from rltrain.envs.making import make_envs
-from rltrain.envs.restore.own_state import is_offered, layers_of
+from rltrain.envs.restore.marks import listed
+from rltrain.envs.restore.own_state import is_offered
 from rltrain.envs.single import env_makers
-from rltrain.envs.spec import EnvOptions
+from rltrain.envs.spec import EnvOptions, Use
 from rltrain.envs.vector.interface import VectorEnv, random_actions
 from rltrain.errors import RunFailure
 from rltrain.runtime.seeds import Seeds
 from rltrain.spaces.actions import without_a_choice
 from rltrain.spaces.describing import leaves
-from rltrain.spaces.observations import MASK, as_array
+from rltrain.spaces.observations import MASK, as_array, without_tensors
 
 _STEPS, _SECONDS = 3_000, 5.0  # of the trial, whichever comes first
-_REPEATED_STEPS = 100
+_REPEATED_STEPS, _SIDE_BY_SIDE_STEPS = 100, 1_000
 
 
 @dataclass
 class Findings:
+    """What `rltrain check` reports about one env."""
+
     observations: str = ""
     actions: str = ""
     steps: int = 0
@@ -42,7 +47,7 @@ class Findings:
 
 
 def check_env(options: EnvOptions) -> Findings:
-    """For a section with one task. What cannot be made at all raises."""
+    """Play the env of a section with one task. What cannot be made at all raises."""
     findings, inspectors = Findings(), list[_Inspector]()
 
     def inspected(env: Any) -> Any:
@@ -50,9 +55,12 @@ def check_env(options: EnvOptions) -> Findings:
         return inspectors[-1]
 
     count = 2 if env_makers(options)[0].batched else 1
-    options = options.model_copy(update={"num_envs": count, "workers": 0})
+    habits = trials.habits_of(options, _SIDE_BY_SIDE_STEPS, _SECONDS / 2)
+    _report_habits(habits, options, findings)
+    options = options.model_copy(update={"num_envs": count, "workers": 0, "isolate": False})
     cpu, notify = torch.device("cpu"), findings.notes.append
-    with closing(make_envs(options, cpu, (), notify, try_first=True, wrap=inspected)) as envs:
+    use = Use(range(count), progress=0.0)
+    with closing(make_envs(options, cpu, (), notify, True, inspected, use)) as envs:
         findings.observations, findings.actions = str(envs.observations), str(envs.actions)
         if goals.has_goals(envs.observations):
             notify(f"{goals.HINT.capitalize()}.")
@@ -73,15 +81,39 @@ def check_env(options: EnvOptions) -> Findings:
     return findings
 
 
-class _Inspector:
+def _report_habits(habits: Habits, options: EnvOptions, findings: Findings) -> None:
+    shares = "Two instances share state: playing one changed the episode of the other"
+    if habits.shares_across_processes:
+        findings.faults["shared"] = (
+            f"{shares}, even from another process. Give each its own server, port or file. "
+            "Or set env.num_envs=1, and evaluation will take turns on it."
+        )
+    elif habits.shares_state and options.isolate is True:
+        findings.notes.append(f"{shares}. env.isolate=true keeps them apart.")
+    elif habits.shares_state:
+        findings.faults["shared"] = (
+            f"{shares}. Look for a global, a class attribute or a simulator's default client. "
+            "Or give each instance its own process, with env.isolate=true."
+        )
+    if habits.only_one:
+        findings.notes.append(
+            "A second instance could not be made. Set env.num_envs=1, and evaluation will take "
+            "turns on it. If each needs a process of its own, set env.isolate=true."
+        )
+    if habits.remembers:
+        findings.notes.append(
+            f"The env keeps {listed(habits.remembers)} from one episode to the next. An exact "
+            "resume needs that in state_dict(), or for a curriculum in env.schedule. For a list "
+            "of scenarios, set eval.env.num_envs=1."
+        )
+
+
+class _Inspector(Relay):
     """Sees what a single or a vector env returns before anything converts it."""
 
     def __init__(self, env: Any, cost_key: str, findings: Findings) -> None:
         self.env, self._cost_key, self._findings = env, cost_key, findings
         self.steps, self.seconds = 0, 0.0
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.env, name)
 
     def reset(self, seed: Any) -> Any:
         result = self.env.reset(seed=seed)
@@ -131,7 +163,10 @@ class _Inspector:
 
 
 def _array(value: Any) -> np.ndarray:
-    return as_array(value) if isinstance(value, torch.Tensor) else np.asarray(value)
+    try:
+        return np.asarray(without_tensors(value))
+    except ValueError:  # a ragged list
+        return np.array(None)
 
 
 def _is_inside(space: gym.Space, value: Any) -> bool:
@@ -162,7 +197,8 @@ def _play(envs: VectorEnv, findings: Findings) -> bool:
             )
         outcome = envs.step(random_actions(envs, obs, generator))
         obs, truncates = outcome.obs, truncates or bool(outcome.truncated.any())
-        findings.steps, length, total = findings.steps + 1, length + 1, total + outcome.reward[0]
+        findings.steps, total = findings.steps + 1, total + outcome.reward[0]
+        length += 1 if outcome.present is None else int(outcome.present[0])
         if 0 in outcome.last_infos:
             findings.lengths.append(length)
             findings.returns.append(float(total))

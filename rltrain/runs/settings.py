@@ -12,7 +12,8 @@ _INCIDENTAL = re.compile(
     |preset  # the values that it set are in the config
     |device\.(training|inference|threads|compile)
     |eval\.(every|episodes|final_episodes|video\w*|env\.num_envs)
-    |(eval\.)?env\.(workers|timeout|replay_\w+|log_keys)
+    |(eval\.)?env\.(workers|workdir|timeout|replay_\w+|log_keys)
+    |(eval\.)?env\.(isolate|seed_bits|running_normalizers)
     )(\..*)?
     """,
     re.VERBOSE,

@@ -1,7 +1,7 @@
 """An env's observation space as plain data, which a policy file can hold."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from operator import getitem
 from typing import TYPE_CHECKING, Any, Literal
@@ -61,7 +61,7 @@ class Part(Options):
     def read(self, key: str, observation: Any) -> np.ndarray:
         """A copy of its values, after checking their shape."""
         try:
-            value = np.array(self.pick(observation), dtype=self.dtype)
+            value = np.array(without_tensors(self.pick(observation)), dtype=self.dtype)
         except (LookupError, TypeError, ValueError, OverflowError) as error:
             raise BadInput(f"The observation has no numeric {key!r}: {error!r}.") from None
         if self.kind == "mask" and list(value.shape[1:]) == self.shape:
@@ -134,6 +134,19 @@ def as_tensor(values: Any, device: Any) -> Any:
     import torch
 
     return torch.as_tensor(values, device=device)
+
+
+def without_tensors(value: Any) -> Any:
+    """`value` with an array for each torch tensor in it, whatever its device and gradients."""
+    if isinstance(value, np.ndarray):
+        return value
+    if isinstance(value, Mapping):
+        return {key: without_tensors(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(without_tensors, value))
+    if not hasattr(type(value), "requires_grad"):  # so that env workers need not import torch
+        return value
+    return (value.float() if str(value.dtype) == "torch.bfloat16" else value).numpy(force=True)
 
 
 def as_array(values: Any) -> np.ndarray:

@@ -1,8 +1,8 @@
 """Builds a trainer from a config, in stages that each hand their result to the next."""
 
 import math
-from collections.abc import Mapping
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -13,13 +13,10 @@ from rltrain.compile.compiler import Compiler
 from rltrain.data.episodes import EpisodeTally
 from rltrain.envs import goals
 from rltrain.envs.cameras import filmed_envs
-from rltrain.envs.checks import trials
-from rltrain.envs.making import make_envs
 from rltrain.envs.single import env_makers
 from rltrain.envs.spec import EnvOptions
 from rltrain.envs.vector.interface import VectorEnv
-from rltrain.errors import BadInput
-from rltrain.networks.actor_critic import Architecture
+from rltrain.envs.workdir import working_in
 from rltrain.networks.layers import use_bf16
 from rltrain.policy.files import snapshot
 from rltrain.runs.checkpoints import Checkpoints
@@ -30,11 +27,12 @@ from rltrain.runtime import devices, ranks
 from rltrain.runtime.arithmetic import gpu_arithmetic
 from rltrain.runtime.devices import DeviceOptions
 from rltrain.runtime.seeds import Seeds
-from rltrain.runtime.transfer import HOST, Replica
+from rltrain.runtime.transfer import Replica
 from rltrain.training.acting import Acting
 from rltrain.training.collector import Collector
 from rltrain.training.config import Config
-from rltrain.training.evaluation import Evaluator, is_deterministic
+from rltrain.training.env_setup import envs_beside, training_envs
+from rltrain.training.evaluation import Evaluator, evaluation_starts, is_deterministic
 from rltrain.training.filming import Filming
 from rltrain.training.learner import Learner, make_learner
 from rltrain.training.monitor import Monitor
@@ -82,24 +80,36 @@ def build(
     # A run that has a checkpoint no longer needs that file.
     init_from = Path(run.init_from) if run.init_from and not checkpoints.exist() else None
 
+    cleanup.enter_context(working_in(run.env.workdir, terminal.notify))
     seeds.seed_globals()
-    envs, workers = _training_envs(config, options, earlier, terminal, cleanup)
+    training = training_envs(config, options, earlier, seeds, terminal.notify, cleanup)
+    envs, workers = training.envs, training.workers
     refuse_large_observations(config, envs)
     learner = make_learner(config, options, envs, init_from, terminal.notify)
     placement = _place_acting(options, learner, envs)
     _configure_torch(learner, placement, cleanup)
-    evaluator, eval_envs = _evaluator(config, learner, placement, seeds, terminal, cleanup)
     round_steps = config.algo.rollout_steps * envs.count * ranks.count()
+    steps = math.ceil(run.steps / round_steps) * round_steps
+    collector = _collector(config, envs, learner, placement, seeds, steps)
+    evaluator = eval_envs = None
+    if run.eval.episodes:
+        making = learner.algorithm.model.architecture, placement.env_device, seeds, terminal.notify
+        eval_envs = envs_beside(training, config, *making, cleanup)
+        prepare = collector.lend_envs if eval_envs is envs else None
+        evaluator = _evaluator(config, eval_envs, learner, placement, seeds, terminal, prepare)
+    filming = _filming(config, placement, seeds, cleanup)
+    if not checkpoints.exist():  # else the resume starts the episodes
+        collector.start()
     atari_threads = envs.count if env_makers(run.env)[0].atari else 0
     trainer = Trainer(
-        steps=math.ceil(run.steps / round_steps) * round_steps,
+        steps=steps,
         log_every=run.log.every,
         eval=run.eval,
         algorithm=learner.algorithm,
         replica=placement.replica,
         evaluator=evaluator,
-        filming=_filming(config, placement, seeds, cleanup),
-        collector=_collector(config, envs, learner, placement, seeds),
+        filming=filming,
+        collector=collector,
         monitor=Monitor(Records(folder.path) if ranks.leads() else NoRecords(), terminal, run.env),
         scoreboard=_scoreboard(config, folder, learner),
         checkpoints=checkpoints,
@@ -109,73 +119,6 @@ def build(
     rows = _env_rows(run.env, envs, workers, eval_envs) | learner.banner_rows
     choices = learner.device, placement.inference, placement.threads, workers, learner.precision
     return Built(trainer, learner.compiler, *choices, rows)
-
-
-def evaluation_envs(
-    options: EnvOptions,
-    episodes: int,
-    architecture: Architecture,
-    device: torch.device,
-    cleanup: ExitStack,
-) -> VectorEnv:
-    """Make envs for `episodes` episodes, with the policy's spaces. `cleanup` closes them."""
-    options = options.model_copy(update={"num_envs": min(options.num_envs, episodes)})
-    envs = cleanup.enter_context(
-        closing(make_envs(options, device, architecture.network.history()))
-    )
-    require_same_spaces(envs, architecture)
-    return envs
-
-
-def require_same_spaces(envs: VectorEnv, architecture: Architecture) -> None:
-    """Raise `BadInput` unless the policy can act in `envs`."""
-    if (envs.observations, envs.actions) != (architecture.observations, architecture.actions):
-        raise BadInput(
-            f"The policy maps {architecture.observations} to {architecture.actions}, but the "
-            f"evaluation env has {envs.observations} and {envs.actions}. "
-            "Evaluate on an env with the same spaces."
-        )
-
-
-def _training_envs(
-    config: Config,
-    options: DeviceOptions,
-    earlier: Mapping[str, Any],
-    terminal: Terminal,
-    cleanup: ExitStack,
-) -> tuple[VectorEnv, int]:
-    """The envs, and the number of worker processes that they run in."""
-    env, device = config.run.env, HOST
-    if env_makers(env)[0].batched:
-        device = devices.env_device(options, devices.training_device(options))
-        devices.make_current(device)
-    elif not devices.may_leave_the_gpu_idle(options, None):
-        devices.check(options)  # before anything slow
-
-    def make(workers: int) -> VectorEnv:
-        own, history = env.model_copy(update={"workers": workers}), config.run.network.history()
-        return make_envs(own, device, history, terminal.notify, try_first=True)
-
-    workers = _workers(config, earlier)
-    try:
-        envs = make(workers)
-    except BadInput:  # a worker lacks an id that the caller's script has registered
-        if not (workers and env.workers == "auto"):
-            raise
-        envs, workers = make(0), 0
-    cleanup.callback(envs.close)
-    if config.algo.limit():
-        trials.require_cost(envs, env)
-    return envs, workers
-
-
-def _workers(config: Config, earlier: Mapping[str, Any]) -> int:
-    env, cores = config.run.env, devices.cores_of_rank()
-    if env.workers != "auto":
-        return env.workers
-    if earlier.get("workers", cores + 1) <= cores:
-        return earlier["workers"]
-    return trials.worker_count(env, config.run.steps, cores)
 
 
 def _place_acting(options: DeviceOptions, learner: Learner, envs: VectorEnv) -> _Placement:
@@ -200,21 +143,17 @@ def _configure_torch(learner: Learner, placement: _Placement, cleanup: ExitStack
 
 def _evaluator(
     config: Config,
+    envs: VectorEnv,
     learner: Learner,
     placement: _Placement,
     seeds: Seeds,
     terminal: Terminal,
-    cleanup: ExitStack,
-) -> tuple[Evaluator, VectorEnv] | tuple[None, None]:
-    options, architecture = config.run.eval, learner.algorithm.model.architecture
-    if not options.episodes:
-        return None, None
-    most = max(options.episodes, options.final_episodes)
-    envs = evaluation_envs(config.eval_env, most, architecture, placement.env_device, cleanup)
+    prepare: Callable[[], None] | None,
+) -> Evaluator:
     acting = Acting(placement.replica.module, envs, placement.inference)
     acting.add_play_to(learner.compiler)
-    scoring = _is_deterministic(config), options.length_cap, config.algo.limit()
-    return Evaluator(envs, acting, seeds, *scoring, terminal.notify), envs
+    scoring = _is_deterministic(config), config.run.eval.length_cap, config.algo.limit()
+    return Evaluator(envs, acting, seeds, *scoring, terminal.notify, prepare)
 
 
 def _filming(
@@ -222,14 +161,20 @@ def _filming(
 ) -> Filming | None:
     if not config.run.eval.video:
         return None
-    filmed, cameras = filmed_envs(config.eval_env, config.run.network.history())
+    starts = evaluation_starts(seeds, len(config.eval_env.specs()), final=False)
+    filmed, cameras = filmed_envs(config.eval_env, config.run.network.history(), starts)
     cleanup.callback(filmed.close)
     playing = placement.replica.module, placement.inference, seeds, _is_deterministic(config)
     return Filming(filmed, cameras, *playing, config.run.eval.video_seconds)
 
 
 def _collector(
-    config: Config, envs: VectorEnv, learner: Learner, placement: _Placement, seeds: Seeds
+    config: Config,
+    envs: VectorEnv,
+    learner: Learner,
+    placement: _Placement,
+    seeds: Seeds,
+    steps: int,
 ) -> Collector:
     algorithm, algo, inference = learner.algorithm, config.algo, placement.inference
     # Random warm-up steps have no features, and on another device they would have to cross.
@@ -237,9 +182,8 @@ def _collector(
     keep_features = has_features and algorithm.model.architecture.critic_reads_only_features()
     acting = Acting(placement.replica.module, envs, inference, learner.compiler, keep_features)
     tally = EpisodeTally(envs.count, envs.observations.tasks(), algo.gamma, config.run.env.log_keys)
-    return Collector(
-        envs, acting, algorithm.exploration, tally, seeds, algo.rollout_steps, learner.device
-    )
+    parts = envs, acting, algorithm.exploration, tally, seeds, algo.rollout_steps, learner.device
+    return Collector(*parts, scheduled_steps=steps if config.run.env.schedule else 0)
 
 
 def _is_deterministic(config: Config) -> bool:
@@ -271,6 +215,9 @@ def _env_rows(
 ) -> dict[str, str]:
     env = f"{', '.join(options.ids())} x {envs.count}" + f" in {workers} workers" * bool(workers)
     env += f" on each of {ranks.count()} ranks" * (ranks.count() > 1)
-    env += f", and x {eval_envs.count} for evaluation" if eval_envs else ""
+    if eval_envs is envs:
+        env += ", which evaluation takes turns on"
+    elif eval_envs:
+        env += f", and x {eval_envs.count} for evaluation"
     rows = {"env": env, "observations": str(envs.observations), "actions": str(envs.actions)}
     return rows | ({"goals": goals.HINT} if goals.has_goals(envs.observations) else {})

@@ -20,6 +20,8 @@ from rltrain.training.acting import Acting
 
 
 class Collector:
+    """Plays the training envs, a round at a time."""
+
     def __init__(
         self,
         envs: VectorEnv,
@@ -29,9 +31,11 @@ class Collector:
         seeds: Seeds,
         rollout_steps: int,
         training_device: torch.device,
+        scheduled_steps: int = 0,
     ) -> None:
+        """`scheduled_steps` is the length of the run, if the env has a schedule."""
         self._envs, self._acting, self._tally, self._seeds = envs, acting, tally, seeds
-        self._exploration = exploration
+        self._exploration, self._scheduled_steps = exploration, scheduled_steps
         layouts = envs.observations.layouts(), acting.actor.head.layout
         self._buffer = RolloutBuffer(
             rollout_steps,
@@ -41,18 +45,35 @@ class Collector:
             training_device,
             from_tensors=envs.device is not None,
             feature_size=0 if acting.features is None else acting.actor.body.size,
+            absent_rows=envs.core.absent_rows,
         )
         self.step = 0  # over all envs and ranks
         self._stride = envs.count * ranks.count()
         self._first_env = envs.count * ranks.number()
         self.seconds = {"envs": 0.0, "acting": 0.0}  # of the latest round
-        self.inexact: str | None = None  # why the envs could not go on from the state last loaded
+        self.inexact: str | None = None  # why the state last loaded may not have come back whole
+        self.restarted = False  # whether the envs then had to start new episodes
         self._episode_start = np.ones(envs.count, bool)
-        self._obs = self._start_episodes()
+        self._obs: Arrays = {}  # empty until the envs start, and while they are lent
+        self._lent: dict[str, Any] | None = None  # where the envs were when they were lent
+
+    def start(self) -> None:
+        """Start the first episodes, or take the envs back after `lend_envs`. Else do nothing."""
+        if self._lent:
+            self._restore_envs(self._lent)
+        elif not self._obs:
+            self._obs = self._start_episodes()
+
+    def lend_envs(self) -> None:
+        """Let an evaluation play the envs. The next round brings them back to where they are."""
+        self._lent, self._obs = self._envs_state(), {}
+        self._envs.core.advance(1.0)
 
     def collect(self, progress: float = 0.0) -> tuple[Rollout, list[Episode]]:
         """One round, and the episodes that ended in it. `progress` is the share of the run done."""
         buffer, exploration, episodes = self._buffer, self._exploration, []
+        if not self._obs:
+            self.start()
         if buffer.carry is not None:
             buffer.carry.copy_(self._acting.carry)
         in_envs = in_acting = 0.0
@@ -69,6 +90,8 @@ class Collector:
                 noise = exploration.noise(self._episode_start, progress)
                 actions, samples, log_probs = self._acting(self._obs, noise)
             acted = perf_counter()
+            if self._scheduled_steps:
+                self._advance_to(self.step + self._stride)
             outcome = self._envs.step(actions)
             in_envs += perf_counter() - acted
             in_acting += acted - started
@@ -88,8 +111,13 @@ class Collector:
 
             self.step += self._stride
             self._obs = outcome.obs
-            self._tally.add(outcome.reward, outcome.cost)
+            self._tally.add(outcome.reward, outcome.cost, outcome.present)
             self._episode_start[:] = False
+            if buffer.present is not None:
+                buffer.present.array[t] = outcome.present
+                for env in outcome.starting():  # an absent step has only just reset its env
+                    self._episode_start[env] = True
+                    self._acting.forget(env)
             for env, info in outcome.last_infos.items():
                 self._episode_start[env] = True
                 self._acting.forget(env)
@@ -106,14 +134,28 @@ class Collector:
         return last_step >= self._exploration.warmup_steps
 
     def state_dict(self) -> dict[str, Any]:
-        state = {"step": self.step, "exploration": self._exploration.state_dict()}
+        """Everything that the next round depends on, or why the envs cannot be saved."""
+        own = {"step": self.step, "exploration": self._exploration.state_dict()}
+        return own | self._envs_state()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Load that. If the envs cannot go on where they were, all of them start new episodes."""
+        self.step = state["step"]
+        self._exploration.load_state_dict(state["exploration"])
+        failure = self._restore_envs(state)
+        self.inexact, self.restarted = failure or self._envs.core.doubt, bool(failure)
+
+    def _envs_state(self) -> dict[str, Any]:
+        if self._lent:
+            return self._lent
+        self.start()
         try:
             envs = to_plain(self._envs.state_dict())
         except CannotRestore as error:
-            return state | {"inexact": str(error)}
+            return {"inexact": str(error)}
         except TypeError as error:
-            return state | {"inexact": f"in the env's state_dict(), {error}"}
-        return state | {
+            return {"inexact": f"in the env's state_dict(), {error}"}
+        return {
             "inexact": None,
             "envs": envs,
             "episode_start": self._episode_start.tolist(),
@@ -121,20 +163,24 @@ class Collector:
             "carry": self._acting.carry,
         }
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """If the envs cannot go on where they were, all of them start new episodes."""
-        self.step, self.inexact = state["step"], state["inexact"]
-        self._exploration.load_state_dict(state["exploration"])
+    def _restore_envs(self, state: dict[str, Any]) -> str | None:
+        """Returns the reason, if new episodes had to start instead."""
+        self._lent = None
+        self._advance_to(self.step)
         try:
-            if self.inexact:
-                raise CannotRestore(self.inexact)
+            if state["inexact"]:
+                raise CannotRestore(state["inexact"])
             self._obs = self._envs.restore(from_plain(state["envs"]))
         except CannotRestore as error:
-            self._obs, self.inexact = self._start_episodes(), str(error)
-            return
+            self._obs = self._start_episodes()
+            return str(error)
         self._episode_start[:] = state["episode_start"]
         self._tally.load_state_dict(state["tally"])
         self._acting.carry.copy_(state["carry"])
+        return None
+
+    def _advance_to(self, step: int) -> None:
+        self._envs.core.advance(step / self._scheduled_steps if self._scheduled_steps else 0.0)
 
     def _start_episodes(self) -> Arrays:
         """From seeds that the run has not used."""

@@ -1,16 +1,14 @@
 """Scores a policy on envs of its own."""
 
-import copy
 import math
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 import numpy as np
 
 from rltrain.config.options import Count, Natural, Options, Positive, described
 from rltrain.data.episodes import Constraint, Episode, EpisodeTally, means
-from rltrain.envs.vector.interface import CannotRestore, Outcome, VectorEnv
+from rltrain.envs.vector.interface import Outcome, VectorEnv
 from rltrain.errors import RunFailure
 from rltrain.runtime import ranks
 from rltrain.runtime.seeds import Seeds
@@ -39,6 +37,11 @@ def is_deterministic(setting: bool | Literal["auto"], has_cost_limit: bool) -> b
     return not has_cost_limit if setting == "auto" else setting
 
 
+def evaluation_starts(seeds: Seeds, count: int, final: bool) -> list[int]:
+    """The seeds of an evaluation's first `count` episodes."""
+    return seeds.integers(count, "final evaluation" if final else "evaluation")
+
+
 class _CutShort(Exception):
     """A stop was asked for during an evaluation."""
 
@@ -58,11 +61,12 @@ class Evaluator:
         length_cap: int,
         constraint: Constraint | None,
         notify: Callable[[str], None],
+        prepare: Callable[[], None] | None = None,
     ) -> None:
         self._envs, self._acting, self._seeds, self._notify = envs, acting, seeds, notify
         self._length_cap, self.constraint = length_cap, constraint
         self._deterministic = deterministic
-        self._first_state: dict[str, Any] | None = None
+        self._prepare = prepare or envs.core.rewind  # called before each evaluation
 
     def evaluate(
         self, count: int, *, final: bool, stop: Callable[[], object] = lambda: None
@@ -85,8 +89,8 @@ class Evaluator:
         generator = self._seeds.generator(f"{purpose} noise")
         width, tasks = self._envs.count, self._envs.observations.tasks()
         count = math.ceil(count / tasks) * tasks
-        starts = self._seeds.integers(math.ceil(count / width) * width, purpose)
-        self._forget_earlier_evaluations()
+        starts = evaluation_starts(self._seeds, math.ceil(count / width) * width, final)
+        self._prepare()
         episodes: list[Episode] = []
         for first in range(0, count, width):
             wanted = min(width, count - first)
@@ -96,16 +100,6 @@ class Evaluator:
         by_task = [[each for each in episodes if each["task"] == task] for task in range(tasks)]
         of_tasks = [_scores(own, self.constraint) for own in by_task]
         return _scores(episodes, self.constraint) | {"tasks": of_tasks}
-
-    def _forget_earlier_evaluations(self) -> None:
-        """An env with a state of its own, such as a curriculum, would carry it into the next."""
-        with suppress(CannotRestore):
-            if self._first_state is None:
-                self._first_state = {}
-                self._envs.reset(range(self._envs.count))
-                self._first_state = copy.deepcopy(self._envs.state_dict())
-            elif self._first_state:
-                self._envs.restore(copy.deepcopy(self._first_state))
 
     def _play(
         self,
@@ -123,7 +117,7 @@ class Evaluator:
         self._acting.forget()
         floats = [key for key, p in self._envs.observations.parts.items() if p.dtype == "float32"]
         ended: dict[int, Episode] = {}
-        obs, playing = self._envs.reset(seeds), list(range(wanted))
+        obs, playing = self._envs.reset(seeds[:wanted]), list(range(wanted))
         for _ in range(self._length_cap):
             if stop():
                 raise _CutShort

@@ -61,6 +61,7 @@ def make_learner(
             describe=rows.__setitem__,
             init_from=init_from,
             env=config.run.env,
+            absent_rows=envs.core.absent_rows,
         )
         # One thread, because initial weights would depend on the count.
         with devices.using_threads(1):

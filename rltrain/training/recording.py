@@ -12,14 +12,14 @@ from gymnasium.envs.registration import EnvSpec
 from rltrain.datasets.writing import Episode
 from rltrain.envs.making import make_envs
 from rltrain.envs.spec import EnvOptions
-from rltrain.envs.vector.interface import Outcome
+from rltrain.envs.vector.interface import Outcome, episode_seed
 from rltrain.errors import BadInput
 from rltrain.networks.model import Model
 from rltrain.runtime.seeds import Seeds
 from rltrain.runtime.transfer import HOST
 from rltrain.spaces.observations import MASK, Arrays, as_array
 from rltrain.training.acting import Acting
-from rltrain.training.builder import require_same_spaces
+from rltrain.training.env_setup import known_habits, require_same_spaces
 
 _MOST_ENVS = 8  # each holds an unfinished episode in memory
 
@@ -45,7 +45,9 @@ class Recorder:
         if len(options.specs()) > 1:
             raise BadInput("A data set is of one env, so a policy of env.tasks cannot be recorded.")
         self._options, self._episodes, self._watched = options, episodes, list[Any]()
-        few = {"num_envs": min(episodes, _MOST_ENVS), "workers": 0}
+        alone = options.isolate is True or not known_habits(options).allow_neighbours()
+        few = {"num_envs": 1 if alone else min(episodes, _MOST_ENVS), "workers": 0}
+        few["isolate"] = False  # the recording needs each observation as the env gives it
         history = model.architecture.network.history()
         self.envs = make_envs(options.model_copy(update=few), HOST, history, wrap=self._watch)
         self._model, self._is_single = model, isinstance(self._watched[0], _Witness)
@@ -81,7 +83,7 @@ class Recorder:
         starts = seeds.integers(self._episodes + envs.count, "recording")
         for first in range(0, self._episodes, envs.count):
             acting.forget()
-            obs = envs.reset(starts[first : first + envs.count])
+            obs = envs.reset(starts[first : min(first + envs.count, self._episodes)])
             wanted = range(min(envs.count, self._episodes - first))
             playing = {env: self._start(env, starts[first + env], obs) for env in wanted}
             while playing:
@@ -107,7 +109,7 @@ class Recorder:
         return self._watched[-1]
 
     def _start(self, env: int, seed: int, obs: Arrays) -> Episode:
-        episode = Episode(seed if self._is_single else None)
+        episode = Episode(episode_seed(seed, self._options.seed_bits) if self._is_single else None)
         self._add_observation(episode, env, obs, "first")
         return episode
 

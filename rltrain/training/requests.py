@@ -32,15 +32,24 @@ def make_request(
     if resumes and (stored := read_stored_config(folder)):
         before = _stored_config(_with_moved_class(stored, values), folder)
         values = chosen.over(stored, values) if chosen else values
+        values = _with_workdir(values, before.run.env.workdir)
         return Request(read_config(values), words, typed_keys, before)
     if resumes and chosen and any(folder.path.glob("checkpoints/*.pt")):
         # They hold no copy of the config, so the run is of version 1.
         untouched = [key for key in ADDED_KEYS if not chosen.holds(*key.split("."))]
         values = with_old_behaviour(values, untouched)
     config = read_config(values)
+    if not (resumes or config.run.env.is_stock()):
+        config = read_config(values := _with_workdir(values, str(Path.cwd())))
     if chosen and config.run.init_from:
         config = read_config(merged(values, _shapes_of(config.run.init_from, values, chosen)))
     return Request(config, words, typed_keys, config if resumes else None)
+
+
+def _with_workdir(values: dict[str, Any], folder: str | None) -> dict[str, Any]:
+    """The values, with `folder` for an `env.workdir` of null."""
+    is_null = isinstance(values.get("env"), dict) and not values["env"].get("workdir")
+    return merged(values, {"env": {"workdir": folder}}) if is_null else values
 
 
 def _stored_config(stored: dict[str, Any], folder: RunFolder) -> Config:

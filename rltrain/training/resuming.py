@@ -17,6 +17,8 @@ from rltrain.runtime import ranks
 from rltrain.training.config import Config
 from rltrain.training.trainer import Trainer
 
+_DOUBT = "perhaps not exactly"
+
 
 def changes_between(before: Config, after: Config) -> Changes:
     """What a resume changes. Raises if a change cannot apply to a run that has started."""
@@ -77,11 +79,9 @@ def restore(
         changes |= _edits(copy, config, changes, trainer.folder, terminal)
     own = trainer.collector.inexact
     trainer.collector.inexact = next(iter(ranks.pooled([own] if own else [])), None)
-    if state and trainer.collector.inexact:
-        terminal.say(
-            f"Resuming at step {trainer.step:,}, but not exactly: the envs start new episodes, "
-            f"because {trainer.collector.inexact}."
-        )
+    if state and (why := trainer.collector.inexact):
+        how = "not exactly: the envs start new episodes" if trainer.collector.restarted else _DOUBT
+        terminal.say(f"Resuming at step {trainer.step:,}, but {how}, because {why}.")
     elif state:
         terminal.say(f"Resuming at step {trainer.step:,}.")
     else:

@@ -63,9 +63,11 @@ def check(request: Request) -> None:
 def rehearse(config: Config) -> None:
     """Raise the errors that only this machine and a real env can show. Writes nothing."""
     fewest = config.run.env.model_copy(
-        update={"num_envs": len(config.run.env.specs()), "workers": 0}
+        update={"num_envs": len(config.run.env.specs()), "workers": 0, "isolate": False}
     )
-    one_eval_env = config.eval_env.model_copy(update={"num_envs": 1, "workers": 0})
+    one_eval_env = config.eval_env.model_copy(
+        update={"num_envs": 1, "workers": 0, "isolate": False}
+    )
     config = replace(
         config, run=config.run.model_copy(update={"env": fewest}), eval_env=one_eval_env
     )

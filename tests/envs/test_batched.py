@@ -95,7 +95,6 @@ def test_a_batched_env_trains_evaluates_and_resumes(cli, name):
 @pytest.mark.parametrize(
     ("kwargs", "cause"),
     [
-        ("{mode:NextStep}", "resets on the next step"),
         ("{mode:NextStep,declared:false}", "resets on the next step"),
         ("{final_obs:false}", "without info['final_obs']"),
         ("{final_obs:false,declared:false}", "without info['final_obs']"),

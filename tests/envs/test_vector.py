@@ -82,4 +82,4 @@ def test_unsupported_observations_are_refused(space, cause):
 
 def test_unsupported_actions_are_refused():
     with pytest.raises(BadInput, match="Use Box, Discrete"):
-        describe_actions(spaces.Tuple([spaces.Discrete(2)]))
+        describe_actions(spaces.Sequence(spaces.Discrete(2)))

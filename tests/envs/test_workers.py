@@ -1,6 +1,7 @@
 import os
 import re
 import signal
+import threading
 from pathlib import Path
 
 import gymnasium as gym
@@ -112,7 +113,9 @@ def test_a_success_that_is_no_number_is_read_as_in_process(cli):
 
 
 def test_auto_does_without_workers_that_cannot_find_the_env(cli, monkeypatch):
-    monkeypatch.setitem(gym.registry, "Local-v0", gym.envs.registration.EnvSpec("Local-v0", Drift))
+    lock = threading.Lock()  # which cannot be sent to another process
+    spec = gym.envs.registration.EnvSpec("Local-v0", lambda: lock and Drift())
+    monkeypatch.setitem(gym.registry, "Local-v0", spec)
     monkeypatch.setattr(trials, "worker_count", lambda *_: 1)
     cli("env=Local-v0", *QUICK, "dir=run")
     assert info("run")["resolved"]["workers"] == 0

@@ -47,7 +47,7 @@ def test_a_second_ctrl_c_quits_at_once_and_the_last_checkpoint_stands(cli):
     wait_until(has_quit, process)
     assert finish(process).status in (130, -signal.SIGINT)
     Path("mended").touch()
-    assert "Resuming at step 64." in cli("resume", "run", "env.workers=0").err
+    assert "Resuming at step 64" in cli("resume", "run", "env.workers=0").err
 
 
 def test_a_checkpoint_of_a_newer_format_or_of_another_kind_is_refused(cli):

@@ -10,6 +10,7 @@ from rltrain.cli.arguments import read_training_flags
 from rltrain.cli.hydra.composer import Composer
 from rltrain.cli.hydra.overrides import split
 from rltrain.envs.spec import EnvOptions
+from rltrain.envs.workdir import working_in
 from rltrain.errors import BadInput
 from rltrain.reports.env_check import Findings, check_env
 from rltrain.runs.terminal import format_score
@@ -19,6 +20,7 @@ from rltrain.training.runner import rehearse
 
 
 def main(words: Sequence[str]) -> int:
+    """Check the env that the words name, and return 1 if it has a fault."""
     if not words[1:]:
         raise BadInput("Name an env: rltrain check env=./maze.py:Maze")
     flags = read_training_flags(words[1:])
@@ -30,7 +32,10 @@ def main(words: Sequence[str]) -> int:
         config = read_config(composer.values(overrides))
     env, faults = config.run.env, 0
     for own in [env.model_copy(update={"tasks": [task]}) for task in env.tasks] or [env]:
-        with redirect_stdout(sys.stderr):  # an env's prints are not results
+        with (
+            redirect_stdout(sys.stderr),
+            working_in(env.workdir),
+        ):  # an env's prints are not results
             findings = check_env(own)
         faults += len(findings.faults)
         _show_findings(own.name(), findings)

@@ -19,7 +19,8 @@ from rltrain.config.options import Count, Natural, Options, Positive, parse
 from rltrain.config.versions import notices_of_old_rules
 from rltrain.data.episodes import Constraint
 from rltrain.envs.cameras import filmed_envs, shown_envs
-from rltrain.envs.spec import EnvOptions
+from rltrain.envs.spec import EnvOptions, Use
+from rltrain.envs.workdir import working_in
 from rltrain.errors import BadInput
 from rltrain.policy.trained import load
 from rltrain.runs import provenance
@@ -31,8 +32,8 @@ from rltrain.runtime.devices import checked_device
 from rltrain.runtime.seeds import Seeds
 from rltrain.runtime.transfer import HOST, Replica
 from rltrain.training.acting import Acting
-from rltrain.training.builder import evaluation_envs, require_same_spaces
-from rltrain.training.evaluation import Evaluator, Scores
+from rltrain.training.env_setup import evaluation_envs, require_same_spaces
+from rltrain.training.evaluation import Evaluator, Scores, evaluation_starts
 from rltrain.training.filming import Filming
 from rltrain.training.sizes import refuse_too_many_envs
 
@@ -88,6 +89,11 @@ def _evaluate(path: Path, command: EvalCommand) -> Scores:
         origin["deterministic"] if command.deterministic is None else command.deterministic
     )
     with ExitStack() as cleanup:
+        video = video and (
+            video.absolute() if env.workdir not in (None, str(Path.cwd())) else video
+        )
+        cleanup.enter_context(working_in(env.workdir, terminal.notify))
+        starts = evaluation_starts(seeds, env.num_envs + len(env.tasks), final=True)
         cleanup.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(1)
         if device.type == "cuda":
@@ -96,7 +102,7 @@ def _evaluate(path: Path, command: EvalCommand) -> Scores:
         seeds.seed_globals()
         if video:
             _check_writable(video)
-            filmed, cameras = filmed_envs(env, architecture.network.history())
+            filmed, cameras = filmed_envs(env, architecture.network.history(), starts)
             with closing(filmed):
                 require_same_spaces(filmed, architecture)
                 playing = actor, device, seeds, deterministic, command.video_seconds or 60
@@ -104,10 +110,14 @@ def _evaluate(path: Path, command: EvalCommand) -> Scores:
                     terminal.say(f"Wrote {file}")
             seeds.seed_globals()
         if command.render:
-            envs = cleanup.enter_context(closing(shown_envs(env, architecture.network.history())))
+            envs = shown_envs(env, architecture.network.history(), starts)
+            cleanup.callback(envs.close)
             require_same_spaces(envs, architecture)
         else:
-            envs = evaluation_envs(env, episodes, architecture, device, cleanup)
+            use = Use(starts, needs_cost=bool(origin["constraint"]))
+            envs = evaluation_envs(
+                env, episodes, architecture, device, cleanup, terminal.notify, use
+            )
         cap, limit = command.length_cap or origin["length_cap"], origin["constraint"]
         scoring = deterministic, cap, limit and Constraint(**limit)
         acting = Acting(actor, envs, device)

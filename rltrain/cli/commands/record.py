@@ -13,6 +13,7 @@ from rltrain.cli.policy_envs import env_of, with_env_ids
 from rltrain.config.limits import refuse_past_bounds
 from rltrain.config.options import Count, Natural, Options, parse
 from rltrain.datasets.writing import Writer, new_folder
+from rltrain.envs.workdir import working_in
 from rltrain.errors import BadInput
 from rltrain.policy.trained import load
 from rltrain.runs.terminal import Terminal, format_score
@@ -68,12 +69,13 @@ def _record(
     deterministic = origin["deterministic"] if deterministic is None else deterministic
     cap, returns, steps = command.length_cap or origin["length_cap"], list[float](), 0
     seeds.seed_globals()
-    with new_folder(out):
+    place = out.absolute()
+    with new_folder(place), working_in(env.workdir, terminal.notify):
         recorder = Recorder(policy.model, env, command.episodes)
         with closing(recorder.envs):
             acted = f"rltrain policy of step {origin['step']}, {deterministic=}"
-            writer = Writer(out, *recorder.spaces(), recorder.spec(), acted)
-            stops.watch(out / "stop")  # from here on, a signal waits until an episode is written
+            writer = Writer(place, *recorder.spaces(), recorder.spec(), acted)
+            stops.watch(place / "stop")  # from here on, a signal waits until an episode is written
             for episode in recorder.play(seeds, deterministic, cap, stops.poll):
                 writer.add(episode)
                 returns.append(sum(episode.rewards))

@@ -10,13 +10,14 @@ from rltrain.errors import BadInput
 from rltrain.spaces.observations import MASK, Arrays
 
 _MOST_STEPS, _MOST_SECONDS = 1_100, 10.0
+_DECLARE = "say so with metadata = {'autoreset_mode': AutoresetMode.NEXT_STEP}"
 _ENOUGH_ENDS = 4  # an episode may end where the next begins by chance, but not every time
 
 
 def probe(envs: BatchedEnvs) -> None:
     """Acts at random until a time limit has shown a true last observation."""
     random, deadline = np.random.default_rng(0), time.monotonic() + _MOST_SECONDS
-    first, everyone = envs.reset([0]), list(range(envs.count))
+    first, everyone = envs.reset([envs.first_seed]), list(range(envs.count))
     obs, ends, obs_varies, resets_show = first, 0, False, False
     for _ in range(_MOST_STEPS):
         outcome, has_final_obs = envs.step_unchecked(random_actions(envs, obs, random))
@@ -25,7 +26,7 @@ def probe(envs: BatchedEnvs) -> None:
         if ended and not has_final_obs and not envs.declares_same_step:
             raise BadInput(
                 "The vector env ended an episode without info['final_obs']. If it resets on the "
-                "next step, make it reset in the same step. Either way, put the observations from "
+                f"next step, {_DECLARE}. If it resets in the same step, put the observations from "
                 "before the reset in info['final_obs']."
             )
         if cut_short and not has_final_obs:
@@ -38,7 +39,7 @@ def probe(envs: BatchedEnvs) -> None:
     if ends >= _ENOUGH_ENDS and obs_varies and not resets_show:
         raise BadInput(
             "The vector env's info['final_obs'] always equals its new observation. If it resets "
-            "on the next step, make it reset in the same step. If it resets its buffer in place, "
+            f"on the next step, {_DECLARE}. If it resets its buffer in place, "
             "copy the buffer for final_obs first."
         )
 

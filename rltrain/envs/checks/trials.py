@@ -2,20 +2,53 @@
 
 import random
 import time
-from contextlib import closing
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
 
 import numpy as np
 import torch
 
+from rltrain.envs.checks.habits import FIRST_SEED, Habits, try_out
 from rltrain.envs.finding import is_in_process_only
 from rltrain.envs.single import env_makers, make_serial
-from rltrain.envs.spec import EnvOptions
+from rltrain.envs.spec import EnvOptions, Use
 from rltrain.envs.vector.interface import VectorEnv, random_actions
+from rltrain.envs.vector.workers import WorkerEnvs, ask_a_spare_worker
 from rltrain.errors import BadInput, RunFailure, suggest
 
 _FEWEST_STEPS = 20_000  # a shorter run is over before workers have paid for their start
 # A round trip to the workers takes about a tenth of a millisecond.
 _SLOW_VECTOR_STEP, _SLOW_ENV_STEP, _WORTH_STARTING = 600e-6, 50e-6, 10.0  # seconds
+
+
+def habits_of(options: EnvOptions, steps: int = 64, seconds: float = 2.0) -> Habits:
+    """Try each of a user's single envs in a spare process, which leaves no trace in this one.
+
+    A trial that fails shows nothing: the run itself then meets that fault, and reports it.
+    """
+    makers, ids = env_makers(options), [spec.id for spec in options.specs()]
+    found = Habits()
+    for task in map(ids.index, options.ids()):
+        if makers[task].batched or makers[task].atari or makers[task].stock:
+            continue
+        own = ask_a_spare_worker(options, "try_out", options, task, steps, seconds) or Habits()
+        if own.shares_state:
+            alone = options.model_copy(update={"tasks": options.tasks[task : task + 1]})
+            own = replace(own, shares_across_processes=_shares_apart(alone, steps, seconds))
+        found |= own
+    return found
+
+
+def _shares_apart(options: EnvOptions, steps: int, seconds: float) -> bool:
+    """Whether two instances disturb each other even from processes of their own."""
+
+    def instance() -> WorkerEnvs:
+        return WorkerEnvs(options, 1, 1, lambda notice: None, Use([FIRST_SEED], progress=0.0))
+
+    with suppress(BadInput, RunFailure):
+        return try_out(instance, steps, seconds).shares_state
+    return False
 
 
 def worker_count(options: EnvOptions, steps: int, cores: int) -> int:
@@ -36,10 +69,11 @@ def worker_count(options: EnvOptions, steps: int, cores: int) -> int:
     return min(cores, options.num_envs) if slow and seconds * steps >= _WORTH_STARTING else 0
 
 
-def require_cost(envs: VectorEnv, options: EnvOptions) -> None:
-    """Some envs report a cost only when there is one, so this looks at more than one step."""
+def require_cost(envs: VectorEnv, options: EnvOptions, seeds: Sequence[int] = ()) -> None:
+    """Raise `BadInput` unless the env gives a cost. Some do only when there is one, so play on."""
     generator, deadline = np.random.default_rng(0), time.monotonic() + 5
-    obs, keys, key = envs.reset(range(envs.count)), set[str](), options.cost_key
+    obs = envs.reset(seeds[: envs.count] or range(envs.count))
+    keys, key = set[str](), options.cost_key
     for _ in range(1_000 if options.replay_actions else 1):
         try:
             outcome = envs.step(random_actions(envs, obs, generator))
@@ -74,4 +108,5 @@ def _seconds_per_step(options: EnvOptions) -> float:
 
 
 def global_generators() -> str:
+    """The state of the generators that an env should not draw from."""
     return repr([random.getstate(), np.random.get_state(), torch.get_rng_state().tolist()])

@@ -1,14 +1,15 @@
 """The state of an env that offers `state_dict` and `load_state_dict`."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import gymnasium as gym
 
+from rltrain.envs.layers import layers_of
 from rltrain.envs.vector.interface import CannotRestore
 
 
 def is_offered(env: Any) -> bool:
+    """Whether this layer of an env can save and load its own state."""
     return hasattr(env, "state_dict") and hasattr(env, "load_state_dict")
 
 
@@ -27,6 +28,7 @@ def read(env: gym.Env) -> dict[str, Any] | None:
 
 
 def load(env: gym.Env, state: dict[str, Any]) -> None:
+    """Load what `read` gave."""
     try:
         for layer, own in zip(filter(is_offered, layers_of(env)), state["layers"], strict=True):
             layer.load_state_dict(own)
@@ -35,14 +37,6 @@ def load(env: gym.Env, state: dict[str, Any]) -> None:
         env.np_random.bit_generator.state = state["generator"]
     except Exception as error:
         raise CannotRestore(f"the env's load_state_dict() raised {error!r}") from error
-
-
-def layers_of(env: gym.Env) -> Iterator[Any]:
-    """The wrappers from the outside in, and then the env itself."""
-    while isinstance(env, gym.Wrapper):
-        yield env
-        env = env.env
-    yield env
 
 
 def _time_limits(env: gym.Env) -> list[Any]:

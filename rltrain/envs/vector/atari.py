@@ -9,7 +9,7 @@ import numpy as np
 from rltrain.config.options import Count, Natural, Options, Share, parse
 from rltrain.envs.single import Wrap, unwrapped
 from rltrain.envs.spec import EnvOptions, env_name
-from rltrain.envs.vector.interface import CannotRestore, Outcome
+from rltrain.envs.vector.interface import CannotRestore, Core, Outcome
 from rltrain.errors import BadInput
 from rltrain.spaces.actions import describe_actions
 from rltrain.spaces.observations import Arrays, Observations, Part
@@ -54,9 +54,15 @@ def native_env(options: EnvOptions, cores: int, **changes: Any) -> tuple[Any, At
 class AtariEnvs:
     """A `VectorEnv` whose episodes are whole games, and whose rewards are the game's score."""
 
+    absent_rows = False
+    doubt: str | None = None
+
     def __init__(self, options: EnvOptions, cores: int, wrap: Wrap = unwrapped) -> None:
         if options.privileged or options.action_mask not in ("auto", False):
             raise BadInput("Atari has no privileged keys and no action mask. Leave those keys out.")
+        if options.schedule:
+            raise BadInput("Atari's vector env has no attributes for env.schedule. Leave it out.")
+        self.core: Core = self
         env, self._options = native_env(options, cores)
         self._env, self.count, self.device = wrap(env), options.num_envs, None
         shape = list(env.single_observation_space.shape)
@@ -68,7 +74,7 @@ class AtariEnvs:
         self._lives = np.zeros(self.count, np.int32)
 
     def reset(self, seeds: Sequence[int]) -> Arrays:
-        screens, info = self._env.reset(seed=np.array(seeds) % 2**31)
+        screens, info = self._env.reset(seed=np.resize(seeds, self.count) % 2**31)
         self._lives = info["lives"]
         return {"obs": screens}
 
@@ -90,6 +96,12 @@ class AtariEnvs:
             last_infos={env: {} for env in np.flatnonzero(ended).tolist()},
             training_reward=np.sign(reward) if self._options.clip_rewards else None,
         )
+
+    def advance(self, progress: float) -> None:
+        """It has no schedule."""
+
+    def rewind(self) -> None:
+        """Its games do not depend on earlier ones."""
 
     def state_dict(self) -> dict[str, Any]:
         raise CannotRestore("ale-py's vector env has no state to save")

@@ -1,26 +1,31 @@
-"""The user's own vector env, which may work on torch tensors."""
+"""A vector env that steps all of its envs itself, and may work on torch tensors."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import torch
+from gymnasium.vector import AutoresetMode
 
 from rltrain.envs.masks import MaskSource
 from rltrain.envs.restore import own_state
-from rltrain.envs.vector.interface import CannotRestore, Outcome
+from rltrain.envs.restore.marks import doubt_about, marks_of
+from rltrain.envs.schedule import ScheduledAttributes, Setting
+from rltrain.envs.spec import Use
+from rltrain.envs.vector import columns
+from rltrain.envs.vector.foreign import autoreset_mode
+from rltrain.envs.vector.interface import CannotRestore, Core, Outcome, random_actions
 from rltrain.errors import BadInput, RunFailure
 from rltrain.spaces.actions import describe_actions
 from rltrain.spaces.describing import describe_observations
 from rltrain.spaces.nesting import nested_batch
-from rltrain.spaces.observations import MASK, Arrays, Part
+from rltrain.spaces.observations import MASK, Arrays, Part, without_tensors
 
 Info = Mapping[str, Any]
 
-_NEXT_STEP = (
-    "The vector env resets on the next step. It has to reset in the same step in which an "
-    "episode ends (Gymnasium's AutoresetMode.SAME_STEP), and give info['final_obs']."
-)
+_ANY_SEED = -1
 NO_FINAL_OBS = (
     "The vector env truncated an episode without info['final_obs']. "
     "Put the observations from before the reset there: training bootstraps from them."
@@ -41,59 +46,107 @@ class BatchedEnvs:
         privileged: Sequence[str],
         action_mask: str | bool,
         notify: Callable[[str], None],
+        *,
+        use: Use | None = None,
+        seed_bits: int = 32,
+        schedule: Mapping[str, Setting] | None = None,
     ) -> None:
         for name in ("single_observation_space", "single_action_space"):
             if not hasattr(env, name):
                 raise BadInput(f"The vector env has no {name}. Set it to one env's space.")
         self._env, self._cost_key, self.count = env, cost_key, count
+        self._use, self._seed_bits = use or Use(), seed_bits
+        self.core: Core = self
+        self.doubt: str | None = None
         observations = describe_observations(env.single_observation_space, notify, privileged)
         self.action_space = env.single_action_space
         self.actions = describe_actions(self.action_space)
-        mode = str(getattr(env, "metadata", {}).get("autoreset_mode", "")).lower()
-        self.declares_same_step = "same" in mode
-        if mode and not self.declares_same_step:
-            raise BadInput(_NEXT_STEP)
+        self.declares_same_step = autoreset_mode(env) == AutoresetMode.SAME_STEP
+        self.absent_rows = autoreset_mode(env) == AutoresetMode.NEXT_STEP
+        self._resetting = np.zeros(count, bool)  # the envs that spend the next step on a reset
+        self._scheduled = ScheduledAttributes(env, schedule or {})
+        self._first_state: dict[str, Any] | None = None
+        self.advance(self._use.progress)
         self.device: torch.device | None = None
-        raw, info = self._reset(0)
+        self.first_seed = next(iter(self._use.first_seeds), 0)
+        raw, info = self._reset(self.first_seed)
         first = self._pick(next(iter(observations.parts.values())), raw)
         if isinstance(first, torch.Tensor):
             self.device = first.device
         self._masks = MaskSource(action_mask, env, observations, self.actions, lambda: info)
         self.observations = self._masks.observations
-        self._obs: Arrays = {}
+        self._obs = self._observe(raw, info)
+        self._unplayed: int | None = self.first_seed  # the seed of episodes that have just begun
 
     def reset(self, seeds: Sequence[int]) -> Arrays:
-        self._obs = self._observe(*self._reset(seeds[0]))
+        """Start all episodes from the first seed, unless they have only just started."""
+        if self._unplayed not in (seeds[0], _ANY_SEED):
+            if self._resetting.any() and getattr(self._env, "leaves_autoreset", False):
+                obs = self._observe(*self._reset(seeds[0]))  # a step from here uses it up
+                self.step_unchecked(random_actions(self, obs, np.random.default_rng(0)))
+            self._obs, self._unplayed = self._observe(*self._reset(seeds[0])), seeds[0]
         return self._obs
 
     def step(self, actions: Any, only: Sequence[int] | None = None) -> Outcome:
+        """Step every env, whatever `only` says."""
         outcome, has_final_obs = self.step_unchecked(actions)
         if not has_final_obs and (outcome.truncated & ~outcome.terminated).any():
             raise RunFailure(NO_FINAL_OBS)
+        all_restarted = len(outcome.last_infos) == self.count and not self.absent_rows
+        if only is not None and all_restarted and self._seed_bits < 32:
+            self._unplayed = _ANY_SEED  # an evaluation plays these, and skips none by a reset
         return outcome
 
+    def advance(self, progress: float) -> None:
+        """Move the schedule. The env resets itself, so its attributes change at once."""
+        self._scheduled.set(progress)
+
+    def rewind(self) -> None:
+        """Go back to the env's first state, if it offers one."""
+        if self._unplayed == _ANY_SEED or own_state.is_offered(self._env):
+            self._unplayed = None
+        with suppress(CannotRestore):
+            if self._first_state is None:
+                self._first_state = copy.deepcopy(self._own_state())
+            else:
+                self._load(copy.deepcopy(self._first_state))
+
     def state_dict(self) -> dict[str, Any]:
+        """The env's own state, and marks to check it by."""
+        return self._own_state() | {"marks": [marks_of(self._env)]}
+
+    def restore(self, state: dict[str, Any]) -> Arrays:
+        """Load the env's own state. Sets `doubt` if anything in it may not have come back."""
+        self._load(state)
+        self.doubt = doubt_about(state.get("marks"), [marks_of(self._env)])
+        return self._obs
+
+    def _own_state(self) -> dict[str, Any]:
         if not own_state.is_offered(self._env):
             raise CannotRestore("the vector env has no state_dict() and load_state_dict()")
         try:
-            return {"env": self._env.state_dict(), "obs": self._obs}
+            return {"env": self._env.state_dict(), "obs": self._obs, "resetting": self._resetting}
         except Exception as error:
             raise CannotRestore(f"the env's state_dict() raised {error!r}") from error
 
-    def restore(self, state: dict[str, Any]) -> Arrays:
+    def _load(self, state: dict[str, Any]) -> None:
         try:
             self._env.load_state_dict(state["env"])
         except Exception as error:
             raise CannotRestore(f"the env's load_state_dict() raised {error!r}") from error
         parts = self.observations.parts
         self._obs = {key: self._as_ours(state["obs"][key], parts[key].dtype) for key in parts}
-        return self._obs
+        self._resetting = state.get("resetting", np.zeros(self.count, bool))
+        self._unplayed = None
 
     def close(self) -> None:
         if hasattr(self._env, "close"):
             self._env.close()
 
     def _reset(self, seed: int) -> Any:
+        if self._seed_bits < 32:  # a vector env may add each env's number to it
+            seed %= 2**self._seed_bits - self.count
+        self._resetting = np.zeros(self.count, bool)
         try:
             result = self._env.reset(seed=seed)
         except Exception as error:
@@ -119,8 +172,8 @@ class BatchedEnvs:
         truncated = self._column("truncated", truncated, bool)
         ended = np.flatnonzero(terminated | truncated).tolist()
         obs, final = self._observe(raw, info), info.get("final_obs")
-        self._obs = obs
-        last_infos = self._last_infos(info, ended)
+        self._obs, self._unplayed = obs, None
+        last_infos = columns.last_infos(info, ended, self.count)
         outcome = Outcome(
             next_obs=self._with_final_rows(obs, final, ended),
             obs=obs,
@@ -130,7 +183,21 @@ class BatchedEnvs:
             truncated=truncated,
             last_infos=last_infos,
         )
-        return outcome, final is not None
+        if self.absent_rows:
+            self._mark_resets(outcome)
+        return outcome, final is not None or self.absent_rows
+
+    def _mark_resets(self, outcome: Outcome) -> None:
+        """The step after an episode's end only resets that env, so nothing may count it."""
+        absent, outcome.present = self._resetting, ~self._resetting
+        outcome.reward[absent], outcome.terminated[absent], outcome.truncated[absent] = 0, 0, 0
+        if outcome.cost is not None:
+            outcome.cost[absent] = 0
+        outcome.last_infos = {e: info for e, info in outcome.last_infos.items() if not absent[e]}
+        self._resetting = outcome.terminated | outcome.truncated
+        if MASK in outcome.obs and outcome.last_infos:  # the next action there is thrown away
+            outcome.obs = self._obs = outcome.obs | {MASK: self._as_ours(outcome.obs[MASK], "bool")}
+            outcome.obs[MASK][list(outcome.last_infos)] = True
 
     def _with_final_rows(self, obs: Arrays, final: Any, ended: list[int]) -> Arrays:
         if final is None or not ended:
@@ -153,28 +220,10 @@ class BatchedEnvs:
         at_ends = {env: last[key] for env, last in last_infos.items() if key in last}
         if key not in info and not at_ends:
             return None
-        cost = self._column(key, info.get(key, np.zeros(self.count)), float)
-        cost[list(at_ends)] = list(at_ends.values())
+        cost = columns.costs(info.get(key, np.zeros(self.count)), at_ends, self.count)
+        if cost is None and self._use.needs_cost:
+            raise BadInput(f"The vector env's {key} should be a number for each env.")
         return cost
-
-    def _last_infos(self, info: Info, ended: list[int]) -> dict[int, dict[str, Any]]:
-        if not ended:
-            return {}
-        info = info.get("final_info", info)
-        if not isinstance(info, Mapping):  # a dict for each env
-            return {env: dict(info[env] or {}) for env in ended}
-        columns = {
-            key: _on_host(value)
-            for key, value in info.items()
-            if key != "final_obs" and _shape(value) == (self.count,)
-        }
-        everyone = np.ones(self.count, bool)  # Gymnasium masks a key's rows under `_key`
-        return {
-            env: {
-                k: rows[env] for k, rows in columns.items() if columns.get(f"_{k}", everyone)[env]
-            }
-            for env in ended
-        }
 
     def _observe(self, raw: Any, info: Info) -> Arrays:
         obs = self._flatten(raw)
@@ -202,12 +251,12 @@ class BatchedEnvs:
     def _as_ours(self, values: Any, dtype: str) -> Any:
         """A copy, as a tensor on the env's device if the env uses tensors."""
         if self.device is None:
-            return np.array(values, dtype)
+            return np.array(without_tensors(values), dtype)
         return torch.as_tensor(values).detach().to(self.device, getattr(torch, dtype), copy=True)
 
     def _column(self, name: str, values: Any, dtype: type) -> np.ndarray:
         try:
-            column: np.ndarray = np.array(_on_host(values), dtype)
+            column: np.ndarray = np.array(without_tensors(values), dtype)
         except (TypeError, ValueError):
             raise BadInput(f"The vector env's {name} should be a number for each env.") from None
         self._check_shape(name, column, (self.count,))
@@ -219,13 +268,3 @@ class BatchedEnvs:
                 f"The vector env's {name} has shape {tuple(values.shape)}. "
                 f"With {self.count} envs it should have shape {shape}."
             )
-
-
-def _shape(value: Any) -> tuple[int, ...]:
-    return (len(value),) if isinstance(value, list | tuple) else tuple(getattr(value, "shape", ()))
-
-
-def _on_host(values: Any) -> Any:
-    if not isinstance(values, torch.Tensor):
-        return values
-    return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from rltrain.errors import BadInput
 from rltrain.spaces.actions import Actions
 from rltrain.spaces.observations import MASK, Arrays, Observations, as_array, as_tensor
 
@@ -14,6 +15,19 @@ NEXT_EPISODE = 2**32  # an episode's key is this much more than that of the env'
 
 class CannotRestore(Exception):
     """The envs cannot be brought back to where they were. The message says why."""
+
+
+class TooManyInstances(BadInput):
+    """One instance of the env could be made, and a further one could not."""
+
+    @classmethod
+    def after(cls, cause: object) -> "TooManyInstances":
+        """The error, with the ways out."""
+        return cls(
+            f"One instance of the env was made, but a further one raised {cause}. If only one can "
+            "exist, set env.num_envs=1, and evaluation will take turns on it. If each needs a "
+            "process of its own, set env.isolate=true."
+        )
 
 
 @dataclass(slots=True)
@@ -28,25 +42,53 @@ class Outcome:
     truncated: np.ndarray
     last_infos: dict[int, dict[str, Any]]  # by env, for the episodes that ended
     training_reward: np.ndarray | None = None  # if it is not the reward that scores count
+    present: np.ndarray | None = None  # false where an env spent the step on its reset
+
+    def starting(self) -> list[int]:
+        """The envs whose `obs` is the first of an episode, or is about to be replaced by that."""
+        absent = [] if self.present is None else np.flatnonzero(~self.present).tolist()
+        return [*self.last_infos, *absent]
 
 
 class Envs(Protocol):
-    """Envs that reset in the same step in which their episode ends."""
+    """Envs that reset in the step in which their episode ends, or else in an absent step."""
 
     count: int
     observations: Observations
     actions: Actions
     device: Any  # the torch device of its observations and actions, or None for arrays
 
-    def reset(self, seeds: Sequence[int]) -> Arrays: ...
+    def reset(self, seeds: Sequence[int]) -> Arrays:
+        """Start an episode for each seed. With too few, the other envs may be left alone."""
 
     def step(self, actions: Any, only: Sequence[int] | None = None) -> Outcome:
-        """With `only`, the other envs may be left alone, and their results mean nothing."""
+        """Take one action in each env.
+
+        With `only`, the other envs may be left alone, and their results mean nothing. An env whose
+        episode ends may then be left alone too, since the caller will reset it.
+        """
 
     def close(self) -> None: ...
 
 
+class Core(Protocol):
+    """What the innermost vector offers, whatever is wrapped around it."""
+
+    absent_rows: bool  # its outcomes have `present`
+    doubt: str | None  # why the latest `restore` may not have been exact, although it went on
+
+    def advance(self, progress: float) -> None:
+        """Move `env.schedule` to this share of the run, for the episodes that start from now."""
+
+    def rewind(self) -> None:
+        """Forget the episodes so far, so that one evaluation does not change the next."""
+
+
 class VectorEnv(Envs, Protocol):
+    """The envs of a run, which can be saved and restored."""
+
+    core: Core
+
     def state_dict(self) -> dict[str, Any]:
         """Arrays, tensors and plain data. May raise `CannotRestore`."""
 
@@ -73,13 +115,14 @@ def random_actions(envs: Envs, obs: Arrays, generator: np.random.Generator) -> A
     return actions if envs.device is None else as_tensor(actions, envs.device)
 
 
-def episode_seed(key: int) -> int:
+def episode_seed(key: int, bits: int = 32) -> int:
     """Every episode has a seed of its own, so it can be played again without those before.
 
-    An env's first key is its seed. Later ones are mixed down to 32 bits as in SplitMix64.
+    An env's first key is its seed. Later ones are mixed down as in SplitMix64. With 31 `bits`
+    a seed fits the signed integer of a simulator that is written in C.
     """
     if key < NEXT_EPISODE:
-        return key
+        return key % 2**bits
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         key = (key ^ key >> shift) * factor % 2**64
-    return (key ^ key >> 31) % 2**32
+    return (key ^ key >> 31) % 2**bits

@@ -4,24 +4,35 @@ Gymnasium's own vector does not copy an episode's last observation, and takes an
 the first env that reports it. Both corrupt training silently.
 """
 
-from collections.abc import Callable, Sequence
+import copy
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
+from rltrain.envs.layers import layers_of
 from rltrain.envs.masks import MaskSource
 from rltrain.envs.restore import own_state
+from rltrain.envs.restore.marks import Marks, marks_of
+from rltrain.envs.schedule import ScheduledAttributes, Setting
+from rltrain.envs.spec import Use
+from rltrain.envs.vector.columns import as_cost
 from rltrain.envs.vector.interface import NEXT_EPISODE, Outcome, allocate_outcome, episode_seed
 from rltrain.envs.wrappers.adapters import OLD_API
 from rltrain.errors import BadInput, RunFailure
 from rltrain.spaces.actions import describe_actions
 from rltrain.spaces.describing import describe_observations
-from rltrain.spaces.observations import MASK, Arrays
+from rltrain.spaces.observations import MASK, Arrays, without_tensors
+
+_MALFORMED = LookupError, TypeError, ValueError, OverflowError
 
 
 class SerialEnvs:
+    """Single envs, each of which is reset only for an episode that is then played."""
+
     def __init__(
         self,
         envs: Sequence[gym.Env],
@@ -30,32 +41,51 @@ class SerialEnvs:
         action_mask: str | bool = "auto",
         notify: Callable[[str], None] = lambda notice: None,
         first_number: int = 0,
+        *,
+        use: Use | None = None,
+        seed_bits: int = 32,
+        schedule: Mapping[str, Setting] | None = None,
+        make_again: Callable[[int], gym.Env] | None = None,
+        tasks: int = 1,
     ) -> None:
-        """`first_number` is what messages call `envs[0]`."""
-        self.envs, self.count, self.device = envs, len(envs), None
+        """`first_number` is what messages call `envs[0]`. `make_again` takes such a number."""
+        self.envs, self.count, self.device = list(envs), len(envs), None
+        self._use, self._seed_bits, self._make_again = use or Use(), seed_bits, make_again
+        self.progress, self._schedule = self._use.progress, schedule or {}
+        self._scheduled = [ScheduledAttributes(env, self._schedule) for env in envs if schedule]
+        self._early: dict[int, tuple[int, float, Any]] = {}  # resets that are yet to be played
         self._cost_key, self._first_number = cost_key, first_number
         self._keys = [0] * self.count  # of the episodes that the envs are in
         self.actions = describe_actions(envs[0].action_space)
         observations = describe_observations(envs[0].observation_space, notify, privileged)
-        self._masks = MaskSource(
-            action_mask, envs[0], observations, self.actions, lambda: self._start(0)[1]
+        self._masks, *others = (
+            MaskSource(action_mask, env, observations, self.actions, partial(self._first_info, i))
+            for i, env in enumerate(envs[:tasks])
         )
         self.observations = self._masks.observations
+        if any(other.observations != self.observations for other in others):
+            raise BadInput(
+                "Only some tasks have an action mask. Give each of them one, or set "
+                "env.action_mask=false."
+            )
         self._shapes_checked = False
         self.write_to(allocate_outcome(self.observations, self.count))
 
     def write_to(self, outcome: Outcome) -> None:
+        """Put the results of each step and reset in these arrays."""
         self._outcome, self._costs = replace(outcome, cost=None), outcome.cost
         parts = {key: p for key, p in self.observations.parts.items() if p.path is not None}
         self._next_obs = [(part.pick, outcome.next_obs[key]) for key, part in parts.items()]
 
-    def reset(self, seeds: Sequence[int]) -> Arrays:
-        self._keys = list(seeds)
-        for index in range(self.count):
-            self._reset(index)
+    def reset(self, seeds: Sequence[int], progress: Sequence[float] = ()) -> Arrays:
+        """Start the episodes with these keys, each at its own `progress` if that is given."""
+        for index, key in enumerate(seeds):
+            self._keys[index] = key
+            self._reset(index, progress[index] if progress else self.progress)
         return self._outcome.obs
 
     def step(self, actions: np.ndarray, only: Sequence[int] | None = None) -> Outcome:
+        """Step every env and reset those that end, or step `only` some and reset none."""
         outcome = self._outcome
         outcome.last_infos = {}
         if outcome.cost is not None:
@@ -70,28 +100,41 @@ class SerialEnvs:
                 raise RunFailure(f"{self._name(index)} raised an error in step().") from error
             try:
                 self._store(index, *result)
-            except (LookupError, TypeError, ValueError, OverflowError) as error:
-                raise RunFailure(
-                    f"{self._name(index)}'s step() should return (observation, reward, terminated, "
-                    f"truncated, info), with an observation in its space and with numbers for the "
-                    f"reward and any info[{self._cost_key!r}]. It returned {result!r:.300}"
-                    f" ({error})."
-                ) from None
+            except (*_MALFORMED, RuntimeError):
+                self._store_converted(index, result)
+        if only is not None:  # an ended env keeps an observation that can still be acted on
+            going = [index for index in only if index not in outcome.last_infos]
+            for key, rows in outcome.obs.items():
+                rows[going] = outcome.next_obs[key][going]
+            return outcome
         for key, rows in outcome.obs.items():
-            if only is None:
-                rows[:] = outcome.next_obs[key]
-            else:
-                rows[only] = outcome.next_obs[key][only]
+            rows[:] = outcome.next_obs[key]
         for index in outcome.last_infos:
             self._keys[index] += NEXT_EPISODE
-            self._reset(index)
+            self._reset(index, self.progress)
         return outcome
+
+    def marks(self) -> list[Marks]:
+        """For each env, checksums of its attributes."""
+        return [marks_of(env) for env in self.envs]
+
+    def rewind(self) -> None:
+        """Replace the envs by new ones, if they may have kept something from their episodes."""
+        offers_state = any(map(own_state.is_offered, layers_of(self.envs[0])))
+        if self._make_again and (self._use.remembers or offers_state):
+            self._early.clear()
+            for index, env in enumerate(self.envs):
+                env.close()
+                self.envs[index] = self._make_again(self._first_number + index)
+                if self._schedule:
+                    self._scheduled[index] = ScheduledAttributes(self.envs[index], self._schedule)
 
     def own_states(self) -> list[Any]:
         """For each env, the state that it offers, or None."""
         return [own_state.read(env) for env in self.envs]
 
     def load_own_states(self, states: Sequence[Any]) -> None:
+        """Load what `own_states` gave."""
         for env, state in zip(self.envs, states, strict=True):
             if state is not None:
                 own_state.load(env, state)
@@ -99,6 +142,18 @@ class SerialEnvs:
     def close(self) -> None:
         for env in self.envs:
             env.close()
+
+    def _store_converted(self, index: int, result: Any) -> None:
+        """The slow way, for tensors that NumPy does not take as they are."""
+        try:
+            self._store(index, *without_tensors(result))
+        except _MALFORMED as error:
+            cost = f" and info[{self._cost_key!r}]" if self._use.needs_cost else ""
+            raise RunFailure(
+                f"{self._name(index)}'s step() should return (observation, reward, terminated, "
+                "truncated, info), with an observation in its space and a number for the "
+                f"reward{cost}. It returned {result!r:.300} ({error})."
+            ) from None
 
     def _store(
         self, index: int, obs: Any, reward: Any, terminated: Any, truncated: Any, info: Any
@@ -114,25 +169,44 @@ class SerialEnvs:
         outcome.terminated[index if terminated is False else row] = terminated
         outcome.truncated[index if truncated is False else row] = truncated
         if self._cost_key in info:
-            outcome.cost = costs = self._costs
+            costs, cost = self._costs, info[self._cost_key]
             assert costs is not None
-            costs[row] = info[self._cost_key]
+            if isinstance(cost, float):
+                outcome.cost, costs[index] = costs, cost
+            elif (number := as_cost(cost)) is not None:
+                outcome.cost, costs[index] = costs, number
+            elif self._use.needs_cost:
+                raise TypeError(f"{cost!r:.80} is not a number")
         if terminated or truncated:
-            outcome.last_infos[index] = dict(info)
+            outcome.last_infos[index] = {key: _last_value(value) for key, value in info.items()}
         if self._masks.outside:  # an env need not have one when it has terminated
             mask = terminated or self._masks.read_row(self.envs[index], info)
             outcome.next_obs[MASK][index] = mask
 
-    def _reset(self, index: int) -> None:
-        obs, info = self._start(index)
+    def _first_info(self, index: int) -> dict[str, Any]:
+        """The info of an env's first reset, whose episode is kept to be played."""
+        seeds = self._use.first_seeds
+        self._keys[index] = key = seeds[self._first_number + index] if seeds else 0
+        obs, info = self._start(index, self.progress)
+        self._early[index] = key, self.progress, (copy.deepcopy(without_tensors(obs)), info)
+        return info
+
+    def _reset(self, index: int, progress: float) -> None:
+        early = self._early.pop(index, None)
+        if early and early[:2] == (self._keys[index], progress):
+            obs, info = early[2]
+        else:
+            obs, info = self._start(index, progress)
         for key, row in self.observations.flatten(obs).items():
             self._outcome.obs[key][index] = row[0]
         if self._masks.outside:
             self._outcome.obs[MASK][index] = self._masks.read_row(self.envs[index], info)
 
-    def _start(self, index: int) -> tuple[Any, dict[str, Any]]:
+    def _start(self, index: int, progress: float) -> tuple[Any, dict[str, Any]]:
         try:
-            result = self.envs[index].reset(seed=episode_seed(self._keys[index]))
+            if self._scheduled:
+                self._scheduled[index].set(progress)
+            result = self.envs[index].reset(seed=episode_seed(self._keys[index], self._seed_bits))
         except BadInput:
             raise
         except Exception as error:
@@ -143,3 +217,7 @@ class SerialEnvs:
 
     def _name(self, index: int) -> str:
         return f"Env {self._first_number + index}"
+
+
+def _last_value(value: Any) -> Any:
+    return without_tensors(value) if hasattr(type(value), "requires_grad") else value

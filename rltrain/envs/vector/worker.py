@@ -1,18 +1,21 @@
 """A process that steps some of a run's envs, started by `WorkerEnvs`."""
 
 import mmap
-import random
 import sys
 import traceback
 from collections.abc import Sequence
+from contextlib import ExitStack
 from multiprocessing.connection import Connection
 from typing import Any
 
 import numpy as np
 
 from rltrain.data.episodes import SUCCESS_KEYS, is_success
+from rltrain.envs.checks.habits import FIRST_SEED, Habits, seed_globals, try_out
+from rltrain.envs.restore.marks import Marks
+from rltrain.envs.sending import unpack_definitions
 from rltrain.envs.single import make_serial
-from rltrain.envs.spec import EnvOptions
+from rltrain.envs.spec import EnvOptions, Use
 from rltrain.envs.vector.interface import CannotRestore, Outcome, allocate_outcome, episode_seed
 from rltrain.errors import BadInput, RunFailure
 from rltrain.spaces.actions import Actions
@@ -46,9 +49,25 @@ class SharedArrays:
 class _Worker:
     """Each method answers the request of its name."""
 
-    def make(self, path: list[str], options: EnvOptions, numbers: range) -> Any:
-        sys.path[:], notices = path, list[str]()
-        self._envs, self._numbers = make_serial(options, numbers, notices.append), numbers
+    def __init__(self) -> None:
+        self._lifetime = ExitStack()
+
+    def prepare(self, path: list[str], definitions: bytes) -> None:
+        sys.path[:] = path
+        unpack_definitions(definitions, self._lifetime)
+
+    def try_out(self, options: EnvOptions, task: int, steps: int, seconds: float) -> Habits:
+        def instance() -> Any:
+            return make_serial(options, range(task, task + 1), lambda notice: None, use=first)
+
+        first = Use(first_seeds=[FIRST_SEED] * (task + 1), progress=0.0)
+        return try_out(instance, steps, seconds)
+
+    def make(self, options: EnvOptions, numbers: range, use: Use) -> Any:
+        if use.first_seeds:
+            _seed_globals_by(use.first_seeds[numbers[0]])
+        notices = list[str]()
+        self._envs, self._numbers = make_serial(options, numbers, notices.append, use=use), numbers
         self._wanted = {*SUCCESS_KEYS, *options.log_keys}
         return self._envs.observations, self._envs.actions, notices
 
@@ -61,15 +80,13 @@ class _Worker:
         self._envs.write_to(Outcome(next_obs, obs, whole.reward[own], whole.cost[own], *flags, {}))
         self._actions = shared.actions[own]
 
-    def reset(self, keys: Sequence[int]) -> None:
-        seed = episode_seed(keys[0]) ^ 0x5EED  # for envs that draw from a global generator
-        random.seed(seed)
-        np.random.seed(seed)
-        if torch := sys.modules.get("torch"):
-            torch.manual_seed(seed)
-        self._envs.reset(keys)
+    def reset(self, keys: Sequence[int], progress: Sequence[float]) -> None:
+        if keys:
+            _seed_globals_by(keys[0])
+            self._envs.reset(keys, progress)
 
-    def step(self, only: Sequence[int] | None) -> Any:
+    def step(self, only: Sequence[int] | None, progress: float) -> Any:
+        self._envs.progress = progress
         outcome = self._envs.step(self._actions, only)
         infos = {
             self._numbers[env]: {k: _sendable(k, v) for k, v in info.items() if k in self._wanted}
@@ -83,8 +100,18 @@ class _Worker:
     def load_own_states(self, states: Sequence[Any]) -> None:
         self._envs.load_own_states(states)
 
+    def marks(self) -> list[Marks]:
+        return self._envs.marks()
+
+    def rewind(self) -> None:
+        self._envs.rewind()
+
     def close(self) -> None:
         self._envs.close()
+
+
+def _seed_globals_by(key: int) -> None:
+    seed_globals(episode_seed(key) ^ 0x5EED)
 
 
 def _sendable(key: str, value: Any) -> Any:

@@ -12,9 +12,11 @@ from typing import Any
 import numpy as np
 
 from rltrain.config.options import seconds
-from rltrain.envs.spec import EnvOptions
+from rltrain.envs.restore.marks import Marks
+from rltrain.envs.sending import pack_definitions
+from rltrain.envs.spec import EnvOptions, Use
 from rltrain.envs.vector import worker
-from rltrain.envs.vector.interface import Outcome
+from rltrain.envs.vector.interface import Outcome, TooManyInstances
 from rltrain.errors import BadInput, RunFailure
 from rltrain.spaces.observations import Arrays
 from rltrain.system.server_process import ServerProcess
@@ -23,6 +25,7 @@ from rltrain.system.signals import format_exit_code, killing_signal
 
 _SECONDS_TO_CLOSE = 3
 _SECONDS_TO_START = 120  # on top of the timeout: imports on a cluster's file system are slow
+_STARTING = ("prepare", "make", "try_out", "rewind")
 
 
 class ErrorInWorker(Exception):
@@ -33,16 +36,23 @@ class WorkerEnvs:
     """Gives the same results as `SerialEnvs`."""
 
     def __init__(
-        self, options: EnvOptions, count: int, workers: int, notify: Callable[[str], None]
+        self,
+        options: EnvOptions,
+        count: int,
+        workers: int,
+        notify: Callable[[str], None],
+        use: Use | None = None,
     ) -> None:
-        self.count, self.device = count, None
+        use, definitions = use or Use(), pack_definitions(options)
+        self.count, self.device, self.progress = count, None, use.progress
         edges = [count * share // workers for share in range(workers + 1)]
         with ExitStack() as cleanup, new_shared_memory() as (memory, files):
             self._workers = []
             for first, end in pairwise(edges):
                 self._workers.append(_Process(range(first, end), files, options.timeout))
                 cleanup.callback(self._workers[-1].end)
-            spaces = self._ask_all("make", lambda own: (sys.path, options, own))
+            self._ask_all("prepare", lambda own: (sys.path, definitions))
+            spaces = self._ask_all("make", lambda own: (options, own, use))
             self.observations, self.actions, notices = spaces[0]
             if any(other[:2] != spaces[0][:2] for other in spaces):
                 raise BadInput("The envs, or the tasks, need equal spaces. Wrap them to match.")
@@ -54,13 +64,15 @@ class WorkerEnvs:
         self._actions, self._costs = shared.actions, shared.outcome.cost
         self._outcome = replace(shared.outcome, cost=None)
 
-    def reset(self, seeds: Sequence[int]) -> Arrays:
-        self._ask_all("reset", lambda own: (seeds[own.start : own.stop],))
+    def reset(self, seeds: Sequence[int], progress: Sequence[float] = ()) -> Arrays:
+        columns = seeds, progress or [self.progress] * len(seeds)
+        self._ask_all("reset", lambda own: tuple(each[own.start : own.stop] for each in columns))
         return self._outcome.obs
 
     def step(self, actions: np.ndarray, only: Sequence[int] | None = None) -> Outcome:
-        def arguments(own: range) -> tuple[list[int] | None]:
-            return (None if only is None else [env - own.start for env in only if env in own],)
+        def arguments(own: range) -> tuple[list[int] | None, float]:
+            stepped = None if only is None else [env - own.start for env in only if env in own]
+            return stepped, self.progress
 
         self._actions[:] = actions
         self._outcome.last_infos = {}
@@ -76,6 +88,12 @@ class WorkerEnvs:
     def load_own_states(self, states: Sequence[Any]) -> None:
         self._ask_all("load_own_states", lambda own: (states[own.start : own.stop],))
 
+    def marks(self) -> list[Marks]:
+        return [marks for own in self._ask_all("marks", lambda own: ()) for marks in own]
+
+    def rewind(self) -> None:
+        self._ask_all("rewind", lambda own: ())
+
     def close(self) -> None:
         for process in self._workers:
             process.ask("close")
@@ -89,8 +107,26 @@ class WorkerEnvs:
         for _, failure in answers:
             if failure:
                 kind, message, cause = failure
+                if request == "make" and kind is RunFailure and any(own for own, _ in answers):
+                    raise TooManyInstances.after(cause.strip().rpartition("\n")[2] or message)
                 raise kind(message) from (ErrorInWorker(f"\n{cause.rstrip()}") if cause else None)
         return [result for result, _ in answers]
+
+
+def ask_a_spare_worker(options: EnvOptions, request: str, *arguments: Any) -> Any:
+    """The answer of a process that ends afterwards, or None if it fails."""
+    process = _Process(range(1), [], options.timeout)
+    try:
+        for words in (("prepare", sys.path, pack_definitions(options)), (request, *arguments)):
+            process.ask(*words)
+            result, failure = process.answer(words[0])
+            if failure:
+                return None
+    except (BadInput, RunFailure):
+        return None
+    finally:
+        process.end()
+    return result
 
 
 class _Process:
@@ -106,7 +142,7 @@ class _Process:
             self._process.channel.send(request)
 
     def answer(self, request: str) -> tuple[Any, Any]:
-        limit = self._seconds and self._seconds + _SECONDS_TO_START * (request == "make")
+        limit = self._seconds and self._seconds + _SECONDS_TO_START * (request in _STARTING)
         if not self._process.has_answered(limit):
             self._process.kill()
             raise RunFailure(

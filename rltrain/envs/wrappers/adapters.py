@@ -5,6 +5,7 @@ from typing import Any
 
 import gymnasium as gym
 
+from rltrain.envs.layers import layers_of
 from rltrain.errors import BadInput
 
 OLD_API = (
@@ -13,18 +14,32 @@ OLD_API = (
 )
 
 
+def reset_takes(env: Any, name: str) -> bool:
+    """Whether `reset` takes that argument. The outermost layer with a `reset` of its own decides.
+
+    Gymnasium's wrappers only pass their arguments on. One with `**kwargs` is taken at its word.
+    """
+    layers = list(layers_of(env))
+    own = (x for x in layers if not _module_of(x.reset).startswith("gymnasium."))
+    parameters = inspect.signature(next(own, layers[-1]).reset).parameters.values()
+    return any(p.name == name or p.kind is p.VAR_KEYWORD for p in parameters)
+
+
+def _module_of(function: Any) -> str:
+    return getattr(function, "__module__", None) or ""
+
+
 class StandardStep(gym.Wrapper):
     """Moves a cost that comes as the third of six values, as in Safety-Gymnasium, to the info."""
 
     def __init__(self, env: gym.Env, cost_key: str) -> None:
         super().__init__(env)
         self._cost_key = cost_key
-        parameters = inspect.signature(env.unwrapped.reset).parameters.values()
-        if not any(p.name == "seed" or p.kind is p.VAR_KEYWORD for p in parameters):
+        if not reset_takes(env, "seed"):
             raise BadInput(f"The env's reset() takes no seed. {OLD_API}")
-        self._takes_options = any(
-            p.name == "options" or p.kind is p.VAR_KEYWORD for p in parameters
-        )
+        self._takes_options = reset_takes(env, "options")
+        if type(env) is gym.wrappers.OrderEnforcing and not self._takes_options:
+            self.env = env.env  # gym.make adds it, and it would pass `options`
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         if self._takes_options:

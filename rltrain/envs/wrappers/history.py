@@ -46,7 +46,7 @@ class HistoryEnvs:
     """A `VectorEnv` that adds the parts with the given keys."""
 
     def __init__(self, envs: VectorEnv, keys: Collection[str]) -> None:
-        self._envs = envs
+        self._envs, self.core = envs, envs.core
         self.count, self.actions, self.device = envs.count, envs.actions, envs.device
         parts = history_parts(keys, envs.actions)
         self.observations = envs.observations.plus(parts)
@@ -66,8 +66,8 @@ class HistoryEnvs:
         latest = {START: 0, PREVIOUS_ACTION: actions, PREVIOUS_REWARD: self._own(outcome.reward)}
         for key, rows in self._now.items():
             rows[:] = self._next[key][:] = latest[key]
-            if outcome.last_infos:
-                rows[list(outcome.last_infos)] = self._first[key]
+            if outcome.last_infos or outcome.present is not None:
+                rows[outcome.starting()] = self._first[key]
         return replace(outcome, obs=outcome.obs | self._now, next_obs=outcome.next_obs | self._next)
 
     def state_dict(self) -> dict[str, Any]:

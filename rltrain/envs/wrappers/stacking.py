@@ -15,7 +15,7 @@ class StackedEnvs:
     """
 
     def __init__(self, envs: VectorEnv, frames: int) -> None:
-        self._envs = envs
+        self._envs, self.core = envs, envs.core
         self.count, self.actions, self.device = envs.count, envs.actions, envs.device
         parts = {
             key: part.model_copy(update={"shape": [frames, *part.shape], "stack": frames})
@@ -36,7 +36,7 @@ class StackedEnvs:
 
     def step(self, actions: Any, only: Sequence[int] | None = None) -> Outcome:
         outcome = self._envs.step(actions, only)
-        ended = list(outcome.last_infos)
+        ended = outcome.starting()
         for key, stack in self._stacks.items():
             moved = self._next_stacks[key]
             moved[:, :-1], moved[:, -1] = stack[:, 1:], outcome.next_obs[key]

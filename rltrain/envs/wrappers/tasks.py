@@ -14,7 +14,7 @@ class TaskEnvs:
     """A `VectorEnv` over `envs`, in which env i plays task `i % tasks`."""
 
     def __init__(self, envs: VectorEnv, tasks: int) -> None:
-        self._envs = envs
+        self._envs, self.core = envs, envs.core
         self._task = {TASK: np.arange(envs.count) % tasks}
         part = Part(path=None, kind="task", shape=[], dtype="int64", choices=[tasks], start=[0])
         self.observations = envs.observations.plus({TASK: part})
