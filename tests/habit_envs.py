@@ -194,6 +194,16 @@ def scaled(kind):
     return getattr(gym.wrappers, kind)(Walk())
 
 
+class Whitened(gym.ObservationWrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        self.moments = gym.wrappers.utils.RunningMeanStd(shape=(1,))
+
+    def observation(self, observation):
+        self.moments.update(observation[None])
+        return observation - self.moments.mean
+
+
 class Priced(Walk):
     def __init__(self, cost):
         self.cost = cost

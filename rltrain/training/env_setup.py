@@ -148,13 +148,8 @@ def evaluation_envs(
         notify("Several instances of the env cannot exist at once, so evaluation uses one.")
     cleanup.callback(envs.close)
     require_same_spaces(envs, architecture)
-    if habits.remembers and envs.count > fewest:
-        notify(
-            f"The env keeps {listed(habits.remembers)} from one episode to the next. The "
-            f"{envs.count} evaluation envs all start afresh, so they may repeat each other. If it "
-            "goes through a list of scenarios, set eval.env.num_envs=1 (for rltrain eval, "
-            "env.num_envs=1)."
-        )
+    if habits.remembers:
+        notify(_memory_notice(habits.remembers, envs.count if envs.count > fewest else None))
     return envs
 
 
@@ -172,6 +167,20 @@ def known_habits(options: EnvOptions) -> Habits:
     """What a trial shows, if the section allows one. An old run is tried too, for the notice."""
     wanted = options.isolate is not False or options.is_from_first_release()
     return trials.habits_of(options) if wanted and options.replay_actions else Habits()
+
+
+def _memory_notice(attributes: list[str], several: int | None) -> str:
+    notice = (
+        f"The env keeps {listed(attributes)} from one episode to the next, and each evaluation "
+        "starts that afresh. For running statistics, use algo.normalize_obs or "
+        "algo.normalize_reward instead."
+    )
+    if several:
+        notice += (
+            f" The {several} evaluation envs may repeat each other: for a list of scenarios, set "
+            "eval.env.num_envs=1 (with rltrain eval, env.num_envs=1)."
+        )
+    return notice
 
 
 def _isolated(options: EnvOptions, habits: Habits, notify: Notify) -> EnvOptions:

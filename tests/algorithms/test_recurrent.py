@@ -84,7 +84,7 @@ def test_a_loaded_policy_acts_as_the_evaluation_did(cli, actions):
     policy, returns = rltrain.load("run"), []
     env = Mixed(actions=actions, mask="none" if actions == "box" else "info")
     for seed in Seeds(0).integers(6, "final evaluation"):
-        (obs, step_info), reward, ends = env.reset(seed=seed), None, []
+        (obs, step_info), reward, ends = env.reset(seed=seed % 2**31), None, []
         policy.reset()
         returns.append(0)
         while not any(ends):

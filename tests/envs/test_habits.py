@@ -111,6 +111,7 @@ def test_more_instances_than_can_exist_get_a_hint(cli):
     ("words", "key"),
     [
         ([habit("Walk"), "env.wrappers=[gymnasium.wrappers.NormalizeObservation]"], "obs"),
+        ([habit("Walk"), f"env.wrappers=[{habit('Whitened')[4:]}]"], "obs"),
         ([habit("scaled"), "env.kwargs.kind=NormalizeReward"], "reward"),
         ([habit("gymnasium_vector"), "env.kwargs={mode:NextStep,kind:normalized}"], "reward"),
     ],

@@ -19,7 +19,7 @@ def test_a_policy_file_alone_replays_the_final_evaluation(cli):
     shutil.rmtree("run")
 
     policy, env = rltrain.load("policy.pt"), gym.make("Pendulum-v1")
-    obs, _ = env.reset(seed=Seeds(0).integers(1, "final evaluation")[0])
+    obs, _ = env.reset(seed=Seeds(0).integers(1, "final evaluation")[0] % 2**31)
     policy.reset()
     total = 0.0
     for _ in range(200):

@@ -151,7 +151,7 @@ def test_stacked_frames_match_gymnasiums():
         np.testing.assert_array_equal(outcome.next_obs["obs"][0], obs)
         if ended:
             key += NEXT_EPISODE
-            obs, _ = theirs.reset(seed=episode_seed(key))
+            obs, _ = theirs.reset(seed=episode_seed(key, 31))
         np.testing.assert_array_equal(outcome.obs["obs"][0], obs)
     assert key > 2 * NEXT_EPISODE
 

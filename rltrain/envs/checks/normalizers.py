@@ -41,11 +41,22 @@ def running_normalizers(env: Any) -> list[str]:
         own, name = getattr(layer, "__dict__", {}), type(layer).__name__
         if not (own.get("_update_running_mean", True) and own.get("training", True)):
             continue
-        if own.keys() & {"obs_rms", "ob_rms"} and own.get("norm_obs", True):
+        names = {*own, *_usual_name_of_statistics(layer)}
+        if names & {"obs_rms", "ob_rms"} and own.get("norm_obs", True):
             found.append(_OBSERVATIONS.format(name))
-        if own.keys() & {"return_rms", "ret_rms"} and own.get("norm_reward", True):
+        if names & {"return_rms", "ret_rms"} and own.get("norm_reward", True):
             found.append(_REWARDS.format(name))
     return found + _inside(layer)
+
+
+def _usual_name_of_statistics(layer: Any) -> list[str]:
+    """What Gymnasium would call a `RunningMeanStd` or the like that a wrapper holds."""
+    kinds = (type(value).__name__.lower() for value in getattr(layer, "__dict__", {}).values())
+    if not any(kind.startswith(("runningmean", "runningstat", "welford")) for kind in kinds):
+        return []
+    if isinstance(layer, gym.ObservationWrapper):
+        return ["obs_rms"]
+    return ["return_rms"] if isinstance(layer, gym.RewardWrapper) else []
 
 
 def _inside(vector: Any) -> list[str]:
