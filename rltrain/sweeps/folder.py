@@ -49,4 +49,6 @@ class SweepFolder:
         record = self.read() | fields
         known = record.pop("jobs")
         known |= {job.name: {"config": job.values, "environment": job.environment} for job in jobs}
+        if jobs:  # where a job that starts later finds its env's files
+            record.setdefault("directory", str(Path.cwd()))
         save_json(self._file, record | {"jobs": known})

@@ -38,7 +38,8 @@ def resume_sweep(
     known = folder.jobs() or {name: Job(name, {}) for name in runs}
     if not known:
         raise BadInput(f"{folder.shown} lists no job. Repeat the sweep's command.")
-    jobs = [_changed(folder, job, overrides, config_dir) for job in known.values()]
+    placed = [_in_folder(job, record.get("directory")) for job in known.values()]
+    jobs = [_changed(folder, job, overrides, config_dir) for job in placed]
 
     composer = Composer(own, config_dir)
     choice = [word for word in own if split(word)[0] == "hydra/launcher"]
@@ -55,6 +56,15 @@ def resume_sweep(
     with execution.started():
         execution.run(checked)
     return execution.report([word for word in changes if word not in (*own, *limits)])
+
+
+def _in_folder(job: Job, directory: str | None) -> Job:
+    """The job, whose env runs where the sweep was started, if it may be a user's own."""
+    env = job.values.get("env", {})
+    is_own = ":" in str(env.get("id")) or env.get("wrappers") or env.get("tasks")
+    if not (directory and is_own) or env.get("workdir"):
+        return job
+    return replace(job, values=job.values | {"env": env | {"workdir": directory}})
 
 
 def _changed(folder: SweepFolder, job: Job, overrides: list[str], config_dir: str | None) -> Job:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli.sweeps.helpers import SWEEP, jobs, pids, statuses
+from tests.cli.sweeps.helpers import SWEEP, jobs, statuses
 from tests.helpers import info, rows
 
 
@@ -14,11 +14,11 @@ def test_a_moved_sweep_finishes_what_is_stopped_or_never_started(cli, monkeypatc
     assert statuses(result) == ["finished", "stopped", "not started"]
     assert "rltrain resume sweep" in result.out
     shutil.move("sweep", "moved")
+    Path("mended").touch()  # which the envs find, since they run where the sweep started
     Path("elsewhere").mkdir()
     monkeypatch.chdir("elsewhere")
-    Path("mended").touch()
     assert statuses(cli("resume", "../moved")) == ["finished"] * 3
-    assert len(pids()) == 2
+    assert not list(Path().iterdir())
     assert rows("../moved/env.kwargs.fate=meet,seed=0/episodes.csv")[0]["note"] == "${HOME}"
 
 
