@@ -1,6 +1,7 @@
 """The CPU that code is built for, and the calls of LLVM that build and load it."""
 
 import functools
+import weakref
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,19 +37,22 @@ class Machine:
 
     def assembly(self, source: str) -> str:
         """LLVM's `source` in this CPU's own instructions. It works for any machine."""
-        return self._generator().emit_assembly(self._parsed(source))
+        return self._generator().emit_assembly(self._parsed(source, llvm.create_context()))
 
     def load(self, source: str) -> Any:
         """Build `source` into this process. The code lasts as long as the returned engine."""
-        engine = llvm.create_mcjit_compiler(self._parsed(source), self._generator())
+        context = llvm.create_context()
+        engine = llvm.create_mcjit_compiler(self._parsed(source, context), self._generator())
+        # The collector frees a cycle in any order, and LLVM crashes if the context goes first.
+        weakref.finalize(engine, lambda _: None, context)
         engine.finalize_object()
         return engine
 
     def _has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")
 
-    def _parsed(self, source: str) -> Any:
-        module = llvm.parse_assembly(source, llvm.create_context())
+    def _parsed(self, source: str, context: Any) -> Any:
+        module = llvm.parse_assembly(source, context)
         module.verify()  # LLVM would end the process on a fault, and this raises an error
         return module
 
