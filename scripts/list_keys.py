@@ -30,6 +30,10 @@ SECTIONS = {
     "FastTD3 and FastSAC, over TD3 and SAC": ["algo/common/fast"],
     "FastTD3": ["algo/fast_td3"],
     "FastSAC": ["algo/fast_sac"],
+    "BC, IQL and TD3+BC": ["algo/common/offline"],
+    "BC": ["algo/bc"],
+    "IQL, over the keys that TD3 and SAC share": ["algo/iql"],
+    "TD3+BC, over TD3": ["algo/td3_bc"],
 }
 
 

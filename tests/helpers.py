@@ -32,6 +32,12 @@ SMALL_OFF_POLICY = (
     *("algo.warmup_steps=8", "algo.buffer_size=4000", "network.hidden=[16,16]"),
     *("network.critic_hidden=null", NO_TRIAL),
 )
+# Rounds of 4 updates.
+SMALL_OFFLINE = (
+    *("preset=none", "algo.rollout_steps=4", "algo.batch_size=16", "network.hidden=[16,16]"),
+    "device=cpu",
+)
+OFFLINE = {"algo=bc", "algo=iql", "algo=td3_bc"}
 ON_POLICY = "algo=ppo", "algo=calm"  # the second is the docs' variant
 BRIEF = ("steps=96", "eval.episodes=2", "eval.final_episodes=3", "log.every=32")
 QUICK = (*SMALL, *BRIEF)
@@ -51,6 +57,8 @@ class Result:
 def small(*words):
     """`words` over the small settings of the algorithm that they name."""
     off_policy = any(word.startswith("algo=") and word not in ON_POLICY for word in words)
+    if OFFLINE & set(words):
+        return (*SMALL_OFFLINE, *words)
     return (*(SMALL_OFF_POLICY if off_policy else SMALL), *words)
 
 

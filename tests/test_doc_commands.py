@@ -21,7 +21,7 @@ OWN_TESTS = (
     "--config-dir my_configs",
 )  # these need a cluster, or files of their own
 EXTRAS = {
-    "record": "minari",
+    "data/": "minari",
     "Hopper": "mujoco",
     "export": "onnxruntime",
     "video": "av",

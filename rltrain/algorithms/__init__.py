@@ -1,8 +1,10 @@
 """The algorithms, a file each, and the parts from which to build another."""
 
+from rltrain.algorithms.bc import BC, BCOptions
 from rltrain.algorithms.dqn import DQN, DQNOptions
 from rltrain.algorithms.flash_sac import FlashSAC, FlashSACOptions
 from rltrain.algorithms.interface import Algorithm, AlgorithmOptions, BatchSource, Setup
+from rltrain.algorithms.iql import IQL, IQLOptions
 from rltrain.algorithms.parts.advantages import Advantages
 from rltrain.algorithms.parts.batches import Batches
 from rltrain.algorithms.parts.costs import Costs
@@ -15,6 +17,7 @@ from rltrain.algorithms.ppo import PPO
 from rltrain.algorithms.ppo_options import PPOOptions
 from rltrain.algorithms.sac import SAC, SACOptions
 from rltrain.algorithms.td3 import TD3, TD3Options
+from rltrain.algorithms.td3_bc import TD3BC, TD3BCOptions
 from rltrain.runtime.draws import Draws
 from rltrain.runtime.optimizer import Adam, flat_gradients
 from rltrain.runtime.state import StateGroup
@@ -22,16 +25,20 @@ from rltrain.runtime.targets import Target
 from rltrain.runtime.tensor_groups import Averages, Hyperparameters
 
 __all__ = [
+    "BC",
     "DQN",
+    "IQL",
     "PPO",
     "SAC",
     "TD3",
+    "TD3BC",
     "ActorQOptions",
     "Adam",
     "Advantages",
     "Algorithm",
     "AlgorithmOptions",
     "Averages",
+    "BCOptions",
     "BatchSource",
     "Batches",
     "Costs",
@@ -41,6 +48,7 @@ __all__ = [
     "FlashSAC",
     "FlashSACOptions",
     "Hyperparameters",
+    "IQLOptions",
     "OffPolicyOptions",
     "PPOOptions",
     "QCritics",
@@ -49,6 +57,7 @@ __all__ = [
     "Sampling",
     "Setup",
     "StateGroup",
+    "TD3BCOptions",
     "TD3Options",
     "Target",
     "flat_gradients",

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Protocol, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, Protocol, Self, TypeVar
 
 import torch
 from pydantic import Field
@@ -11,13 +11,14 @@ from torch import Tensor, nn
 
 from rltrain.algorithms.parts.exploration import Sampling
 from rltrain.compile.compiler import Compiler
-from rltrain.config.options import Count, Options, Positive, Share, described
+from rltrain.config.options import Count, Natural, Options, Positive, Share, described
 from rltrain.data.batch import Batch
 from rltrain.data.episodes import Constraint
 from rltrain.data.rollout import Rollout
+from rltrain.datasets.contents import DataSet
 from rltrain.envs.spec import EnvOptions
 from rltrain.errors import BadInput, suggest
-from rltrain.maths.schedules import Scheduled
+from rltrain.maths.schedules import Scheduled, delayed
 from rltrain.networks.actor import Architecture
 from rltrain.networks.critics import EnsembleOptions
 from rltrain.networks.encoders import is_convolved
@@ -48,6 +49,7 @@ class AlgorithmOptions(Options):
         *("normalize_reward", "reward_scale"),
     )
     handles_memory: ClassVar[bool] = False
+    offline: ClassVar[bool] = False  # it learns from `data` alone, and `steps` counts its updates
 
     name: str
     target: Annotated[str, Field(alias="_target_")]
@@ -62,6 +64,14 @@ class AlgorithmOptions(Options):
     reward_clip: Positive | None
     reward_scale: Positive
     optimizer: AdamOptions
+    actor_wait: Natural = 0  # optional, for programs from before this key
+
+    def with_waiting_actor(self, steps: int) -> Self:
+        """The options that a run of `steps` is built with: `actor_wait` has become part of `lr`."""
+        if not self.actor_wait:
+            return self
+        lr = delayed(self.lr, self.actor_wait / steps)
+        return self.model_copy(update=self.rates() | {"lr": lr})
 
     def rates(self) -> dict[str, Scheduled]:
         """The learning rates `lr` and `critic_lr`, for `Hyperparameters`."""
@@ -85,7 +95,10 @@ class BatchSource(Stateful, Protocol):
     """All that an off-policy learner knows about its data. `Batches` and `Experience` are two."""
 
     draws: Draws  # filled anew for each update; the learner takes its own noise from it too
-    steps: int  # counted so far
+
+    @property
+    def steps(self) -> int:
+        """The steps counted so far."""
 
     def add(self, rollout: Rollout) -> Iterator[int]:
         """Take in a round, and yield the number of each update that it makes due."""
@@ -116,6 +129,7 @@ class Setup:
     notify: Callable[[str], None]
     describe: Callable[[str, str], None]  # adds a row to the start banner
     init_from: Path | None = None
+    data: DataSet | None = None  # the episodes that the key `data` names
     absent_rows: bool = False  # rollouts have `present`
     # Makes an off-policy learner's source of batches from its options. None: a replay.
     source: Callable[[Any, "Setup", Model], BatchSource] | None = None

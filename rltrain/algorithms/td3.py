@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import ClassVar
 
 import torch
+from torch import Tensor
 
 from rltrain.algorithms.interface import AlgorithmOptions, Setup
 from rltrain.algorithms.parts.cost_critics import ConstrainedOptions, cost_critics
@@ -103,7 +104,7 @@ class TD3:
         batch = self.experience.batch()
         self._learn_critics(batch)
         action = self.model.actor.distribution(batch.obs).sample(torch.zeros_like(self.smoothing))
-        losses = -self.critics.score(batch.obs, action)
+        losses = self.actor_losses(batch, action)
         for costs in self.limits.values():
             losses = costs.penalize(losses, batch.obs, action)
         loss = batch.mean(losses)
@@ -113,6 +114,10 @@ class TD3:
         self._move_critics_targets()
         if self.options.target_actor:
             self.target.follow(self.constants["tau"])
+
+    def actor_losses(self, batch: Batch, action: Tensor) -> Tensor:
+        """Each row's loss for the actor's own `action`. Runs compiled."""
+        return -self.critics.score(batch.obs, action)
 
     def _learn_critics(self, batch: Batch) -> None:
         actor = self.target.module if self.options.target_actor else self.model.actor

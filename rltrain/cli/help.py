@@ -20,10 +20,12 @@ Use a run
   rltrain ls [FOLDER] [--json]
 
 Bring your own
+  rltrain algo=iql env=Hopper-v5 data=data/expert               with sac, it goes on online too
   rltrain import model.zip env=CartPole-v1 out=policy.pt        a Stable-Baselines3 model
 
 Groups
   algo      ppo, sac, tqc, td3, ddpg, fast_td3, fast_sac, flash_sac, dqn, rainbow
+            and from data alone: bc, iql, td3_bc
   env       a Gymnasium id, module:Id, package.module:factory or ./file.py:Class
   network   auto, mlp, cnn, rnn, gru, lstm
   device    auto, cpu, cuda, split (act on the CPU, learn on the GPU), mps

@@ -13,11 +13,12 @@ CHANGEABLE = (
     *("steps", "label", "time_limit", "jobs", "algo", "device", "eval", "log", "checkpoint"),
     *("env.workers", "env.timeout", "env.replay_actions", "env.replay_limit"),
     *("env.cost_key", "env.log_keys", "env.isolate", "env.workdir"),
+    "data",  # it may move; the checkpoint has a hash of what it holds
 )
 # They say where a config comes from, so `rltrain resume` does not take them at all.
 NOT_FOR_RESUME = ("dir", "resume", "preset")
 # Their values may change, but to or from null they would change a network's shape.
-_SWITCHES = ("algo.cost_limit",)
+_SWITCHES = ("algo.cost_limit", "data")
 # A change of one of these makes the run decide its `auto` again.
 RESOLVING = ("device", "env.workers")
 # After a change of one of these, new scores are not comparable with best.pt's.

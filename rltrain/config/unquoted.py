@@ -40,7 +40,7 @@ _MISREAD_TEXTS = (
         "Use plain quotes.",
     ),
 )
-_TEXT_KEYS = ("label", "dir", "init_from", "hydra")  # these take any text
+_TEXT_KEYS = ("label", "dir", "init_from", "data", "hydra")  # these take any text
 
 
 def read_users_yaml(path: Path) -> YamlFile:

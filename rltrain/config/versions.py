@@ -21,6 +21,9 @@ def _old_nesting(values: Mapping[str, Any]) -> str:
 # Each key that was added since version 1, with the value that behaves as rltrain did without it.
 # That need not be today's default. The value may be a whole section, or a function of the config.
 ADDED_KEYS: dict[str, Any] = {
+    "data": None,
+    "algo.actor_wait": 0,
+    "algo.data_share": 0.5,
     "algo.sampler": None,
     "algo.prioritized": False,
     "algo.priorities": {"exponent": 0.3, "correction": {"start": 0.4, "end": 1.0, "fraction": 1.0}},

@@ -48,4 +48,13 @@ def soft_policy_loss(log_probs: Tensor, values: Tensor, temperature: Tensor | fl
     return temperature * log_probs - values
 
 
+def expectile_loss(errors: Tensor, expectile: float) -> Tensor:
+    """`errors^2`, weighted by `expectile` where they are positive and by the rest elsewhere.
+
+    For `errors = values - guess`, the best guess rises from their mean to their largest as
+    `expectile` goes from 0.5 to 1.
+    """
+    return (expectile - (errors < 0).float()).abs() * errors.square()
+
+
 ERRORS = {"squared": squared_error, "huber": huber_error}  # by their names in the config

@@ -15,6 +15,12 @@ class Schedule(Options):
     fraction: Annotated[float, Field(gt=0, le=1)] = 1.0  # the share of the run that it takes
 
 
+class Delayed(Schedule):
+    """A schedule that is 0 for the share `wait` of the run, and fades in over as long again."""
+
+    wait: Annotated[float, Field(gt=0)]
+
+
 Scheduled = Annotated[
     NonNegative | Schedule,
     described("a number of 0 or more, or a schedule such as {start: 3e-4, end: 0, fraction: 1}"),
@@ -26,7 +32,14 @@ def value_at(value: Scheduled, progress: float) -> float:
     if not isinstance(value, Schedule):
         return value
     share = min(progress / value.fraction, 1.0)
-    return (1 - share) * value.start + share * value.end
+    faded_in = min(max(progress / value.wait - 1, 0.0), 1.0) if isinstance(value, Delayed) else 1.0
+    return faded_in * ((1 - share) * value.start + share * value.end)
+
+
+def delayed(value: Scheduled, wait: float) -> Delayed:
+    """`value`, after a wait of that share of the run."""
+    schedule = value if isinstance(value, Schedule) else Schedule(start=value, end=value)
+    return Delayed(**schedule.model_dump(), wait=wait)
 
 
 def passes_multiple(before: int, step: int, every: int) -> bool:

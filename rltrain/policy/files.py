@@ -11,6 +11,7 @@ from rltrain.networks.actor import Architecture
 from rltrain.networks.model import Model
 from rltrain.policy.descriptions import Description, describe, rebuild
 from rltrain.policy.sb3.archive import point_to_import
+from rltrain.policy.transfer import act_alike, kind_of, with_our_deviation
 from rltrain.runtime.storage import DamagedFile, load_tensors
 
 CHECKPOINTS = ("last", "best")
@@ -57,19 +58,32 @@ def read_model(
 
 def read_architecture(path: Path) -> Architecture:
     """The architecture of a policy file or run folder. It imports nothing."""
-    return _read(_policy_file(path, None)).architecture
+    return read_outline(path)[0]
+
+
+def read_outline(path: Path) -> tuple[Architecture, dict[str, Any]]:
+    """The architecture and the origin of a policy file or run folder. It imports nothing."""
+    contents = _read(_policy_file(path, None))
+    return contents.architecture, contents.origin
 
 
 def take_weights(model: Model, path: Path) -> None:
     """Load a policy's weights into `model`, for `init_from`. It imports nothing from the file."""
     source, _, weights, _ = _read(_policy_file(path, None))
-    for name, (theirs, ours) in _settings(source, model.architecture).items():
-        if theirs != ours:
+    own, heads = model.state_dict(), (source.head, model.architecture.head)
+    is_whole = kind_of(source, weights) == kind_of(model.architecture, own)
+    for name, (theirs, ours) in _settings(source, model.architecture, is_whole).items():
+        if theirs != ours and not (name == "the policy" and act_alike(*heads)):
             raise BadInput(
                 f"init_from={path} has {name} {theirs}, but this run has {ours}. "
                 "Give the new run the same."
             )
-    own = model.state_dict()
+    if source.head.kind not in ("categorical", "greedy"):
+        weights = with_our_deviation(weights, *heads, own)
+    if not is_whole:
+        weights = {k: t for k, t in own.items() if not k.startswith("actor.")} | {
+            k: t for k, t in weights.items() if k.startswith("actor.")
+        }
     # A cost limit may be added or dropped.
     fitting = {k: t for k, t in own.items() if k.startswith(_FOR_COSTS)} | {
         k: t for k, t in weights.items() if k in own or not k.startswith(_FOR_COSTS)
@@ -83,11 +97,15 @@ def take_weights(model: Model, path: Path) -> None:
         ) from None
 
 
-def _settings(theirs: Architecture, ours: Architecture) -> dict[str, tuple[Any, Any]]:
+def _settings(
+    theirs: Architecture, ours: Architecture, with_critics: bool
+) -> dict[str, tuple[Any, Any]]:
     """What changes the meaning of weights, even where their shapes fit."""
 
     def read(architecture: Architecture) -> dict[str, Any]:
         network, normalizer = architecture.network, architecture.normalizer
+        if not with_critics:
+            network = network.for_actor().model_copy(update={"shared": False})
         shaping = {"activation", "hidden", "layer_norm", "memory", "memory_size", "shared"}
         return {
             "the observations": str(architecture.observations),
@@ -95,7 +113,7 @@ def _settings(theirs: Architecture, ours: Architecture) -> dict[str, tuple[Any, 
             "the policy": architecture.head.kind,
             "algo.normalize_obs": normalizer is not None,
             "algo.obs_normalizer.center": normalizer and normalizer.center,
-            "algo.critic": architecture.ensemble,
+            "algo.critic": with_critics and architecture.ensemble,
             "algo.head": architecture.value_head,
             **{f"network.{key}": x for key, x in network.model_dump(include=shaping).items()},
         }

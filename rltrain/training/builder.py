@@ -36,6 +36,7 @@ from rltrain.training.evaluation import Evaluator, evaluation_starts, is_determi
 from rltrain.training.filming import Filming
 from rltrain.training.learner import Learner, make_learner
 from rltrain.training.monitor import Monitor
+from rltrain.training.offline import Pacer, closed_envs, env_row
 from rltrain.training.scoreboard import Scoreboard
 from rltrain.training.sizes import refuse_large_observations, refusing_what_does_not_fit
 from rltrain.training.trainer import Trainer
@@ -82,25 +83,28 @@ def build(
 
     cleanup.enter_context(working_in(run.env.workdir, terminal.notify))
     seeds.seed_globals()
-    training = training_envs(config, options, earlier, seeds, terminal.notify, cleanup)
-    envs, workers = training.envs, training.workers
+    if config.algo.offline:
+        training, envs, workers = None, closed_envs(config, terminal.notify), 0
+    else:
+        training = training_envs(config, options, earlier, seeds, terminal.notify, cleanup)
+        envs, workers = training.envs, training.workers
     refuse_large_observations(config, envs)
     learner = make_learner(config, options, envs, init_from, terminal.notify)
     placement = _place_acting(options, learner, envs)
     _configure_torch(learner, placement, cleanup)
-    round_steps = config.algo.rollout_steps * envs.count * ranks.count()
+    round_steps = config.algo.rollout_steps * (envs.count * ranks.count() if training else 1)
     steps = math.ceil(run.steps / round_steps) * round_steps
-    collector = _collector(config, envs, learner, placement, seeds, steps)
+    collector = _collector(config, envs, learner, placement, seeds, steps) if training else None
     evaluator = eval_envs = None
     if run.eval.episodes:
         making = learner.algorithm.model.architecture, placement.env_device, seeds, terminal.notify
         eval_envs = envs_beside(training, config, *making, cleanup)
-        prepare = collector.lend_envs if eval_envs is envs else None
+        prepare = collector.lend_envs if collector and eval_envs is envs else None
         evaluator = _evaluator(config, eval_envs, learner, placement, seeds, terminal, prepare)
     filming = _filming(config, placement, seeds, cleanup)
-    if not checkpoints.exist():  # else the resume starts the episodes
+    if collector and not checkpoints.exist():  # else the resume starts the episodes
         collector.start()
-    atari_threads = envs.count if env_makers(run.env)[0].atari else 0
+    atari_threads = envs.count if _is_atari(config) else 0
     trainer = Trainer(
         steps=steps,
         log_every=run.log.every,
@@ -109,7 +113,7 @@ def build(
         replica=placement.replica,
         evaluator=evaluator,
         filming=filming,
-        collector=collector,
+        collector=collector or Pacer(config.algo.rollout_steps),
         monitor=Monitor(Records(folder.path) if ranks.leads() else NoRecords(), terminal, run.env),
         scoreboard=_scoreboard(config, folder, learner),
         checkpoints=checkpoints,
@@ -117,6 +121,7 @@ def build(
         acting_threads=devices.acting_threads(placement.threads, atari_threads),
     )
     rows = _env_rows(run.env, envs, workers, eval_envs) | learner.banner_rows
+    rows |= {} if training else env_row(config)
     choices = learner.device, placement.inference, placement.threads, workers, learner.precision
     return Built(trainer, learner.compiler, *choices, rows)
 
@@ -186,6 +191,10 @@ def _collector(
     return Collector(*parts, scheduled_steps=steps if config.run.env.schedule else 0)
 
 
+def _is_atari(config: Config) -> bool:
+    return config.needs_env() and env_makers(config.run.env)[0].atari
+
+
 def _is_deterministic(config: Config) -> bool:
     return is_deterministic(config.run.eval.deterministic, bool(config.algo.limit()))
 
@@ -195,7 +204,8 @@ def _scoreboard(config: Config, folder: RunFolder, learner: Learner) -> Scoreboa
     origin = {
         "seed": run.seed,
         "env": config.eval_env.model_dump(),
-        "atari": env_makers(run.env)[0].atari,
+        "atari": _is_atari(config),
+        "offline": config.algo.offline,
         "length_cap": run.eval.length_cap,
         "deterministic": _is_deterministic(config),
         "constraint": limit and asdict(limit),

@@ -13,7 +13,8 @@ from rltrain.config.limits import refuse_past_bounds
 from rltrain.config.nesting import leaves
 from rltrain.config.options import Count, Duration, Natural, Options, described, keys_of, parse
 from rltrain.config.versions import VERSION, VERSION_KEY, fitted, notices_of_old_rules
-from rltrain.envs.spec import EnvOptions, absolute_name, env_file
+from rltrain.datasets.loading import is_npz
+from rltrain.envs.spec import EnvOptions, absolute_name, env_file, names_atari
 from rltrain.envs.user_code import find_target
 from rltrain.errors import BadInput
 from rltrain.networks.options import NetworkOptions
@@ -21,6 +22,7 @@ from rltrain.runs.checkpoints import CheckpointOptions
 from rltrain.runtime.devices import DeviceOptions
 from rltrain.training.evaluation import EvalOptions
 
+NO_ENV = "unnamed"  # the env's id in a run that has only data
 SB3_NAMES = {
     "activation_fn": "network.activation",
     "action_noise": "algo.noise",
@@ -63,6 +65,10 @@ def _absolute(path: str) -> str:
     return str(Path(path).expanduser().resolve())
 
 
+def _path_or_id(data: str) -> str:
+    return _absolute(data) if is_npz(data) or Path(data).expanduser().exists() else data
+
+
 class LogOptions(Options):
     every: Count
 
@@ -74,6 +80,7 @@ class RunOptions(Options):
     resume: Annotated[Literal["auto", False], described("auto or false")]
     label: str | None
     init_from: Annotated[str, AfterValidator(_absolute)] | None
+    data: Annotated[str, AfterValidator(_path_or_id)] | None = None
     time_limit: Duration | None
     jobs: Count | None
     preset: str | None
@@ -102,6 +109,12 @@ class Config:
             values["eval"]["env"][key] = self.eval_env.model_dump()[key]
         return values | {"algo": self.algo.model_dump(by_alias=True)}
 
+    def needs_env(self) -> bool:
+        """False for a run that neither acts nor evaluates, and whose data states the spaces."""
+        run = self.run
+        has_spaces = run.data and not is_npz(run.data) and not names_atari(run.env.id)
+        return not (self.algo.offline and has_spaces) or run.eval.episodes > 0
+
     def notices(self) -> list[str]:
         """What the user should know about these settings before trusting the run's scores."""
         return notices_of_old_rules(self.stored())
@@ -115,6 +128,11 @@ class Config:
         elif not self.run.eval.video:
             unused = {"eval.video_seconds": "eval.video is false"}
         unused["jobs"] = "this is one run, not a sweep (-m)"
+        if self.run.data is None:
+            unused["algo.data_share"] = "the run has no data"
+        if self.algo.offline:
+            why = f"{self.algo.name} trains in no env. For its evaluations, see eval.env"
+            unused |= dict.fromkeys(["env.num_envs", "env.log_keys"], why)
         if len(self.run.env.tasks) < 2:
             unused["network.task_embedding"] = "there is one task"
         network, env = self.run.network, self.run.env
@@ -143,6 +161,8 @@ def read_config(values: Mapping[str, Any]) -> Config:
     run = parse(RunOptions, values, other_keys=algo_keys)
     section = run.algo | {"_target_": absolute_name(run.algo["_target_"])}
     algo = parse(algorithm.options_type, section, "algo", other_keys=keys_of(RunOptions))
+    if run.data and not (run.env.id or run.env.tasks):
+        run = run.model_copy(update={"env": run.env.model_copy(update={"id": NO_ENV})})
     held_out = run.env.with_overrides(run.eval.env, run.env.nested_kwargs)
     eval_env = parse(EnvOptions, held_out, "eval.env")
     if run.network.memory and not algo.handles_memory:
@@ -160,8 +180,25 @@ def read_config(values: Mapping[str, Any]) -> Config:
     if run.eval.video and not run.eval.episodes:
         raise BadInput("eval.video films evaluations, but eval.episodes=0 turns them off.")
     config = Config(run, algorithm, algo, eval_env)
+    _check_data(config)
     refuse_past_bounds(config.stored())
     return config
+
+
+def _check_data(config: Config) -> None:
+    run, algo = config.run, config.algo
+    if run.data and not (algo.offline or hasattr(algo, "data_share")):
+        raise BadInput(
+            f"{algo.name} cannot learn from data. Clone the data with algo=bc, and start from that "
+            "run with init_from. Or use an off-policy algorithm, such as algo=sac."
+        )
+    if run.data and run.env.tasks:
+        raise BadInput("A data set is of one env. Leave out data= or env.tasks.")
+    if run.env.id == NO_ENV and config.needs_env():
+        raise BadInput(
+            "Choose an env, for example env=Hopper-v5. Only an offline algorithm does without "
+            "one, on a Minari data set and with eval.episodes=0."
+        )
 
 
 def find_algorithm(section: Any) -> type[Algorithm]:

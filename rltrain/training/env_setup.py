@@ -84,7 +84,7 @@ def training_envs(
 
 
 def envs_beside(
-    training: TrainingEnvs,
+    training: TrainingEnvs | None,
     config: Config,
     architecture: Architecture,
     device: torch.device,
@@ -97,6 +97,8 @@ def envs_beside(
     episodes = max(run.eval.episodes, run.eval.final_episodes)
     starts = evaluation_starts(seeds, held_out.num_envs + len(held_out.tasks), not run.eval.every)
     use = Use(starts, needs_cost=bool(config.algo.limit()))
+    if training is None:  # the run learns from data alone
+        return evaluation_envs(held_out, episodes, architecture, device, cleanup, notify, use)
     habits = training.habits if held_out.ids() == run.env.ids() else None
     is_same = all(getattr(held_out, key) == getattr(run.env, key) for key in _DEFINING)
     if training.habits.shares_across_processes and run.env.isolate and habits:

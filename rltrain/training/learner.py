@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 from rltrain.algorithms.interface import Algorithm, Setup
+from rltrain.algorithms.parts.recorded import Mixed, Recorded
 from rltrain.compile.compiler import Compiler
 from rltrain.envs.vector.interface import VectorEnv
 from rltrain.errors import BadInput
@@ -17,6 +18,7 @@ from rltrain.runtime.devices import DeviceOptions
 from rltrain.runtime.seeds import Seeds
 from rltrain.runtime.transfer import HOST
 from rltrain.training.config import Config
+from rltrain.training.offline import data_of
 from rltrain.training.work import Work, measure_work
 
 
@@ -44,6 +46,8 @@ def make_learner(
     Where `auto` has a GPU to choose, it is made on the CPU first, and stays there if it is small.
     """
 
+    data = data_of(config, envs, notify)
+
     def make_on(device: torch.device) -> Learner:
         devices.make_current(device)
         precision, rows = devices.precision(options, device), dict[str, str]()
@@ -60,14 +64,18 @@ def make_learner(
             notify=notify,
             describe=rows.__setitem__,
             init_from=init_from,
+            data=data,
+            source=Recorded if config.algo.offline else Mixed if data else None,
             env=config.run.env,
             absent_rows=envs.core.absent_rows,
         )
         # One thread, because initial weights would depend on the count.
         with devices.using_threads(1):
             Seeds(config.run.seed).seed_globals()  # every rank starts from the same weights
-            algorithm = config.algorithm(config.algo, setup)
+            algorithm = config.algorithm(config.algo.with_waiting_actor(setup.steps), setup)
             work = measure_work(algorithm.model, device, envs.count, config.algo.batch_size)
+        if data and "data" not in rows:
+            raise BadInput(f"{config.algo.name} ignores data. Take its batches from open_source.")
         setup.seeds.seed_globals()
         _notice_training_layers(algorithm, notify)
         return Learner(algorithm, setup.compiler, device, precision, work, rows)

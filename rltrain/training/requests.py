@@ -9,10 +9,10 @@ from rltrain.config.nesting import merged
 from rltrain.config.versions import ADDED_KEYS, with_old_behaviour
 from rltrain.envs.spec import env_file, env_name
 from rltrain.errors import BadInput
-from rltrain.policy.files import read_architecture
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.stored_config import how_to_mend, read_stored_config
 from rltrain.training.config import Config, find_algorithm, read_config
+from rltrain.training.inheriting import inherited
 from rltrain.training.runner import Request
 
 
@@ -42,7 +42,7 @@ def make_request(
     if not (resumes or config.run.env.is_stock()):
         config = read_config(values := _with_workdir(values, str(Path.cwd())))
     if chosen and config.run.init_from:
-        config = read_config(merged(values, _shapes_of(config.run.init_from, values, chosen)))
+        config = read_config(merged(values, inherited(config, chosen)))
     return Request(config, words, typed_keys, config if resumes else None)
 
 
@@ -66,14 +66,3 @@ def _with_moved_class(stored: dict[str, Any], values: dict[str, Any]) -> dict[st
     was, now = (str(each["algo"].get("_target_")) for each in (stored, values))
     moved = env_file(was) and env_file(now) and env_name(was) == env_name(now)
     return merged(stored, {"algo": {"_target_": now}}) if moved else stored
-
-
-def _shapes_of(source: str, values: dict[str, Any], chosen: Chosen) -> dict[str, Any]:
-    """The settings of the networks in `source` that presets tune, unless the user chose them."""
-    architecture, shapes = read_architecture(Path(source)), dict[str, Any]()
-    sizes = {key for key in ("hidden", "critic_hidden") if not chosen.holds("network", key)}
-    shapes["network"] = architecture.network.model_dump(include=sizes)
-    unsquashed = architecture.head.kind == "gaussian"
-    if unsquashed and "squash" in values["algo"] and not chosen.holds("algo", "squash"):
-        shapes["algo"] = {"squash": False}
-    return shapes

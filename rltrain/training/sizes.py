@@ -30,7 +30,8 @@ _MEMORY = ("network.memory_size", "network.memory_layers")
 def check_envs(config: Config) -> None:
     """Find the run's envs, and raise `BadInput` if they cannot be made as many as it asks."""
     run, held_out = config.run, config.eval_env
-    refuse_too_many_envs(run.env, run.env.num_envs)
+    if config.needs_env():
+        refuse_too_many_envs(run.env, run.env.num_envs)
     if run.eval.episodes:
         most = max(run.eval.episodes, run.eval.final_episodes)
         refuse_too_many_envs(held_out, min(held_out.num_envs, most), "eval.env.num_envs")

@@ -21,6 +21,7 @@ from rltrain.training.collector import Collector
 from rltrain.training.evaluation import EvalOptions, Evaluator, Scores
 from rltrain.training.filming import Filming
 from rltrain.training.monitor import Monitor
+from rltrain.training.offline import Pacer
 from rltrain.training.scoreboard import Scoreboard
 
 
@@ -31,7 +32,7 @@ class Trainer:
     steps: int  # a whole number of rounds
     log_every: int
     eval: EvalOptions
-    collector: Collector
+    collector: Collector | Pacer
     algorithm: Algorithm
     replica: Replica
     evaluator: Evaluator | None

@@ -12,6 +12,7 @@ from torch.testing import assert_close
 from rltrain.compile.recorder import Untraceable
 from rltrain.compile.recording import define_replay, on_host, record
 from rltrain.runtime import devices
+from tests.datasets.envs import recorded
 from tests.helpers import HISTORY, ROOT, mixed, toy, train_rounds
 
 ON_A_BOX = ["env.tasks=[Pendulum-v1,Pendulum-v1]", "algo.normalize_obs=true", "algo.n_step=3"]
@@ -28,6 +29,15 @@ VARIANTS = [
     ["algo=fast_td3", "env=Pendulum-v1", "algo.critic.sharing=first_layer"],
     ["algo=fast_sac", *ON_A_BOX],
     ["algo=dqn", toy("Signpost"), "algo.n_step=2"],
+    [
+        "algo=bc",
+        "env=CartPole-v1",
+        recorded("CartPole-v1"),
+        "network=lstm",
+        "algo.context_length=2",
+    ],
+    ["algo=iql", "env=Pendulum-v1", recorded("Pendulum-v1")],
+    ["algo=td3_bc", "env=Pendulum-v1", recorded("Pendulum-v1"), "algo.n_step=2"],
 ]
 calls = itertools.count()
 

@@ -1,6 +1,7 @@
 """What runs on the simulated GPU. To test a new algorithm or feature there, add a row."""
 
-from tests.helpers import HISTORY, ROOT, feature, mixed, replay_env
+from tests.datasets.envs import recorded
+from tests.helpers import HISTORY, OFFLINE, ROOT, feature, mixed, replay_env
 
 FRAMES = f"env={ROOT / 'tests' / 'simulated_gpu' / 'frames.py'}:Frames"
 PENDULUM = "env=Pendulum-v1", "env.max_episode_steps=13"
@@ -19,6 +20,9 @@ ALGORITHMS = {
     "flash_sac": [*PENDULUM, "network.hidden=[4]"],
     "fast_td3": [*PENDULUM],
     "fast_sac": [*PENDULUM, "algo.critic.target_reduction=subset_min", "algo.critic.count=3"],
+    "bc": [*PENDULUM, recorded("Pendulum-v1"), "env.frame_stack=2"],
+    "iql": ["env=CartPole-v1", recorded("CartPole-v1"), "algo.n_step=2"],
+    "td3_bc": [*PENDULUM, recorded("Pendulum-v1")],
 }
 
 # These train for a few rounds on each device, and have to give the CPU's weights.
@@ -35,12 +39,28 @@ FEATURES = {
         *("algo=sac", *BITS, "env.kwargs.masked=true", "algo.cost_limit=0", "network=gru"),
         *("algo.context_length=2", "algo.burn_in=1"),
     ],
+    "cloning with memory": [
+        "algo=bc",
+        *PENDULUM,
+        recorded("Pendulum-v1"),
+        "network=gru",
+        "algo.context_length=2",
+    ],
+    "data beside a replay": [
+        "algo=sac",
+        *PENDULUM,
+        recorded("Pendulum-v1"),
+        "algo.prioritized=true",
+    ],
+    "data on the host": ["algo=td3_bc", *PENDULUM, recorded("Pendulum-v1"), "algo.buffer_on=host"],
     "a replay on the host": ["algo=td3", *TWO_TASKS, "algo.buffer_on=host"],
 }
 
 
 def _words(words):
     """Two updates in a round are enough, and an operation takes ten times as long here."""
+    if OFFLINE & set(words):
+        return words
     is_ppo = not any(word.startswith("algo=") and word != "algo=ppo" for word in words)
     return [*words, "algo.epochs=1" if is_ppo else "algo.updates_per_step=0.5"]
 

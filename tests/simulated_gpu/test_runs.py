@@ -9,7 +9,7 @@ import torch
 from torch.testing import assert_close
 
 import rltrain
-from tests.helpers import ROOT, info, rows, small, train_rounds, weights
+from tests.helpers import OFFLINE, ROOT, info, rows, small, train_rounds, weights
 from tests.simulated_gpu import simulated
 from tests.simulated_gpu.cases import ALGORITHMS, CASES, FEATURES
 
@@ -32,13 +32,15 @@ def assert_same_run(folder, oracle):
 @pytest.mark.parametrize("name", ALGORITHMS)
 def test_a_run_trains_stops_resumes_evaluates_and_exports(cli, name):
     """One device runs CUDA graphs, and the other runs eagerly."""
-    words = *small(*CASES[name]), *RUN, *([] if name == "ppo" else ["algo.warmup_steps=24"])
-    words = *words, f"steps={64 if name == 'ppo' else 40}"
+    stop, pace = 32, ["steps=64"] if name == "ppo" else ["algo.warmup_steps=24", "steps=40"]
+    if f"algo={name}" in OFFLINE:
+        stop, pace = 4, ["steps=8", "log.every=4"]
+    words = *small(*CASES[name]), *RUN, *pace
     cli(*words, "dir=cpu")
     for device, acts_on, compiled in (("cuda", "cuda:0", True), ("split", "cpu", False)):
         with simulated() as gpu:
             on_the_gpu = f"device={device}", f"device.compile={compiled}", f"dir={device}"
-            assert rltrain.train(*words, *on_the_gpu, callback=lambda _: False).info["step"] == 32
+            assert rltrain.train(*words, *on_the_gpu, callback=lambda _: False).info["step"] == stop
             shutil.copytree(device, f"{device}-moved")
             cli("resume", device)
             scores = json.loads(cli("eval", device, "device=cuda", "episodes=2", "--json").out)

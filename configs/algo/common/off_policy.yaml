@@ -9,6 +9,7 @@ algo:
   buffer_on: auto  # device, host, or auto for the training device where it fits
   sampler: null  # which stored steps an update gets: {_target_: NAME, ...}; null: uniformly
   warmup_steps: 1_000  # uniformly random steps over all envs, before the first update
+  data_share: 0.5  # of each batch that comes from `data`, if the run has any
   updates_per_step: 1.0  # for each step of the env vector; fractions work
   n_step: 1  # rewards summed before bootstrapping
   tau: 0.005  # how far a target network moves toward its original each time

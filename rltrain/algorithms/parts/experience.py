@@ -97,7 +97,7 @@ def open_source(options: OffPolicyOptions, setup: Setup, model: Model) -> BatchS
         "algo.cost_limit": options.limit(),
         "a network with memory": setup.network.memory,
     }
-    if not isinstance(source, Experience) and any(asked.values()):
+    if not isinstance(getattr(source, "online", source), Experience) and any(asked.values()):
         name = next(name for name, is_asked in asked.items() if is_asked)
         raise BadInput(
             f"{name} works only on the run's own replay, but this run learns from other data. "

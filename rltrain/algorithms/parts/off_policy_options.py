@@ -32,6 +32,7 @@ class OffPolicyOptions(AlgorithmOptions):
     goals: GoalOptions = GoalOptions(strategy="future", share=0.0)
     context_length: Count | None = None
     burn_in: Natural = 0
+    data_share: Share = 0.5
 
     def unused_keys(self, actions: Actions) -> dict[str, str]:
         """Keys that have no effect in this run, each with the reason."""

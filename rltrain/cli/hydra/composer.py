@@ -156,7 +156,9 @@ class Composer:
             job = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
             values: Any = OmegaConf.to_container(job, resolve=True, throw_on_missing=True)
         env = values.get("env")
-        if not (isinstance(env, dict) and (env.get("id") or env.get("tasks"))):
+        if not (
+            isinstance(env, dict) and (env.get("id") or env.get("tasks") or values.get("data"))
+        ):
             raise BadInput("Choose an env, for example: rltrain algo=ppo env=CartPole-v1")
         choices = config.hydra.runtime.choices
         preset = "none" if self._lacks_default_preset(choices) else choices["preset"]

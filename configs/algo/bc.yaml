@@ -1,0 +1,16 @@
+# @package _global_
+defaults:
+  - common/base
+  - common/offline
+  - _self_
+
+algo:
+  name: bc
+  _target_: rltrain.algorithms.bc.BC
+  lr: {start: 1e-3, end: 0}
+  held_out: 0.1  # the share of the episodes that only measure train/held_out_loss
+  context_length: null  # with memory, the steps that a gradient flows back through; null: up to 16
+
+steps: 20_000
+eval:
+  every: 5_000

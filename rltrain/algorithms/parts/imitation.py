@@ -1,0 +1,83 @@
+"""How a policy's head stands to recorded actions: their samples, and the loss for missing them."""
+
+from collections.abc import Iterator
+from typing import cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rltrain.maths.distributions import Distribution, SideBySide
+from rltrain.maths.losses import squared_error
+from rltrain.networks.bounds import Bounds, is_bounded_box
+from rltrain.networks.heads import BoxHead, Head, HeadOptions, NestedHead
+from rltrain.runtime import ranks
+from rltrain.spaces.actions import Actions, BoxActions
+from rltrain.spaces.nesting import leaves_of
+
+_EDGE = 1 - 1e-6  # tanh never reaches 1
+_LEAST_STD = 0.1  # less would leave a later online run nothing to explore with
+_STD_RATE = 0.02  # how far each update moves the deviation toward the batch's error
+
+
+def imitating_head(actions: Actions) -> HeadOptions:
+    """The head for learning from data. It is squashed where it can be, as SAC's and TD3's are."""
+    boxes = [leaf.actions for leaf in leaves_of(actions) if isinstance(leaf.actions, BoxActions)]
+    if not boxes:
+        return HeadOptions(kind="categorical")
+    return HeadOptions(kind="squashed_gaussian" if all(map(is_bounded_box, boxes)) else "gaussian")
+
+
+def samples_of(recorded: np.ndarray, actions: Actions, head: HeadOptions) -> Tensor:
+    """The samples from which such a head would make the `recorded` flat env actions."""
+    columns = []
+    for leaf in leaves_of(actions):
+        own = torch.from_numpy(recorded[:, leaf.columns])
+        if isinstance(leaf.actions, BoxActions):
+            unit = Bounds(leaf.actions).inverse(own)
+            is_squashed = head.kind == "squashed_gaussian"
+            columns.append(unit.clamp(-_EDGE, _EDGE).atanh() if is_squashed else unit)
+        else:
+            columns.append((own - torch.tensor(leaf.actions.start)).long())
+    if actions.kind == "discrete":
+        return columns[0][:, 0]
+    return torch.cat(columns, 1)
+
+
+class Imitation:
+    """A policy's distribution beside a batch of recorded samples. All of it can run compiled.
+
+    A discrete action's loss is its negative log-probability. A continuous one's is the squared
+    distance from the policy's likeliest action, in the policy's range [-1, 1].
+    """
+
+    def __init__(self, head: Head, distribution: Distribution, samples: Tensor) -> None:
+        self.losses = samples.new_zeros(len(samples), dtype=torch.float32)  # for each row
+        self._errors: list[tuple[BoxHead, Tensor]] = []
+        for own, part, taken in _parts(head, distribution, samples):
+            if isinstance(own, BoxHead):
+                likeliest = own.to_unit(part.sample(torch.zeros_like(taken)))
+                self._errors.append((own, squared_error(likeliest, own.to_unit(taken))))
+                self.losses = self.losses + self._errors[-1][1].sum(-1)
+            else:
+                self.losses = self.losses - part.log_prob(taken)
+
+    @torch.no_grad()
+    def fit_deviations(self, weights: Tensor) -> None:
+        """Move each Gaussian's deviation toward its errors, averaged by the rows' `weights`."""
+        for head, errors in self._errors:
+            variance = ranks.mean((weights[:, None] * errors).sum(0) / weights.sum().clamp(1e-30))
+            head.log_std.lerp_(0.5 * variance.clamp(min=_LEAST_STD**2).log(), _STD_RATE)
+
+
+def _parts(
+    head: Head, distribution: Distribution, samples: Tensor
+) -> Iterator[tuple[Head, Distribution, Tensor]]:
+    if not isinstance(head, NestedHead):
+        yield head, distribution, samples
+        return
+    assert isinstance(distribution, SideBySide)
+    columns = samples.split(list(distribution.sample_sizes), 1)
+    for module, part, taken in zip(head.parts, distribution.parts, columns, strict=True):
+        own = cast(Head, module)
+        yield from _parts(own, part, taken if own.layout[0] else taken[:, 0])

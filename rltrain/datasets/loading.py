@@ -1,0 +1,51 @@
+"""From the key `data` to episodes that suit a run's spaces."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from rltrain.datasets.checking import Checker
+from rltrain.datasets.contents import DataSet
+from rltrain.datasets.minari_files import MinariFiles
+from rltrain.datasets.npz import read_npz
+from rltrain.envs.wrappers.history import first_value
+from rltrain.errors import BadInput
+from rltrain.spaces.actions import Actions
+from rltrain.spaces.observations import (
+    MASK,
+    PREVIOUS_ACTION,
+    PREVIOUS_REWARD,
+    START,
+    Observations,
+)
+
+
+def is_npz(name: str) -> bool:
+    """Whether `data` names an `.npz` file. Unlike a Minari data set, that states no spaces."""
+    return name.lower().endswith(".npz")
+
+
+def load_data(
+    name: str, observations: Observations, actions: Actions, notify: Callable[[str], None]
+) -> DataSet:
+    """Read and check a data set. Its `obs` has every part of `observations`, added ones too."""
+    check = Checker(name, observations, actions)
+    if not is_npz(name):
+        data = MinariFiles(name).read(check, notify)
+    elif Path(name).is_file():
+        data = read_npz(Path(name), check, notify)
+    else:
+        raise BadInput(f"data={name} does not exist. Check the path.")
+    check.check_masks(data)
+    obs, rows = dict(data.obs), len(data.rewards) + len(data.lengths)
+    if MASK in observations.parts and MASK not in obs:
+        notify("The env has an action mask, but the data has none. Its steps allow every action.")
+        obs[MASK] = np.ones((rows, *observations.parts[MASK].shape), bool)
+    history = {START: np.zeros(1), PREVIOUS_ACTION: data.actions, PREVIOUS_REWARD: data.rewards}
+    for key, values in history.items():
+        if part := observations.parts.get(key):
+            obs[key] = np.repeat(first_value(key, part)[None], rows, 0)
+            obs[key][data.rows_of_steps() + 1] = np.reshape(values, (-1, *part.shape))
+    return replace(data, obs={key: obs[key] for key in observations.parts})
