@@ -164,10 +164,10 @@ class SerialEnvs:
             self._shapes_checked = True
         for pick, rows in self._next_obs:
             rows[index] = pick(obs)
-        row = slice(index, index + 1)  # slower than an index, but takes an array of one number
-        outcome.reward[index if isinstance(reward, float) else row] = reward
-        outcome.terminated[index if terminated is False else row] = terminated
-        outcome.truncated[index if truncated is False else row] = truncated
+        # A slice is slower than an index, but takes an array of one number.
+        outcome.reward[index if isinstance(reward, float) else slice(index, index + 1)] = reward
+        outcome.terminated[index if terminated is False else slice(index, index + 1)] = terminated
+        outcome.truncated[index if truncated is False else slice(index, index + 1)] = truncated
         if self._cost_key in info:
             costs, cost = self._costs, info[self._cost_key]
             assert costs is not None
