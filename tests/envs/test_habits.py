@@ -148,7 +148,7 @@ def test_adapters_and_costs_that_are_no_number_train(cli, words):
 
 def test_a_constrained_run_needs_a_number_for_its_cost(cli):
     words = habit("Priced"), "env.kwargs.cost={fuel:1}", "algo.cost_limit=1"
-    assert "is not a number" in cli(*words, *QUICK, expect=2).err
+    assert "numbers for the reward and any info['cost']" in cli(*words, *QUICK, expect=2).err
 
 
 def test_tensors_with_gradients_are_read_as_numbers(cli):

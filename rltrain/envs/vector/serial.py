@@ -148,10 +148,10 @@ class SerialEnvs:
         try:
             self._store(index, *without_tensors(result))
         except _MALFORMED as error:
-            cost = f" and info[{self._cost_key!r}]" if self._use.needs_cost else ""
+            cost = f" and any info[{self._cost_key!r}]" if self._use.needs_cost else ""
             raise RunFailure(
                 f"{self._name(index)}'s step() should return (observation, reward, terminated, "
-                "truncated, info), with an observation in its space and a number for the "
+                "truncated, info), with an observation in its space and with numbers for the "
                 f"reward{cost}. It returned {result!r:.300} ({error})."
             ) from None
 
@@ -175,8 +175,8 @@ class SerialEnvs:
                 outcome.cost, costs[index] = costs, cost
             elif (number := as_cost(cost)) is not None:
                 outcome.cost, costs[index] = costs, number
-            elif self._use.needs_cost:
-                raise TypeError(f"{cost!r:.80} is not a number")
+            elif self._use.needs_cost:  # this raises, or gives a NaN that a later check finds
+                outcome.cost, costs[index] = costs, cost
         if terminated or truncated:
             outcome.last_infos[index] = {key: _last_value(value) for key, value in info.items()}
         if self._masks.outside:  # an env need not have one when it has terminated
