@@ -64,7 +64,7 @@ class Faulty(Constant):
             if self.fault == "old_api":
                 return obs, reward, False, {}
             if self.fault == "cost":
-                return obs, reward, False, False, {"cost": None}
+                return obs, reward, False, False, {"cost": np.nan}
             obs = obs[0] if self.fault == "shape" else obs
             obs = obs * np.nan if self.fault == "obs" else obs
             reward = np.inf if self.fault == "reward" else reward
