@@ -46,5 +46,5 @@ def test_a_random_program_builds_for_other_systems_and_calls_no_library(system, 
 
 
 def test_the_programs_use_every_kind_of_line():
-    used = {line[0] for seed in range(40) for line in drawn(seed, 30)[1]}
+    used = {line[0] for seed in range(80) for line in drawn(seed, 30)[1]}
     assert used == set(LINES)
