@@ -84,21 +84,21 @@ class Run:
         hits = [name for name in PARTIAL_FILES if self._is_writing(name)]
         return f"writing {hits[0]}" if hits else "training" if self._is_training() else "start"
 
-    def result(self) -> list[object]:
+    def result(self) -> dict[str, object]:
         """Everything that the run leaves, except times."""
         info = self._info()
-        result = [info[key] for key in ("status", "step", "final_evaluation", "best_evaluation")]
-        result.append(all(resume["exact"] for resume in info["resumes"]))
-        for path in sorted(self.folder.glob("*.csv")):  # a copy would mean a false alarm
+        result = {key: info[key] for key in ("status", "final_evaluation", "best_evaluation")}
+        result["exact"] = all(resume["exact"] for resume in info["resumes"])
+        for path in self.folder.glob("*.csv"):  # a kept copy would mean a false alarm
             with path.open(newline="") as file:
-                for row in csv.DictReader(file):
-                    result.append([cell for cell in row.items() if not _is_a_time(cell[0])])
+                rows = [row.items() for row in csv.DictReader(file)]
+            result[path.name] = [[cell for cell in row if not _is_a_time(cell[0])] for row in rows]
         events = EventAccumulator(str(self.folder / "tensorboard")).Reload()
-        for tag in sorted(tag for tag in events.Tags()["scalars"] if not _is_a_time(tag)):
-            result.append([(event.step, event.value) for event in events.Scalars(tag)])
-        for name in ("last", "best"):
-            weights = torch.load(self.folder / f"{name}.pt", weights_only=True)["weights"]
-            result.append({key: tensor.numpy().tobytes() for key, tensor in weights.items()})
+        tags = [tag for tag in events.Tags()["scalars"] if not _is_a_time(tag)]
+        result["tensorboard"] = {t: [(e.step, e.value) for e in events.Scalars(t)] for t in tags}
+        for name in ("last.pt", "best.pt"):
+            weights = torch.load(self.folder / name, weights_only=True)["weights"]
+            result[name] = {key: tensor.numpy().tobytes() for key, tensor in weights.items()}
         return result
 
     def _start(self) -> None:
@@ -169,7 +169,10 @@ def kill_many(
                 break
             hits[hit] += 1
         run.finish()
-        equal.append(run.result() == expected)
+        found = run.result()
+        equal.append(found == expected)
+        if differing := [key for key in found | expected if found.get(key) != expected.get(key)]:
+            print(f"A run differs in {', '.join(differing)}:\n{run.output.read_text()}", flush=True)
     return hits, equal
 
 

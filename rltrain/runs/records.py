@@ -23,11 +23,20 @@ class Records:
         for file in self._files.values():
             file.check(step)
 
-    def open(self, step: int, notify: Callable[[str], None] = lambda _: None) -> None:
-        """Start writing after `step`, dropping what the run wrote beyond the loaded state."""
+    def open(
+        self,
+        step: int,
+        notify: Callable[[str], None] = lambda _: None,
+        logged_step: int | None = None,
+    ) -> None:
+        """Start writing after `step`, dropping what the run wrote beyond the loaded state.
+
+        `logged_step` is that of the state's last log: `step` itself may be logged after a save.
+        """
         for file in self._files.values():
             file.open(step, notify)
-        self._events = EventFile(self._folder / "tensorboard", step and step + 1)
+        last = step if logged_step is None else logged_step
+        self._events = EventFile(self._folder / "tensorboard", last and last + 1)
 
     def move_to(self, folder: Path) -> None:
         """Go on in another folder. What it lacks is written again."""

@@ -46,7 +46,7 @@ class Monitor:
 
     def start(self, step: int) -> None:
         """Open the records, and start the clock."""
-        self.write(lambda: self._records.open(step, self._terminal.notify))
+        self.write(lambda: self._records.open(step, self._terminal.notify, self.logged_step))
         self._ticked = time.perf_counter()
         self._start_interval(step)
 

@@ -8,11 +8,13 @@ from pathlib import Path
 
 import psutil
 import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.testing import assert_close
 
 from rltrain.envs.vector import workers
 from rltrain.runtime import hangs
 from rltrain.system import signals
+from rltrain.training.trainer import Trainer
 from tests.helpers import QUICK, SENDS_SIGNALS, STARTED, column, info, toy, wait_until, weights
 from tests.training.test_exact_resume import results
 
@@ -47,6 +49,21 @@ def test_a_stop_ends_an_evaluation_and_the_resume_is_exact(cli, at, step, evalua
     assert results("run") == results("unbroken")
     for name in ("last", "best"):
         assert_close(weights("run", name), weights("unbroken", name), rtol=0, atol=0)
+
+
+def test_a_kill_in_the_last_save_leaves_each_step_once_in_tensorboard(cli, monkeypatch):
+    def save_unless_logged(trainer):
+        if trainer.monitor.logged_step == trainer.steps:
+            raise KeyboardInterrupt
+        save(trainer)
+
+    save = Trainer.save
+    with monkeypatch.context() as patch:
+        patch.setattr(Trainer, "save", save_unless_logged)
+        cli(*SIGNALLING, "dir=run", expect=130)
+    cli("resume", "run")
+    events = EventAccumulator("run/tensorboard").Reload().Scalars("train/kl")
+    assert [event.step for event in events] == column("run/metrics.csv", "step") == [32, 64, 96]
 
 
 def test_the_time_limit_ends_an_endless_evaluation(cli, monkeypatch):
