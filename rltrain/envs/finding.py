@@ -46,7 +46,7 @@ def is_in_process_only(env_id: str) -> bool:
 @contextmanager
 def lending(make: Callable[..., Any]) -> Iterator[str]:
     """An id by which this thread finds `make`, and any process too if it can be imported."""
-    env_id = _importable_id(make)
+    env_id = importable_id(make)
     if env_id is None:
         name = getattr(getattr(make, "func", make), "__name__", type(make).__name__)
         env_id = _IN_PROCESS + re.sub(r"\W", "", name)
@@ -95,7 +95,8 @@ def find_env(env_id: str) -> str | Callable[..., Any]:
     raise BadInput(f"{source} has no class, factory or registered env named {name}. {hint}")
 
 
-def _importable_id(make: Callable[..., Any]) -> str | None:
+def importable_id(make: Callable[..., Any]) -> str | None:
+    """The name by which another process can import this class or function, if it has one."""
     name, module_name = getattr(make, "__name__", ""), getattr(make, "__module__", None) or ""
     module = sys.modules.get(module_name)
     file = Path(getattr(module, "__file__", None) or "")

@@ -4,7 +4,7 @@ import sys
 from typing import Any
 
 from rltrain.config.options import Options
-from rltrain.envs.finding import _importable_id
+from rltrain.envs.finding import importable_id
 from rltrain.envs.user_code import find_target
 from rltrain.errors import BadInput
 from rltrain.networks.actor import Architecture
@@ -69,7 +69,7 @@ def _name_of(kind: type[Model]) -> str:
             f"Loading a policy could not find its model, {kind.__qualname__}. "
             "Define the class at the top level of a module."
         )
-    return _importable_id(kind) or f"{kind.__module__}:{kind.__name__}"
+    return importable_id(kind) or f"{kind.__module__}:{kind.__name__}"
 
 
 def _is_plain(value: Any) -> bool:

@@ -66,14 +66,14 @@ def train_job(order: Order, job: Job, callback: Send | None = None) -> JobResult
     path = (order.folder / job.name).absolute()
     try:
         request = replace(_request(order, job, values), callback=callback, started=order.started)
-        stop = train(request).stop
+        run = train(request)
     except Interrupted as interrupt:
         return _interrupted(order, job, interrupt)
     except Exception as error:  # one job's failure stops no other
         print_failure(error)
         cause = f" {error.__cause__!r}" if error.__cause__ else ""
         return JobResult.read(path, cause=f"{str(error) or repr(error)}{cause}")
-    return JobResult.read(path, stop=stop)
+    return JobResult.read(path if path.exists() else run.dir, stop=run.stop)  # it may have moved
 
 
 def _request(order: Order, job: Job, values: dict[str, Any]) -> Request:

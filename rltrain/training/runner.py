@@ -1,11 +1,9 @@
 """The life of one run: claim its folder, build, restore, compile, train and report."""
 
-import shlex
 import traceback
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +11,15 @@ from rltrain.config.changes import RESOLVING
 from rltrain.config.nesting import is_under
 from rltrain.config.options import seconds
 from rltrain.errors import BadInput, RunFailure
-from rltrain.runs import provenance
 from rltrain.runs.curve import draw_curve
 from rltrain.runs.folder import RunFolder, new_folder_path, remove_if_unused
 from rltrain.runs.hparams import write_hparams
 from rltrain.runs.terminal import Terminal
 from rltrain.runtime import ranks
 from rltrain.runtime.stopping import EnvHangs, Stop, StopRequests
-from rltrain.training import resuming
+from rltrain.training import resuming, start
 from rltrain.training.builder import Built, build
-from rltrain.training.compiling import Compiled, compile_run
+from rltrain.training.compiling import compile_run
 from rltrain.training.config import Config
 from rltrain.training.sizes import check_envs
 from rltrain.training.trainer import Trainer
@@ -105,8 +102,8 @@ def train(request: Request) -> Run:
         built.trainer.checkpoints.config = config.stored()
         if request.stored:
             resuming.restore(built.trainer, config, earlier, changes, terminal)
-        terminal.say(_banner(built, config, folder))
-        _notice_unused_keys(request, built, terminal)
+        terminal.say(start.banner(built, config, folder))
+        start.notice_unused_keys(built, config, request.typed_keys, terminal)
         keep = bool(resolved) and "device.compile" not in changes
         compiled = compile_run(built, config, earlier.get("resolved", {}), terminal, keep)
 
@@ -119,7 +116,9 @@ def train(request: Request) -> Run:
                 built.trainer.run(stops)
             return Run(folder.shown, ranks.from_leader(dict), stops.poll())
         _settle_in(folder, built.trainer, config, stops, terminal)
-        folder.update_info(**_start_info(request, built, compiled, earlier, changes))
+        folder.update_info(
+            **start.run_info(built, config, request.command, compiled, earlier, changes)
+        )
         is_saved = _run(built, config, stops, terminal)
         title = run.label or f"{config.algo.name} on {run.env.name()}"
         try:
@@ -188,67 +187,6 @@ def _stopping_on_false(
             stops.request("the callback")
 
     return listen
-
-
-def _banner(built: Built, config: Config, folder: RunFolder) -> str:
-    run = config.run
-    rows = {
-        **built.banner_rows,
-        "preset": run.preset or "none",
-        "devices": f"acting on {built.inference}, learning on {built.training}, "
-        f"{built.precision}, {built.threads} thread{'s' if built.threads > 1 else ''}",
-        "folder": folder.shown,
-    }
-    heading = f"rltrain: {config.algo.name} for {built.trainer.steps:,} steps, seed {run.seed}"
-    return "\n".join([heading, *(f"  {name:<13} {value}" for name, value in rows.items())])
-
-
-def _notice_unused_keys(request: Request, built: Built, terminal: Terminal) -> None:
-    actions = built.trainer.algorithm.model.architecture.actions
-    unused = {f"algo.{key}": why for key, why in request.config.algo.unused_keys(actions).items()}
-    for section, reason in (unused | request.config.unused_keys()).items():
-        for key in request.typed_keys:
-            if is_under(key, section):
-                terminal.notify(f"{key} has no effect, because {reason}.")
-    for notice in request.config.notices():
-        terminal.notify(notice)
-
-
-def _start_info(
-    request: Request, built: Built, compiled: Compiled, earlier: Mapping[str, Any], changes: Any
-) -> dict[str, Any]:
-    config, step = request.config, built.trainer.step
-    process = {
-        "command": shlex.join(["rltrain", *request.command]),
-        "started": datetime.now(UTC).isoformat(timespec="seconds"),
-        "versions": provenance.versions(),
-        "hardware": provenance.hardware(built.training),
-    }
-    info = {
-        "status": "running",
-        "step": step,
-        "label": config.run.label,
-        "final_evaluation": None,
-        "best_evaluation": None,
-        "error": None,
-        "resolved": {
-            "training": str(built.training),
-            "inference": str(built.inference),
-            "threads": built.threads,
-            "workers": built.workers,
-            "ranks": ranks.count(),
-            "precision": built.precision,
-            **compiled.resolved,
-        },
-    }
-    if earlier:
-        inexact = built.trainer.collector.inexact or compiled.inexact
-        if "training" not in earlier["resolved"]:
-            inexact = inexact or "run.json was damaged, and with it what each auto had become"
-        resume = {"step": step, "changes": changes, "exact": not inexact, "why_not": inexact}
-        return info | {"resumes": [*earlier["resumes"], resume | process]}
-    files = [provenance.source_file(file) for file in config.run.env.files()]
-    return info | process | {"env_files": files, "resumes": []}
 
 
 def _run(built: Built, config: Config, stops: StopRequests, terminal: Terminal) -> bool:
