@@ -7,11 +7,12 @@ from rltrain.algorithms.interface import Algorithm, AlgorithmOptions, BatchSourc
 from rltrain.algorithms.iql import IQL, IQLOptions
 from rltrain.algorithms.parts.advantages import Advantages
 from rltrain.algorithms.parts.batches import Batches
+from rltrain.algorithms.parts.choice_critics import make_critics
 from rltrain.algorithms.parts.costs import Costs
 from rltrain.algorithms.parts.experience import Experience, open_source
 from rltrain.algorithms.parts.exploration import Sampling
 from rltrain.algorithms.parts.off_policy_options import OffPolicyOptions
-from rltrain.algorithms.parts.q_critics import ActorQOptions, QCritics, make_actor_q, make_critics
+from rltrain.algorithms.parts.q_critics import ActorQOptions, QCritics, make_actor_q
 from rltrain.algorithms.parts.rewards import Rewards
 from rltrain.algorithms.ppo import PPO
 from rltrain.algorithms.ppo_options import PPOOptions

@@ -8,10 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from rltrain.algorithms.interface import AlgorithmOptions, Setup
+from rltrain.algorithms.parts.choice_critics import make_critics
 from rltrain.algorithms.parts.cost_critics import ConstrainedOptions, cost_critics
 from rltrain.algorithms.parts.experience import open_source
 from rltrain.algorithms.parts.pink_noise import policy_sampling
-from rltrain.algorithms.parts.q_critics import delayed_actor, make_actor_q, make_critics
+from rltrain.algorithms.parts.q_critics import delayed_actor, make_actor_q
 from rltrain.config.options import Fraction, NonNegative
 from rltrain.data.batch import Batch
 from rltrain.data.rollout import Rollout
@@ -41,6 +42,7 @@ class SACOptions(ConstrainedOptions):
     pink_noise: bool = False
 
     def unused_keys(self, actions: Actions) -> dict[str, str]:
+        """Keys that have no effect in this run, each with the reason."""
         unused = super().unused_keys(actions)
         if isinstance(actions, DiscreteActions):
             unused["min_log_std"] = unused["max_log_std"] = "the actions are discrete"
