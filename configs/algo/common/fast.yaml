@@ -10,7 +10,7 @@ algo:
 
 steps: 500_000
 env:
-  num_envs: 128
+  num_envs: 16
 network:
   hidden: [128, 64]
   critic_hidden: [128, 128]
