@@ -66,8 +66,13 @@ ROWS = [
     Row("td3", "LunarLanderContinuous-v3", 200, "207 at 300k", first_seed=401),
     Row("td3", "MountainCarContinuous-v0", 90, "93.5 at 300k", first_seed=201),
     Row("dqn", "CartPole-v1", 475, "500 at 50k"),
+    Row("tqc", "Pendulum-v1", -165, "-151 at 20k"),
+    Row("rainbow", "CartPole-v1", 475, "none"),
+    Row("sac", "CartPole-v1", 475, "none"),
+    Row("sac", "PendulumNoVel-v1", -250, "-184 at 31k (TD3, pomdp-baselines)", "network=gru"),
     Row("sac", "HalfCheetah-v5", None, "9,535 at 1M", "steps=200_000"),
-    Row("fast_td3", "HalfCheetah-v5", None, "none", "steps=200_000"),
+    Row("fast_td3", "HalfCheetah-v5", 4000, "none", "steps=100_000"),
+    Row("fast_sac", "HalfCheetah-v5", 4000, "none", "steps=100_000"),
     Row("ppo", "BreakoutNoFrameskip-v4", None, "398 at 10M", "steps=500_000"),
 ]
 HEADINGS = ("algorithm", "env", "steps", "return", "seeds", "goal", "published", "minutes a seed")
