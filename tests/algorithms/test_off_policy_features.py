@@ -198,5 +198,7 @@ def test_pink_noise_is_standard_normal_with_a_power_of_one_over_f(build):
 @pytest.mark.parametrize("algo", ["ppo", "sac"])
 def test_only_pink_noise_finds_the_far_end_of_a_corridor(cli, algo, pink):
     words = f"algo={algo}", replay_env("Corridor"), f"algo.pink_noise={pink}", "steps=16_000"
+    if algo == "sac":  # the entropy of 40 steps must not be worth more than the prize
+        words += "algo.temperature=0.003", "algo.learn_temperature=false", "algo.tau=0.1"
     cli(*small(*words), "env.num_envs=8", "algo.lr=0.003", "eval.every=0", "dir=run")
     assert info("run")["final_evaluation"]["return_mean"] == pink
