@@ -36,6 +36,9 @@ VARIANTS = [
         "network=lstm",
         "algo.context_length=2",
     ],
+    ["algo=tqc", "env=Pendulum-v1", "algo.critic.quantiles=5"],
+    ["algo=rainbow", "env=CartPole-v1"],
+    ["algo=flash_sac", "env=Pendulum-v1", "network.hidden=[4]"],
     ["algo=iql", "env=Pendulum-v1", recorded("Pendulum-v1")],
     ["algo=td3_bc", "env=Pendulum-v1", recorded("Pendulum-v1"), "algo.n_step=2"],
 ]

@@ -12,7 +12,8 @@ from tests.helpers import column, info, small, train_rounds
 from tests.simulated_gpu import simulated
 from tests.simulated_gpu.cases import CASES, PENDULUM
 
-ON_THE_GPU = [name for name in CASES if name != "a replay on the host"]
+# The others have their data on the host, or ask the env there for the rewards of new goals.
+ON_THE_GPU = [name for name in CASES if not name.endswith(("on the host", "hindsight"))]
 
 
 def counts_of_a_round(build, *arguments, compiled=False):
@@ -38,6 +39,12 @@ def test_learning_reads_nothing_back_and_uploads_little(build_case, name):
     counts = counts_of_a_round(build_case, name, "cuda", "cpu")
     assert_nothing_is_read(counts)
     assert counts["uploads"] <= 5
+
+
+def test_hindsight_asks_the_env_once_for_each_update(build):
+    words = *CASES["hindsight"], "device=cuda"
+    few, many = (counts_of_a_round(build, *words, f"algo.updates_per_step={n}") for n in (1, 2))
+    assert (many["downloads"] - few["downloads"], many["host reads"]) == (4, 0)  # 4 steps a round
 
 
 @pytest.mark.parametrize(
