@@ -43,6 +43,9 @@ class Trainer:
     folder: RunFolder
     acting_threads: int | None = None  # if not as many as for learning
 
+    def __post_init__(self) -> None:
+        self._learns_on_a_gpu = self.replica.source.type != "cpu"
+
     def run(self, stops: StopRequests) -> Stop | None:
         """Train to the end, or until a stop is asked for. Either way the run is saved."""
         self.replica.sync()
@@ -78,7 +81,8 @@ class Trainer:
         self.algorithm.update(rollout, progress)
         if self.collector.needs_the_policy():
             self.replica.sync()
-        wait_for(self.replica.source)  # a GPU has only queued the update so far
+        if self._learns_on_a_gpu:
+            wait_for(self.replica.source)  # it has only queued the update so far
         seconds = self.collector.seconds | {"update": perf_counter() - started}
         self.monitor.add_round(self.step, episodes, seconds)
 

@@ -138,7 +138,8 @@ def test_a_missing_gpu(cli, word):
 )
 def test_a_missing_extra_gets_its_install_command(cli, monkeypatch, env, extra, module):
     monkeypatch.setitem(sys.modules, module, None)
-    assert f'pip install "gymnasium[{extra}]"' in cli(f"env={env}", expect=2).err
+    here = "env.workers=0", "steps=1"  # another process would find the module
+    assert f'pip install "gymnasium[{extra}]"' in cli(f"env={env}", *here, expect=2).err
 
 
 def test_a_folder_with_a_run_or_with_the_users_files_is_left_alone(cli):
