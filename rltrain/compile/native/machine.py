@@ -37,6 +37,8 @@ class Machine:
 
     def assembly(self, source: str) -> str:
         """LLVM's `source` in this CPU's own instructions. It works for any machine."""
+        llvm.initialize_all_targets()  # only here, since each one takes memory
+        llvm.initialize_all_asmprinters()
         return self._generator().emit_assembly(self._parsed(source, llvm.create_context()))
 
     def load(self, source: str) -> Any:
@@ -64,5 +66,5 @@ class Machine:
 
 @functools.cache
 def _start_llvm() -> None:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
