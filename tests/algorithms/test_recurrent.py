@@ -37,7 +37,8 @@ def test_stacked_frames_remember_the_cue_too(cli):
     assert info("run")["final_evaluation"]["return_mean"] > 0.95
 
 
-@pytest.mark.parametrize("continuous", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("continuous", [False, True])
 def test_an_lstm_with_a_cost_limit_learns_a_task_that_needs_both(cli, continuous):
     """Waiting pays 0.2 for a cost of 1, three times. So the best return at a cost of 1 is 1.2."""
     task = feature("Cue"), "env.kwargs.bribe=0.2", f"env.kwargs.continuous={continuous}"

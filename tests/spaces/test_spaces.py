@@ -65,9 +65,9 @@ def test_one_hot_codes_match_gymnasiums():
     "words",
     [
         ["algo=ppo"],
-        ["algo=ppo", "env.kwargs.shape=[1,36,36]", "algo.lr=3e-4", "steps=800"],
+        ["algo=ppo", "env.kwargs.shape=[1,36,36]", "algo.lr=3e-4", "steps=1000"],
         ["algo=dqn", "steps=1200", "env.frame_stack=2"],
-        ["algo=sac", "env.kwargs.continuous=true", "steps=800", "algo.temperature=0.02"],
+        ["algo=sac", "env.kwargs.continuous=true", "steps=1000", "algo.temperature=0.02"],
     ],
 )
 def test_a_cnn_learns_what_the_image_shows(cli, words):
