@@ -58,5 +58,5 @@ def test_batched_and_stateful_envs_pass(cli, env):
 @pytest.mark.usefixtures("no_algorithms")
 def test_what_cannot_train_is_bad_input(cli):
     assert "old Gym API" in cli("check", feature("OldReset"), expect=2).err
-    assert "ppo" in cli("check", "env=CartPole-v1", "algo=sac", expect=2).err
+    assert "ppo" in cli("check", "env=CartPole-v1", "algo=td3", expect=2).err
     assert "Name an env" in cli("check", expect=2).err

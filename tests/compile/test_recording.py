@@ -13,7 +13,7 @@ from rltrain.compile.recorder import Untraceable
 from rltrain.compile.recording import define_replay, on_host, record
 from rltrain.runtime import devices
 from tests.datasets.envs import recorded
-from tests.helpers import HISTORY, ROOT, mixed, toy, train_rounds
+from tests.helpers import HISTORY, OFFLINE, ROOT, mixed, toy, train_rounds
 
 ON_A_BOX = ["env.tasks=[Pendulum-v1,Pendulum-v1]", "algo.normalize_obs=true", "algo.n_step=3"]
 VARIANTS = [
@@ -90,7 +90,8 @@ def test_the_variants_cover_every_algorithm():
     assert {variant[0] for variant in VARIANTS} == shipped
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
+# Data cannot be read back from the meta device, so the simulated GPU tests the offline learners.
+@pytest.mark.parametrize("variant", [words for words in VARIANTS if words[0] not in OFFLINE])
 def test_every_step_stays_on_its_device(build_on_meta, variant):
     programs = build_on_meta(*variant).compiler.programs
     assert len(programs) >= 2

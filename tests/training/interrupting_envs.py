@@ -39,6 +39,17 @@ class Signalling(gym.Env):
         self.age = state["age"]
 
 
+class SignallingInAll(Signalling):
+    """Counts the steps of all instances that have an `at`, since evaluations get new envs."""
+
+    def step(self, action):
+        if self.at and Path("signal").exists():
+            with Path("steps").open("ab") as steps:
+                steps.write(b".")
+            self.steps = Path("steps").stat().st_size - 1
+        return super().step(action)
+
+
 class Stuck(Signalling):
     """Hangs in the method `where` after its 40th step, having asked for a stop."""
 

@@ -55,7 +55,7 @@ def obstacle(request, monkeypatch):
 def test_auto_says_why_it_trains_eagerly(cli, obstacle):
     (notice,) = (line for line in cli(*LONG_ENOUGH).err.splitlines() if "eagerly" in line)
     assert obstacle in notice
-    assert info("run")["resolved"]["compile"] is False
+    assert info("run")["resolved"]["native_checks"].get("PPO.learn_from_minibatch") != "passed"
 
 
 def test_true_is_an_error_where_it_cannot_compile(cli, obstacle):

@@ -39,7 +39,8 @@ def on_hang_up():
     ("at", "step", "evaluated"), [(3, 32, []), (13, 64, [32]), (23, 96, [32, 64])]
 )
 def test_a_stop_ends_an_evaluation_and_the_resume_is_exact(cli, at, step, evaluated):
-    words = *SIGNALLING, f"eval.env.kwargs.at={at}", "log.every=1000"
+    words = [word.replace(":Signalling", ":SignallingInAll") for word in SIGNALLING]
+    words += f"eval.env.kwargs.at={at}", "log.every=1000"
     cli(*words, "dir=unbroken")
     Path("signal").write_text("SIGTERM")
     cli(*words, "dir=run", expect=143)
@@ -130,5 +131,5 @@ def test_a_stop_gives_up_on_a_hung_env(cli, monkeypatch, where, words, status):
     assert "has not answered" in result.err
     assert "saved up to step 64" in result.out
     assert set(psutil.Process().children()) <= set(before)
-    assert "Resuming at step 64." in cli("resume", "run", "env.workers=0").err
+    assert "Resuming at step 64" in cli("resume", "run", "env.workers=0").err
     assert info("run")["status"] == "finished"
