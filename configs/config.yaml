@@ -35,13 +35,20 @@ env:
   replay_actions: true  # resume in mid-episode by replaying it; false for envs with side effects
   replay_limit: 30_000  # steps; a longer episode is not replayed
   cost_key: cost  # the info key of a step's cost
-  log_keys: []  # info keys to log at each episode's end
+  log_keys: []  # info keys to log for each episode: KEY, OUTER.INNER, KEY:sum, KEY:mean or KEY:max
   privileged: []  # keys of a Dict observation that only critics see
   tasks: []  # envs that one policy learns together: ids, or {id, kwargs, max_episode_steps}
   schedule: {}  # attributes to set before each episode: NAME: a number, or {start, end, fraction}
   workdir: null  # the folder that the env runs in; null becomes the one that the run starts in
   seed_bits: 31  # the size of the seeds that reset() gets: 31, or 32
   running_normalizers: refuse  # wrappers such as NormalizeObservation: refuse, or allow
+  central_critic: auto  # several agents: critics also see state(); auto where the env has one
+  opponent: null  # several agents: null lets all learn; or self, random, a run or a policy file
+  learners: []  # the agents or roles that learn beside an opponent; empty: each role in turn
+  pool:
+    size: 10  # env.opponent=self: how many past selves are kept
+    every: 20_000  # steps between two of them
+    latest: 0.5  # the share of episodes against the newest
 
 network:
   hidden: [64, 64]  # the sizes of the actor's hidden layers
@@ -82,6 +89,9 @@ eval:
 
 log:
   every: 2_000  # steps
+  to: []  # trackers beside TensorBoard: wandb, mlflow, or your own as {_target_: NAME, ...}
+  project: null  # W&B's project, or MLflow's experiment; null: the tracker's variable, or rltrain
+  tags: []  # words that the trackers show with the run
 
 checkpoint:
   every: 5m  # a duration, or a number of steps

@@ -14,9 +14,11 @@ from rltrain.system.console import accept_any_text, outlive_readers, show
 from rltrain.system.failures import print_failure
 
 COMMANDS = {
+    "tune": "rltrain.cli.commands.tune",
     "resume": "rltrain.cli.commands.resume",
     "eval": "rltrain.cli.commands.evaluate",
     "compare": "rltrain.cli.commands.compare",
+    "match": "rltrain.cli.commands.match",
     "export": "rltrain.cli.commands.export",
     "record": "rltrain.cli.commands.record",
     "import": "rltrain.cli.commands.import_model",

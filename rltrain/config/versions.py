@@ -50,6 +50,13 @@ ADDED_KEYS: dict[str, Any] = {
     "env.workdir": None,
     "env.seed_bits": 32,
     "env.running_normalizers": "allow",
+    "env.central_critic": "auto",
+    "env.opponent": None,
+    "env.learners": [],
+    "env.pool": {"size": 10, "every": 20_000, "latest": 0.5},
+    "log.to": [],
+    "log.project": None,
+    "log.tags": [],
 }
 
 

@@ -89,6 +89,14 @@ class EnvSpec(Options):
     workdir: str | None = None
 
 
+class PoolOptions(Options):
+    """`env.pool`: the past selves that `env.opponent=self` plays against."""
+
+    size: Count = 10
+    every: Count = 20_000
+    latest: Annotated[float, Field(ge=0, le=1)] = 0.5
+
+
 class EnvOptions(Options):
     """The `env` section."""
 
@@ -114,6 +122,10 @@ class EnvOptions(Options):
     workdir: Annotated[str, AfterValidator(_absolute_path)] | None = None
     seed_bits: Literal[31, 32] = 31
     running_normalizers: Literal["refuse", "allow"] = "refuse"
+    central_critic: Annotated[bool | Literal["auto"], described("auto, true or false")] = "auto"
+    opponent: str | None = None
+    learners: list[str] = Field(default_factory=list)
+    pool: PoolOptions = PoolOptions()
 
     def is_from_first_release(self) -> bool:
         """Whether the run started under rltrain 0.1.0, as its seeds show. It keeps that env."""

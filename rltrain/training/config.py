@@ -19,6 +19,7 @@ from rltrain.envs.user_code import find_target
 from rltrain.errors import BadInput
 from rltrain.networks.options import NetworkOptions
 from rltrain.runs.checkpoints import CheckpointOptions
+from rltrain.runs.trackers.options import LogOptions
 from rltrain.runtime.devices import DeviceOptions
 from rltrain.training.evaluation import EvalOptions
 
@@ -67,10 +68,6 @@ def _absolute(path: str) -> str:
 
 def _path_or_id(data: str) -> str:
     return _absolute(data) if is_npz(data) or Path(data).expanduser().exists() else data
-
-
-class LogOptions(Options):
-    every: Count
 
 
 class RunOptions(Options):

@@ -1,0 +1,1 @@
+"""Envs with several agents, as rows of one batch."""

@@ -1,0 +1,1 @@
+"""The search for good settings that `rltrain tune` runs."""
