@@ -1,6 +1,6 @@
 """Scores of episodes, always in the env's own units."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,7 @@ Episode = dict[str, Any]  # a row of episodes.csv
 
 COLUMNS = ("step", "env", "task", "return", "length", "discounted_return", "discounted_cost")
 
-_LONGEST_TEXT = 10_000  # Python's csv module refuses to read much longer fields
+FIELDS = "@fields"  # in an episode's last info: further columns, or truer values of ours
 SUCCESS_KEYS = ("is_success", "success")
 
 
@@ -38,12 +38,9 @@ class Constraint:
 class EpisodeTally:
     """Sums up the episode that each env is in."""
 
-    def __init__(
-        self, envs: int, tasks: int, gamma: float = 1.0, log_keys: Sequence[str] = ()
-    ) -> None:
+    def __init__(self, envs: int, tasks: int, gamma: float = 1.0) -> None:
         self._tasks = tasks
         self._gamma = gamma
-        self._log_keys = log_keys
         self._length = np.zeros(envs, np.int64)
         self._discount = np.ones(envs)
         self._sums = {"return": np.zeros(envs), "discounted_return": np.zeros(envs)}
@@ -75,9 +72,9 @@ class EpisodeTally:
         for key in SUCCESS_KEYS:
             if key in last_info:
                 episode.setdefault("success", int(is_success(last_info[key])))
-        for key in self._log_keys:
-            if key in last_info:
-                episode.setdefault(key, _plain(last_info[key]))
+        for name, value in last_info.get(FIELDS, {}).items():
+            if name in COLUMNS or name not in episode:
+                episode[name] = value
         return episode
 
     def state_dict(self) -> dict[str, Any]:
@@ -108,10 +105,3 @@ def means(episodes: Iterable[Episode]) -> dict[str, float]:
         name: sum(values) / len(episodes if name in counted_always else values)
         for name, values in columns.items()
     }
-
-
-def _plain(value: Any) -> int | float | str:
-    array = np.asarray(value) if isinstance(value, int | float | np.generic | np.ndarray) else None
-    if array is None or array.size != 1 or array.dtype.kind not in "biuf":
-        return str(value)[:_LONGEST_TEXT]
-    return float(array.item()) if array.dtype.kind == "f" else int(array.item())

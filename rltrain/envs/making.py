@@ -80,6 +80,7 @@ def _batched_envs(
             use=use,
             seed_bits=options.seed_bits,
             schedule=options.schedule,
+            log_keys=options.log_keys,
         )
         is_sound = envs.absent_rows or getattr(env, "copies_final_obs", False)
         if try_first and options.replay_actions and not is_sound:

@@ -13,6 +13,7 @@ from rltrain.envs import shipped
 from rltrain.envs.checks.normalizers import check_normalizers
 from rltrain.envs.finding import find_env
 from rltrain.envs.layers import is_stock
+from rltrain.envs.logged import LoggedInfo
 from rltrain.envs.mujoco_log import print_mujoco_warnings
 from rltrain.envs.spec import EnvOptions, EnvSpec, Use, env_name
 from rltrain.envs.user_code import find_target, invoke
@@ -44,7 +45,8 @@ def make_serial(
     makers, envs = env_makers(options), list[gym.Env]()
 
     def make(number: int) -> gym.Env:
-        return makers[number % len(makers)].make()
+        env = makers[number % len(makers)].make()
+        return LoggedInfo(env, options.log_keys) if options.log_keys else env
 
     with ExitStack() as cleanup:
         for position, number in enumerate(numbers):

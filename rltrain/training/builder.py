@@ -186,7 +186,7 @@ def _collector(
     has_features = inference == learner.device and not algorithm.exploration.warmup_steps
     keep_features = has_features and algorithm.model.architecture.critic_reads_only_features()
     acting = Acting(placement.replica.module, envs, inference, learner.compiler, keep_features)
-    tally = EpisodeTally(envs.count, envs.observations.tasks(), algo.gamma, config.run.env.log_keys)
+    tally = EpisodeTally(envs.count, envs.observations.tasks(), algo.gamma)
     parts = envs, acting, algorithm.exploration, tally, seeds, algo.rollout_steps, learner.device
     return Collector(*parts, scheduled_steps=steps if config.run.env.schedule else 0)
 

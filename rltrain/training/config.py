@@ -129,7 +129,7 @@ class Config:
             unused["algo.data_share"] = "the run has no data"
         if self.algo.offline:
             why = f"{self.algo.name} trains in no env. For its evaluations, see eval.env"
-            unused |= dict.fromkeys(["env.num_envs", "env.log_keys"], why)
+            unused |= {"env.num_envs": why}
         if len(self.run.env.tasks) < 2:
             unused["network.task_embedding"] = "there is one task"
         network, env = self.run.network, self.run.env

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 
 from rltrain.config.options import Count, Natural, Options, Positive, described
-from rltrain.data.episodes import Constraint, Episode, EpisodeTally, means
+from rltrain.data.episodes import COLUMNS, Constraint, Episode, EpisodeTally, means
 from rltrain.envs.vector.interface import Outcome, VectorEnv
 from rltrain.errors import RunFailure
 from rltrain.runtime import ranks
@@ -16,6 +16,7 @@ from rltrain.spaces.observations import all_finite
 from rltrain.training.acting import Acting
 
 Scores = dict[str, Any]  # the fields of `rltrain eval --json`
+_RATES = ("success", "win", "draw", "loss")  # an episode has 0 or 1 in these
 
 
 class EvalOptions(Options):
@@ -67,6 +68,8 @@ class Evaluator:
         self._length_cap, self.constraint = length_cap, constraint
         self._deterministic = deterministic
         self._prepare = prepare or envs.core.rewind  # called before each evaluation
+        # Hears at each step how many episodes have finished, and how many are wanted.
+        self.on_progress: Callable[[int, int], None] = lambda finished, wanted: None
 
     def evaluate(
         self, count: int, *, final: bool, stop: Callable[[], object] = lambda: None
@@ -92,9 +95,15 @@ class Evaluator:
         starts = evaluation_starts(self._seeds, math.ceil(count / width) * width, final)
         self._prepare()
         episodes: list[Episode] = []
+
+        def at_each_step(ended: int) -> None:
+            if stop():
+                raise _CutShort
+            self.on_progress(len(episodes) + ended, count)
+
         for first in range(0, count, width):
             wanted = min(width, count - first)
-            episodes += self._play(starts[first : first + width], wanted, generator, stop)
+            episodes += self._play(starts[first : first + width], wanted, generator, at_each_step)
         if tasks == 1:
             return _scores(episodes, self.constraint)
         by_task = [[each for each in episodes if each["task"] == task] for task in range(tasks)]
@@ -106,7 +115,7 @@ class Evaluator:
         seeds: list[int],
         wanted: int,
         generator: np.random.Generator,
-        stop: Callable[[], object],
+        at_each_step: Callable[[int], None],
     ) -> list[Episode]:
         """One episode from each of the first `wanted` envs."""
         head = self._acting.actor.head
@@ -119,8 +128,7 @@ class Evaluator:
         ended: dict[int, Episode] = {}
         obs, playing = self._envs.reset(seeds[:wanted]), list(range(wanted))
         for _ in range(self._length_cap):
-            if stop():
-                raise _CutShort
+            at_each_step(len(ended))
             noise = 0.0 if self._deterministic else head.draw_noise(generator, [len(seeds)])
             outcome = self._envs.step(self._acting.play(obs, noise), only=playing)
             obs = outcome.obs
@@ -160,5 +168,7 @@ def _scores(episodes: list[Episode], constraint: Constraint | None) -> Scores:
         costs = np.array([constraint.cost_of(episode) for episode in episodes])
         scores |= {"cost_mean": 0.0, f"{constraint.field}_mean": float(costs.mean())}
         scores["violation_rate"] = float((costs > constraint.limit).mean())
-    optional = {"cost_mean": "cost", "success_rate": "success"}
-    return scores | {field: mean[name] for field, name in optional.items() if name in mean}
+    for name, value in mean.items():
+        if name not in COLUMNS:
+            scores[f"{name}_rate" if name in _RATES else f"{name}_mean"] = value
+    return scores

@@ -20,7 +20,8 @@ Marks = dict[str, int]  # by the name of an attribute, such as `Maze.level`
 
 # An env may hold a whole data set, so of a large value only a sample counts.
 _MOST_VALUES, _MOST_ELEMENTS, _DEEPEST = 2_000, 65_536, 5
-_BOOKKEEPERS = ("RecordEpisodeStatistics", "Monitor", "VecMonitor")  # they only watch the env
+# They only watch the env.
+_BOOKKEEPERS = ("RecordEpisodeStatistics", "Monitor", "VecMonitor", "LoggedInfo")
 _UNMARKED = (
     "the checkpoint is from rltrain 0.1.0, which kept nothing to check the env's attributes by. "
     "A level or the like that the env keeps between episodes needs state_dict()"

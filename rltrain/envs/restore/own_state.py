@@ -1,10 +1,12 @@
 """The state of an env that offers `state_dict` and `load_state_dict`."""
 
+import copy
 from typing import Any
 
 import gymnasium as gym
 
 from rltrain.envs.layers import layers_of
+from rltrain.envs.logged import InfoLog, LoggedInfo
 from rltrain.envs.vector.interface import CannotRestore
 
 
@@ -24,7 +26,8 @@ def read(env: gym.Env) -> dict[str, Any] | None:
         raise CannotRestore(f"the env's state_dict() raised {error!r}") from error
     ages = [limit._elapsed_steps for limit in _time_limits(env)]
     generator, whole = env.np_random.bit_generator.state, is_offered(layers[-1])
-    return {"layers": states, "ages": ages, "generator": generator, "whole": whole}
+    ours = {"ages": ages, "totals": [log.totals for log in _logs(env)]}
+    return {"layers": states, "generator": generator, "whole": whole, **ours}
 
 
 def load(env: gym.Env, state: dict[str, Any]) -> None:
@@ -34,9 +37,15 @@ def load(env: gym.Env, state: dict[str, Any]) -> None:
             layer.load_state_dict(own)
         for limit, age in zip(_time_limits(env), state["ages"], strict=True):
             limit._elapsed_steps = age
+        for log, totals in zip(_logs(env), state.get("totals", []), strict=False):
+            log.totals = copy.deepcopy(totals)
         env.np_random.bit_generator.state = state["generator"]
     except Exception as error:
         raise CannotRestore(f"the env's load_state_dict() raised {error!r}") from error
+
+
+def _logs(env: gym.Env) -> list[InfoLog]:
+    return [layer.log for layer in layers_of(env) if isinstance(layer, LoggedInfo)]
 
 
 def _time_limits(env: gym.Env) -> list[Any]:

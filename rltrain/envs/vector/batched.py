@@ -17,6 +17,7 @@ from rltrain.envs.spec import Use
 from rltrain.envs.vector import columns
 from rltrain.envs.vector.foreign import autoreset_mode
 from rltrain.envs.vector.interface import CannotRestore, Core, Outcome, random_actions
+from rltrain.envs.vector.logged import BatchLog
 from rltrain.errors import BadInput, RunFailure
 from rltrain.spaces.actions import describe_actions
 from rltrain.spaces.describing import describe_observations
@@ -50,6 +51,7 @@ class BatchedEnvs:
         use: Use | None = None,
         seed_bits: int = 32,
         schedule: Mapping[str, Setting] | None = None,
+        log_keys: Sequence[str] = (),
     ) -> None:
         for name in ("single_observation_space", "single_action_space"):
             if not hasattr(env, name):
@@ -57,6 +59,7 @@ class BatchedEnvs:
         self._env, self._cost_key, self.count = env, cost_key, count
         self._use, self._seed_bits = use or Use(), seed_bits
         self.core: Core = self
+        self._log = BatchLog(log_keys, count)
         self.doubt: str | None = None
         observations = describe_observations(env.single_observation_space, notify, privileged)
         self.action_space = env.single_action_space
@@ -113,11 +116,12 @@ class BatchedEnvs:
 
     def state_dict(self) -> dict[str, Any]:
         """The env's own state, and marks to check it by."""
-        return self._own_state() | {"marks": [marks_of(self._env)]}
+        return self._own_state() | {"marks": [marks_of(self._env)], "totals": self._log.totals}
 
     def restore(self, state: dict[str, Any]) -> Arrays:
         """Load the env's own state. Sets `doubt` if anything in it may not have come back."""
         self._load(state)
+        self._log.totals = state.get("totals", {})
         self.doubt = doubt_about(state.get("marks"), [marks_of(self._env)])
         return self._obs
 
@@ -147,6 +151,7 @@ class BatchedEnvs:
         if self._seed_bits < 32:  # a vector env may add each env's number to it
             seed %= 2**self._seed_bits - self.count
         self._resetting = np.zeros(self.count, bool)
+        self._log.clear()
         try:
             result = self._env.reset(seed=seed)
         except Exception as error:
@@ -185,6 +190,7 @@ class BatchedEnvs:
         )
         if self.absent_rows:
             self._mark_resets(outcome)
+        self._log.read(info, outcome)
         return outcome, final is not None or self.absent_rows
 
     def _mark_resets(self, outcome: Outcome) -> None:

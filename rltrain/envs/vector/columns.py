@@ -1,6 +1,7 @@
 """Reads the info of a vector env, in the shapes that people give it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -15,18 +16,40 @@ def last_infos(info: Mapping[str, Any], ended: list[int], count: int) -> dict[in
     info = info.get("final_info", info)
     if not isinstance(info, Mapping):  # a dict for each env
         return {env: dict(info[env] or {}) for env in ended}
-    columns = {
-        key: without_tensors(value)
-        for key, value in info.items()
-        if key != "final_obs" and _shape(value) == (count,)
-    }
-    everyone = np.ones(count, bool)  # Gymnasium masks a key's rows under `_key`
+    infos: dict[int, dict[str, Any]] = {env: {} for env in ended}
+    for (*sections, key), rows, given in _columns(info, count):
+        for env in ended:
+            if given[env]:
+                section = reduce(lambda own, name: own.setdefault(name, {}), sections, infos[env])
+                section[key] = rows[env]
+    return infos
+
+
+def numbers(info: Mapping[str, Any], count: int) -> dict[str, np.ndarray]:
+    """Each numeric column under its dotted name, with NaN for an env that gave none."""
     return {
-        env: {
-            key: rows[env] for key, rows in columns.items() if columns.get(f"_{key}", everyone)[env]
-        }
-        for env in ended
+        ".".join(map(str, path)): np.where(given, rows, np.nan)
+        for path, rows, given in _columns(info, count)
+        if all(np.isscalar(row) for row in rows[:1]) and np.asarray(rows).dtype.kind in "biuf"
     }
+
+
+def _columns(info: Mapping[str, Any], count: int) -> Iterator[tuple[list[str], Any, Any]]:
+    """The keys that lead to each column, its rows, and which envs gave one."""
+    for key, value in info.items():
+        if key in ("final_obs", "final_info") or (str(key)[:1] == "_" and key[1:] in info):
+            continue
+        if isinstance(value, Mapping):
+            for path, rows, given in _columns(value, count):
+                yield [key, *path], rows, given
+        elif _shape(value) == (count,):
+            given = info.get(f"_{key}")  # Gymnasium's mask of the rows
+            is_mask = _shape(given) == (count,)
+            yield (
+                [key],
+                without_tensors(value),
+                without_tensors(given) if is_mask else [True] * count,
+            )
 
 
 def costs(values: Any, at_ends: Mapping[int, Any], count: int) -> np.ndarray | None:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from rltrain.data.episodes import SUCCESS_KEYS, is_success
+from rltrain.data.episodes import FIELDS, SUCCESS_KEYS, is_success
 from rltrain.envs.checks.habits import FIRST_SEED, Habits, seed_globals, try_out
 from rltrain.envs.restore.marks import Marks
 from rltrain.envs.sending import unpack_definitions
@@ -68,7 +68,6 @@ class _Worker:
             _seed_globals_by(use.first_seeds[numbers[0]])
         notices = list[str]()
         self._envs, self._numbers = make_serial(options, numbers, notices.append, use=use), numbers
-        self._wanted = {*SUCCESS_KEYS, *options.log_keys}
         return self._envs.observations, self._envs.actions, notices
 
     def share(self, memory: Address, count: int) -> None:
@@ -88,10 +87,7 @@ class _Worker:
     def step(self, only: Sequence[int] | None, progress: float) -> Any:
         self._envs.progress = progress
         outcome = self._envs.step(self._actions, only)
-        infos = {
-            self._numbers[env]: {k: _sendable(k, v) for k, v in info.items() if k in self._wanted}
-            for env, info in outcome.last_infos.items()
-        }
+        infos = {self._numbers[env]: _sendable(info) for env, info in outcome.last_infos.items()}
         return infos, outcome.cost is not None
 
     def own_states(self) -> list[Any]:
@@ -114,12 +110,10 @@ def _seed_globals_by(key: int) -> None:
     seed_globals(episode_seed(key) ^ 0x5EED)
 
 
-def _sendable(key: str, value: Any) -> Any:
-    plain = bool | int | float | np.generic | np.ndarray
-    items = value if isinstance(value, list | tuple) else [value]
-    if all(isinstance(item, plain) for item in items):
-        return value
-    return is_success(value) if key in SUCCESS_KEYS else str(value)
+def _sendable(info: dict[str, Any]) -> dict[str, Any]:
+    """What the trainer reads of an episode's last info. The rest may not survive pickling."""
+    successes = {key: is_success(info[key]) for key in SUCCESS_KEYS if key in info}
+    return successes | {FIELDS: info.get(FIELDS, {})}
 
 
 def main(channel: Connection) -> None:

@@ -1,0 +1,108 @@
+"""`env.log_keys`: from the info of an episode's steps to its columns in `episodes.csv`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from rltrain.data.episodes import FIELDS
+from rltrain.envs.vector.columns import as_cost
+from rltrain.spaces.observations import without_tensors
+
+_TOTALS = ("sum", "mean", "max")
+_LONGEST_TEXT = 10_000  # Python's csv module refuses to read much longer fields
+
+
+def split_key(key: str) -> tuple[str, str | None]:
+    """From `rewards.speed:sum` to the name and the kind of total. The last value has none."""
+    name, _, total = key.rpartition(":")
+    return (name, total) if name and total in _TOTALS else (key, None)
+
+
+def entries(info: Mapping[Any, Any], name: str) -> Iterator[tuple[str, Any]]:
+    """The value with this dotted name. A dict gives each of its values, under a longer name."""
+    for key, value in info.items():
+        own = str(key)
+        if not isinstance(value, Mapping):
+            if name in ("", own):
+                yield own, value
+        elif name in ("", own) or name.startswith(f"{own}."):
+            inner = entries(value, name[len(own) + 1 :])
+            yield from ((f"{own}.{rest}", each) for rest, each in inner)
+
+
+class InfoLog:
+    """Keeps the totals of the episodes of `count` envs. A total skips steps without a number."""
+
+    def __init__(self, keys: Sequence[str], count: int) -> None:
+        self._keys, self._count = list(map(split_key, keys)), count
+        self.totalled = list(dict.fromkeys(name for name, total in self._keys if total))
+        self.totals: dict[str, np.ndarray] = {}  # by name: the steps, sum and maximum of each env
+
+    def to_total(self, info: Mapping[str, Any]) -> dict[str, Any]:
+        """The values in one env's info that a total is wanted of."""
+        return dict(entry for name in self.totalled for entry in entries(info, name))
+
+    def add(self, name: str, values: Any) -> None:
+        """Count one step. `values` has a number for each env, or NaN where it gave none."""
+        if name not in self.totals:
+            self.totals[name] = np.tile([[0.0], [0.0], [-np.inf]], self._count)
+        steps, total, most = self.totals[name]
+        given = ~np.isnan(values)
+        steps += given
+        total += np.where(given, values, 0.0)
+        np.fmax(most, values, out=most)
+
+    def finish(self, env: int, last_info: Mapping[str, Any]) -> dict[str, Any]:
+        """The columns of the episode of `env`, whose totals start again."""
+        fields: dict[str, Any] = {}
+        for name, kind in self._keys:
+            if kind is None:
+                fields |= {own: _plain(value) for own, value in entries(last_info, name)}
+                continue
+            for own, totals in self.totals.items():
+                steps, total, most = totals[:, env].tolist()
+                if steps and f"{own}.".startswith(f"{name}."):
+                    fields[f"{own}:{kind}"] = {"sum": total, "mean": total / steps, "max": most}[
+                        kind
+                    ]
+        self.clear(env)
+        return fields
+
+    def clear(self, env: int | slice = slice(None)) -> None:
+        """Start the totals of `env` again."""
+        for totals in self.totals.values():
+            totals[:2, env], totals[2, env] = 0.0, -np.inf
+
+
+class LoggedInfo(gym.Wrapper):
+    """Puts the columns of a single env's episode in its last info."""
+
+    def __init__(self, env: gym.Env, keys: Sequence[str]) -> None:
+        super().__init__(env)
+        self.log = InfoLog(keys, 1)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        self.log.clear()
+        return self.env.reset(seed=seed)
+
+    def step(self, action: Any) -> Any:
+        result: Any = self.env.step(action)
+        if not (isinstance(result, tuple | list) and isinstance(result[-1], Mapping)):
+            return result  # the vector says what is wrong with it
+        info = result[-1]
+        for name, value in self.log.to_total(info).items():
+            if (number := as_cost(value)) is not None:
+                self.log.add(name, number)
+        if result[2] or result[3]:
+            return *result[:-1], {**info, FIELDS: self.log.finish(0, info)}
+        return result
+
+
+def _plain(value: Any) -> int | float | str:
+    value = without_tensors(value) if hasattr(type(value), "requires_grad") else value
+    array = np.asarray(value) if isinstance(value, int | float | np.generic | np.ndarray) else None
+    if array is None or array.size != 1 or array.dtype.kind not in "biuf":
+        return str(value)[:_LONGEST_TEXT]
+    return float(array.item()) if array.dtype.kind == "f" else int(array.item())

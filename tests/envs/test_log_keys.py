@@ -1,0 +1,76 @@
+import json
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+from tests.helpers import BRIEF, info, rows, small
+from tests.training.test_exact_resume import assert_exact, resumed_and_unbroken
+
+KEYS = "env.log_keys=[rewards.speed,rewards:sum,rewards.speed:mean,depth:max,rewards]"
+SPEEDS = [1.0, 4.0, 2.0, 5.0, 3.0]
+
+
+class Nested(gym.Env):
+    """Five steps. It collides in the second and the fourth, and says nothing of that otherwise."""
+
+    observation_space, action_space = gym.spaces.Box(0, 5, (1,)), gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.age = 0
+        return np.zeros(1, np.float32), {"rewards": {"speed": 100.0}, "depth": 100.0}
+
+    def step(self, action):
+        self.age += 1
+        rewards = {"speed": SPEEDS[self.age - 1]} | ({} if self.age % 2 else {"collision": -1.0})
+        found = {"rewards": rewards, "depth": -abs(self.age - 3.0)}
+        return np.float32([self.age]), 0.0, self.age == 5, False, found
+
+
+class Saving(Nested):
+    def state_dict(self):
+        return {"age": self.age}
+
+    def load_state_dict(self, state):
+        self.age = state["age"]
+
+
+def vector(num_envs, mode):
+    return gym.vector.SyncVectorEnv([Nested] * num_envs, autoreset_mode=mode)
+
+
+EXPECTED = {
+    "rewards.speed": 3.0,
+    "rewards.speed:sum": 15.0,
+    "rewards.collision:sum": -2.0,
+    "rewards.speed:mean": 3.0,
+    "depth:max": 0.0,
+}
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["Nested"],
+        ["Nested", "env.workers=1"],
+        ["vector", "env.kwargs.mode=SameStep"],
+        ["vector", "env.kwargs.mode=NextStep"],
+    ],
+    ids=" ".join,
+)
+def test_nested_keys_and_totals_in_training_and_evaluation(cli, words):
+    cli(*small(f"env={__file__}:{words[0]}", *words[1:], KEYS), *BRIEF, "dir=run")
+    episodes = rows("run/episodes.csv")
+    assert len(episodes) > 10
+    for episode in episodes:
+        assert {key: float(x) for key, x in episode.items() if "." in key or ":" in key} == EXPECTED
+    means = {f"{key}_mean": value for key, value in EXPECTED.items()}
+    assert means.items() <= info("run")["final_evaluation"].items()
+    assert means.items() <= json.loads(cli("eval", "run", "episodes=2", "--json").out).items()
+
+
+@pytest.mark.parametrize("name", ["Nested", "Saving"])
+def test_totals_survive_a_resume_in_mid_episode(cli, name):
+    resumed_and_unbroken(cli, f"env={__file__}:{name}", KEYS)
+    assert_exact()
+    assert {float(row["rewards.speed:sum"]) for row in rows("resumed/episodes.csv")} == {15.0}
