@@ -13,6 +13,17 @@ class BadInput(ValueError):
     """Something the user gave is wrong. The message holds the cause and the fix."""
 
 
+class SeveralValues(BadInput):
+    """A key has the values of a sweep, in a command that is none. Only training can become one."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(cause)
+        self.advice = "To run each of them, add -m."
+
+    def __str__(self) -> str:
+        return f"{self.args[0]} {self.advice}"
+
+
 class RunFailure(RuntimeError):
     """The run cannot go on. If the user's code raised, that error is the `__cause__`."""
 
@@ -25,6 +36,7 @@ class Interrupted(KeyboardInterrupt):
 
 
 def import_extra(module: str, extra: str) -> Any:
+    """Import a module that only `extra` installs, or raise `BadInput` with the command for it."""
     try:
         return importlib.import_module(module)
     except ImportError:

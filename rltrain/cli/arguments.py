@@ -12,22 +12,24 @@ from rltrain.errors import BadInput, nearest
 class FlagParser(argparse.ArgumentParser):
     """Flags may stand anywhere between the other words, which end up in `words`."""
 
-    def __init__(self) -> None:
+    def __init__(self, command: str = "") -> None:
         super().__init__(add_help=False, allow_abbrev=False)
+        self._see_help = f"See rltrain {command} --help." if command else "See rltrain --help."
         self.add_argument("words", nargs="*")
 
     def read(self, words: Sequence[str]) -> argparse.Namespace:
+        """Raises `BadInput` for a flag that is unknown."""
         flags, unknown = self.parse_known_intermixed_args(words)
         if unknown:
             name = unknown[0].lstrip("-").partition("=")[0]
             raise BadInput(
                 f"Unknown flag {unknown[0]}. Keys have no dashes: {name.replace('-', '_')}=VALUE. "
-                "See rltrain --help."
+                + self._see_help
             )
         return flags
 
     def error(self, message: str) -> NoReturn:
-        raise BadInput(f"{message}. See rltrain --help.")
+        raise BadInput(f"{message}. {self._see_help}")
 
 
 def read_training_flags(words: Sequence[str]) -> argparse.Namespace:

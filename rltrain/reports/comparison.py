@@ -4,10 +4,11 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from rltrain.config.changes import differences
 from rltrain.errors import BadInput
-from rltrain.reports.catalogue import StoredRun
+from rltrain.reports.catalogue import StoredRun, finite
 from rltrain.reports.groups import Group, Notify
-from rltrain.reports.metrics import COST, Metric
+from rltrain.reports.metrics import Metric
 from rltrain.reports.statistics import (
     ENOUGH_SEEDS,
     Verdict,
@@ -16,7 +17,9 @@ from rltrain.reports.statistics import (
     mean_interval,
 )
 from rltrain.reports.text import counted, natural_order
-from rltrain.runs.terminal import format_score
+from rltrain.runs.labelled import read_result
+from rltrain.runs.sampling import sampling_notice
+from rltrain.runs.terminal import format_score, further_fields, short_name
 
 
 @dataclass
@@ -29,13 +32,28 @@ class Standing:
     mean: float
     iqm: float
     interval: list[float] | None  # one run gives none
-    cost: float | None
-    violation_rate: float | None
+    means: dict[str, float]  # over the runs, of each further field of their evaluations
     leader_wins: float | None = None  # the leader has neither of these
     verdict: Verdict | None = None
 
     @property
+    def cost(self) -> float | None:
+        """The mean cost in the evaluations, if they have one."""
+        return self.means.get("cost_mean")
+
+    @property
+    def violation_rate(self) -> float | None:
+        """The share of evaluation episodes that were over the cost limit."""
+        return self.means.get("violation_rate")
+
+    def further_means(self) -> dict[str, float]:
+        """By short name, those of `means` that only some envs have, such as a game's `win`."""
+        shown_otherwise = ("length_mean", "cost_mean", "discounted_cost_mean", "violation_rate")
+        return {short_name(f): mean for f, mean in self.means.items() if f not in shown_otherwise}
+
+    @property
     def over_limit(self) -> bool | None:
+        """Whether the mean cost is above the group's limit, if it has both."""
         limit = self.group.cost_limit
         return None if limit is None or self.cost is None else self.cost > limit
 
@@ -44,10 +62,11 @@ Ranking = dict[str, list[Standing]]  # by env, with the leader first
 
 
 def rank(groups: Sequence[Group], metric: Metric, notify: Notify) -> Ranking:
+    """The standings of each env. `notify` hears of all that could mislead in them."""
     ranking: Ranking = {}
     for group in sorted(groups, key=lambda g: (natural_order(g.env), natural_order(g.label))):
         if scored := _scored_runs(group, metric, notify):
-            ranking.setdefault(group.env, []).append(_standing(group, scored))
+            ranking.setdefault(group.env, []).append(_standing(group, scored, metric))
     sign = -1 if metric.lower_leads else 1
     for standings in ranking.values():
         standings.sort(key=lambda standing: -sign * standing.mean)
@@ -55,7 +74,11 @@ def rank(groups: Sequence[Group], metric: Metric, notify: Notify) -> Ranking:
         for other in standings[1:]:
             other.leader_wins, other.verdict = contest(leader, [sign * x for x in other.scores])
         for standing in standings:
-            _notice_cost(standing, notify)
+            _notice_cost(standing, metric.cost(), notify)
+            _notice_sampling(standing, metric, notify)
+        if metric.label:
+            runs = [run for standing in standings for run in standing.runs]
+            _notice_unlike_results(runs, metric.label, notify)
     _notice_few_seeds([each for standings in ranking.values() for each in standings], notify)
     return ranking
 
@@ -82,7 +105,7 @@ def _scored_runs(group: Group, metric: Metric, notify: Notify) -> list[tuple[Sto
     return sorted(by_seed.values(), key=lambda scored: scored[0].seed or 0)
 
 
-def _standing(group: Group, scored: list[tuple[StoredRun, float]]) -> Standing:
+def _standing(group: Group, scored: list[tuple[StoredRun, float]], metric: Metric) -> Standing:
     runs, scores = [run for run, _ in scored], [score for _, score in scored]
     return Standing(
         group=group,
@@ -91,21 +114,54 @@ def _standing(group: Group, scored: list[tuple[StoredRun, float]]) -> Standing:
         mean=statistics.mean(scores),  # exact, so that equal scores give that very score
         iqm=interquartile_mean(scores),
         interval=mean_interval(scores).tolist() if len(scores) > 1 else None,
-        cost=_mean_of(runs, "cost_mean"),
-        violation_rate=_mean_of(runs, "violation_rate"),
+        means=_means(runs, metric),
     )
 
 
-def _mean_of(runs: list[StoredRun], field: str) -> float | None:
-    values = [value for run in runs if (value := run.final(field)) is not None]
-    return statistics.mean(values) if values else None
+def _means(runs: list[StoredRun], metric: Metric) -> dict[str, float]:
+    values: dict[str, list[float]] = {}
+    for scores in map(metric.evaluation, runs):
+        for field in further_fields(scores):
+            if (value := finite(scores[field])) is not None:
+                values.setdefault(field, []).append(value)
+    return {field: statistics.mean(own) for field, own in values.items()}
 
 
-def _notice_cost(standing: Standing, notify: Notify) -> None:
+def _notice_sampling(standing: Standing, metric: Metric, notify: Notify) -> None:
+    if metric.label or not metric.field:
+        return
+    if stuck := [
+        run
+        for run in standing.runs
+        if sampling_notice(run.info.get("sampled"), run.info.get("final_evaluation"))
+    ]:
+        notify(
+            f"{standing.group.label} on {standing.group.env} scored far more in training, which "
+            f"samples its actions, in {len(stuck)} of its {counted(len(standing.runs), 'run')}. "
+            "To rank by sampling: rltrain eval RUN_OR_SWEEP... deterministic=false label=sampled, "
+            "and then curve=sampled here."
+        )
+
+
+def _notice_unlike_results(runs: list[StoredRun], label: str, notify: Notify) -> None:
+    """Results of one label that are out of date, or were not made alike."""
+    results = [(run, result) for run in runs if (result := read_result(run.path, label))]
+    first_run, first = results[0]
+    for run, result in results:
+        if result.run_step != run.info["step"]:
+            notify(f"{run.path} has trained on since its result {label}. Evaluate it again.")
+        if keys := differences(first.settings, result.settings):
+            notify(
+                f"The results labelled {label} of {first_run.path} and {run.path} "
+                f"were made with different {', '.join(keys)}."
+            )
+
+
+def _notice_cost(standing: Standing, cost: Metric, notify: Notify) -> None:
     limit, name = standing.group.cost_limit, f"{standing.group.label} on {standing.group.env}"
     if limit is None:
         return
-    over = sum((COST.final(run) or 0) > limit for run in standing.runs)
+    over = sum((cost.final(run) or 0) > limit for run in standing.runs)
     share = f"{over} of its {counted(len(standing.runs), 'run')}"
     if standing.cost is None:
         notify(f"{name} has a cost limit, but no final evaluation of its cost.")

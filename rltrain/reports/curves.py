@@ -10,10 +10,11 @@ import numpy as np
 
 from rltrain.errors import BadInput
 from rltrain.reports.catalogue import StoredRun
-from rltrain.reports.comparison import Ranking
+from rltrain.reports.comparison import Ranking, Standing
 from rltrain.reports.groups import Group, Notify
-from rltrain.reports.metrics import COST, Metric, Source
+from rltrain.reports.metrics import Metric
 from rltrain.reports.statistics import mean_interval
+from rltrain.runs.labelled import read_result
 from rltrain.runs.tables import write_rows
 
 AXES = ("step", "time")
@@ -34,14 +35,16 @@ class Points(NamedTuple):
 
 @dataclass(frozen=True)
 class Curve:
+    """A group's line in one panel."""
+
     group: Group
     metric: Metric
-    source: Source
+    source: str  # eval, train, or the label of a kept result
     axis: str  # one of AXES
     points: Points
 
 
-def default_source(ranking: Ranking, metric: Metric, notify: Notify) -> Source:
+def default_source(ranking: Ranking, metric: Metric, notify: Notify) -> str:
     """Evaluations, unless only training episodes give each group a line."""
     standings = [standing for each in ranking.values() for standing in each]
     lacking = [each.group for each in standings if all(map(_was_evaluated_once, each.runs))]
@@ -54,20 +57,24 @@ def default_source(ranking: Ranking, metric: Metric, notify: Notify) -> Source:
     return "train"
 
 
-def pooled_curves(ranking: Ranking, metric: Metric, source: Source, notify: Notify) -> list[Curve]:
+def pooled_curves(ranking: Ranking, metric: Metric, source: str, notify: Notify) -> list[Curve]:
     """Those of `metric`, and of cost in each env that has one; leaders first."""
     curves = []
     for standings in ranking.values():
         for standing in standings:
             group = standing.group
-            has_cost = standing.cost is not None or group.cost_limit is not None
-            for shown in dict.fromkeys([metric, COST] if has_cost else [metric]):
+            for shown in dict.fromkeys([metric, metric.cost()] if has_cost(standing) else [metric]):
                 histories = list(_histories(standing.runs, shown, source, notify))
                 for column, axis in enumerate(AXES):
                     lines = [h[:, [column, -1]] for h in histories if np.isfinite(h[0, column])]
                     if lines:
                         curves.append(Curve(group, shown, source, axis, pool(lines)))
     return curves
+
+
+def has_cost(standing: Standing) -> bool:
+    """Whether a group has a cost to show."""
+    return standing.cost is not None or standing.group.cost_limit is not None
 
 
 def pool(lines: list[np.ndarray]) -> Points:
@@ -95,6 +102,7 @@ def pool(lines: list[np.ndarray]) -> Points:
 
 
 def write_points(path: Path, curves: list[Curve]) -> None:
+    """Write `curves.csv`."""
     write_rows(path, [row for curve in curves for row in _points(curve)])
 
 
@@ -128,7 +136,7 @@ def _has_training_line(runs: list[StoredRun], metric: Metric) -> bool:
 
 
 def _histories(
-    runs: list[StoredRun], metric: Metric, source: Source, notify: Notify
+    runs: list[StoredRun], metric: Metric, source: str, notify: Notify
 ) -> Iterator[np.ndarray]:
     for run in runs:
         try:
@@ -137,17 +145,27 @@ def _histories(
             notify(f"{error} The run is left out of the {metric.name} curves.")
 
 
-def _history(run: StoredRun, metric: Metric, source: Source, notify: Notify) -> np.ndarray:
+def _history(run: StoredRun, metric: Metric, source: str, notify: Notify) -> np.ndarray:
     """Rows of step, time and value. The time is NaN if it is lost."""
     if source == "train" or not metric.field:
         return _columns(run, "metrics.csv", notify, "time", metric.tag)
-    steps, values = _columns(run, "eval.csv", notify, metric.field).T
+    if metric.label:
+        steps, values = _labelled_point(run, metric, metric.label).T
+    else:
+        steps, values = _columns(run, "eval.csv", notify, metric.field).T
     try:
         times = np.interp(steps, *_columns(run, "metrics.csv", notify, "time").T)
     except BadInput as error:
         notify(f"{error} The run is left out of the curves against time.")
         times = np.full_like(steps, np.nan)
     return np.stack([steps, times, values], axis=1)
+
+
+def _labelled_point(run: StoredRun, metric: Metric, label: str) -> np.ndarray:
+    result, value = read_result(run.path, label), metric.final(run)
+    if result is None or value is None:
+        raise BadInput(f"{run.path} has no {metric.describe()}.")
+    return np.array([[result.step, value]], dtype=float)
 
 
 def _columns(run: StoredRun, file: str, notify: Notify, *names: str) -> np.ndarray:

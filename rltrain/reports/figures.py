@@ -1,21 +1,25 @@
-"""Draws learning curves: a figure for each env, as PNG and PDF."""
+"""Draws learning curves and scores: a figure for each env, as PNG and PDF."""
 
 import itertools
 import textwrap
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import matplotlib
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from rltrain.reports.curves import AXES, Curve
+from rltrain.reports.comparison import Ranking, Standing
+from rltrain.reports.curves import Curve, has_cost
 from rltrain.reports.groups import Notify
-from rltrain.reports.metrics import COST
+from rltrain.reports.metrics import Metric
+from rltrain.reports.statistics import mean_interval
 from rltrain.reports.text import counted, natural_order, printable
 from rltrain.runs.folder import folder_name
 from rltrain.runtime.storage import replacing
@@ -30,7 +34,8 @@ _LIMIT: dict[str, Any] = {"linestyle": ":", "linewidth": 1.3}
 _MOST_NAMED = 10  # more lines with bands cannot be read
 _SECONDS = {"seconds": 1, "minutes": 60, "hours": 3600}
 _WIDTH = 7.0  # inches: a page's text
-_LEGEND_CHARACTERS = 104  # in one line of that width
+_COLUMN_WIDTH = 3.4  # of a figure with one panel in a row: one of a page's two columns
+_LEGEND_CHARACTERS = 104  # in one line across the page
 _STYLE: Any = {
     "font.size": 8,
     "axes.spines.top": False,
@@ -49,12 +54,45 @@ _STYLE: Any = {
 Styles = dict[str, dict[str, Any]]  # of the groups that the legend names, in its order
 
 
-def write_figures(folder: Path, curves: list[Curve], notify: Notify) -> list[str]:
-    """Returns the files' names, without their endings."""
+@dataclass(frozen=True)
+class Plot:
+    """All that the figure of one env shows."""
+
+    env: str
+    standings: list[Standing]  # the leader first
+    curves: list[Curve]
+    metrics: list[Metric]  # a row of panels for each
+    columns: list[str]  # step, time or scores
+
+    def shows_cost(self) -> bool:
+        """Whether one of its rows is the cost."""
+        return any(metric == metric.cost() for metric in self.metrics)
+
+
+def plan_plots(
+    ranking: Ranking, metric: Metric, curves: list[Curve], panels: Sequence[str]
+) -> list[Plot]:
+    """A plot for each env that has anything to show in `panels`, where `cost` adds a row."""
+    columns = [name for name in panels if name != "cost"]
+    plots = []
+    for env, standings in ranking.items():
+        shows_cost = "cost" in panels and any(map(has_cost, standings))
+        metrics = list(dict.fromkeys([metric, metric.cost()] if shows_cost else [metric]))
+        own = [each for each in curves if each.group.env == env and each.metric in metrics]
+        if "scores" not in columns:  # a damaged file may have left a row or a group no line
+            metrics = [each for each in metrics if any(curve.metric == each for curve in own)]
+            standings = [each for each in standings if any(c.group is each.group for c in own)]
+        if metrics:
+            plots.append(Plot(env, standings, own, metrics, columns))
+    return plots
+
+
+def write_figures(folder: Path, plots: list[Plot], notify: Notify) -> list[str]:
+    """Write each plot as PNG and PDF. Returns the files' names, without their endings."""
     stems: list[str] = []
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        for env, figure in draw_figures(curves):
+        for env, figure in draw_figures(plots):
             stem = f"curves-{folder_name(env)[:60]}"
             stems.append(f"{stem}-{len(stems) + 1}" if stem in stems else stem)
             with replacing(folder / f"{stems[-1]}.png") as file:
@@ -67,21 +105,15 @@ def write_figures(folder: Path, curves: list[Curve], notify: Notify) -> list[str
     return stems
 
 
-def draw_figures(curves: list[Curve]) -> Iterator[tuple[str, Figure]]:
-    by_env: dict[str, list[Curve]] = {}
-    for curve in curves:
-        by_env.setdefault(curve.group.env, []).append(curve)
-    named = {env: _labels(own)[:_MOST_NAMED] for env, own in by_env.items()}
-    everywhere = set(itertools.chain(*named.values()))
-    for env, own in by_env.items():
+def draw_figures(plots: list[Plot]) -> Iterator[tuple[str, Figure]]:
+    """Each plot's env and figure."""
+    named = [[each.group.label for each in plot.standings[:_MOST_NAMED]] for plot in plots]
+    everywhere = set(itertools.chain(*named))
+    for plot, labels in zip(plots, named, strict=True):
         # A group looks the same in every figure, while there are looks enough.
         shared = len(everywhere) <= len(_COLOURS) * len(_DASHES)
-        order = sorted(everywhere if shared else named[env], key=natural_order)
-        yield env, _figure(env, own, {label: _style(order.index(label)) for label in named[env]})
-
-
-def _labels(curves: list[Curve]) -> list[str]:
-    return list(dict.fromkeys(curve.group.label for curve in curves))
+        order = sorted(everywhere if shared else labels, key=natural_order)
+        yield plot.env, _figure(plot, {label: _style(order.index(label)) for label in labels})
 
 
 def _style(index: int) -> dict[str, Any]:
@@ -90,33 +122,69 @@ def _style(index: int) -> dict[str, Any]:
     return {"color": _COLOURS[colour], "linestyle": _DASHES[dashes], "marker": marker}
 
 
-def _figure(env: str, curves: list[Curve], styles: Styles) -> Figure:
-    metrics = sorted({curve.metric for curve in curves}, key=lambda metric: metric == COST)
+def _figure(plot: Plot, styles: Styles) -> Figure:
     figure = Figure(layout="constrained")
-    grid = figure.subplots(len(metrics), len(AXES), sharex="col", sharey="row", squeeze=False)
-    longest = max((curve.points.x[-1] for curve in curves if curve.axis == "time"), default=0)
+    shape = len(plot.metrics), len(plot.columns)
+    grid = figure.subplots(*shape, sharex="col", sharey="row", squeeze=False)
+    longest = max((curve.points.x[-1] for curve in plot.curves if curve.axis == "time"), default=0)
     unit = "hours" if longest > 7200 else "minutes" if longest > 300 else "seconds"
-    for metric, row in zip(metrics, grid, strict=True):
-        own = [curve for curve in curves if curve.metric == metric]
-        for axis, axes in zip(AXES, row, strict=True):
+    for metric, row in zip(plot.metrics, grid, strict=True):
+        own = [curve for curve in plot.curves if curve.metric == metric]
+        for column, axes in zip(plot.columns, row, strict=True):
+            if column == "scores":
+                _draw_scores(axes, plot.standings, metric, styles)
             for curve in reversed(own):  # the leader on top
-                if curve.axis == axis:
-                    _draw(axes, curve, _SECONDS[unit] if axis == "time" else 1, styles)
-            if metric == COST:
-                _draw_limits(axes, own, styles)
-        kind = {"eval": "evaluation", "train": "training"}[own[0].source]
-        name = f"{kind} {metric.name}" if metric.field else metric.tag
-        row[0].set_ylabel(textwrap.fill(printable(name), 32))
-    steps, time = grid[-1]
-    steps.set(xlabel="env steps", xlim=(0, None))
-    time.set(xlabel=f"training time ({unit})", xlim=(0, None))
-    steps.xaxis.set_major_formatter(EngFormatter(sep=""))
-    steps.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 2.5, 5, 10], integer=True))
-    title = textwrap.fill(printable(env), 80)
+                if curve.axis == column:
+                    _draw(axes, curve, _SECONDS[unit] if column == "time" else 1, styles)
+            if metric == metric.cost():
+                _draw_limits(axes, plot.standings, styles)
+        source = own[0].source if own and plot.columns != ["scores"] else "eval"
+        row[0].set_ylabel(_axis_name(metric, source))
+    for column, axes in zip(plot.columns, grid[-1], strict=True):
+        _describe_x_axis(axes, column, unit, plot.metrics[0])
+    width = _WIDTH if len(plot.columns) > 1 else _COLUMN_WIDTH
+    title = textwrap.fill(printable(plot.env), round(80 * width / _WIDTH))
     figure.suptitle(title, fontsize=10)
-    text_lines = _add_legend(figure, curves, styles) + title.count("\n")
-    figure.set_size_inches(_WIDTH, 0.75 + 2.0 * len(metrics) + 0.16 * text_lines)
+    text_lines = _add_legend(figure, plot, styles, width) + title.count("\n")
+    figure.set_size_inches(width, 0.75 + 2.0 * len(plot.metrics) + 0.16 * text_lines)
     return figure
+
+
+def _axis_name(metric: Metric, source: str) -> str:
+    if metric.label:
+        name = f"{metric.name} ({metric.label})"
+    elif metric.field:
+        name = f"{'training' if source == 'train' else 'evaluation'} {metric.name}"
+    else:
+        name = metric.tag
+    lines = textwrap.wrap(printable(name), 32)
+    return "\n".join([*lines, "(lower is better)"] if metric.better == "lower" else lines)
+
+
+def _describe_x_axis(axes: Axes, column: str, unit: str, metric: Metric) -> None:
+    if column == "step":
+        axes.set(xlabel="env steps", xlim=(0, None))
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 2.5, 5, 10], integer=True))
+    elif column == "time":
+        axes.set(xlabel=f"training time ({unit})", xlim=(0, None))
+    else:
+        scores = "runs" if metric.label else "final scores"
+        axes.set(xlabel=f"{scores}, mean, 95% interval", xticks=[])
+
+
+def _draw_scores(axes: Axes, standings: list[Standing], metric: Metric, styles: Styles) -> None:
+    """For each group a dot for each run, and to their right the mean with its interval."""
+    for place, standing in enumerate(standings):
+        if not (scores := [x for run in standing.runs if (x := metric.final(run)) is not None]):
+            continue
+        style = styles.get(standing.group.label, _REST)
+        colour, spread = style["color"], place + np.linspace(-0.25, -0.05, len(scores))
+        axes.plot(spread, scores, ".", color=colour, alpha=0.5, markersize=5, markeredgewidth=0)
+        axes.plot(place + 0.1, np.mean(scores), style.get("marker", "."), color=colour, ms=5)
+        if len(scores) > 1:
+            axes.vlines(place + 0.1, *mean_interval(scores), color=colour)
+    axes.set_xlim(-0.6, len(standings) - 0.5)
 
 
 def _draw(axes: Axes, curve: Curve, unit: float, styles: Styles) -> None:
@@ -135,25 +203,29 @@ def _draw(axes: Axes, curve: Curve, unit: float, styles: Styles) -> None:
         axes.fill_between(x, *band, color=style["color"], alpha=alpha, linewidth=0)
 
 
-def _draw_limits(axes: Axes, curves: list[Curve], styles: Styles) -> None:
+def _draw_limits(axes: Axes, standings: list[Standing], styles: Styles) -> None:
     """A limit has its group's colour, or is grey if groups share it."""
-    for limit in {curve.group.cost_limit for curve in curves}:
+    for limit in {each.group.cost_limit for each in standings}:
         if limit is not None:
-            labels = _labels([curve for curve in curves if curve.group.cost_limit == limit])
+            labels = [each.group.label for each in standings if each.group.cost_limit == limit]
             colour = styles.get(labels[0], _REST)["color"] if len(labels) == 1 else "#555555"
             axes.axhline(limit, color=colour, **_LIMIT)
 
 
-def _add_legend(figure: Figure, curves: list[Curve], styles: Styles) -> int:
+def _add_legend(figure: Figure, plot: Plot, styles: Styles, width: float) -> int:
     """Returns its height in lines of text."""
-    runs = {curve.group.label: curve.points.runs[-1] for curve in reversed(curves)}
+    runs = {each.group.label: len(each.runs) for each in plot.standings}
+    if plot.columns != ["scores"]:
+        runs |= {curve.group.label: curve.points.runs[-1] for curve in reversed(plot.curves)}
     entries = [(f"{label} (n={runs[label]})", style) for label, style in styles.items()]
     if rest := len(runs) - len(styles):
         entries.append((counted(rest, "other group"), _REST))
-    if any(curve.metric == COST and curve.group.cost_limit is not None for curve in curves):
+    has_limit = any(each.group.cost_limit is not None for each in plot.standings)
+    if has_limit and plot.shows_cost():
         entries.append(("cost limit", {"color": "#555555", **_LIMIT}))
-    texts = [textwrap.fill(printable(text), _LEGEND_CHARACTERS - 24) for text, _ in entries]
-    columns = max(1, min(5, len(texts), _LEGEND_CHARACTERS // (max(map(len, texts)) + 10)))
+    characters = round(_LEGEND_CHARACTERS * width / _WIDTH)
+    texts = [textwrap.fill(printable(text), characters * 10 // 13) for text, _ in entries]
+    columns = max(1, min(5, len(texts), characters // (max(map(len, texts)) + 10)))
     legend = figure.legend(
         [Line2D([], [], **style) for _, style in entries],
         ["-"] * len(entries),  # matplotlib would drop a label that starts with an underscore

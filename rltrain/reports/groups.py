@@ -8,6 +8,7 @@ from typing import Any
 
 from rltrain.config.versions import upgraded
 from rltrain.reports.catalogue import StoredRun, finite
+from rltrain.reports.rounding import rounded
 from rltrain.runs.settings import learning_settings, spelled
 
 Notify = Callable[[str], None]
@@ -17,6 +18,8 @@ _MOST_KEYS_IN_A_NAME = 3
 
 @dataclass
 class Group:
+    """Runs that differ only in their seeds."""
+
     env: str
     settings: dict[str, str]  # spelled; a null is left out, and so equals a missing key
     runs: list[StoredRun]
@@ -110,11 +113,13 @@ def _distinctions(groups: Sequence[Group]) -> list[list[str]]:
         while _kinds(groups, shown) < _kinds(groups, keys):
             shown.append(max(keys, key=lambda key: _kinds(groups, [*shown, key])))
     hidden = len(keys) - len(shown) if "algo.name" not in keys else 0
-    return [
-        [f"{key.removesuffix('.name')}={group.settings.get(key, 'null')}" for key in shown]
-        + ([f"+{hidden} more"] if hidden else [])
-        for group in groups
-    ]
+    words: list[list[str]] = [[] for _ in groups]
+    for key in shown:
+        values = [group.settings.get(key, "null") for group in groups]
+        short = rounded(values)
+        for own, value in zip(words, values, strict=True):
+            own.append(f"{key.removesuffix('.name')}={short[value]}")
+    return [[*own, f"+{hidden} more"] if hidden else own for own in words]
 
 
 def _notice_hidden_differences(group: Group, notify: Notify) -> None:

@@ -7,13 +7,14 @@ from rltrain.reports.comparison import Ranking, Standing
 from rltrain.reports.metrics import Metric
 from rltrain.reports.text import aligned, markdown_table, markdown_text, printable
 from rltrain.runs.tables import write_rows
-from rltrain.runs.terminal import format_score
+from rltrain.runs.terminal import format_score, short_name
 from rltrain.runtime.storage import write_text
 
-_NUMERIC = ("runs", "mean", "IQM", "95% interval", "P(leader wins)", "cost", "limit", "violations")
+_WORDS = ("group", "lead", "within limit")  # the other columns hold numbers
 
 
 def as_data(ranking: Ranking, metric: Metric) -> list[dict[str, Any]]:
+    """A row for each group, as `--json` prints them."""
     return [
         {
             "label": standing.group.label,
@@ -31,6 +32,7 @@ def as_data(ranking: Ranking, metric: Metric) -> list[dict[str, Any]]:
             "cost_limit": standing.group.cost_limit,
             "over_limit": standing.over_limit,
             "violation_rate": standing.violation_rate,
+            "evaluation": standing.means,
             "settings": {"algo": standing.runs[0].algo} | standing.group.differences,
             "seeds": [run.seed for run in standing.runs],
             "scores": standing.scores,
@@ -42,21 +44,24 @@ def as_data(ranking: Ranking, metric: Metric) -> list[dict[str, Any]]:
 
 
 def as_text(ranking: Ranking, metric: Metric) -> str:
+    """A table for each env."""
     return "\n\n".join(
-        f"{printable(_caption(env, metric))}\n{aligned(_cells(standings), _NUMERIC)}"
+        f"{printable(_caption(env, metric))}\n{aligned(*_cells(standings, metric))}"
         for env, standings in ranking.items()
     )
 
 
 def write_tables(folder: Path, ranking: Ranking, metric: Metric, notes: list[str]) -> None:
+    """Write `table.csv` and `table.md`."""
     rows = []
     for entry in as_data(ranking, metric):
         row = {name: value for name, value in entry.items() if not isinstance(value, list)}
+        row |= row.pop("evaluation")
         rows.append(row | {"settings": " ".join(map("=".join, row["settings"].items()))})
     write_rows(folder / "table.csv", rows)
 
     blocks = [
-        f"## {markdown_text(_caption(env, metric))}\n\n{markdown_table(_cells(each), _NUMERIC)}"
+        f"## {markdown_text(_caption(env, metric))}\n\n{markdown_table(*_cells(each, metric))}"
         for env, each in ranking.items()
     ]
     if notes:  # they travel with the table, which would mislead without them
@@ -68,16 +73,19 @@ def _caption(env: str, metric: Metric) -> str:
     return f"{env}: {metric.describe()} ({'lower' if metric.lower_leads else 'higher'} leads)"
 
 
-def _cells(standings: list[Standing]) -> list[list[str]]:
-    rows = list(map(_row, standings))
-    columns = [name for name in rows[0] if any(row[name] for row in rows)]
-    return [columns, *([row[name] or "-" for name in columns] for row in rows)]
+def _cells(standings: list[Standing], metric: Metric) -> tuple[list[list[str]], list[str]]:
+    """The header and the rows, and the names of the numeric columns."""
+    rows = [_row(standing, metric) for standing in standings]
+    names = dict.fromkeys(name for row in rows for name in row)
+    columns = [name for name in names if any(row.get(name) for row in rows)]
+    cells = [columns, *([row.get(name) or "-" for name in columns] for row in rows)]
+    return cells, [name for name in columns if name not in _WORDS]
 
 
-def _row(standing: Standing) -> dict[str, str | None]:
+def _row(standing: Standing, metric: Metric) -> dict[str, str | None]:
     limit, wins, rate = standing.group.cost_limit, standing.leader_wins, standing.violation_rate
     bounds = map(format_score, standing.interval or [])
-    return {
+    row = {
         "group": standing.group.label,
         "runs": str(len(standing.runs)),
         "mean": format_score(standing.mean),
@@ -90,3 +98,7 @@ def _row(standing: Standing) -> dict[str, str | None]:
         "violations": None if rate is None else f"{rate:.0%}",
         "within limit": {True: "NO", False: "yes", None: None}[standing.over_limit],
     }
+    for name, mean in standing.further_means().items():
+        if name != short_name(metric.field or ""):  # that is the mean
+            row[f"{name} (mean)" if name in row else name] = format_score(mean)
+    return row

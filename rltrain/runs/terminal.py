@@ -3,19 +3,18 @@
 import operator
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from pathlib import Path
 from typing import IO, Any, cast
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
+from rltrain.runs.progress import Bar, abbreviated
 from rltrain.system.console import OutlivingItsReader
 
-_SECONDS_BETWEEN_LINES = 5.0
-_SECONDS_BETWEEN_FRAMES = 0.2
+SECONDS_BETWEEN_LINES = 5.0
 
 
 class Terminal:
@@ -32,7 +31,8 @@ class Terminal:
         self._write: Callable[[Callable[[], None]], None] = operator.call
         self._unlogged: list[str] = []
         self._noticed: set[str] = set()
-        self._bar: Progress | None = None
+        self._bar: Bar | None = None
+        self._share: float | None = None  # of the training that is done, if there is any
 
     def log_to(
         self, path: Path, write: Callable[[Callable[[], None]], None] = operator.call
@@ -59,6 +59,7 @@ class Terminal:
 
     @contextmanager
     def building(self) -> Iterator[None]:
+        """While compiled code is built."""
         started = time.monotonic()
         self.say("Building compiled code. This can take a minute; device.compile=false skips it.")
         with self._console.status("building") if self._console.is_terminal else nullcontext():
@@ -67,38 +68,72 @@ class Terminal:
 
     @contextmanager
     def showing_progress(self, step: int, total: int) -> Iterator[None]:
+        """While the run trains from `step` to `total`: a bar, or for a pipe a line now and then."""
         self._total, self._first_step, self._started = total, step, time.monotonic()
-        self._next_line = self._next_frame = self._started
-        columns = (
-            BarColumn(20),
-            TaskProgressColumn(),
-            TextColumn("{task.description}", markup=False),
-        )
-        if self._console.is_terminal:
-            self._bar = Progress(
-                *columns, console=self._console, auto_refresh=False, redirect_stdout=False
-            )
-            self._task = self._bar.add_task("", total=total, completed=step)
+        self._share, self._texts = min(step / total, 1.0), [""]
+        self._next_line = self._started
+        self._bar = Bar(self._console) if self._console.is_terminal else None
         with self._bar or nullcontext():
+            self._draw()
             yield
         self._bar = None
 
     def progress_is_due(self, step: int) -> bool:
-        due = min(self._next_frame, self._next_line) if self._bar else self._next_line
-        return step >= self._total or time.monotonic() >= due
+        """Whether `show_progress` would show anything."""
+        has_a_frame = self._bar is not None and self._bar.is_due()
+        return has_a_frame or step >= self._total or time.monotonic() >= self._next_line
 
     def show_progress(self, step: int, mean_return: float | None) -> None:
+        """Show how far the training is."""
         now = time.monotonic()
         speed = (step - self._first_step) / max(now - self._started, 1e-9)
-        left = timedelta(seconds=round((self._total - step) / speed))
-        score = "-" if mean_return is None else format_score(mean_return)
-        text = f"step {step:,}  return {score}  {speed:,.0f} steps/s  {left} left"
-        if self._bar:
-            self._bar.update(self._task, completed=step, description=text, refresh=True)
-            self._next_frame = now + _SECONDS_BETWEEN_FRAMES
+        left = f"{timedelta(seconds=round((self._total - step) / speed))} left"
+        score = f"return {'-' if mean_return is None else format_score(mean_return)}"
+        self._share, self._texts = (
+            step / self._total,
+            [
+                f"step {step:,}  {score}  {speed:,.0f} steps/s  {left}",
+                f"step {abbreviated(step)}  {score}  {abbreviated(speed)}/s  {left}",
+                f"{abbreviated(step)}  {score}  {left}",
+                f"{score}  {left}",
+                score,
+            ],
+        )
+        self._draw()
         if step >= self._total or now >= self._next_line:
-            (self.log if self._bar else self.say)(f"{step / self._total:4.0%}  {text}")
-            self._next_line = now + _SECONDS_BETWEEN_LINES
+            (self.log if self._bar else self.say)(f"{self._share:4.0%}  {self._texts[0]}")
+            self._next_line = now + SECONDS_BETWEEN_LINES
+
+    @contextmanager
+    def evaluating(self, what: str) -> Iterator[Callable[[int, int], None]]:
+        """Gives a function that shows how many episodes have finished, and of how many."""
+        own_bar = None
+        if self._console.is_terminal and not self._bar:
+            own_bar = Bar(self._console, transient=True)
+        bar, started = self._bar or own_bar, time.monotonic()
+        next_line = started + SECONDS_BETWEEN_LINES
+
+        def report(finished: int, wanted: int) -> None:
+            nonlocal next_line
+            now = time.monotonic()
+            if not (bar.is_due() if bar else now >= next_line):
+                return
+            # The clock moves even while long episodes keep the count still.
+            count = f"{finished} of {wanted} episodes, {now - started:.0f} s"
+            share = finished / wanted if self._share is None else self._share
+            if bar:
+                bar.show(share, [f"{what}: {count}", f"eval {count}", f"eval {finished}/{wanted}"])
+            else:
+                self.say(f"{share:4.0%}  {what}: {count}")
+                next_line = now + SECONDS_BETWEEN_LINES
+
+        with own_bar or nullcontext():
+            yield report
+        self._draw()
+
+    def _draw(self) -> None:
+        if self._bar and self._share is not None:
+            self._bar.show(self._share, self._texts)
 
     def _flush_log(self) -> None:
         self._write(self._append_to_log)
@@ -110,15 +145,26 @@ class Terminal:
             self._unlogged.clear()
 
 
+def short_name(field: str) -> str:
+    """What a field of an evaluation is called in a tag or a line: `success_rate` is `success`."""
+    return field.removesuffix("_mean" if field.endswith("_mean") else "_rate")
+
+
 def format_score(value: float) -> str:
+    """A score with about three digits."""
     return f"{value:.1f}" if abs(value) >= 10 else f"{value:.3g}"
+
+
+def further_fields(scores: Mapping[str, Any]) -> list[str]:
+    """The numeric fields of an evaluation beside its return: the length, a cost, a logged key."""
+    known = ("step", "episodes", "return_mean", "return_std")
+    return [name for name, x in scores.items() if name not in known and isinstance(x, int | float)]
 
 
 def format_scores(scores: dict[str, Any]) -> str:
     """An evaluation in one line."""
-    words = {"length_mean": "length", "cost_mean": "cost", "success_rate": "success"}
     parts = [f"return {format_score(scores['return_mean'])} ± {format_score(scores['return_std'])}"]
-    parts += [f"{word} {format_score(scores[key])}" for key, word in words.items() if key in scores]
+    parts += [f"{short_name(name)} {format_score(scores[name])}" for name in further_fields(scores)]
     by_task = ", ".join(format_score(task["return_mean"]) for task in scores.get("tasks", []))
     ending = f" (by task: {by_task})" if by_task else ""
     return f"{', '.join(parts)}, over {scores['episodes']} episodes{ending}"

@@ -166,8 +166,14 @@ def test_a_damaged_file_is_named_and_stops_nothing(compare, file):
         (["run", "metric=retrun"], "Did you mean return?"),
         (["run", "metric=cost"], "No run has a cost"),
         (["run", "metric=train/kl", "curve=eval"], "Leave curve out"),
-        (["run", "curve=best"], "'eval' or 'train'"),
-        (["run", "metrc=cost"], "The keys are metric, curve, out"),
+        (["run", "curve=best"], "is not eval, train or a label"),
+        (["run", "metrc=cost"], "The keys are metric, better, curve, panels, out"),
+        (["run", "Ours=sac"], "The groups are: ppo."),
+        (["run", "Ours=empty"], "There is no run in empty"),
+        (["A=run", "B=run"], "is named both A and B"),
+        (["run", "panels=steps"], "Did you mean step?"),
+        (["run", "panels=cost"], "use metric=cost"),
+        (["run", "better=less"], "'lower' or 'higher'"),
         (["run", "out="], "needs a value"),
         (["run", "out=a", "out=b"], "given twice"),
         (["run", "out=run/run.json"], f"Cannot write to {Path('run/run.json')}"),
@@ -182,3 +188,43 @@ def test_bad_input(cli, words, expected):
     assert expected in result.err
     assert not result.out
     assert not list(Path().rglob("comparison"))
+
+
+def test_the_user_names_folders_and_groups(compare):
+    stored_group("p/a", [1, 2], settings={"algo.lr": 0.1})
+    stored_group("p/lr=2", [3, 4], settings={"algo.lr": 0.2})
+    stored_group("p/c", [5, 6], settings={"algo.lr": 0.3, "label": "stored"})
+    table, notes = compare("p", "Slow, w/ é=algo.lr=0.1", "lr=high=p/lr=2", "Ours=p/c")
+    assert [(row["label"], row["mean"]) for row in table] == [
+        ("Ours", 5.5),
+        ("lr=high", 3.5),
+        ("Slow, w/ é", 1.5),
+    ]
+    assert "twice" not in notes
+
+
+def test_any_field_of_the_evaluations_is_shown_and_ranks_in_either_direction(cli, compare):
+    for name, crashes, wins in (("a", 1.0, 0.25), ("b", 3.0, 0.75)):
+        final = {"rewards.crash_mean": crashes, "win_rate": wins, "loss_rate": 1 - wins}
+        stored_group(f"p/{name}", [1, 2], settings={"label": name}, final=final)
+
+    def order(*words):
+        return [(row["label"], row["mean"]) for row in compare("p", *words)[0]]
+
+    assert order("metric=rewards.crash") == [("b", 3), ("a", 1)]
+    assert order("metric=rewards.crash", "better=lower") == [("a", 1), ("b", 3)]
+    assert order("metric=win_rate") == order("metric=win") == [("b", 0.75), ("a", 0.25)]
+    assert order("metric=loss") == [("b", 0.25), ("a", 0.75)]
+    assert [row["win_rate"] for row in rows("p/comparison/table.csv")] == ["0.75", "0.25"]
+    header, first = cli("compare", "p").out.splitlines()[1:3]
+    assert header.split()[-3:] == ["rewards.crash", "win", "loss"]
+    assert first.split()[-3:] == ["1", "0.25", "0.75"]
+
+
+def test_pruned_runs_get_one_note_and_no_part_in_the_names(compare):
+    stored_run("p/whole")
+    stored_group("p/cut", [1, 2, 3], settings={"algo.lr": 0.5}, info={"status": "pruned"})
+    (row,), notes = compare("p")
+    assert row["label"] == "ppo"
+    assert "3 runs that a search has pruned" in notes
+    assert "cut" not in notes

@@ -8,19 +8,20 @@ from numpy.testing import assert_allclose
 from rltrain.reports.catalogue import find_runs
 from rltrain.reports.comparison import rank
 from rltrain.reports.curves import pool, pooled_curves
-from rltrain.reports.figures import draw_figures
+from rltrain.reports.figures import draw_figures, plan_plots
 from rltrain.reports.groups import group_runs
 from rltrain.reports.metrics import RETURN
-from tests.stored_runs import stored_run
+from tests.stored_runs import stored_group, stored_run
 
 
 def line(*points):
     return np.array(points, dtype=float)
 
 
-def figures(folder):
+def figures(folder, panels=("step", "time", "cost")):
     ranking = rank(group_runs(find_runs(folder), print), RETURN, print)
-    return dict(draw_figures(pooled_curves(ranking, RETURN, "eval", print)))
+    curves = pooled_curves(ranking, RETURN, "eval", print)
+    return dict(draw_figures(plan_plots(ranking, RETURN, curves, panels)))
 
 
 def legend(figure):
@@ -78,3 +79,13 @@ def test_cost_has_panels_of_its_own_with_the_limit(tmp_path):
         "evaluation return",
         "evaluation cost",
     ]
+
+
+def test_the_panels_are_those_that_were_chosen(tmp_path):
+    stored_group("a", [1, 2, 6], settings={"label": "a"}, final={"cost_mean": 4})
+    (figure,) = figures(tmp_path, ["scores", "step"]).values()
+    scores, steps = figure.axes
+    assert [list(each.get_ydata()) for each in scores.lines] == [[1, 2, 6], [3]]
+    assert steps.get_xlabel() == "env steps"
+    (narrow,) = figures(tmp_path, ["time"]).values()
+    assert narrow.get_figwidth() < figure.get_figwidth() / 2

@@ -104,3 +104,19 @@ def test_a_setting_changed_in_a_resume_is_remarked():
     assert (
         "changed algo.lr in a resume" in grouped({"info": {"resumes": [{"changes": changes}]}})[1]
     )
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ([0.0011290971871298712, 3.14159265e-05, 0.00025], ["0.00113", "3.14e-05", "0.00025"]),
+        ([0.00112909718, 0.00113109718], ["0.001129", "0.001131"]),  # they have to stay apart
+        ([0.99971234567, 0.9123456789, 0.9995], ["0.99971", "0.912", "0.9995"]),
+        ([12345.678901, 1234567], ["12346", "1234567"]),
+        ([{"start": 0.00123456789, "end": 0}, 1], ["{end:0,start:0.00123}", "1"]),
+        (["runs/lr=0.00123456789/a", "v1.2345678"], ["runs/lr=0.00123456789/a", "v1.2345678"]),
+    ],
+)
+def test_long_numbers_are_rounded_in_a_name(values, expected):
+    sizes, _ = grouped(*(having(algo__lr=value) for value in values))
+    assert list(sizes) == [f"algo.lr={text}" for text in expected]

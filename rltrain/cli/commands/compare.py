@@ -1,49 +1,95 @@
-"""`rltrain compare RUN_OR_SWEEP... [metric=NAME] [curve=eval|train] [out=FOLDER] [--json]`."""
+"""`rltrain compare`: runs as a table and as figures."""
 
 import json
 import os
-import re
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
 from rltrain.cli.arguments import FlagParser
 from rltrain.config.options import Options, parse
-from rltrain.errors import BadInput
-from rltrain.reports.catalogue import StoredRun, find_runs
-from rltrain.reports.groups import Notify, group_runs
-from rltrain.reports.metrics import find_metric
+from rltrain.errors import BadInput, suggest
+from rltrain.reports.groups import group_runs
+from rltrain.reports.metrics import SOURCES, Metric, find_metric
+from rltrain.reports.naming import Naming, named_folders, rename_groups
+from rltrain.reports.selection import distinct_runs, finished_runs
 from rltrain.reports.text import printable
+from rltrain.runs.labelled import check_label
 from rltrain.system.console import show
+
+HELP = """\
+rltrain compare RUN_OR_SWEEP... [NAME=RUNS...] [KEY=VALUE...] [--json]
+
+Pools the runs that differ only in their seeds, ranks these groups, and draws their learning
+curves as PNG and PDF.
+
+  rltrain compare runs/pendulum
+  rltrain compare Tuned=runs/tuned Default=runs/default panels=step out=paper
+
+  NAME=RUNS       calls the runs NAME. RUNS is a folder, or a group's name in the table
+  metric=return   success, cost, a key of env.log_keys, another field of the evaluations, or a
+                  column of metrics.csv
+  better=lower    or higher; by default higher, but for costs, violations and a game's losses
+  curve=eval      train for the training episodes, or the label of rltrain eval label=LABEL
+  panels=step,time,cost
+                  any of step, time and scores, side by side; cost adds a row where there is one
+  out=FOLDER      for the tables and figures; by default a folder called comparison
+  --json          prints the table as JSON"""
+
+_PANELS = ("step", "time", "scores", "cost")
 
 
 class CompareCommand(Options):
+    """The keys of `rltrain compare`."""
+
     metric: str = "return"
-    curve: Literal["eval", "train"] | None = None  # by default eval, where there are evaluations
+    better: Literal["lower", "higher"] | None = None
+    curve: str | None = None  # by default eval, where there are evaluations
+    panels: str | None = None
     out: str | None = None
+
+    @property
+    def label(self) -> str | None:
+        """That of the kept results which are to be compared, if any."""
+        return None if self.curve in SOURCES else self.curve
 
 
 def main(words: Sequence[str]) -> int:
-    parser = FlagParser()
+    """Compare the runs that the words name."""
+    parser = FlagParser(words[0])
     parser.add_argument("--json", action="store_true")
     flags = parser.read(words[1:])
-    paths, command = _read_words(flags.words)
+    paths, namings, command = _read_words(flags.words)
     notes: list[str] = []
     try:
-        _compare(paths, command, flags.json, notes)
+        _compare(paths, namings, command, flags.json, notes)
     finally:
         for note in dict.fromkeys(notes):
             show(printable(f"Note: {note}"), sys.stderr)
     return 0
 
 
-def _compare(paths: list[Path], command: CompareCommand, as_json: bool, notes: list[str]) -> None:
-    notify = notes.append
-    out = Path(command.out).expanduser() if command.out else _default_out(paths)
-    runs = _distinct_runs(paths, out, notify)
-    finished = _finished(runs, notify)
-    metric = find_metric(command.metric, finished)
+def _compare(
+    paths: list[Path],
+    namings: list[Naming],
+    command: CompareCommand,
+    as_json: bool,
+    notes: list[str],
+) -> None:
+    notify, panels = notes.append, _panels(command)
+    names = named_folders(namings)
+    if not (folders := [*paths, *names]):
+        _refuse_unused(namings, [])
+        raise BadInput("Name the folders of runs or sweeps: rltrain compare RUN_OR_SWEEP...")
+    out = Path(command.out).expanduser() if command.out else _default_out(folders)
+    runs = distinct_runs(paths, notify, names, not_runs=[out.name])
+    # Unfinished runs take part in the naming, so that names stay as a sweep goes on.
+    groups = group_runs([run for run in runs if run.config], notify)
+    _refuse_unused(rename_groups(groups, namings), [group.label for group in groups])
+    finished = finished_runs(runs, notify)
+    metric = replace(find_metric(command.metric, finished, command.label), better=command.better)
     if command.curve and metric.only_source not in (None, command.curve):
         raise BadInput(f"metric={metric.name} has no curve={command.curve}. Leave curve out.")
     _check_writable(out)
@@ -51,24 +97,22 @@ def _compare(paths: list[Path], command: CompareCommand, as_json: bool, notes: l
     # SciPy and matplotlib take seconds to import, which a mistake should not wait for.
     from rltrain.reports import comparison, curves, figures, table
 
-    # Unfinished runs take part in the naming, so that names stay as a sweep goes on.
-    groups = group_runs([run for run in runs if run.config], notify)
     ranking = comparison.rank(groups, metric, notify)
     if not ranking:
         for run in finished:
             metric.final(run)  # a file that cannot be read is the true cause
         notes.clear()  # they would say the same of each run
-        raise BadInput(
-            f"No run has a {metric.describe()}. Choose another metric, "
-            "such as metric=episode/return for the last training episodes."
-        )
+        raise _nothing_to_rank(metric)
     source = command.curve or metric.only_source or curves.default_source(ranking, metric, notify)
     pooled = curves.pooled_curves(ranking, metric, source, notify)
+    plots = figures.plan_plots(ranking, metric, pooled, panels)
+    if command.panels and "cost" in panels and not any(p.shows_cost() for p in plots):
+        notify("There is no cost panel, because no run has a cost.")
     try:
         out.mkdir(parents=True, exist_ok=True)
         table.write_tables(out, ranking, metric, list(dict.fromkeys(notes)))
         curves.write_points(out / "curves.csv", pooled)
-        stems = figures.write_figures(out, pooled, notify)
+        stems = figures.write_figures(out, plots, notify)
     except OSError as error:
         raise _cannot_write(out, error.strerror) from None
     if as_json:
@@ -79,60 +123,59 @@ def _compare(paths: list[Path], command: CompareCommand, as_json: bool, notes: l
     show(printable(f"Written to {out}: {', '.join(files)}"), sys.stderr)
 
 
-def _read_words(words: Sequence[str]) -> tuple[list[Path], CompareCommand]:
+def _read_words(words: Sequence[str]) -> tuple[list[Path], list[Naming], CompareCommand]:
     """A job's folder, such as `seed=1`, looks like a key. It is a path if it exists."""
-    paths, values = [], {}
+    paths, namings, values = [], [], {}
     for word in words:
         key, equals, value = word.partition("=")
-        is_key = key in CompareCommand.model_fields or not os.path.lexists(word)
-        if not (equals and is_key and re.fullmatch(r"[\w.]+", key)):
-            paths.append(Path(word).expanduser())
-        elif not value:
-            raise BadInput(f"{key}= needs a value.")
-        elif key in values:
-            raise BadInput(f"{key} is given twice. Keep one of them.")
-        elif key not in CompareCommand.model_fields:
-            raise BadInput(
-                f"{word} is neither a folder nor a key of compare. "
-                f"The keys are {', '.join(CompareCommand.model_fields)}."
-            )
-        else:
+        if equals and key in CompareCommand.model_fields:
+            if not value:
+                raise BadInput(f"{key}= needs a value.")
+            if key in values:
+                raise BadInput(f"{key} is given twice. Keep one of them.")
             values[key] = value
+        elif equals and not os.path.lexists(Path(word).expanduser()):
+            namings.append(Naming(word))
+        else:
+            paths.append(Path(word).expanduser())
     command = parse(CompareCommand, values)
-    if not paths:
-        raise BadInput("Name the folders of runs or sweeps: rltrain compare RUN_OR_SWEEP...")
-    return paths, command
+    if command.label:
+        check_label(command.label)
+    return paths, namings, command
+
+
+def _panels(command: CompareCommand) -> list[str]:
+    if not command.panels:  # a kept result is one point, which makes no curve
+        return ["scores", "cost"] if command.label else ["step", "time", "cost"]
+    panels = list(dict.fromkeys(name.strip() for name in command.panels.strip("[]").split(",")))
+    for name in panels:
+        if name not in _PANELS:
+            raise BadInput(f"There is no panel {name!r}. {suggest(name, _PANELS)}")
+    if panels == ["cost"]:
+        raise BadInput("panels=cost adds a row to other panels. For cost alone, use metric=cost.")
+    return panels
+
+
+def _refuse_unused(namings: Sequence[Naming], labels: list[str]) -> None:
+    for naming in namings:
+        groups = (
+            f" The groups are: {'; '.join(list(dict.fromkeys(labels))[:10])}." if labels else ""
+        )
+        raise BadInput(
+            f"{printable(naming.word)} is not a folder, a key of compare, or NAME= before a folder "
+            f"or a group. The keys are {', '.join(CompareCommand.model_fields)}.{printable(groups)}"
+        )
+
+
+def _nothing_to_rank(metric: Metric) -> BadInput:
+    example = (
+        "" if metric.label else ", such as metric=episode/return for the last training episodes"
+    )
+    return BadInput(f"No run has a {metric.describe()}. Choose another metric{example}.")
 
 
 def _default_out(paths: list[Path]) -> Path:
     return (paths[0] if len(paths) == 1 else Path()) / "comparison"
-
-
-def _distinct_runs(paths: list[Path], out: Path, notify: Notify) -> list[StoredRun]:
-    runs: dict[Path, StoredRun] = {}
-    for path in paths:
-        found = find_runs(path)
-        # `sweep/*` also names the sweep's own files.
-        if not found and len(paths) > 1 and path.name not in ("multirun.yaml", out.name):
-            notify(f"{path} holds no run.")
-        for run in found:
-            if runs.setdefault(run.path.resolve(), run) is not run:
-                notify(f"{run.path} is given twice, and counts once.")
-    if not runs:
-        where = paths[0] if len(paths) == 1 else "these folders"
-        raise BadInput(f"There is no run in {where}. Name the folder of a run or of a sweep.")
-    return list(runs.values())
-
-
-def _finished(runs: list[StoredRun], notify: Notify) -> list[StoredRun]:
-    for run in runs:
-        if run.status != "finished":
-            step = f" at step {run.info['step']:,}" if run.info and run.status != "running" else ""
-            reason = f": {run.problem.removesuffix('.')}" if run.problem else ""
-            notify(f"{run.path} is left out ({run.status}{step}){reason}.")
-    if finished := [run for run in runs if run.status == "finished"]:
-        return finished
-    raise BadInput("No run has finished. Wait for one, or finish it with rltrain resume RUN.")
 
 
 def _check_writable(folder: Path) -> None:
