@@ -1,163 +1,170 @@
-"""`rltrain eval RUN_OR_POLICY [KEY=VALUE...] [--json]`."""
+"""`rltrain eval`: the scores of a policy, or of each of several runs."""
 
 import json
 import os
 import sys
 from collections.abc import Sequence
-from contextlib import ExitStack, closing, redirect_stdout, suppress
+from contextlib import chdir, redirect_stdout
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from rltrain.cli.arguments import FlagParser
+from rltrain.cli.evaluating import EvalCommand, evaluate
 from rltrain.cli.hydra.overrides import nested_values
-from rltrain.cli.policy_envs import env_of, with_env_ids
-from rltrain.compile.compiler import CannotCompile, Compiler
+from rltrain.cli.policy_envs import with_env_ids
 from rltrain.config.limits import refuse_past_bounds
-from rltrain.config.options import Count, Natural, Options, Positive, parse
-from rltrain.config.versions import notices_of_old_rules
-from rltrain.data.episodes import Constraint
-from rltrain.envs.cameras import filmed_envs, shown_envs
-from rltrain.envs.spec import EnvOptions, Use
-from rltrain.envs.workdir import working_in
-from rltrain.errors import BadInput
-from rltrain.policy.trained import load
-from rltrain.runs import provenance
+from rltrain.config.options import parse
+from rltrain.errors import BadInput, RunFailure
+from rltrain.reports.selection import distinct_runs, finished_runs
+from rltrain.reports.text import aligned, counted, printable
 from rltrain.runs.folder import RunFolder
-from rltrain.runs.stored_config import read_stored_config
-from rltrain.runs.terminal import Terminal, format_scores
-from rltrain.runtime.arithmetic import gpu_arithmetic
-from rltrain.runtime.devices import checked_device
-from rltrain.runtime.seeds import Seeds
-from rltrain.runtime.transfer import HOST, Replica
-from rltrain.training.acting import Acting
-from rltrain.training.env_setup import evaluation_envs, require_same_spaces
-from rltrain.training.evaluation import Evaluator, Scores, evaluation_starts
-from rltrain.training.filming import Filming
-from rltrain.training.sizes import refuse_too_many_envs
+from rltrain.runs.labelled import check_label, result_file
+from rltrain.runs.terminal import (
+    Terminal,
+    format_score,
+    format_scores,
+    further_fields,
+    short_name,
+)
+from rltrain.system.console import quoted, show
+from rltrain.system.failures import print_failure
 
-_WATCHED_EPISODES = 5  # in a window they play in real time
+HELP = """\
+rltrain eval RUN_OR_SWEEP_OR_POLICY... [KEY=VALUE...] [--json]
 
+Plays episodes with each policy, by default from the starts of its run's final evaluation.
 
-class EvalCommand(Options):
-    checkpoint: str | None = None
-    episodes: Count | None = None
-    deterministic: bool | None = None  # by default as in the run
-    trust_code: bool = False
-    seed: Natural | None = None  # by default the run's, which repeats its final evaluation
-    device: str = "cpu"
-    length_cap: Count | None = None
-    video: bool | str = False
-    video_seconds: Positive | None = None
-    render: bool = False
-    env: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies it)
+  rltrain eval runs/pendulum checkpoint=best episodes=20
+  rltrain eval runs/sweep label=heavy env.kwargs.g=12
+
+  checkpoint=last      or best
+  episodes=100
+  deterministic=false  samples the actions; by default as in the run
+  seed=N               picks the starts; by default the run's
+  env=NAME, env.KEY=X  another env with the same spaces, or other settings of it
+  label=LABEL          each run keeps its result, for rltrain compare curve=LABEL
+  length_cap=N         steps after which an episode is cut; by default the run's
+  device=cpu           a torch device, for the policy and a batched env
+  video=true           films an episode; or FILE.mp4. video_seconds=60 cuts it
+  render=true          plays in a window
+  trust_code=true      lets a lone policy file import the code that it names
+  --json               prints one object, or for a sweep or several runs a list"""
 
 
 def main(words: Sequence[str]) -> int:
-    parser = FlagParser()
+    """Evaluate what the words name."""
+    parser = FlagParser(words[0])
     parser.add_argument("--json", action="store_true")
-    flags = parser.read(words[1:])
-    if not flags.words:
-        raise BadInput("Name a run's folder or a policy file: rltrain eval RUN_OR_POLICY")
-    path, *overrides = flags.words
-    command = parse(EvalCommand, nested_values(with_env_ids(overrides)))
-    refuse_past_bounds(command.model_dump(), section="eval")
+    flags, terminal = parser.read(words[1:]), Terminal()
+    paths, command = _read_words(flags.words, terminal)
+    is_one = len(paths) == 1 and not _holds_runs(paths[0])
+    policies = paths if is_one else _policies_in(paths, terminal)
+    _check_keys(policies, command, terminal)
     with redirect_stdout(sys.stderr):  # an env's prints are not results
-        scores = _evaluate(Path(path).expanduser(), command)
-    print(json.dumps(scores) if flags.json else format_scores(scores))
-    return 0
-
-
-def _evaluate(path: Path, command: EvalCommand) -> Scores:
-    trusted = command.trust_code or path.is_dir()  # a run's config names code anyway
-    policy, terminal = load(path, command.checkpoint, trust_code=trusted), Terminal()
-    origin, architecture = policy.origin, policy.model.architecture
-    env, video = env_of(policy, command.env, trusted), _video_path(path, command)
-    if (folder := RunFolder(path)).holds_run():
-        recorded = folder.read_info()["env_files"]
-        provenance.notice_changes(
-            [Path(file["path"]) for file in recorded], recorded, terminal.notify
-        )
-    for notice in notices_of_old_rules(_config_of(folder, env)):
-        terminal.notify(notice)
-    device = checked_device("device", "cpu" if command.device == "auto" else command.device)
-    seeds = Seeds(origin["seed"] if command.seed is None else command.seed)
-    episodes = command.episodes or (_WATCHED_EPISODES if command.render else 100)
-    refuse_too_many_envs(env, min(env.num_envs, episodes))
-    deterministic = (
-        origin["deterministic"] if command.deterministic is None else command.deterministic
-    )
-    with ExitStack() as cleanup:
-        video = video and (
-            video.absolute() if env.workdir not in (None, str(Path.cwd())) else video
-        )
-        cleanup.enter_context(working_in(env.workdir, terminal.notify))
-        starts = evaluation_starts(seeds, env.num_envs + len(env.tasks), final=True)
-        cleanup.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(1)
-        if device.type == "cuda":
-            cleanup.enter_context(gpu_arithmetic("fp32"))
-        actor = Replica(policy.model.actor, HOST, device).module
-        seeds.seed_globals()
-        if video:
-            _check_writable(video)
-            filmed, cameras = filmed_envs(env, architecture.network.history(), starts)
-            with closing(filmed):
-                require_same_spaces(filmed, architecture)
-                playing = actor, device, seeds, deterministic, command.video_seconds or 60
-                for file in Filming(filmed, cameras, *playing).film(video, final=True):
-                    terminal.say(f"Wrote {file}")
-            seeds.seed_globals()
-        if command.render:
-            envs = shown_envs(env, architecture.network.history(), starts)
-            cleanup.callback(envs.close)
-            require_same_spaces(envs, architecture)
+        if is_one:
+            rows = [evaluate(policies[0], command, terminal)]
         else:
-            use = Use(starts, needs_cost=bool(origin["constraint"]))
-            envs = evaluation_envs(
-                env, episodes, architecture, device, cleanup, terminal.notify, use
-            )
-        cap, limit = command.length_cap or origin["length_cap"], origin["constraint"]
-        scoring = deterministic, cap, limit and Constraint(**limit)
-        acting = Acting(actor, envs, device)
-        if origin.get("compiled"):  # so that it rounds as the run's own evaluations did
-            _compile(acting, terminal)
-        evaluator = Evaluator(envs, acting, seeds, *scoring, terminal.notify)
-        return evaluator.evaluate(episodes, final=True)
+            rows = _evaluate_each(policies, command, terminal)
+    if flags.json:
+        show(json.dumps(rows[0] if is_one else rows))
+    elif rows:
+        show(printable(format_scores(rows[0])) if is_one else _table(rows))
+    if command.label and rows:
+        compared = " ".join(map(quoted, [*map(str, paths), f"curve={command.label}"]))
+        terminal.say(printable(f"Kept for: rltrain compare {compared}"))
+    return 0 if len(rows) == len(policies) else 1
 
 
-def _compile(acting: Acting, terminal: Terminal) -> None:
-    compiler = Compiler()
-    acting.add_play_to(compiler)
-    try:
-        compiler.compile()
-    except CannotCompile as error:
-        terminal.notify(f"Evaluating eagerly, which is slower: {error}.")
+def _read_words(words: Sequence[str], terminal: Terminal) -> tuple[list[Path], EvalCommand]:
+    """A job's folder, such as `seed=1`, looks like a key. The first word is always a path."""
+    if not words or (_is_key(words[0]) and not os.path.lexists(words[0])):
+        raise BadInput("Name a run's folder or a policy file: rltrain eval RUN_OR_POLICY")
+    paths, overrides = [words[0]], list[str]()
+    for word in words[1:]:
+        exists = os.path.lexists(Path(word).expanduser())
+        if exists and _is_key(word):
+            terminal.notify(f"{word} is read as a key. For the folder, write ./{word}.")
+        is_path = not _is_key(word) and (exists or "=" not in word or "/" in word.split("=")[0])
+        (paths if is_path else overrides).append(word)
+    labels = [word for word in overrides if word.startswith("label=")]  # text, even label=3
+    values = nested_values(with_env_ids(word for word in overrides if word not in labels))
+    command = parse(EvalCommand, values | dict(word.split("=", 1) for word in labels))
+    refuse_past_bounds(command.model_dump(), section="eval")
+    return [Path(path).expanduser() for path in paths], command
 
 
-def _config_of(folder: RunFolder, env: EnvOptions) -> dict[str, Any]:
-    """The run's config, or what a policy knows of it. Evaluating needs no config."""
-    with suppress(BadInput):
-        if folder.holds_run() and (stored := read_stored_config(folder)):
-            return stored
-    return {"env": env.model_dump()}
+def _is_key(word: str) -> bool:
+    key, equals, _ = word.partition("=")
+    return bool(equals) and key.partition(".")[0] in EvalCommand.model_fields
 
 
-def _check_writable(path: Path) -> None:
-    nearest = next(folder for folder in path.absolute().parents if folder.exists())
-    if path.is_dir() or not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-        raise BadInput(f"Cannot write {path}. Name another file: video=FILE.mp4")
+def _holds_runs(path: Path) -> bool:
+    """Whether it is a folder to search, such as a sweep's, and not one policy's own."""
+    is_own = any(os.path.lexists(path / name) for name in ("last.pt", "best.pt"))
+    return not (is_own or RunFolder(path).holds_run()) and path.is_dir()
 
 
-def _video_path(source: Path, command: EvalCommand) -> Path | None:
-    if command.video is False:
-        if command.video_seconds:
-            raise BadInput("video_seconds needs video=true.")
-        return None
-    if command.video is True:
-        in_run = source / "videos" / (command.checkpoint or "last")
-        return (in_run if source.is_dir() else source).with_suffix(".mp4")
-    if not command.video.endswith(".mp4"):
-        raise BadInput(f"video={command.video} should be true, false or a file that ends in .mp4.")
-    return Path(command.video).expanduser()
+def _policies_in(paths: list[Path], terminal: Terminal) -> list[Path]:
+    """A run that is named counts in any state. Of those that are found, the finished ones do."""
+    policies: dict[Path, Path] = {}
+    for path in paths:
+        if not path.exists():
+            raise BadInput(f"{path} does not exist. Give a run's folder or a policy file.")
+        found = [path]
+        if _holds_runs(path):
+            runs = finished_runs(distinct_runs([path], terminal.notify), terminal.notify)
+            found = [run.path for run in runs]
+        for each in found:
+            if policies.setdefault(each.resolve(), each) is not each:
+                terminal.notify(f"{each} is given twice, and counts once.")
+    return list(policies.values())
+
+
+def _check_keys(policies: list[Path], command: EvalCommand, terminal: Terminal) -> None:
+    """Refuse before the first episode what would lose a result after the last."""
+    if len(policies) > 1 and isinstance(command.video, str):
+        raise BadInput(f"Each policy would overwrite {command.video}. Use video=true.")
+    if command.label is None:
+        return
+    check_label(command.label)
+    for path in filter(Path.exists, policies):
+        if not RunFolder(path).holds_run():
+            raise BadInput(f"label= keeps a result in a run's folder, but {path} is not one.")
+        if not os.access(path, os.W_OK):
+            raise BadInput(f"Cannot write to {path}. Copy the run, or leave label= out.")
+    if earlier := sum(result_file(path, command.label).exists() for path in policies):
+        terminal.notify(f"This replaces the result {command.label} of {counted(earlier, 'run')}.")
+
+
+def _evaluate_each(
+    policies: list[Path], command: EvalCommand, terminal: Terminal
+) -> list[dict[str, Any]]:
+    """A row for each policy that could be scored. One that cannot does not stop the others."""
+    rows, refusals = [], []
+    for number, path in enumerate(policies, 1):
+        terminal.say(printable(f"{number} of {len(policies)}: {path}"))
+        try:
+            with chdir(Path.cwd()):  # an env may change it
+                rows.append({"dir": str(path), **evaluate(path, command, terminal)})
+        except BadInput as error:
+            refusals.append(str(error))
+            if not rows and refusals.count(str(error)) > 1:
+                raise  # the cause is in the command, and not in a run
+            print_failure(error)
+        except RunFailure as error:
+            print_failure(error)
+    if len(refusals) == len(policies):
+        raise BadInput("No policy could be evaluated, for the reasons above.")
+    return rows
+
+
+def _table(rows: list[dict[str, Any]]) -> str:
+    fields = list(dict.fromkeys(field for row in rows for field in further_fields(row)))
+    header = ["dir", "episodes", "return", "std", *map(short_name, fields)]
+    scores = ["return_mean", "return_std", *fields]
+    cells = [
+        [row["dir"], str(row["episodes"])]
+        + [format_score(row[name]) if name in row else "-" for name in scores]
+        for row in rows
+    ]
+    return aligned([header, *cells], numeric=header[1:])
