@@ -57,12 +57,22 @@ def test_a_stored_sweep_goes_on_and_is_compared(cli):
 
 
 def test_a_stopped_search_finishes_its_trial_and_goes_on(cli):
-    pytest.importorskip("hydra_plugins.hydra_optuna_sweeper")
+    pytest.importorskip("optuna")
     shutil.copytree(FIXTURES / "format-1" / "search", "search")
     assert "Resuming at step 32" in cli("resume", "search").err
     trials = [info(folder) for folder in sorted(Path("search").glob("trial=*"))]
     assert [(trial["status"], trial["step"]) for trial in trials] == [("finished", 3200)] * 3
     assert [len(trial["resumes"]) for trial in trials] == [0, 1, 0]
+    assert trials[1]["resumes"][0]["changes"] == {}
+    assert column("search/trials.csv", "algo.lr")[:2] == [
+        0.00014532031499366342,
+        0.0064720622579936575,
+    ]
+    assert column("search/trials.csv", "score") == [
+        trial["final_evaluation"]["return_mean"] for trial in trials
+    ]
+    old_study = FIXTURES / "format-1" / "search" / "study.db"
+    assert Path("search/study.db").read_bytes() == old_study.read_bytes()
 
 
 def released_configs():

@@ -3,8 +3,9 @@
 import os
 import signal
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import psutil
 
@@ -12,6 +13,8 @@ from rltrain.sweeps.folder import SweepFolder
 from rltrain.sweeps.job import Job, JobResult, Order
 from rltrain.sweeps.pool import run_jobs
 from rltrain.system.signals import heeded
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -30,10 +33,6 @@ class Submission:
         order = replace(order, folder=order.folder.absolute())
         return cls(order, [job.name for job in jobs], [job.overrides for job in jobs], os.getpid())
 
-    def is_in_a_pool(self) -> bool:
-        """Whether this process is a worker of Ray or Joblib, which may run several jobs in turn."""
-        return "SUBMITIT_EXECUTOR" not in os.environ and os.getpid() != self.launcher_pid
-
     def run(self, number: int) -> JobResult:
         """Train the batch's job with this number."""
         job = SweepFolder(self.order.folder).jobs()[self.names[number]]
@@ -43,7 +42,7 @@ class Submission:
             return _run_preemptible(replace(self.order, started=started), job)
         from rltrain.sweeps.worker import train_job
 
-        if self.is_in_a_pool():
+        if is_in_a_pool(self.launcher_pid):
             return train_job(replace(self.order, started=time.time()), job)
         if self.stopped:  # Hydra's basic launcher runs the jobs right here, one by one
             return JobResult.read(self.order.folder / job.name)
@@ -52,23 +51,38 @@ class Submission:
         return result
 
 
+def is_in_a_pool(launcher_pid: int) -> bool:
+    """Whether this process is a worker of Ray or Joblib, which may run several jobs in turn."""
+    return "SUBMITIT_EXECUTOR" not in os.environ and os.getpid() != launcher_pid
+
+
 def _run_preemptible(order: Order, job: Job) -> JobResult:
-    """Save on a signal, and only then let submitit have it.
+    """The run has a process of its own, so that its crash is a result and not a lost job."""
+
+    def attempt(must_stop: Callable[[], object]) -> JobResult:
+        events = list(run_jobs(order, [job], 1, None, must_stop))
+        return (events and events[-1][1]) or JobResult.read(order.folder / job.name)
+
+    return outlasting_signals(attempt, lambda result: result.status == "finished")
+
+
+def outlasting_signals(
+    attempt: Callable[[Callable[[], object]], T], is_done: Callable[[T], bool]
+) -> T:
+    """Have `attempt` save and return on a signal, and only then let submitit have that signal.
 
     Submitit requeues the job on SIGUSR2. It sits out a SIGTERM, since Slurm sends one both to
-    cancel and to preempt, and so does the run. The run has a process of its own, so that its
-    crash is a result and not a lost job.
+    cancel and to preempt, and then there is another attempt.
     """
     received: list[int] = []
     while True:
         theirs = {n: signal.signal(n, lambda n, _: received.append(n)) for n in heeded()}
         try:
-            events = list(run_jobs(order, [job], 1, None, must_stop=lambda: received))
+            result = attempt(lambda: received)
         finally:
             for number, handler in theirs.items():
                 signal.signal(number, handler)
-        result = (events and events[-1][1]) or JobResult.read(order.folder / job.name)
-        if not received or result.status == "finished":
+        if not received or is_done(result):
             return result
         while received:
             signal.raise_signal(received.pop(0))

@@ -1,4 +1,4 @@
-"""Sees a sweep's jobs through, whether they come from a grid, a search or a resume."""
+"""Sees a sweep's jobs through, whether they come from a command or from a resume."""
 
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -60,18 +60,18 @@ class Execution:
     ) -> None:
         self.folder, self.limits, self.is_local = folder, limits, launcher.is_local
         self.results: dict[str, JobResult] = {}
-        self._launcher = launcher
+        self.launcher = launcher
         limit, started = limits.time_limit, psutil.Process().create_time()
-        self._order = Order(folder.shown, list(words), limit, started)
+        self.order = Order(folder.shown, list(words), limit, started)
         self._stops = StopRequests(seconds(limit) if limit else None, started)
 
     def check(self, jobs: Sequence[Job]) -> list[Job]:
         """Raises `BadInput`, and writes nothing. A cluster's hardware is not here to rehearse."""
         try:
-            checked, self._machine = checking.check(self._order, jobs, rehearsing=self.is_local)
+            checked, self.machine = checking.check(self.order, jobs, rehearsing=self.is_local)
         except checking.BadJob as error:
             where = f"\nThis is in the job {error.job.name}." if len(jobs) > 1 else ""
-            with self._launcher.blaming(error.job):
+            with self.launcher.blaming(error.job):
                 raise BadInput(f"{error}{where}") from None
         return checked
 
@@ -80,13 +80,13 @@ class Execution:
         """Holds the folder, and records what a resume needs besides the jobs."""
         with ExitStack() as stack:
             stack.enter_context(self.folder.claimed())
-            launcher = self._launcher.settings()
+            launcher = self.launcher.settings()
             self.folder.record(at_once=self.limits.jobs, launcher=launcher, **record)
             if self.is_local:
                 stack.enter_context(self._stops.catching_signals())
                 self._stops.watch(stop_file := self.folder.path / "stop")
                 stack.callback(stop_file.unlink, missing_ok=True)  # made again while jobs saved
-            with self._launcher.sweeping():
+            with self.launcher.sweeping():
                 yield
 
     def expect(self, jobs: Sequence[Job]) -> None:
@@ -111,33 +111,41 @@ class Execution:
         stopped = (each for each in self.results.values() if each.status != "finished")
         return own or next((each.stop for each in stopped if each.stop), None)
 
-    def report(self, changes: Sequence[str] = (), more_to_run: bool = False) -> int:
+    def report(self, changes: Sequence[str] = ()) -> int:
         """Print the table, and return the exit status. `changes` are those of a resume."""
         print_table(self.results)
         statuses, stop = {each.status for each in self.results.values()}, self.stop()
         folder = str(self.folder.shown)
-        if stop and (more_to_run or statuses - {"finished", "failed"}):
-            show(f"Stopped by {stop.reason}, and saved. To go on:")
-            show(f"  {' '.join(map(quoted, ['rltrain', 'resume', folder, *changes]))}")
-            return 1 if "failed" in statuses and stop.exit_status == TRY_AGAIN else stop.exit_status
+        if stop and statuses - {"finished", "failed"}:
+            return self.report_stop(stop, "failed" in statuses, changes)
         show(f"The runs are in {folder}")
         if "finished" in statuses:
             show(f"Next:\n  rltrain compare {quoted(folder)}")
         return 0 if statuses <= {"finished"} else 1
 
+    def report_stop(self, stop: Stop, any_failed: bool, changes: Sequence[str] = ()) -> int:
+        """Say how to go on, and return the exit status."""
+        command = "rltrain", "resume", str(self.folder.shown), *changes
+        show(f"Stopped by {stop.reason}, and saved. To go on:\n  {' '.join(map(quoted, command))}")
+        return 1 if any_failed and stop.exit_status == TRY_AGAIN else stop.exit_status
+
+    def notice_crowding(self, at_once: int) -> None:
+        """Say so if more jobs run at once than this machine has cores."""
+        if at_once > self.machine.cores:
+            show(f"Note: jobs={at_once} share {self.machine.cores} cores.", sys.stderr)
+
     def _run_here(self, jobs: Sequence[Job]) -> None:
         at_once = min(self.limits.jobs or 1, len(jobs))
         show(f"Running {_jobs(jobs)}, {at_once} at a time, in {self.folder.shown}", sys.stderr)
-        if at_once > self._machine.cores:
-            show(f"Note: jobs={at_once} share {self._machine.cores} cores.", sys.stderr)
-        for job, result in run_jobs(self._order, jobs, at_once, self._machine, self._stops.poll):
+        self.notice_crowding(at_once)
+        for job, result in run_jobs(self.order, jobs, at_once, self.machine, self._stops.poll):
             if result:
                 self.results[job.name] = result
-            self._launcher.announce(job, result)
+            self.launcher.announce(job, result)
 
     def _run_elsewhere(self, jobs: Sequence[Job]) -> None:
         show(f"Submitting {_jobs(jobs)}, to run in {self.folder.shown}", sys.stderr)
-        results = self._launcher.submit(self._order, jobs)
+        results = self.launcher.submit(self.order, jobs)
         self.results |= {job.name: result for job, result in zip(jobs, results, strict=True)}
 
 

@@ -1,23 +1,28 @@
 """One job of a sweep, and how it ended."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from rltrain.config.chosen import Chosen
 from rltrain.runs.folder import RunFolder
+from rltrain.runs.terminal import format_score
 from rltrain.runtime.stopping import Stop
 from rltrain.system.signals import format_exit_code, killing_signal
 
 
 @dataclass(frozen=True)
 class Job:
+    """One run of a sweep."""
+
     name: str  # of its folder
     values: dict[str, Any]  # its resolved config
     overrides: list[str] = field(default_factory=list)  # that composed it
     environment: dict[str, str] = field(default_factory=dict)  # Hydra's job.env_set
     finished: bool = False  # its folder holds the finished run of this very config
     chosen: Chosen | None = None  # the values that are the user's; None if all of them stand
+    referee: Callable[[dict[str, float]], bool] | None = None  # at each log; False stops the job
 
     def typed_keys(self) -> list[str]:
         """The keys of its overrides."""
@@ -38,7 +43,7 @@ class Order:
 class JobResult:
     """How far a job has come, and how it ended."""
 
-    status: str  # finished, stopped, failed, not started, or unfinished after an earlier kill
+    status: str  # finished, stopped, failed, pruned, not started, or unfinished after a kill
     step: int | None = None
     score: float | None = None  # the final return
     cause: str | None = None  # of a failure
@@ -56,6 +61,11 @@ class JobResult:
         return cls(
             "unfinished" if status == "running" else status, info.get("step"), score, stop=stop
         )
+
+    def describe(self) -> str:
+        """The status, and any final return."""
+        score = "" if self.score is None else f", final return {format_score(self.score)}"
+        return self.status + score
 
 
 def cause_of_death(exit_code: int | None) -> str:

@@ -2,9 +2,10 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 
-from rltrain.sweeps.display import Display
+from rltrain.sweeps.display import Display, short_names
 from rltrain.sweeps.job import Job, JobResult, Order, cause_of_death
 from rltrain.sweeps.processes import Child, wait_for_any
 from rltrain.sweeps.shares import Machine
@@ -20,6 +21,86 @@ class _Running:
     asked_to_stop: bool = False
 
 
+class Pool:
+    """Up to `slots` jobs at once. With a `machine`, each gets its share of that."""
+
+    def __init__(self, order: Order, slots: int, machine: Machine | None, display: Display) -> None:
+        self._order, self._slots, self._machine, self._display = order, slots, machine, display
+        self._running: dict[int, _Running] = {}
+
+    def has_room(self) -> bool:
+        """Whether one more job can start."""
+        return len(self._running) < self._slots
+
+    def is_busy(self) -> bool:
+        """Whether `wait` has yet to return some job."""
+        return bool(self._running)
+
+    def start(self, job: Job, short_name: str) -> None:
+        """Start `job`, whose bar and lines get `short_name`."""
+        slot = min(set(range(self._slots)) - self._running.keys())
+        share = self._machine.share(job, slot, self._slots) if self._machine else {}
+        child = Child("train_in_child", (self._order, job), share | job.environment)
+        self._running[slot] = _Running(job, child)
+        self._display.start(job, short_name)
+
+    def wait(self, stopping: bool) -> list[tuple[Job, JobResult]]:
+        """Follow the jobs for a moment, and return those that have ended."""
+        wait_for_any([each.child for each in self._running.values()], _SECONDS_BETWEEN_POLLS)
+        ended = []
+        for slot, each in list(self._running.items()):
+            if result := self._follow(each, stopping):
+                self._running.pop(slot).child.close()
+                self._display.end(each.job)
+                ended.append((each.job, result))
+        return ended
+
+    def close(self) -> None:
+        """Kill the jobs that still run, as after a second Ctrl-C."""
+        while self._running:
+            self._running.popitem()[1].child.close()
+
+    def _follow(self, running: _Running, stopping: bool) -> JobResult | None:
+        """The job's result, once its process has ended."""
+        job, process = running.job, running.child.process
+        if stopping and not running.asked_to_stop:
+            running.asked_to_stop = True
+            running.child.ask_to_stop()
+        lines, messages, ended = running.child.read()
+        self._display.relay(job, lines)
+        for message in messages:
+            if isinstance(message, JobResult):
+                running.result = message
+            else:
+                self._display.advance(job, *message)
+        if not ended:
+            return None
+        return running.result or JobResult.read(
+            self._order.folder / job.name, cause_of_death(process.exitcode)
+        )
+
+
+class InProcess(Pool):
+    """Runs one job at a time in this very process, where a debugger reaches it."""
+
+    _next: Job | None = None
+
+    def has_room(self) -> bool:
+        return self._next is None
+
+    def is_busy(self) -> bool:
+        return self._next is not None
+
+    def start(self, job: Job, short_name: str) -> None:
+        self._next = job
+
+    def wait(self, stopping: bool) -> list[tuple[Job, JobResult]]:
+        from rltrain.sweeps.worker import train_job  # waits for torch
+
+        job, self._next = self._next, None
+        return [(job, train_job(self._order, job))] if job else []
+
+
 def run_jobs(
     order: Order,
     jobs: Sequence[Job],
@@ -28,44 +109,20 @@ def run_jobs(
     must_stop: Callable[[], object],
 ) -> Iterator[tuple[Job, JobResult | None]]:
     """Yields each job as it starts, and again with its result. After a stop, none starts."""
-    waiting, slots = deque(jobs), min(at_once, len(jobs))
-    running: dict[int, _Running] = {}
-    with Display(jobs) as display:
-        try:
-            while running or (waiting and not must_stop()):
-                while waiting and len(running) < slots and not must_stop():
-                    job, slot = waiting.popleft(), min(set(range(slots)) - running.keys())
-                    yield job, None
-                    share = machine.share(job, slot, slots) if machine else {}
-                    child = Child("train_in_child", (order, job), share | job.environment)
-                    running[slot] = _Running(job, child)
-                    display.start(job)
-                wait_for_any([each.child for each in running.values()], _SECONDS_BETWEEN_POLLS)
-                for slot, each in list(running.items()):
-                    if result := _follow(order, each, display, bool(must_stop())):
-                        running.pop(slot).child.close()
-                        display.end(each.job, result)
-                        yield each.job, result
-        finally:  # a second Ctrl-C
-            for each in running.values():
-                each.child.close()
-
-
-def _follow(order: Order, running: _Running, display: Display, stopping: bool) -> JobResult | None:
-    """The job's result, once its process has ended."""
-    job, process = running.job, running.child.process
-    if stopping and not running.asked_to_stop:
-        running.asked_to_stop = True
-        running.child.ask_to_stop()
-    lines, messages, ended = running.child.read()
-    display.relay(job, lines)
-    for message in messages:
-        if isinstance(message, JobResult):
-            running.result = message
-        else:
-            display.advance(job, *message)
-    if not ended:
-        return None
-    return running.result or JobResult.read(
-        order.folder / job.name, cause_of_death(process.exitcode)
-    )
+    waiting, names, ended = deque(jobs), short_names(jobs), 0
+    with (
+        Display("jobs", len(jobs)) as display,
+        closing(Pool(order, min(at_once, len(jobs)), machine, display)) as pool,
+    ):
+        while pool.is_busy() or (waiting and not must_stop()):
+            while waiting and pool.has_room() and not must_stop():
+                job = waiting.popleft()
+                yield job, None
+                if names[job.name] != job.name:
+                    display.say(f"[{names[job.name]}] is {job.name}")
+                pool.start(job, names[job.name])
+            for job, result in pool.wait(bool(must_stop())):
+                ended += 1
+                display.count(ended)
+                display.say(f"{ended} of {len(jobs)}: {job.name} {result.describe()}")
+                yield job, result

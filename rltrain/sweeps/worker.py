@@ -60,7 +60,13 @@ def train_in_child(order: Order, job: Job, send: Send) -> None:
     send(result)
 
 
-def train_job(order: Order, job: Job, callback: Send | None = None) -> JobResult:
+def train_job(order: Order, job: Job, listen: Send = lambda row: None) -> JobResult:
+    """Start the job's run or go on with it. `listen` gets each log's row."""
+
+    def callback(row: dict[str, float]) -> bool:
+        listen(row)
+        return job.referee is None or job.referee(row)
+
     # The folder has been checked, so a run in it is this job's own, from before a requeue.
     values = job.values | {"resume": "auto", "time_limit": order.time_limit}
     path = (order.folder / job.name).absolute()

@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rltrain.cli.commands import train
 from rltrain.cli.hydra.composer import Composer
 from rltrain.cli.hydra.overrides import for_hydra, nested_values, split
 from rltrain.cli.hydra.stored import literal, with_changes
+from rltrain.cli.hydra.sweeping.command import run_sweep
 from rltrain.cli.hydra.sweeping.launcher import HydraLauncher
 from rltrain.config.versions import upgraded
 from rltrain.errors import BadInput
@@ -19,6 +19,8 @@ from rltrain.sweeps.execution import Execution, Limits
 from rltrain.sweeps.folder import SweepFolder
 from rltrain.sweeps.job import Job
 from rltrain.sweeps.processes import start_server
+
+_CHANGEABLE_IN_A_SEARCH = (*Limits.model_fields, "trials", "prune", "reruns", "rerun_seeds")
 
 
 def resume_sweep(
@@ -79,12 +81,18 @@ def _changed(folder: SweepFolder, job: Job, overrides: list[str], config_dir: st
 def _resume_search(folder: SweepFolder, search: dict[str, Any], changes: Sequence[str]) -> int:
     """New trials need the search's own command, and the files that it names."""
     for key, _ in map(split, changes):
-        if key not in Limits.model_fields and not key.startswith("hydra"):
+        if key not in _CHANGEABLE_IN_A_SEARCH and not key.startswith("hydra"):
             raise BadInput(
                 f"{key} cannot change in a search, whose trials have to be comparable. "
                 "Leave it out, or start a new search in another dir."
             )
+    replaced = ["time_limit=", "dir=", "resume="]
+    if any(split(word)[0] == "hydra/launcher" for word in changes):
+        replaced += ["hydra/launcher=", "hydra.launcher."]  # another launcher has other keys
+    kept = [word for word in search["command"] if not word.lstrip("+").startswith(tuple(replaced))]
     origin = Path(search["directory"])
-    with chdir(origin if origin.is_dir() else Path()):
-        moved = f"dir={literal(str(folder.path))}"
-        return train.main([*search["command"], "time_limit=null", *changes, moved, "resume=auto"])
+    origin = origin if origin.is_dir() else Path.cwd()
+    path = folder.shown if origin == Path.cwd() else folder.path
+    with chdir(origin):
+        moved = f"dir={literal(str(path))}"
+        return run_sweep([*kept, "time_limit=null", *changes, moved, "resume=auto"])

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from hydra.core.config_store import ConfigStore
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn
 from hydra.plugins.launcher import Launcher
@@ -19,12 +20,10 @@ _EXTRAS = {
     ("hydra/launcher", "submitit_slurm"): "slurm",
     ("hydra/launcher", "submitit_local"): "slurm",
     ("hydra/launcher", "ray"): "ray",
-    ("hydra/sweeper", "optuna"): "optuna",
 }
 _DEFAULTS: dict[tuple[str, str], dict[str, Any]] = {
     # A run resumes, so one that outlasts its allocation may queue again.
     ("hydra/launcher", "submitit_slurm"): {"max_num_timeout": 20},
-    ("hydra/sweeper", "optuna"): {"direction": "maximize", "max_failure_rate": 1.0, "n_jobs": 1},
 }
 
 
@@ -61,10 +60,9 @@ def make_sweeper(config: DictConfig, context: HydraContext, run_batch: TaskFunct
         hydra_context=context, task_function=run_batch, config=config
     )
     config.hydra.launcher, config.hydra.sweeper.params = chosen, params
-    engine = getattr(sweeper, "sweeper", sweeper)  # Optuna's has one inside
-    engine.launcher = SweepLauncher()
-    engine.launcher.setup(hydra_context=context, task_function=run_batch, config=config)
-    engine.validate_batch_is_legal = lambda batch: None  # it would compose each job again
+    sweeper.launcher = SweepLauncher()
+    sweeper.launcher.setup(hydra_context=context, task_function=run_batch, config=config)
+    sweeper.validate_batch_is_legal = lambda batch: None  # it would compose each job again
     return sweeper
 
 
@@ -73,9 +71,14 @@ def tune_plugins() -> None:
     Plugins.instance()  # finds them
     for (group, name), defaults in _DEFAULTS.items():
         change_stored_config(group, name, defaults)
+    # An earlier rltrain may have left Hydra's Optuna plugin behind, whose schemas would bind ours.
+    stored = ConfigStore.instance().repo["hydra"]["sweeper"]
+    if stored.pop("optuna.yaml", None):
+        stored.pop("sampler", None)
 
 
 def refuse_missing_extra(group: str, choice: str) -> None:
+    """Raise `BadInput` with the install command, if an extra brings this choice."""
     if extra := _EXTRAS.get((group, choice)):
         raise BadInput(f"{group}={choice} needs the {extra} extra. {install_hint(extra)}")
 

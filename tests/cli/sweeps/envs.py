@@ -14,15 +14,16 @@ class Witness(gym.Env):
     """Every step is an episode with `reward`. At its first, it leaves its process's id in `pids/`.
 
     `fate` is what else happens then, for as long as no file named `mended` exists.
+    With `luck`, up to that much is added to each reward at random.
     """
 
     observation_space = gym.spaces.Box(-1, 1, (1,))
     action_space = gym.spaces.Discrete(2)
 
-    def __init__(self, fate="live", reward=1.0, note=""):
+    def __init__(self, fate="live", reward=1.0, note="", luck=0.0, info=None):
         self.fate, self.reward = "live" if Path("mended").exists() else fate, reward
-        self.info = {"note": note + os.environ.get("NOTE", "")}
-        self.stepped = False
+        self.info = {"note": note + os.environ.get("NOTE", ""), **(info or {})}
+        self.luck, self.stepped = luck, False
         if self.fate == "stillborn":
             os._exit(3)
 
@@ -34,7 +35,8 @@ class Witness(gym.Env):
         if not self.stepped:
             self.stepped = True
             self.meet_fate()
-        return np.zeros(1, np.float32), self.reward, True, False, self.info
+        reward = self.reward + self.luck * self.np_random.random()
+        return np.zeros(1, np.float32), reward, True, False, self.info
 
     def meet_fate(self):
         Path("pids").mkdir(exist_ok=True)

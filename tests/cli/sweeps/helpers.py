@@ -4,6 +4,7 @@ from tests.helpers import QUICK
 
 WITNESS = f"env={Path(__file__).with_name('envs.py')}:Witness"
 SWEEP = "-m", WITNESS, *QUICK, "steps=32", "device.compile=false", "dir=sweep"
+TUNE = "tune", *SWEEP[1:]
 
 
 def jobs(folder="sweep"):
@@ -25,3 +26,12 @@ def statuses(result):
         for line in lines
         if "seed=" in line[: column.start] and line[column.start - 2 : column.start] == "  "
     ]
+
+
+def study(folder="sweep", name="rltrain"):
+    """A search's study, opened as the docs say."""
+    import optuna
+    from optuna.storages.journal import JournalFileBackend, JournalStorage
+
+    storage = JournalStorage(JournalFileBackend(f"{folder}/study.log"))
+    return optuna.load_study(study_name=name, storage=storage)

@@ -2,14 +2,14 @@
 
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.plugins import Plugins
-from hydra.core.utils import JobStatus, env_override
+from hydra.core.utils import JobReturn, JobStatus, env_override
 from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf, read_write
 
@@ -19,9 +19,11 @@ from rltrain.cli.hydra.internals import Callbacks, completed_job, error_of
 from rltrain.cli.hydra.plugins import OUR_LAUNCHER
 from rltrain.cli.hydra.stored import literal
 from rltrain.errors import BadInput, RunFailure
-from rltrain.sweeps.engines import Submission
+from rltrain.sweeps.engines import Submission, is_in_a_pool
 from rltrain.sweeps.folder import SweepFolder
 from rltrain.sweeps.job import Job, JobResult, Order
+
+T = TypeVar("T")
 
 
 class HydraLauncher:
@@ -68,23 +70,35 @@ class HydraLauncher:
 
     def submit(self, order: Order, jobs: Sequence[Job]) -> list[JobResult]:
         """Run `jobs` through the launcher's plugin, and wait for them."""
-        task = _Task(Submission.of(order, jobs))
-        with hydra_errors():
-            launcher = Plugins.instance().instantiate_launcher(self.context, task, self._config)
-        try:
-            returns = launcher.launch([job.overrides for job in jobs], initial_job_idx=0)
-        except Exception as error:
-            reason = str(error).strip().partition("\n")[0]
-            raise RunFailure(
-                f"The launcher could not submit a job, or lost one: {reason}\n"
-                "Jobs that it has submitted go on. Once they have ended, resume the sweep."
-            ) from None
+        returns = self._launch(_Task(Submission.of(order, jobs)), [job.overrides for job in jobs])
         return [
             returned.return_value
             if returned.status is JobStatus.COMPLETED
             else JobResult.read(self._folder.path / job.name, cause=str(error_of(returned)))
             for job, returned in zip(jobs, returns, strict=True)
         ]
+
+    def submit_workers(self, work: Callable[[], T], count: int, overrides: list[str]) -> list[T]:
+        """Have `count` jobs each call `work`, and wait for what they return.
+
+        Hydra composes a config for each job, and does so from `overrides`.
+        """
+        returns = self._launch(_WorkerTask(work, os.getpid()), [overrides] * count)
+        if lost := [each for each in returns if each.status is not JobStatus.COMPLETED]:
+            raise RunFailure(f"A worker has failed: {error_of(lost[0])}\nResume the search.")
+        return [each.return_value for each in returns]
+
+    def _launch(self, task: Any, overrides: list[list[str]]) -> Sequence[JobReturn]:
+        with hydra_errors():
+            launcher = Plugins.instance().instantiate_launcher(self.context, task, self._config)
+        try:
+            return launcher.launch(overrides, initial_job_idx=0)
+        except Exception as error:
+            reason = str(error).strip().partition("\n")[0]
+            raise RunFailure(
+                f"The launcher could not submit a job, or lost one: {reason}\n"
+                "Jobs that it has submitted go on. Once they have ended, resume the sweep."
+            ) from None
 
 
 @dataclass
@@ -94,10 +108,26 @@ class _Task:
     submission: Submission
 
     def __call__(self, config: Any) -> JobResult:
-        # Ray and Joblib give a worker its share of the cores in this variable.
-        share = {"RLTRAIN_CORES": os.environ.get("OMP_NUM_THREADS", "")}
-        with env_override(share if self.submission.is_in_a_pool() else {}):
+        with _keeping_to_its_cores(self.submission.launcher_pid):
             return self.submission.run(HydraConfig.get().job.num)
+
+
+@dataclass
+class _WorkerTask:
+    """What Hydra calls for each worker of a search."""
+
+    work: Callable[[], Any]
+    launcher_pid: int
+
+    def __call__(self, config: Any) -> Any:
+        with _keeping_to_its_cores(self.launcher_pid):
+            return self.work()
+
+
+def _keeping_to_its_cores(launcher_pid: int) -> AbstractContextManager[None]:
+    """Ray and Joblib give a worker its share of the cores in this variable."""
+    share = {"RLTRAIN_CORES": os.environ.get("OMP_NUM_THREADS", "")}
+    return env_override(share if is_in_a_pool(launcher_pid) else {})
 
 
 def _prepare(launcher: DictConfig, at_once: int | None) -> None:

@@ -1,39 +1,98 @@
-"""Checks and completes the settings of Hydra's Optuna sweeper."""
+"""The keys of `hydra/sweeper=optuna`, and the sampler that they describe."""
 
-import logging
-from typing import Any
+import itertools
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
 
+from hydra.utils import get_method, instantiate
 from omegaconf import DictConfig, OmegaConf
+from optuna import samplers
+from optuna.trial import FrozenTrial, Trial
 
-from rltrain.cli.hydra.sweeping.swept_keys import refuse_runaway
-from rltrain.errors import BadInput
-from rltrain.sweeps.execution import Execution
-from rltrain.sweeps.search import Search
+from rltrain.cli.hydra.errors import hydra_errors
+from rltrain.cli.hydra.sweeping.ranges import Range, RangeOptions
+from rltrain.config.options import Count, Options, Share, parse
+from rltrain.errors import BadInput, import_extra
 
-
-def make_search(settings: DictConfig, execution: Execution, values: dict[str, Any]) -> Search:
-    """The search that `settings` describe, with them pointed at its study."""
-    if settings.storage:
-        raise BadInput("The study is kept in dir, as study.db. Remove the storage key.")
-    if OmegaConf.is_list(settings.direction):
-        raise BadInput("A search has one objective, the final return. Give one direction.")
-    if min(settings.n_trials, settings.n_jobs) < 1:
-        raise BadInput("hydra.sweeper.n_trials and hydra.sweeper.n_jobs should be at least 1.")
-    refuse_runaway(settings.n_trials)
-    settings.study_name = settings.study_name or "rltrain"
-    direction = getattr(settings.direction, "name", settings.direction)
-    search = Search(execution, values, settings.study_name, direction)
-    settings.storage = search.storage
-    settings.n_jobs = execution.limits.jobs or settings.n_jobs
-    if execution.is_local:
-        execution.limits = execution.limits.model_copy(update={"jobs": settings.n_jobs})
-    # The sweep reports each trial itself.
-    logging.getLogger("hydra_plugins.hydra_optuna_sweeper").setLevel(logging.ERROR)
-    return search
+_SECTION = "hydra.sweeper"
 
 
-def skip_trials(settings: DictConfig, done: int) -> None:
-    """Make the sweeper go on after the `done` trials of an earlier process."""
-    if settings.sampler.get("seed") is not None:  # it would draw the same trials again
-        settings.sampler.seed += done
-    settings.n_trials = max(settings.n_trials - done, 0)
+class SweeperOptions(Options):
+    """The `hydra.sweeper` section of a search. A user's own file of it may lack any key."""
+
+    sampler: dict[str, Any] = {"_target_": "optuna.samplers.TPESampler"}  # noqa: RUF012
+    n_trials: Count | None = None
+    n_jobs: Count | None = None
+    direction: Literal["minimize", "maximize"] | None = None
+    params: dict[str, Any] | None = None
+    search_space: dict[str, dict[str, Any]] | None = None
+    custom_search_space: str | None = None
+    max_failure_rate: Share = 1.0
+    study_name: str | None = None
+    storage: None = None
+
+    @classmethod
+    def of(cls, section: DictConfig) -> "SweeperOptions":
+        """Validate Hydra's config of the sweeper."""
+        with hydra_errors():
+            values: Any = OmegaConf.to_container(section, resolve=True)
+        del values["_target_"]
+        if values.get("storage"):
+            raise BadInput("The study is kept in dir, as study.log. Remove the storage key.")
+        if isinstance(values.get("direction"), list):
+            raise BadInput("A search has one objective, its metric. Give one direction.")
+        return parse(cls, values, _SECTION)
+
+    def ranges(self) -> list[Range]:
+        """Those of `search_space`."""
+        return [
+            Range.of_options(key, parse(RangeOptions, entry, f"{_SECTION}.search_space.{key}"))
+            for key, entry in (self.search_space or {}).items()
+        ]
+
+    def custom_space(self) -> Callable[[DictConfig, Trial], None] | None:
+        """The user's function that draws further keys."""
+        if self.custom_search_space is None:
+            return None
+        try:
+            return get_method(self.custom_search_space)
+        except (ImportError, ValueError) as error:
+            reason = str(error).partition("\n")[0]
+            raise BadInput(f"Cannot use {_SECTION}.custom_search_space: {reason}") from None
+
+
+class Samplers:
+    """Makes a sampler for each trial, so that its draw depends on the journal alone.
+
+    Workers, and a search that resumes, then never repeat a trial. `seed` serves if `settings`,
+    which are `hydra.sweeper.sampler`, name none.
+    """
+
+    def __init__(self, settings: dict[str, Any], ranges: Sequence[Range], seed: int | None) -> None:
+        self._settings = {key: value for key, value in settings.items() if value is not None}
+        if "n_ehvi_candidates" in self._settings:
+            self._settings["n_ei_candidates"] = self._settings.pop("n_ehvi_candidates")
+        self._seed = self._settings.get("seed", seed) if "seed" in settings else None
+        kind = str(settings.get("_target_")).rpartition(".")[2]
+        self._grid = {each.name: each.grid() for each in ranges} if kind == "GridSampler" else None
+        if kind == "CmaEsSampler":
+            import_extra("cmaes", "optuna")
+        with warnings.catch_warnings(), hydra_errors():
+            warnings.simplefilter("ignore")  # the first trial says so
+            self.after([])
+
+    def most_trials(self) -> float:
+        """How many different trials there are."""
+        return math.inf if self._grid is None else math.prod(map(len, self._grid.values()))
+
+    def after(self, earlier: Sequence[FrozenTrial]) -> samplers.BaseSampler:
+        """The sampler of the trial that follows the `earlier` ones."""
+        if (grid := self._grid) is not None:
+            tried = {tuple(map(each.params.get, grid)) for each in earlier}
+            point = next(each for each in itertools.product(*grid.values()) if each not in tried)
+            fixed = dict(zip(grid, point, strict=True))
+            return samplers.PartialFixedSampler(fixed, samplers.RandomSampler())
+        seed = {} if self._seed is None else {"seed": (self._seed * 1009 + len(earlier)) % 2**32}
+        return instantiate(self._settings | seed, _convert_="all")

@@ -32,42 +32,30 @@ class Space:
         self.overrides = list(by_key.values())
         with hydra_errors():
             self._parsed = [parse_one(word) for word in self.overrides]
-        self._swept = [each for each in self._parsed if each.is_sweep_override()]
-        self._fixed = set(by_key) - {each.key_or_group for each in self._swept}
+        self.swept = [each for each in self._parsed if each.is_sweep_override()]
+        self._fixed = set(by_key) - {each.key_or_group for each in self.swept}
         self._files = files
-        for each in self._swept:
+        for each in self.swept:
             if each.key_or_group in SHARED_KEYS:
                 raise BadInput(f"{each.key_or_group} is for the whole sweep. Give it one value.")
-            if _count(each) == 0:
-                raise BadInput(f"{_typed(each)} holds no value. A range stops before its end.")
-
-    def varies(self) -> bool:
-        return bool(self._swept)
+            if count_values(each) == 0:
+                raise BadInput(f"{typed(each)} holds no value. A range stops before its end.")
 
     def first(self) -> list[str]:
-        return [_samples(each)[0] for each in self._parsed]
+        """The overrides of the first job."""
+        return [samples(each)[0] for each in self._parsed]
 
     def grid(self) -> list[list[str]]:
-        for each in self._swept:
+        """The overrides of every job."""
+        for each in self.swept:
             if each.is_interval_sweep():
                 raise BadInput(
-                    f"{_typed(each)} is for a search. Add hydra/sweeper=optuna, or list the values."
+                    f"{typed(each)} is for a search: rltrain tune. "
+                    "Add hydra/sweeper=optuna to search with -m, or list the values."
                 )
-        refuse_runaway(math.prod(map(_count, self._swept)))
+        refuse_runaway(math.prod(map(count_values, self.swept)))
         with hydra_errors():
             return BasicSweeper.split_arguments(self._parsed, None)[0]
-
-    def probes(self) -> list[list[str]]:
-        """Jobs that show a search's mistakes early: each choice and each end of a range, once."""
-        samples = [_samples(each) for each in self._parsed]
-        refuse_runaway(sum(len(each) - 1 for each in samples))
-        first = self.first()
-        others = (
-            [*first[:place], word, *first[place + 1 :]]
-            for place, words in enumerate(samples)
-            for word in words[1:]
-        )
-        return [first, *others]
 
     def name(self, overrides: Sequence[str], seed: Any, trial: int | None = None) -> str:
         """What varies, and always the seed, so that more seeds can be added later."""
@@ -94,20 +82,22 @@ class Space:
 
 
 def with_digest(name: str, text: str) -> str:
+    """`name`, made unique by a hash of `text`."""
     return f"{name}-{hashlib.sha256(text.encode()).hexdigest()[:8]}"
 
 
 def refuse_runaway(count: float) -> None:
+    """Raise `BadInput` for a sweep of too many jobs."""
     if count > MOST_JOBS:
         shown = f"{count:,}" if count < 1e15 else "countless"
         raise BadInput(
             f"The sweep has {shown} jobs, and the limit is {MOST_JOBS:,}. "
-            "Sweep fewer values, split it, or sample them with hydra/sweeper=optuna."
+            "Sweep fewer values, split it, or sample them with rltrain tune."
         )
 
 
-def _count(swept: Override) -> float:
-    """Without listing a range, which may be huge."""
+def count_values(swept: Override) -> float:
+    """How many values it has, without listing a range, which may be huge."""
     sweep = swept.value()
     if isinstance(sweep, IntervalSweep):
         return math.inf
@@ -115,14 +105,14 @@ def _count(swept: Override) -> float:
         assert sweep.start is not None
         assert sweep.stop is not None
         if sweep.step == 0:
-            raise BadInput(f"{_typed(swept)} has a step of 0. Write range(START,STOP,STEP).")
+            raise BadInput(f"{typed(swept)} has a step of 0. Write range(START,STOP,STEP).")
         steps = (sweep.stop - sweep.start) / sweep.step
         return max(math.ceil(steps), 0) if math.isfinite(steps) else math.inf
     with hydra_errors():
         return len(list(swept.sweep_string_iterator()))
 
 
-def _samples(override: Override) -> list[str]:
+def samples(override: Override) -> list[str]:
     """The override's only value, each of its choices, or the two ends of its range."""
     if not override.is_sweep_override():
         return [str(override.input_line)]
@@ -136,5 +126,6 @@ def _samples(override: Override) -> list[str]:
     return [f"{override.get_key_element()}={value}" for value in values]
 
 
-def _typed(override: Override) -> str:
+def typed(override: Override) -> str:
+    """The word as the user wrote it."""
     return str(override.input_line).lstrip("+")

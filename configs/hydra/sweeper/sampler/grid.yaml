@@ -1,0 +1,2 @@
+# Each combination of the choices, once.
+_target_: optuna.samplers.GridSampler

@@ -1,0 +1,8 @@
+algo.lr: tag(log, interval(5e-5, 5e-3))
+algo.gamma: choice(0.9, 0.95, 0.98, 0.99, 0.995, 0.999)
+algo.batch_size: choice(32, 64, 128, 256)
+algo.n_step: choice(1, 3, 5)
+algo.target_every: tag(log, int(interval(50, 5000)))
+algo.updates_per_step: choice(0.25, 0.5, 1.0)
+algo.epsilon.fraction: interval(0.05, 0.5)
+algo.epsilon.end: interval(0.01, 0.15)

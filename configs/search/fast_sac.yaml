@@ -1,0 +1,6 @@
+algo.lr: tag(log, interval(1e-4, 3e-3))
+algo.gamma: choice(0.95, 0.97, 0.99, 0.995)
+algo.tau: tag(log, interval(0.02, 0.2))
+algo.n_step: choice(1, 3, 5)
+algo.updates_per_step: choice(2.0, 4.0, 8.0)
+algo.temperature: tag(log, interval(1e-4, 0.1))

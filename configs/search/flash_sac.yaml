@@ -1,0 +1,6 @@
+algo.lr: tag(log, interval(3e-4, 3e-3))
+algo.gamma: choice(0.95, 0.97, 0.99, 0.995)
+algo.tau: tag(log, interval(0.005, 0.05))
+algo.batch_size: choice(64, 128, 256)
+algo.n_step: choice(1, 3, 5)
+algo.target_std: interval(0.05, 0.3)

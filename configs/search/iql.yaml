@@ -1,0 +1,5 @@
+algo.lr: tag(log, interval(1e-4, 3e-3))
+algo.critic_lr: tag(log, interval(1e-4, 1e-3))
+algo.gamma: choice(0.95, 0.99, 0.995)
+algo.expectile: interval(0.6, 0.95)
+algo.advantage_weight: tag(log, interval(0.3, 10.0))

@@ -1,0 +1,151 @@
+"""A search's Optuna study, in a file to which all of its workers append."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import optuna
+from filelock import Timeout
+from optuna.storages.journal import JournalFileBackend, JournalStorage
+from optuna.study import StudyDirection
+from optuna.trial import FrozenTrial, TrialState
+
+from rltrain.runtime.storage import DamagedFile
+from rltrain.system.locks import Lock
+
+JOURNAL_FILE = "study.log"
+_STATUSES = {
+    TrialState.COMPLETE: "finished",
+    TrialState.PRUNED: "pruned",
+    TrialState.FAIL: "failed",
+}
+
+
+@dataclass(frozen=True)
+class TrialRecord:
+    """What the journal says of a trial. Most of it is in Optuna's user attributes."""
+
+    index: int  # Optuna's number for it, from 0
+    number: int  # the one that the user sees
+    status: str  # finished, pruned, failed, or unfinished
+    score: float | None  # of a pruned trial, that of its last evaluation
+    words: list[str]  # its `key=value` words
+    runs: dict[str, int]  # the folder and the seed of each
+    steps: int  # taken by all of them, once it has ended
+    planned_steps: int | None  # set when it is to be pruned
+    excess: float  # of its mean cost over a limit, or 0
+    cause: str | None  # of a failure
+
+    @classmethod
+    def of(cls, trial: FrozenTrial) -> "TrialRecord":
+        """The record of one of Optuna's trials."""
+        notes = trial.user_attrs
+        return cls(
+            trial.number,
+            notes.get("number", trial.number),
+            _STATUSES.get(trial.state, "unfinished"),
+            trial.value,
+            notes.get("words", []),
+            notes.get("runs", {}),
+            notes.get("steps", 0),
+            notes.get("planned_steps"),
+            notes.get("excess", 0.0),
+            notes.get("cause"),
+        )
+
+
+class Journal:
+    """The study `name` in the file at `path`. Each process, and each thread, opens its own."""
+
+    def __init__(self, path: Path, name: str) -> None:
+        optuna.logging.set_verbosity(optuna.logging.ERROR)  # the search reports each trial itself
+        self.path, self._name, self._lock = path, name, _AppendLock(path)
+        lock: Any = self._lock
+        try:
+            self._storage = JournalStorage(JournalFileBackend(str(path), lock))
+        except (json.JSONDecodeError, UnicodeError, KeyError):
+            raise DamagedFile(
+                f"{path} is damaged. Restore it, or start a new search in another dir."
+            ) from None
+
+    def create(self, lower_leads: bool) -> None:
+        """Start the study, unless the file holds it."""
+        with self.exclusive():
+            if not self._storage.get_all_studies():
+                direction = StudyDirection.MINIMIZE if lower_leads else StudyDirection.MAXIMIZE
+                optuna.create_study(
+                    storage=self._storage, study_name=self._name, direction=direction
+                )
+
+    def study(self, sampler: Any = None, pruner: Any = None) -> optuna.Study:
+        """The study, which draws trials with `sampler` and judges them with `pruner`."""
+        sampler = sampler or optuna.samplers.RandomSampler()
+        return optuna.load_study(
+            study_name=self._name, storage=self._storage, sampler=sampler, pruner=pruner
+        )
+
+    def trial(self, study: optuna.Study, index: int) -> optuna.Trial:
+        """An unfinished trial, which another process may have begun."""
+        study_id = self._storage.get_study_id_from_name(self._name)
+        return optuna.Trial(
+            study, self._storage.get_trial_id_from_study_id_trial_number(study_id, index)
+        )
+
+    def frozen_trials(self) -> list[FrozenTrial]:
+        """All trials so far, as Optuna has them."""
+        return self.study().get_trials(deepcopy=False)
+
+    def records(self) -> list[TrialRecord]:
+        """All trials so far, in the order of their numbers."""
+        return list(map(TrialRecord.of, self.frozen_trials()))
+
+    def notes(self) -> dict[str, Any]:
+        """The study's user attributes."""
+        return self.study().user_attrs
+
+    def note(self, key: str, value: Any) -> None:
+        """Set one of the study's user attributes."""
+        self.study().set_user_attr(key, value)
+
+    @contextmanager
+    def exclusive(self) -> Iterator[None]:
+        """In here, no other process writes."""
+        self._lock.acquire()
+        try:
+            yield
+        finally:
+            self._lock.release()
+
+
+class _AppendLock:
+    """Unlike Optuna's own locks it ends with a killed process, and may be taken twice."""
+
+    def __init__(self, journal: Path) -> None:
+        self._journal, self._depth = journal, 0
+        self._lock = Lock(journal.with_name(f".{journal.name}.lock"))
+
+    def acquire(self) -> bool:
+        while not self._depth:
+            with suppress(Timeout):
+                self._lock.acquire()
+                self._drop_torn_line()
+                break
+        self._depth += 1
+        return True
+
+    def release(self) -> None:
+        self._depth -= 1
+        if not self._depth:
+            self._lock.release()
+
+    def _drop_torn_line(self) -> None:
+        """A full disk or a power cut leaves half a line, which would spoil the next one."""
+        with self._journal.open("r+b") as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - 1, 0))
+            if file.read() not in (b"", b"\n"):
+                file.seek(0)
+                file.truncate(file.read().rfind(b"\n") + 1)

@@ -1,0 +1,112 @@
+"""What a search is asked to do."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, Protocol
+
+from rltrain.config.options import Count, Natural, Options
+from rltrain.errors import BadInput, suggest
+from rltrain.reports.catalogue import find_runs
+from rltrain.reports.metrics import Metric, find_metric
+from rltrain.sweeps.job import Job
+
+if TYPE_CHECKING:
+    from optuna.samplers import BaseSampler
+    from optuna.trial import FrozenTrial, Trial
+
+EVALUATIONS = 10  # in a trial, unless the user sets eval.every
+_BUILT_IN = (
+    *("return", "success", "cost", "length", "discounted_cost", "violation"),
+    *("win", "draw", "loss"),
+)
+
+
+class TuneOptions(Options):
+    """The keys that belong to the search, and not to its runs."""
+
+    trials: Count = 40
+    metric: str = "return"
+    better: Literal["lower", "higher"] | None = None  # by default as for `rltrain compare`
+    prune: bool = True
+    reruns: Natural = 3  # how many of the best trials run again, beside the default
+    rerun_seeds: Count = 5
+
+
+@dataclass(frozen=True)
+class Objective:
+    """The number that a search improves."""
+
+    name: str
+    lower_leads: bool
+
+    @classmethod
+    def of(cls, name: str, better: str | None, log_keys: Sequence[str]) -> "Objective":
+        """Raises `BadInput` if no run with these `env.log_keys` could report the metric."""
+        logged = [key.partition(":")[0] for key in log_keys]
+        is_built_in = re.sub("_(mean|rate|std)$", "", name) in _BUILT_IN
+        if not (is_built_in or "/" in name or name.startswith(tuple(logged))):
+            raise BadInput(
+                f"The runs report no metric={name}. {suggest(name, [*_BUILT_IN, *logged])} "
+                f"For a key of the env's info, add 'env.log_keys=[{name}]'."
+            )
+        stem = re.sub("_(mean|rate)$", "", name)
+        by_default = Metric(name, f"episode/{stem}", f"{stem}_rate").lower_leads
+        return cls(name, better == "lower" if better else by_default)
+
+    def loss(self, score: float) -> float:
+        """A sort key that puts the best score first."""
+        return score if self.lower_leads else -score
+
+    def in_row(self, row: dict[str, float]) -> float | None:
+        """Its value in a row of metrics: the evaluation's, or else that of training."""
+        name = re.sub("_(mean|rate)$", "", self.name)
+        tags = f"eval/{name}", f"episode/{name}", self.name
+        return next((row[tag] for tag in tags if tag in row), None)
+
+    def read(self, folder: Path) -> tuple[float, float]:
+        """A finished run's score, and how far it is over any cost limit. Raises `BadInput`."""
+        (run,) = find_runs(folder)
+        metric = find_metric(self.name, [run])
+        if (score := metric.final(run)) is None:
+            raise BadInput(f"The run has no {metric.describe()}. Choose another metric.")
+        algo = run.config["algo"]
+        if (limit := algo.get("cost_limit")) is None:
+            return score, 0.0
+        field = "discounted_cost_mean" if algo["constraint"]["discounted"] else "cost_mean"
+        return score, (run.final(field) or 0.0) - (limit["end"] if type(limit) is dict else limit)
+
+
+class Candidates(Protocol):
+    """Draws a trial's `key=value` words, and makes jobs of them."""
+
+    def sampler(self, earlier: Sequence["FrozenTrial"]) -> "BaseSampler":
+        """The sampler of the trial that follows the `earlier` ones."""
+
+    def suggest(self, trial: "Trial") -> list[str]:
+        """The trial's words."""
+
+    def name(self, number: int, words: Sequence[str], seed: int) -> str:
+        """The folder of one of a trial's runs."""
+
+    def job(self, name: str, words: Sequence[str], seed: int, label: str | None = None) -> Job:
+        """The run with `words` over the untuned default. Raises `BadInput`."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A search: its candidates, how they are scored, and how many are tried."""
+
+    options: TuneOptions
+    objective: Objective
+    candidates: Candidates
+    seeds: list[int]  # a trial's score is the mean over these
+    first_number: int = 1  # of the trials
+    study_name: str = "rltrain"
+    max_failure_rate: float = 1.0
+
+    def fresh_seeds(self) -> range:
+        """The reruns' seeds, which no trial has seen."""
+        first = (max(self.seeds) // 1000 + 1) * 1000
+        return range(first, first + self.options.rerun_seeds)

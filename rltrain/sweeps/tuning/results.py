@@ -1,0 +1,116 @@
+"""What a search leaves and says: `trials.csv`, `best.yaml`, and its closing summary."""
+
+import sys
+from pathlib import Path
+from statistics import stdev
+from typing import Any
+
+from rltrain.reports.text import aligned, counted, printable
+from rltrain.runs.tables import write_rows
+from rltrain.runs.terminal import format_score
+from rltrain.runtime.storage import write_text
+from rltrain.sweeps.tuning.journal import TrialRecord
+from rltrain.sweeps.tuning.standings import RERUNS_FOLDER, Rerun, Standings
+from rltrain.system.console import quoted, show
+
+
+def write_results(folder: Path, standings: Standings) -> None:
+    """Bring `trials.csv` and `best.yaml` up to date."""
+    if standings.trials:
+        write_rows(folder / "trials.csv", list(map(_row, standings.trials)))
+    if best := _best(standings):
+        run, verdict = best
+        if (config := folder / run / "config.yaml").exists():  # the user may have made room
+            write_text(folder / "best.yaml", f"# {verdict}\n{config.read_text(encoding='utf-8')}")
+
+
+def settings_of(trial: TrialRecord) -> dict[str, str]:
+    """The value of each key that was drawn for the trial."""
+    pairs = (word.lstrip("+").partition("=") for word in trial.words)
+    return {key: value for key, _, value in pairs}
+
+
+def print_summary(shown: Path, standings: Standings) -> None:
+    """Print how the trials have ended, the reruns' scores, and the best settings."""
+    failures = {f"trial {each.number}": each.cause for each in standings.trials}
+    for rerun in standings.reruns():
+        failures |= rerun.causes
+    for name, cause in failures.items():
+        if cause:
+            show(f"Error in {name}: {cause}", sys.stderr)
+    kinds = ", ".join(f"{count} {status}" for status, count in sorted(standings.counts.items()))
+    show(f"{counted(len(standings.trials), 'trial')}{kinds and ': '}{kinds}.{_savings(standings)}")
+    if standings.is_complete() and (reruns := standings.reruns()):
+        name, seeds = standings.plan.objective.name, len(reruns[0].runs)
+        header = ["", f"{name} in the search", f"on {counted(seeds, 'fresh seed')}", "deviation"]
+        show(aligned([header, *map(_cells, reruns)], numeric=header[1:]))
+    if best := _best(standings):
+        winner = standings.winner()
+        trial = winner.trial if winner else standings.ranked[0]
+        show(printable(best[1]))
+        if trial:
+            words = (quoted(f"{key}={value}") for key, value in settings_of(trial).items())
+            show(printable(f"  {' '.join(words)}"))
+        show(printable(f"Its config is {shown / 'best.yaml'}"))
+
+
+def print_next_steps(shown: Path, standings: Standings) -> None:
+    """Print the commands that follow a search."""
+    if standings.ranked:
+        show(printable(f"The trials are in {shown / 'trials.csv'} and {shown / 'search.png'}"))
+        show(f"Next:\n  rltrain -m {quoted(str(shown / 'best.yaml'))} seed=1,2,3,4,5")
+    if standings.winner():
+        show(f"  rltrain compare {quoted(str(shown / RERUNS_FOLDER))}")
+
+
+def _row(trial: TrialRecord) -> dict[str, Any]:
+    row = {"trial": trial.number, "status": trial.status, "steps": trial.steps}
+    values = {key: _as_number(text) for key, text in settings_of(trial).items()}
+    if "steps" in values:  # the column of that name has the steps that were taken
+        values["config.steps"] = values.pop("steps")
+    return row | {"score": trial.score} | values
+
+
+def _as_number(text: str) -> str | float:
+    """A CSV file quotes text that starts with a minus sign."""
+    for kind in (int, float):
+        try:
+            return kind(text)
+        except ValueError:
+            continue
+    return text
+
+
+def _best(standings: Standings) -> tuple[str, str] | None:
+    """The run whose config is the best so far, and a sentence that says so."""
+    name = standings.plan.objective.name
+    if winner := standings.winner():
+        who = winner.label if winner.trial else "the untuned default"
+        score = f"{name} {format_score(winner.mean or 0)} on fresh seeds"
+        run = next(iter((winner.trial or winner).runs))
+        return run, f"Best: {who}, with {score}{_over_limit(winner.excess)}."
+    if not standings.ranked:
+        return None
+    trial = standings.ranked[0]
+    score = f"{name} {format_score(trial.score or 0)} in the search{_over_limit(trial.excess)}"
+    return next(iter(trial.runs)), f"Best: trial {trial.number}, with {score}. That flatters it."
+
+
+def _over_limit(excess: float) -> str:
+    return f", {format_score(excess)} over the cost limit" if excess else ""
+
+
+def _savings(standings: Standings) -> str:
+    if not standings.counts["pruned"]:
+        return ""
+    taken = sum(each.steps for each in standings.trials)
+    planned = sum(max(each.planned_steps or 0, each.steps) for each in standings.trials)
+    return f" Pruning saved {1 - taken / planned:.0%} of their {planned:,} steps."
+
+
+def _cells(rerun: Rerun) -> list[str]:
+    searched = format_score(rerun.trial.score or 0) if rerun.trial else "-"
+    if rerun.mean is None:
+        return [rerun.label, searched, f"{len(rerun.causes)} failed", "-"]
+    deviation = format_score(stdev(rerun.scores.values())) if len(rerun.scores) > 1 else "-"
+    return [rerun.label + _over_limit(rerun.excess), searched, format_score(rerun.mean), deviation]
