@@ -83,6 +83,11 @@ class FlashSAC(SAC):
             each = math.log(2 * math.pi * math.e * options.target_std**2) / 2
             options = options.model_copy(update={"target_entropy": setup.actions.width * each})
         super().__init__(options, setup)
+        if options.anchor:  # only now, since an `init_from` that does not fit also sets it
+            raise BadInput(
+                f"{options.name} cannot have an anchor, whose batch statistics would go stale. "
+                "Leave out algo.anchor, or use algo=sac."
+            )
         if not options.pink_noise:
             self.exploration = HeldSampling(self.model.actor.head, setup, options)
 

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from rltrain.algorithms.interface import AlgorithmOptions, Setup
+from rltrain.algorithms.parts.anchor import AnchoredOptions, anchors
 from rltrain.algorithms.parts.choice_critics import make_critics
-from rltrain.algorithms.parts.cost_critics import ConstrainedOptions, cost_critics
+from rltrain.algorithms.parts.cost_critics import cost_critics
 from rltrain.algorithms.parts.experience import open_source
 from rltrain.algorithms.parts.pink_noise import policy_sampling
 from rltrain.algorithms.parts.q_critics import delayed_actor, make_actor_q
@@ -28,10 +29,10 @@ from rltrain.spaces.actions import Actions, DiscreteActions
 from rltrain.spaces.observations import MASK
 
 
-class SACOptions(ConstrainedOptions):
+class SACOptions(AnchoredOptions):
     """The `algo` section of SAC."""
 
-    fixed_keys = (*ConstrainedOptions.fixed_keys, "temperature", "min_log_std", "max_log_std")
+    fixed_keys = (*AnchoredOptions.fixed_keys, "temperature", "min_log_std", "max_log_std")
 
     temperature: NonNegative
     learn_temperature: bool
@@ -84,6 +85,7 @@ class SAC:
         self.critics = make_critics(self.model, options, setup, self.experience.draws)
         self.limits = cost_critics(self.model, options, setup, self.experience.draws)
         self.optimizer = Adam(actor.parameters(), options.optimizer)
+        self.anchors = anchors(actor, self.optimizer, options, setup)
         log_temperature = torch.tensor([options.temperature]).log()
         self.temperature = setup.place(nn.ParameterDict({"log": log_temperature}))
         self.temperature_optimizer = Adam(
@@ -104,6 +106,7 @@ class SAC:
             temperature_optimizer=self.temperature_optimizer,
             metrics=self.metrics,
             **self.limits,
+            **self.anchors,
         )
         self.noise, self.next_noise = self.experience.draws.normal(2, options.batch_size, size)
         self._learn = delayed_actor(options, setup, self.learn_both, self.learn_critics_only)
@@ -132,6 +135,8 @@ class SAC:
         losses = soft_policy_loss(log_prob, self.critics.score(batch.obs, action), temperature)
         for costs in self.limits.values():
             losses = costs.penalize(losses, batch.obs, action)
+        for anchor in self.anchors.values():
+            losses = losses + anchor.pull(batch, losses, action, self.noise)
         loss = batch.mean(losses)
         (gradient,) = flat_gradients(loss, self.optimizer)
         norm = self.optimizer.step(gradient, self.schedules["lr"])
@@ -178,6 +183,6 @@ class SAC:
     def take_metrics(self) -> dict[str, float]:
         """The metrics since the last call, and the scheduled values."""
         metrics = self.critics.take_metrics() | self.metrics.take() | self.schedules.current
-        for costs in self.limits.values():
-            metrics |= costs.take_metrics()
+        for part in (self.limits | self.anchors).values():
+            metrics |= part.take_metrics()
         return metrics

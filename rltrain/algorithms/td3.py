@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from rltrain.algorithms.interface import AlgorithmOptions, Setup
-from rltrain.algorithms.parts.cost_critics import ConstrainedOptions, cost_critics
+from rltrain.algorithms.parts.anchor import AnchoredOptions, anchors
+from rltrain.algorithms.parts.cost_critics import cost_critics
 from rltrain.algorithms.parts.experience import open_source
 from rltrain.algorithms.parts.exploration import ActionNoise, NoiseOptions
 from rltrain.algorithms.parts.q_critics import QCritics, delayed_actor, make_actor_q
@@ -24,10 +25,10 @@ from rltrain.runtime.tensor_groups import Averages, Hyperparameters
 from rltrain.spaces.actions import Actions
 
 
-class TD3Options(ConstrainedOptions):
+class TD3Options(AnchoredOptions):
     """The `algo` section of TD3."""
 
-    fixed_keys = (*ConstrainedOptions.fixed_keys, "target_actor")
+    fixed_keys = (*AnchoredOptions.fixed_keys, "target_actor")
 
     noise: NoiseOptions
     target_noise: NonNegative
@@ -60,6 +61,7 @@ class TD3:
         self.critics = QCritics(self.model, options, setup, self.experience.draws)
         self.limits = cost_critics(self.model, options, setup, self.experience.draws)
         self.optimizer = Adam(actor.parameters(), options.optimizer)
+        self.anchors = anchors(actor, self.optimizer, options, setup)
         self.target = Target(actor, self.optimizer)
         self.schedules = Hyperparameters(setup.device, **options.rates(), noise=options.noise.std)
         self.constants = Hyperparameters(
@@ -77,6 +79,7 @@ class TD3:
             target=self.target,
             metrics=self.metrics,
             **self.limits,
+            **self.anchors,
         )
         self.smoothing = self.experience.draws.normal(options.batch_size, actor.head.size)
         self._learn = delayed_actor(options, setup, self.learn_both, self.learn_critics_only)
@@ -103,10 +106,13 @@ class TD3:
         """Update the critics, then the actor, from one batch. Runs compiled."""
         batch = self.experience.batch()
         self._learn_critics(batch)
-        action = self.model.actor.distribution(batch.obs).sample(torch.zeros_like(self.smoothing))
+        no_noise = torch.zeros_like(self.smoothing)
+        action = self.model.actor.distribution(batch.obs).sample(no_noise)
         losses = self.actor_losses(batch, action)
         for costs in self.limits.values():
             losses = costs.penalize(losses, batch.obs, action)
+        for anchor in self.anchors.values():
+            losses = losses + anchor.pull(batch, losses, action, no_noise)
         loss = batch.mean(losses)
         (gradient,) = flat_gradients(loss, self.optimizer)
         norm = self.optimizer.step(gradient, self.schedules["lr"])
@@ -137,6 +143,6 @@ class TD3:
     def take_metrics(self) -> dict[str, float]:
         """The metrics since the last call, and the scheduled values."""
         metrics = self.critics.take_metrics() | self.metrics.take() | self.schedules.current
-        for costs in self.limits.values():
-            metrics |= costs.take_metrics()
+        for part in (self.limits | self.anchors).values():
+            metrics |= part.take_metrics()
         return metrics

@@ -23,6 +23,8 @@ def _old_nesting(values: Mapping[str, Any]) -> str:
 ADDED_KEYS: dict[str, Any] = {
     "data": None,
     "algo.actor_wait": 0,
+    "algo.anchor": False,
+    "algo.anchoring": {"slack": 0.02, "rate": 1e-4},
     "algo.data_share": 0.5,
     "algo.sampler": None,
     "algo.prioritized": False,

@@ -16,6 +16,8 @@ _ACTOR_KEYS = {
 }
 _LONGEST_WAIT = 10_000  # steps, or a fifth of a shorter run
 _TEMPERATURE = 0.01  # at SAC's usual 1, entropy would outweigh all that the policy knows
+# At least these. New critics otherwise see a few steps ahead, and favour a lunge before a fall.
+_FORESIGHT = {"n_step": 5, "tau": 0.02}
 
 
 def inherited(config: Config, chosen: Chosen) -> dict[str, Any]:
@@ -42,6 +44,9 @@ def inherited(config: Config, chosen: Chosen) -> dict[str, Any]:
         algo["actor_wait"] = min(_LONGEST_WAIT, config.run.steps // 5)
         algo["warmup_steps"] = 0  # random actions would teach the critics about other states
         algo["temperature"] = origin.get("imported", {}).get("temperature") or _TEMPERATURE
+        if not (is_akin and "imported" in origin):  # whose critics have learned in the env
+            algo["anchor"] = True
+            algo |= {key: max(keys[key], least) for key, least in _FORESIGHT.items() if key in keys}
     return {
         "network": {key: x for key, x in network.items() if not chosen.holds("network", key)},
         "algo": {

@@ -25,6 +25,7 @@ FEATURES = {
     "goals": {"own": [], "hindsight": ["algo.hindsight=true"]},
     "memory": {"none": [], "gru": ["network=gru", "network.memory_size=4", "algo.burn_in=2"]},
     "constraint": {"free": [], "limited": ["algo.cost_limit=0.1"]},
+    "anchor": {"adrift": [], "anchored": ["algo.anchor=true"]},
     "noise": {"white": [], "pink": ["algo.pink_noise=true"]},
     "mask": {"open": [], "masked": ["env.kwargs.masked=true"]},
     "returns": {"one_step": [], "three_steps": ["algo.n_step=3"]},
@@ -35,6 +36,8 @@ FEATURES = {
 REFUSED = {
     ("hindsight", "gru"): "what the policy remembers",
     ("flash_sac", "gru"): "cannot train a recurrent network",
+    ("flash_sac", "anchored"): "cannot have an anchor",
+    ("rainbow", "anchored"): "Unknown key algo.anchor",
     ("rainbow", "limited"): "random mix of actions",
     ("discrete_tqc", "pink"): "needs continuous actions",
     ("rainbow", "pink"): "Unknown key algo.pink_noise",

@@ -183,6 +183,17 @@ def test_an_online_run_starts_as_the_offline_policy_and_waits_for_its_critics(cl
     assert column("new/metrics.csv", "train/lr")[:3] == pytest.approx([0, 1.5e-4, 3e-4])
 
 
+def test_a_clone_is_anchored_in_sac_unless_the_user_says_otherwise(cli, build):
+    pendulum()
+    cli(*small("algo=bc"), *SHORT, "steps=20", "eval.episodes=0", "dir=old")
+    words = "algo=sac", *SHORT[:2], "init_from=old", "preset=none"
+    held = build(*words).trainer.algorithm
+    assert (held.options.n_step, held.options.tau) == (5, 0.02)
+    assert_close(held.anchors["anchor"].state_dict()["copy"], held.model.actor.state_dict())
+    free = build(*words, "algo.anchor=false", "algo.n_step=1").trainer.algorithm
+    assert (free.anchors, free.options.n_step) == ({}, 1)
+
+
 @pytest.mark.parametrize(
     ("words", "cause"),
     [

@@ -141,6 +141,14 @@ def test_it_reads_no_pickle_and_other_commands_point_to_it(cli):
 
 
 @pytest.mark.slow
+def test_only_an_actor_that_loses_its_critics_is_anchored(cli, build):
+    trained("SAC", "Mlp", AnySpaces("vector", "box"), {"net_arch": [8]})
+    imported(cli)
+    words = ENV, "env.kwargs.parts=vector", "env.kwargs.actions=box", "init_from=model.pt"
+    assert not build("algo=sac", *words).trainer.algorithm.anchors
+    assert build("algo=td3", *words).trainer.algorithm.anchors
+
+
 def test_an_imported_policy_exports(cli):
     trained("SAC", "Mlp", AnySpaces("vector", "box"), SMALL)
     imported(cli)
