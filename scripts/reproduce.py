@@ -1,6 +1,6 @@
 """Trains the shipped presets on seeds that no tuning has used, and writes the table of scores.
 
-    pip install ".[box2d,mujoco]"
+    pip install ".[box2d,mujoco]" panda-gym gymnasium-robotics
     python scripts/reproduce.py [--jobs 2] [--dir runs/scores] [ROW...]
 
 A ROW is a name such as ppo-Hopper-v5, or a pattern such as 'sac-*'. Stop it at any time: the same
@@ -12,30 +12,44 @@ import json
 import statistics
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 from pathlib import Path
 
 RLTRAIN = (sys.executable, "-m", "rltrain")
+CONTROL = "control"
+NO_HINDSIGHT = "algo.hindsight=false"
 
 
 @dataclass(frozen=True)
 class Row:
     algo: str
     env: str
-    goal: float | None  # the least mean return; a row without one gets one seed
+    goal: float | None  # the least mean score, or the most for a control
     published: str  # by the RL Baselines3 Zoo, unless it says otherwise
     keys: str = ""
     most_cost: float | None = None
     first_seed: int = 101  # a later one where the preset was tuned after these had been seen
+    seed_count: int = 3  # one will do where a run takes over 20 minutes
+    metric: str = "return"  # or success
+    variant: str = ""  # tells apart the rows of one algorithm and env
 
     @property
     def name(self) -> str:
-        return f"{self.algo}-{self.env}"
+        return "-".join(filter(None, [self.algo, self.env, self.variant]))
 
     @property
     def seeds(self) -> tuple[int, ...]:
-        return tuple(range(self.first_seed, self.first_seed + (1 if self.goal is None else 3)))
+        return tuple(range(self.first_seed, self.first_seed + self.seed_count))
+
+    def is_met_by(self, score: float) -> bool:
+        if self.goal is None:
+            return True
+        return score <= self.goal if self.variant == CONTROL else score >= self.goal
+
+    def with_control(self, keys: str, most: float) -> tuple["Row", "Row"]:
+        """This row, and one with other `keys` that has to score at `most` that."""
+        return self, replace(self, keys=keys, goal=most, published="none", variant=CONTROL)
 
 
 ROWS = [
@@ -69,13 +83,33 @@ ROWS = [
     Row("tqc", "Pendulum-v1", -165, "-151 at 20k"),
     Row("rainbow", "CartPole-v1", 475, "none"),
     Row("sac", "CartPole-v1", 475, "none"),
-    Row("sac", "PendulumNoVel-v1", -250, "-184 at 31k (TD3, pomdp-baselines)", "network=gru"),
-    Row("sac", "HalfCheetah-v5", None, "9,535 at 1M", "steps=200_000"),
+    *Row(
+        "sac", "PendulumNoVel-v1", -250, "-184 at 31k (TD3, pomdp-baselines)", "network=gru"
+    ).with_control("network=mlp", -500),
+    Row("dqn", "LunarLander-v3", None, "154 at 100k"),
+    Row("rainbow", "LunarLander-v3", 200, "none"),
+    Row("sac", "LunarLander-v3", 200, "none"),
+    *Row("tqc", "PandaReachJoints-v3", 0.9, "none", metric="success").with_control(
+        NO_HINDSIGHT, 0.6
+    ),
+    *Row("sac", "PointMaze_UMaze-v3", 0.9, "none", metric="success").with_control(
+        NO_HINDSIGHT, 0.6
+    ),
+    Row(
+        "sac",
+        "HalfCheetahVelocity",
+        2500,
+        "2,834, cost 0 at 1M (OmniSafe)",
+        "algo.cost_limit=25",
+        27.5,
+    ),
+    Row("flash_sac", "HalfCheetah-v5", 6629, "9,815 at 100k (FlashSAC, on v4)", seed_count=1),
+    Row("sac", "HalfCheetah-v5", None, "9,535 at 1M", "steps=200_000", seed_count=1),
     Row("fast_td3", "HalfCheetah-v5", 4000, "none", "steps=100_000"),
     Row("fast_sac", "HalfCheetah-v5", 4000, "none", "steps=100_000"),
-    Row("ppo", "BreakoutNoFrameskip-v4", None, "398 at 10M", "steps=500_000"),
+    Row("ppo", "BreakoutNoFrameskip-v4", None, "398 at 10M", "steps=500_000", seed_count=1),
 ]
-HEADINGS = ("algorithm", "env", "steps", "return", "seeds", "goal", "published", "minutes a seed")
+HEADINGS = ("algorithm", "env", "steps", "score", "seeds", "goal", "published", "minutes a seed")
 
 
 def train(row: Row, folder: Path, jobs: int) -> None:
@@ -90,17 +124,19 @@ def train(row: Row, folder: Path, jobs: int) -> None:
 
 def result(row: Row, folder: Path) -> tuple[list[str], bool]:
     """The row's cells, and whether it meets its goal. `compare` also draws its curves."""
-    command = [*RLTRAIN, "compare", str(folder), "--json"]
+    command = [*RLTRAIN, "compare", str(folder), f"metric={row.metric}", "--json"]
     groups = json.loads(subprocess.run(command, capture_output=True).stdout or "[]")
     label, goal = f"`{row.algo} {row.keys}`".replace(" `", "`"), "none"
     if row.goal is not None:
-        goal = f"{row.goal:,}" + (f", cost {row.most_cost}" if row.most_cost else "")
+        goal = f"{row.goal:.0%}" if row.metric == "success" else f"{row.goal:,}"
+        goal = f"at most {goal}" if row.variant == CONTROL else goal
+        goal += f", cost {row.most_cost}" if row.most_cost else ""
     if [sorted(group["seeds"]) for group in groups] != [list(row.seeds)]:
         return [label, row.env, "", "not finished", "", goal, row.published, ""], False
     (group,) = groups
     runs = [json.loads(Path(run, "run.json").read_text(encoding="utf-8")) for run in group["dirs"]]
-    met = row.goal is None or group["mean"] >= row.goal
-    score = _number(group["mean"])
+    shown = _share if row.metric == "success" else _number
+    met, score = row.is_met_by(group["mean"]), shown(group["mean"])
     if row.most_cost:
         met, score = met and group["cost"] <= row.most_cost, f"{score}, cost {group['cost']:.1f}"
     return [
@@ -108,7 +144,7 @@ def result(row: Row, folder: Path) -> tuple[list[str], bool]:
         row.env,
         f"{runs[0]['step'] / 1000:,.0f}k",
         score if met else f"**{score}: a miss**",
-        "; ".join(map(_number, group["scores"])),
+        "; ".join(map(shown, group["scores"])),
         goal,
         row.published,
         f"{statistics.mean(run['seconds'] for run in runs) / 60:.1f}",
@@ -117,6 +153,10 @@ def result(row: Row, folder: Path) -> tuple[list[str], bool]:
 
 def _number(value: float) -> str:
     return f"{value:,.{int(abs(value) < 1000)}f}"
+
+
+def _share(value: float) -> str:
+    return f"{value:.0%}"
 
 
 def main() -> int:

@@ -1,6 +1,5 @@
 # @package _global_
 # From the RL Baselines3 Zoo's settings, with a smaller batch and fewer steps.
-# It needs the package panda-gym.
 steps: 10_000
 algo:
   hindsight: true

@@ -1,0 +1,11 @@
+# @package _global_
+# A long horizon and n-step returns keep the lander from settling for hovering.
+steps: 100_000
+algo:
+  lr: {start: 1e-3, end: 0.0}
+  gamma: 0.995
+  batch_size: 64
+  rollout_steps: 8
+  n_step: 5
+network:
+  hidden: [128, 128]
