@@ -140,7 +140,6 @@ def test_it_reads_no_pickle_and_other_commands_point_to_it(cli):
         assert "rltrain import" in cli(*command, expect=2).err
 
 
-@pytest.mark.slow
 def test_only_an_actor_that_loses_its_critics_is_anchored(cli, build):
     trained("SAC", "Mlp", AnySpaces("vector", "box"), {"net_arch": [8]})
     imported(cli)
@@ -149,6 +148,7 @@ def test_only_an_actor_that_loses_its_critics_is_anchored(cli, build):
     assert build("algo=td3", *words).trainer.algorithm.anchors
 
 
+@pytest.mark.slow
 def test_an_imported_policy_exports(cli):
     trained("SAC", "Mlp", AnySpaces("vector", "box"), SMALL)
     imported(cli)
