@@ -9,6 +9,7 @@ from unittest import mock
 
 import pytest
 import torch
+import yaml
 
 from rltrain.cli.hydra.composer import Composer
 from rltrain.cli.hydra.overrides import for_hydra
@@ -105,6 +106,10 @@ def column(path, name):
 
 def info(folder):
     return json.loads(Path(folder, "run.json").read_text(encoding="utf-8"))
+
+
+def stored_config(folder):
+    return yaml.safe_load(Path(folder, "config.yaml").read_text(encoding="utf-8"))
 
 
 def weights(folder, name="last"):

@@ -10,7 +10,7 @@ import rltrain
 from rltrain.maths.losses import expectile_loss
 from tests.datasets.envs import Corridor, at_random, named, play
 from tests.feature_envs import Cue
-from tests.helpers import BRIEF, column, feature, info, small, train_rounds, weights
+from tests.helpers import BRIEF, column, feature, info, small, stored_config, train_rounds, weights
 from tests.spaces.nested_envs import Workshop
 from tests.toy_envs import Constant, Reach
 
@@ -183,15 +183,18 @@ def test_an_online_run_starts_as_the_offline_policy_and_waits_for_its_critics(cl
     assert column("new/metrics.csv", "train/lr")[:3] == pytest.approx([0, 1.5e-4, 3e-4])
 
 
-def test_a_clone_is_anchored_in_sac_unless_the_user_says_otherwise(cli, build):
+def test_a_clone_is_anchored_in_sac_unless_the_user_says_otherwise(cli):
     pendulum()
-    cli(*small("algo=bc"), *SHORT, "steps=20", "eval.episodes=0", "dir=old")
-    words = "algo=sac", *SHORT[:2], "init_from=old", "preset=none"
-    held = build(*words).trainer.algorithm
-    assert (held.options.n_step, held.options.tau) == (5, 0.02)
-    assert_close(held.anchors["anchor"].state_dict()["copy"], held.model.actor.state_dict())
-    free = build(*words, "algo.anchor=false", "algo.n_step=1").trainer.algorithm
-    assert (free.anchors, free.options.n_step) == ({}, 1)
+    cli(*small("algo=bc"), *SHORT, "steps=20", "algo.lr=0.02", "eval.episodes=0", "dir=old")
+    words = *small("algo=sac"), *SHORT[:2], *BRIEF, "init_from=old", "algo.actor_wait=40"
+    cli(*words, "dir=held")
+    cli(*words, "algo.anchor=false", "algo.n_step=1", "dir=free")
+    distances = column("held/metrics.csv", "train/anchor_distance")
+    assert distances[0] == pytest.approx(0, abs=1e-6)  # the anchor starts as the clone
+    assert distances[-1] > 1e-5
+    held, free = (stored_config(run)["algo"] for run in ("held", "free"))
+    assert (held["anchor"], held["n_step"], held["tau"]) == (True, 5, 0.02)
+    assert (free["anchor"], free["n_step"], free["tau"]) == (False, 1, 0.02)
 
 
 @pytest.mark.parametrize(

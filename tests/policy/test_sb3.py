@@ -12,7 +12,7 @@ import torch
 from gymnasium import spaces
 
 import rltrain
-from tests.helpers import ROOT
+from tests.helpers import ROOT, stored_config
 from tests.policy.any_spaces import AnySpaces
 
 sb3 = pytest.importorskip("stable_baselines3")
@@ -140,12 +140,13 @@ def test_it_reads_no_pickle_and_other_commands_point_to_it(cli):
         assert "rltrain import" in cli(*command, expect=2).err
 
 
-def test_only_an_actor_that_loses_its_critics_is_anchored(cli, build):
+def test_only_an_actor_that_loses_its_critics_is_anchored(cli):
     trained("SAC", "Mlp", AnySpaces("vector", "box"), {"net_arch": [8]})
     imported(cli)
     words = ENV, "env.kwargs.parts=vector", "env.kwargs.actions=box", "init_from=model.pt"
-    assert not build("algo=sac", *words).trainer.algorithm.anchors
-    assert build("algo=td3", *words).trainer.algorithm.anchors
+    for algo, is_anchored in ("sac", False), ("td3", True):
+        cli(f"algo={algo}", *words, "steps=2", "eval.episodes=0", f"dir={algo}")
+        assert stored_config(algo)["algo"]["anchor"] is is_anchored
 
 
 @pytest.mark.slow
