@@ -44,7 +44,7 @@ def import_extra(module: str, extra: str) -> Any:
 
 
 def install_hint(extra: str) -> str:
-    return f'Run: pip install "rltrain[{extra}]"'
+    return f'In the folder of rltrain\'s source, run: pip install ".[{extra}]"'
 
 
 def nearest(word: str, choices: Iterable[str]) -> str | None:

@@ -26,6 +26,7 @@ EXTRAS = {
     "export": "onnxruntime",
     "video": "av",
     "optuna": "optuna",
+    "mlflow": "mlflow",
 }
 
 

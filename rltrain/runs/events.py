@@ -18,7 +18,7 @@ _PREFIX = "events.out.tfevents."
 
 
 class EventFile:
-    """Stays open, so it follows a folder that is moved. torch's writer would lose it."""
+    """TensorBoard's `Tracker`. It stays open, so unlike torch's it follows a folder that moves."""
 
     def __init__(self, folder: Path, first_step: int) -> None:
         """TensorBoard drops what earlier files hold from `first_step` on."""
@@ -32,8 +32,9 @@ class EventFile:
         # TensorBoard ignores a run's first marker of this kind, so a new run writes one too.
         self._write(Event(step=first_step, session_log=SessionLog(status=SessionLog.START)))
 
-    def add_scalars(self, step: int, scalars: Mapping[str, float]) -> None:
-        """Write the values of one step, by tag."""
+    def log(self, step: int, metrics: Mapping[str, float]) -> None:
+        """Write the values of one step, by tag. TensorBoard has a time of its own."""
+        scalars = {tag: value for tag, value in metrics.items() if tag != "time"}
         values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
         self._write(Event(step=step, summary=Summary(value=values)))
 

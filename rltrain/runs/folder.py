@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 _OUR_FILES = (
     *("config.yaml", "metrics.csv", "episodes.csv", "eval.csv", "train.log", "curve.png"),
-    *("last.pt", "best.pt", "checkpoints", "tensorboard"),
+    *("last.pt", "best.pt", "checkpoints", "tensorboard", "trackers.json"),
 )
 _VANISHED = (errno.ENOENT, errno.ENOTDIR, errno.ESTALE)
 _PAUSES = (0.01, 0.1, 1.0)  # between the tries of a write, while a folder is being deleted

@@ -1,4 +1,4 @@
-"""A run's CSV files and TensorBoard events."""
+"""A run's CSV files, TensorBoard events and trackers."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
@@ -8,6 +8,7 @@ from typing import Any
 from rltrain.runs.edits import FIRST_COLUMNS, Written
 from rltrain.runs.events import EventFile
 from rltrain.runs.record_file import RecordFile
+from rltrain.runs.trackers import Tracker
 
 
 class Records:
@@ -17,6 +18,7 @@ class Records:
         self._folder = folder
         self._files = {name: RecordFile(folder / name) for name in FIRST_COLUMNS}
         self._events: EventFile | None = None
+        self.trackers: list[Tracker] = []  # beside TensorBoard
 
     def check(self, step: int) -> None:
         """Raise `BadInput` if the run cannot go on with a file from the loaded state."""
@@ -46,10 +48,11 @@ class Records:
         self.flush()
 
     def log(self, step: int, seconds: float, metrics: Mapping[str, float]) -> None:
-        """Add a row to `metrics.csv`, and its values to TensorBoard."""
-        self._files["metrics.csv"].append([{"step": step, "time": round(seconds, 3), **metrics}])
-        if self._events:
-            self._events.add_scalars(step, metrics)
+        """Add a row to `metrics.csv`, and give it to TensorBoard and the other trackers."""
+        row = {"time": round(seconds, 3), **metrics}
+        self._files["metrics.csv"].append([{"step": step, **row}])
+        for tracker in (self._events, *self.trackers) if self._events else ():
+            tracker.log(step, row)
 
     def add_episodes(self, episodes: list[dict[str, Any]]) -> None:
         """Add rows to `episodes.csv`."""

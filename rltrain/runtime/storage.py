@@ -18,7 +18,15 @@ from rltrain.errors import NO_ROOM, BadInput
 from rltrain.system.files import OPEN_FILES_ARE_LOCKED, when_free
 
 # Raise a version when its format changes, and keep reading the old one (docs/formats.md).
-FORMAT_VERSIONS = {"run": 1, "checkpoint": 1, "policy": 2, "sweep": 1, "export": 1, "evaluation": 1}
+FORMAT_VERSIONS = {
+    "run": 1,
+    "checkpoint": 1,
+    "policy": 2,
+    "sweep": 1,
+    "export": 1,
+    "evaluation": 1,
+    "trackers": 1,
+}
 
 
 class DamagedFile(BadInput):

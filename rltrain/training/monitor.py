@@ -11,6 +11,7 @@ from rltrain.data.episodes import Episode, means
 from rltrain.envs.spec import EnvOptions
 from rltrain.runs.records import Records
 from rltrain.runs.terminal import Terminal, format_scores
+from rltrain.runs.trackers import Tracker
 
 _WINDOW = 100  # episodes
 
@@ -35,6 +36,10 @@ class Monitor:
     def check_records(self, step: int) -> None:
         """Raise `BadInput` if a CSV file can no longer be read up to the loaded `step`."""
         self._records.check(step)
+
+    def add_tracker(self, tracker: Tracker) -> None:
+        """Give it each row of metrics from now on."""
+        self._records.trackers.append(tracker)
 
     def move_to(self, folder: Path) -> None:
         """Keep the records in another folder from now on."""

@@ -18,6 +18,7 @@ from rltrain.training.config import Config
 from rltrain.training.trainer import Trainer
 
 _DOUBT = "perhaps not exactly"
+_FOR_TRACKERS = ("log.to", "log.project", "log.tags")
 
 
 def changes_between(before: Config, after: Config) -> Changes:
@@ -44,9 +45,10 @@ def check_ranks(info: Mapping[str, Any], folder: Path) -> None:
 
 
 def has_nothing_to_do(config: Config, info: Mapping[str, Any], changes: Changes) -> bool:
-    """`info` is the run's run.json."""
+    """`info` is the run's run.json. A tracker can be given a run that has finished."""
+    for_training = changes.keys() - (_FOR_TRACKERS if config.run.log.to else ())
     at_its_end = info["step"] >= config.run.steps or config.run.eval.stop_at is not None
-    return info["status"] == "finished" and at_its_end and not changes
+    return info["status"] == "finished" and at_its_end and not for_training
 
 
 def restore(
@@ -102,7 +104,8 @@ def _edits(
     if is_cut_from(folder, copy):
         terminal.notify("config.yaml was cut short or gone, so the checkpoint's copy is used.")
     then, now = upgraded(copy), upgraded(config.stored())
-    edits = {key: pair for key, pair in differences(then, now).items() if key not in known}
+    expected = (*known, *_FOR_TRACKERS)  # a finished run gets those without a new checkpoint
+    edits = {key: pair for key, pair in differences(then, now).items() if key not in expected}
     for key, (was, value) in edits.items():
         terminal.notify(f"config.yaml has {key}={value}, but the checkpoint was made with {was}.")
     return edits

@@ -15,6 +15,8 @@ from rltrain.runs.curve import draw_curve
 from rltrain.runs.folder import RunFolder, new_folder_path, remove_if_unused
 from rltrain.runs.hparams import write_hparams
 from rltrain.runs.terminal import Terminal
+from rltrain.runs.trackers.options import check_trackers
+from rltrain.runs.trackers.tracking import Tracking
 from rltrain.runtime import ranks
 from rltrain.runtime.stopping import EnvHangs, Stop, StopRequests
 from rltrain.training import resuming, start
@@ -55,6 +57,7 @@ def check(request: Request) -> None:
     if run.dir is not None:
         RunFolder(Path(run.dir).expanduser()).check_free(resume=request.stored is not None)
     check_envs(request.config)
+    check_trackers(run.log)
 
 
 def rehearse(config: Config) -> None:
@@ -91,8 +94,12 @@ def train(request: Request) -> Run:
     ):
         folder, earlier = _claim(request, cleanup)
         changes = resuming.changes_between(request.stored, config) if request.stored else {}
+        tracking = Tracking(config.stored(), folder, terminal)
         if earlier and resuming.has_nothing_to_do(config, earlier, changes):
-            terminal.say(f"{folder.shown} has already finished. To train on, raise steps.")
+            if not (
+                ranks.leads() and tracking.complete(earlier["step"], bool(changes), stops.poll)
+            ):
+                terminal.say(f"{folder.shown} has already finished. To train on, raise steps.")
             return Run(folder.shown, earlier)
         if earlier:
             resuming.check_ranks(earlier, folder.shown)
@@ -119,7 +126,7 @@ def train(request: Request) -> Run:
         folder.update_info(
             **start.run_info(built, config, request.command, compiled, earlier, changes)
         )
-        is_saved = _run(built, config, stops, terminal)
+        is_saved = _run(built, config, stops, terminal, tracking)
         title = run.label or f"{config.algo.name} on {run.env.name()}"
         try:
             folder.write(lambda: draw_curve(folder.path, title))
@@ -189,7 +196,9 @@ def _stopping_on_false(
     return listen
 
 
-def _run(built: Built, config: Config, stops: StopRequests, terminal: Terminal) -> bool:
+def _run(
+    built: Built, config: Config, stops: StopRequests, terminal: Terminal, tracking: Tracking
+) -> bool:
     """Train, and record in `run.json` how that ended. Returns whether the run is saved."""
     trainer, folder = built.trainer, built.trainer.folder
     first_step = trainer.step
@@ -197,6 +206,8 @@ def _run(built: Built, config: Config, stops: StopRequests, terminal: Terminal) 
     terminal.log_to(folder.path / "train.log", folder.write)
     try:
         trainer.monitor.start(trainer.step)
+        tracking.start(trainer.monitor.logged_step)
+        trainer.monitor.add_tracker(tracking)
         with terminal.showing_progress(trainer.step, trainer.steps):
             stop = trainer.run(stops)
     except BaseException as error:
@@ -230,3 +241,6 @@ def _run(built: Built, config: Config, stops: StopRequests, terminal: Terminal) 
         return True
     finally:
         trainer.monitor.close()
+        status = (folder.info or {}).get("status", "running")
+        with suppress(OSError):  # as above
+            tracking.close("failed" if status == "running" else status, stops.poll)

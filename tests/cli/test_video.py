@@ -95,4 +95,4 @@ def test_a_missing_renderer_shows_before_training(cli, tmp_path, words, cause):
 
 def test_a_missing_encoder_names_the_extra(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "av", None)
-    assert "rltrain[video]" in cli(feature("Painted"), *QUICK, "eval.video=true", expect=2).err
+    assert ".[video]" in cli(feature("Painted"), *QUICK, "eval.video=true", expect=2).err

@@ -42,7 +42,7 @@ def test_a_missing_extra_gets_its_install_command(cli, monkeypatch, group, choic
     Plugins.instance()
     monkeypatch.delitem(ConfigStore.instance().repo["hydra"][group], f"{choice}.yaml", False)
     error = cli(*SWEEP, f"hydra/{group}={choice}", expect=2).err
-    assert f'pip install "rltrain[{extra}]"' in error
+    assert f'pip install ".[{extra}]"' in error
 
 
 @needs_submitit

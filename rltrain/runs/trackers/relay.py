@@ -1,0 +1,191 @@
+"""Passes a run's rows to one tracker from a thread, so that the run never waits for it."""
+
+import os
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rltrain.errors import BadInput
+from rltrain.runs.folder import RunFolder
+from rltrain.runs.settings import spelled
+from rltrain.runs.tables import read_rows
+from rltrain.runs.trackers.interface import TrackedRun
+from rltrain.runs.trackers.ledger import Ledger
+from rltrain.runs.trackers.options import SHIPPED, Entry
+from rltrain.system.server_process import ServerProcess
+
+Row = tuple[int, dict[str, float]]
+
+SECONDS_BETWEEN_BATCHES = 2.0
+FIRST_PAUSE, _LONGEST_PAUSE = 30.0, 600.0  # seconds until a tracker that failed is tried again
+_ROWS_IN_A_BATCH = 100
+
+
+class _Failed(Exception):
+    """The tracker has raised an error."""
+
+
+class Relay:
+    """A `Tracker` that stands in for one in another process.
+
+    What that one has missed, in a failure or a kill, is read back from `metrics.csv`.
+    """
+
+    def __init__(
+        self, entry: Entry, run: TrackedRun, folder: RunFolder, ledger: Ledger, step: int
+    ) -> None:
+        """`step` is that of the last row that `metrics.csv` has already."""
+        self._call = {"_target_": SHIPPED[entry]} if isinstance(entry, str) else entry
+        self._key = spelled(entry) + (f" in {run.project}" if run.project else "")
+        self.name = entry if isinstance(entry, str) else entry["_target_"].rpartition(":")[2]
+        self._run, self._folder, self._ledger, self._logged = run, folder, ledger, step
+        self._rows: deque[Row] = deque()
+        self._status: str | None = None
+        self._ending = threading.Event()
+        self._process: ServerProcess | None = None
+        self._thread = threading.Thread(target=self._keep_trying, daemon=True)
+        self._heard_at = time.monotonic()
+        self._given_up = False
+        # For the main thread, which alone may write to the terminal and the log.
+        self.location: str | None = None
+        self.notices: deque[str] = deque()
+
+    def start(self) -> None:
+        """Start the tracker."""
+        self._thread.start()
+
+    def log(self, step: int, metrics: Mapping[str, float]) -> None:
+        """Queue a row that `metrics.csv` now has."""
+        self._rows.append((step, {name: float(value) for name, value in metrics.items()}))
+        self._logged = step
+
+    def end(self, status: str) -> None:
+        """Have the rest sent, and the tracker closed."""
+        self._status, self._heard_at = status, time.monotonic()
+        self._ending.set()
+
+    def wait(self, is_too_long: Callable[[float], bool]) -> None:
+        """Wait for that, until `is_too_long` for the seconds since the tracker last answered."""
+        try:
+            while self._thread.is_alive() and not is_too_long(time.monotonic() - self._heard_at):
+                self._thread.join(0.1)
+        finally:
+            self._given_up = True
+            while self._thread.is_alive():
+                if process := self._process:
+                    process.kill()
+                self._thread.join(0.1)
+
+    def is_complete(self, status: str) -> bool:
+        """Whether the tracker has all of a run that has ended with `status`."""
+        return self._ledger.closed(self._key) == status
+
+    def _keep_trying(self) -> None:
+        pause, has_failed = FIRST_PAUSE, False
+        while not self._given_up:
+            is_last_try = self._ending.is_set()
+            try:
+                self._serve()
+                return
+            except (_Failed, BadInput, OSError, EOFError) as error:
+                if not (has_failed or self._given_up):
+                    cause = "its process has ended" if isinstance(error, EOFError) else error
+                    self.notices.append(f"{self.name} has failed, and is tried again: {cause}.")
+            finally:
+                if process := self._process:
+                    self._process = None
+                    process.close(seconds_to_end=0)
+            if is_last_try:
+                return
+            self._ending.wait(pause)
+            pause, has_failed = min(2 * pause, _LONGEST_PAUSE), True
+
+    def _serve(self) -> None:
+        """Open the tracker, and send it everything until the run ends."""
+        sent = self._open()
+        if sent < (logged := self._logged):
+            sent = self._send(_stored_rows(self._folder.path, sent, logged), sent)
+        has_ended = False
+        while not has_ended:
+            has_ended = self._ending.wait(SECONDS_BETWEEN_BATCHES)
+            queued = [self._rows.popleft() for _ in range(len(self._rows))]
+            sent = self._send([row for row in queued if row[0] > sent], sent)
+        policies = [self._folder.path / name for name in ("last.pt", "best.pt")]
+        is_whole = self._offer("add_policy", [(path,) for path in policies if path.exists()])
+        self._ask("close", [(self._status,)])
+        self._ledger.record(self._key, sent, closed=self._status if is_whole else None)
+
+    def _open(self) -> int:
+        """Returns the step after which the tracker needs rows."""
+        sent = self._ledger.sent(self._key)
+        self._process = ServerProcess(f"{__package__}.server", _environment(), [])
+        run = replace(self._run, folder=self._folder.path, step=sent)
+        last_step, location = self._ask(self._call, run, self._ledger.directory, sys.path)
+        self.location = location and str(location)
+        sent = sent if last_step is None else min(sent, int(last_step))
+        self._ledger.record(self._key, sent)
+        return sent
+
+    def _send(self, rows: list[Row], sent: int) -> int:
+        """Returns the step of the last row that has been sent."""
+        for first in range(0, len(rows), _ROWS_IN_A_BATCH):
+            batch = rows[first : first + _ROWS_IN_A_BATCH]
+            self._ask("log", batch)
+            self._ask("flush", [()])
+            for step in (step for step, metrics in batch if "eval/return" in metrics):
+                for path in sorted(self._folder.path.glob(f"videos/{step:012d}*.mp4")):
+                    self._offer("add_video", [(step, path)])
+            sent = batch[-1][0]
+            self._ledger.record(self._key, sent)
+        return sent
+
+    def _offer(self, method: str, calls: list[Any]) -> bool:
+        """A tracker that cannot store files still gets the metrics."""
+        try:
+            self._ask(method, calls)
+        except _Failed as error:
+            self.notices.append(f"{self.name} has failed in {method}: {error}.")
+            return False
+        return True
+
+    def _ask(self, *request: Any) -> Any:
+        assert self._process
+        self._process.channel.send(request)
+        error, result = self._process.channel.recv()
+        self._heard_at = time.monotonic()
+        if error:
+            raise _Failed(error)
+        return result
+
+
+def _stored_rows(folder: Path, after: int, last: int) -> list[Row]:
+    rows = []
+    for cells in read_rows(folder / "metrics.csv"):
+        numbers = {}
+        for name, cell in cells.items():
+            with suppress(ValueError):  # an empty cell
+                numbers[name] = float(cell)
+        if after < (step := numbers.pop("step", 0)) <= last:
+            rows.append((int(step), numbers))
+    return rows
+
+
+def _environment() -> dict[str, str]:
+    """The user's own settings win. The process finds rltrain where this one has."""
+    defaults = {
+        "OMP_NUM_THREADS": "1",
+        "MLFLOW_DISABLE_TELEMETRY": "true",
+        "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",  # its default takes minutes to give up
+        "MLFLOW_LOGGING_LEVEL": "WARNING",
+        "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+        "WANDB_CONSOLE": "off",
+        "WANDB_ERROR_REPORTING": "false",
+        "WANDB_SILENT": "true",
+    }
+    return defaults | dict(os.environ) | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
