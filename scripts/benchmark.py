@@ -106,7 +106,7 @@ class Benchmark:
         if self.eager:
             eager = "device.compile=false", f"steps={work.steps}"
             contenders["rltrain, eager"] = partial(self.run_rltrain, work, *eager)
-        if "release" in self.peers:
+        if "release" in self.peers and work.agents == 1:
             contenders["release"] = partial(self.run_rltrain, work, *compiled, release=True)
         print_table(name, take_turns(contenders | self.peers_for(work), self.repeats), "steps/s")
         if self.device == "cpu":
@@ -179,7 +179,7 @@ class Benchmark:
             "trainer": workload.peers[peer].format(algo=workload.algo.upper()),
             "env": workload.env,
             "envs": workload.envs,
-            "steps": workload.steps,
+            "steps": workload.steps * workload.agents,
             "policy": workload.peer_policy,
             "settings": workload.peer_settings | {"device": self.device},
         }
@@ -187,7 +187,8 @@ class Benchmark:
 
     def run_script(self, name: str, job: dict[str, object], workload: Workload) -> Figures:
         figures, output = measure(script(name, json.dumps(job)))
-        return figures | {"steps/s": steady_speed(json.loads(output.splitlines()[-1]), workload)}
+        marks = [(step // workload.agents, at) for step, at in json.loads(output.splitlines()[-1])]
+        return figures | {"steps/s": steady_speed(marks, workload)}
 
 
 def main() -> None:

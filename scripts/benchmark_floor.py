@@ -8,12 +8,14 @@ no small network reaches the products'. It also prints how long the workload tak
 """
 
 import json
+import pkgutil
 import sys
 import tempfile
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -47,6 +49,8 @@ def env_seconds(config: Config) -> float:
         vector, _ = native_env(options, available_cores())
         vector.reset()
         return seconds_of(lambda: vector.step(np.zeros(options.num_envs, int))) / options.num_envs
+    if str(options.id).endswith(":parallel_env"):
+        return game_seconds(pkgutil.resolve_name(str(options.id))())
     env = gym.make(str(options.id), disable_env_checker=True)
     actions = [env.action_space.sample() for _ in range(100)]
     env.reset(seed=0)
@@ -57,6 +61,20 @@ def env_seconds(config: Config) -> float:
                 env.reset()
 
     return seconds_of(hundred_steps) / len(actions)
+
+
+def game_seconds(env: Any) -> float:
+    """Of one step of a parallel PettingZoo env."""
+    env.reset(seed=0)
+    moves = [{agent: env.action_space(agent).sample() for agent in env.agents} for _ in range(100)]
+
+    def hundred_steps() -> None:
+        for move in moves:
+            env.step(move)
+            if not env.agents:
+                env.reset()
+
+    return seconds_of(hundred_steps) / len(moves)
 
 
 def operations(config: Config) -> float:

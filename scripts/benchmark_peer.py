@@ -34,6 +34,11 @@ def as_setting(value: Any) -> Any:
 
 
 def make_envs(env: str, count: int) -> VecEnv:
+    if env.endswith(":parallel_env"):
+        import supersuit
+
+        agents = supersuit.pettingzoo_env_to_vec_env_v1(pkgutil.resolve_name(env)())
+        return supersuit.concat_vec_envs_v1(agents, count, base_class="stable_baselines3")
     if "NoFrameskip" not in env:
         return make_vec_env(env, n_envs=count, seed=0)
     importlib.import_module("ale_py")  # registers the id

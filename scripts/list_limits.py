@@ -42,6 +42,8 @@ def page() -> str:
         "any other whole number": limits.MOST_COUNT,
         "`env.num_envs`, unless the env is batched": limits.MOST_SINGLE_ENVS,
         "layers in `network.hidden` or `network.critic_hidden`": limits.MOST_LAYERS,
+        "agents in a PettingZoo env": limits.MOST_AGENTS,
+        "players in a match": limits.MOST_PLAYERS,
         "jobs or trials in a sweep": limits.MOST_JOBS,
         "bytes in a config file": limits.MOST_FILE_BYTES,
         "values in a config file, with aliases expanded": limits.MOST_FILE_VALUES,

@@ -19,6 +19,7 @@ class Workload:
         default_factory=lambda: {"sb3": "stable_baselines3.{algo}", "sbx": "sbx.{algo}"}
     )
     rltools_settings: dict[str, object] | None = None  # beyond its defaults, if it is a peer
+    agents: int = 1  # of a PettingZoo env: a peer counts a step for each, rltrain one for all
 
     def words(self) -> list[str]:
         chosen = [f"algo={self.algo}", f"env={self.env}", f"env.num_envs={self.envs}"]
@@ -83,6 +84,17 @@ _PPO_PENDULUM = Workload(
     },
 )
 
+# SB3 trains it through SuperSuit, which has no central critic.
+_SPREAD = _ppo("mpe2.simple_spread_v4:parallel_env", 256, 64, 10, [64, 64])
+_PPO_SPREAD = replace(
+    _SPREAD,
+    overrides=f"{_SPREAD.overrides} env.central_critic=false",
+    steps=8_192,
+    compiled_steps=24_576,
+    peers={"sb3": "stable_baselines3.PPO"},
+    agents=3,
+)
+
 WORKLOADS = {
     "ppo-cartpole": replace(_ppo("CartPole-v1", 256, 64, 10, [64, 64]), compiled_steps=98_304),
     "ppo-hopper": replace(_ppo("Hopper-v5", 256, 64, 10, [64, 64]), compiled_steps=49_152),
@@ -96,6 +108,7 @@ WORKLOADS = {
         peer_policy="CnnPolicy",
         peers={"sb3": "stable_baselines3.PPO"},
     ),
+    "ppo-spread": _PPO_SPREAD,
     "td3-small": _off_policy("td3", 64, [64, 32], steps=2_400, compiled=12_000),
     "sac-small": replace(
         _off_policy("sac", 100, [64, 64], steps=1_600, compiled=8_000),

@@ -86,6 +86,10 @@ def feature(name):
     return f"env={FEATURES}:{name}"
 
 
+def game(name):
+    return f"env={ROOT / 'tests' / 'game_envs.py'}:{name}"
+
+
 def replay_env(name):
     return f"env={ROOT / 'tests' / 'replay_envs.py'}:{name}"
 

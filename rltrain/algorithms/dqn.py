@@ -36,7 +36,7 @@ class DQNOptions(OffPolicyOptions):
     """The `algo` section of DQN."""
 
     fixed_keys = (*OffPolicyOptions.fixed_keys, "head")
-    handles_memory = True
+    handles_memory, has_critic = True, False
 
     epsilon: Scheduled
     target_every: Count
@@ -163,6 +163,7 @@ def _check(options: DQNOptions, setup: Setup) -> None:
     privileged = setup.observations != setup.observations.for_actor()
     if for_critics or privileged or network.shared is True or network.critic_body:
         raise BadInput(
-            "dqn has no separate critic. Leave out env.privileged, network.critic_hidden, "
-            "network.critic_body, network.shared and network.layer_norm=critic, or use algo=ppo."
+            "dqn has no separate critic. Leave out env.privileged, env.central_critic, "
+            "network.critic_hidden, network.critic_body, network.shared and "
+            "network.layer_norm=critic, or use algo=ppo."
         )

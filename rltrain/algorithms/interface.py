@@ -34,6 +34,7 @@ from rltrain.runtime.optimizer import AdamOptions
 from rltrain.runtime.seeds import Seeds
 from rltrain.runtime.state import Stateful
 from rltrain.spaces.actions import Actions
+from rltrain.spaces.agents import Roster
 from rltrain.spaces.observations import Observations
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
@@ -49,6 +50,7 @@ class AlgorithmOptions(Options):
         *("normalize_reward", "reward_scale"),
     )
     handles_memory: ClassVar[bool] = False
+    has_critic: ClassVar[bool] = True  # apart from its actor, so it may see more than that does
     offline: ClassVar[bool] = False  # it learns from `data` alone, and `steps` counts its updates
 
     name: str
@@ -134,6 +136,8 @@ class Setup:
     # Makes an off-policy learner's source of batches from its options. None: a replay.
     source: Callable[[Any, "Setup", Model], BatchSource] | None = None
     env: EnvOptions | None = None  # the `env` section, for a part that needs an env of its own
+    agents: Roster | None = None  # of a PettingZoo env, whose `num_envs` counts agents
+    rows_per_step: int = 1  # of a rollout, for each step that `steps` counts
 
     def architecture(
         self,
@@ -169,6 +173,7 @@ class Setup:
             head=head,
             ensemble=ensemble,
             values_cost=options.limit() is not None,
+            agents=self.agents,
         )
 
     def start(self, model: ModelT) -> ModelT:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 from importlib import resources
 from itertools import filterfalse
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -29,6 +30,8 @@ def env_of(policy: Policy, changes: dict[str, Any], trusted: bool) -> EnvOptions
     named_by_file = set(env.ids()) - {typed.id, *(task.id for task in typed.tasks)}
     code = sorted(name for name in named_by_file if ":" in name)
     code += [] if "wrappers" in changes else [call["_target_"] for call in env.wrappers]
+    if "opponent" not in changes and env.opponent and Path(env.opponent).is_dir():
+        code.append(env.opponent)  # a run may name code
     if code and not trusted:
         raise BadInput(
             f"The policy's env needs {code[0]}, which is code that a policy file alone may not "

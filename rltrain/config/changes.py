@@ -12,7 +12,7 @@ Changes = dict[str, list[Any]]  # each key's old and new value
 CHANGEABLE = (
     *("steps", "label", "time_limit", "jobs", "algo", "device", "eval", "log", "checkpoint"),
     *("env.workers", "env.timeout", "env.replay_actions", "env.replay_limit"),
-    *("env.cost_key", "env.log_keys", "env.isolate", "env.workdir"),
+    *("env.cost_key", "env.log_keys", "env.isolate", "env.workdir", "env.pool"),
     "data",  # it may move; the checkpoint has a hash of what it holds
 )
 # They say where a config comes from, so `rltrain resume` does not take them at all.

@@ -23,6 +23,7 @@ BOUNDS = {
     "env.num_envs": Bound(2**20, usual=8),
     "env.workers": Bound(1_024),
     "env.frame_stack": Bound(1_024, usual=1),
+    "env.pool.size": Bound(1_000, usual=10),
     "network.hidden": Bound(65_536, usual=128),
     "network.critic_hidden": Bound(65_536, usual=128),
     "network.cnn_features": Bound(65_536, usual=256),
@@ -54,6 +55,8 @@ MOST_COUNT = 10**18  # any other whole number, such as an interval in steps, fit
 MOST_LAYERS = 100  # in a list of widths
 MOST_SINGLE_ENVS = 32_768  # envs that are made one by one, unlike a batched env
 MOST_JOBS = 1_000  # of a sweep; also the size of a job array that Slurm allows by default
+MOST_AGENTS = 1_024  # of a PettingZoo env
+MOST_PLAYERS = 100  # of a match, which plays every pair
 MOST_FILE_BYTES = 256 * 1024
 MOST_FILE_VALUES = 20_000  # with each alias counted as what it stands for
 MOST_LEVELS = 20  # of nesting, in a file or in a word

@@ -117,7 +117,7 @@ def filmed_envs(
     use = Use(first_seeds=first_seeds or range(options.num_envs))
     envs = make_envs(options, torch.device("cpu"), history, wrap=behind_a_camera, use=use)
     try:
-        envs.reset(use.first_seeds[: envs.count])
+        envs.reset(use.first_seeds[: options.num_envs])
         for camera in cameras:
             camera.frame()
     except BaseException:

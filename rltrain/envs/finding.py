@@ -80,19 +80,32 @@ def find_env(env_id: str) -> str | Callable[..., Any]:
     if not source:
         if name not in gym.registry:
             importlib.import_module("ale_py")  # registers the Atari ids
-        if name not in gym.registry:
-            raise BadInput(_unknown_id(name))
-        return name
+        if name in gym.registry:
+            return name
+        for package in filter(importlib.util.find_spec, ("pettingzoo", "mpe2")):
+            importlib.import_module(package)  # they register theirs
+        if game := _registered_game(name):
+            return game
+        raise BadInput(_unknown_id(name))
     file = env_file(env_id)
     module = import_file(file) if file else import_module(source)
     if callable(getattr(module, name, None)):
         return getattr(module, name)
     if name in gym.registry:
         return name
+    if game := _registered_game(name):
+        return game
     own = [n for n, v in vars(module).items() if getattr(v, "__module__", "") == module.__name__]
     near_id = nearest(name, gym.registry)
     hint = suggest(name, [*own, near_id] if near_id else own)
     raise BadInput(f"{source} has no class, factory or registered env named {name}. {hint}")
+
+
+def _registered_game(name: str) -> Callable[..., Any] | None:
+    """The maker of an id in one of PettingZoo's registries, if that has been imported."""
+    zoo: Any = sys.modules.get("pettingzoo")
+    kinds = [kind for kind in ("parallel", "aec") if name in getattr(zoo, f"{kind}_registry", ())]
+    return (lambda **kwargs: zoo.make(kinds[0], name, **kwargs)) if kinds else None
 
 
 def importable_id(make: Callable[..., Any]) -> str | None:

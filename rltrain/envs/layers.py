@@ -26,6 +26,8 @@ def layers_of(env: Any) -> Iterator[Any]:
             env = env.env
         elif "venv" in getattr(env, "__dict__", ()):  # as Stable-Baselines3 names it
             env = env.venv
+        elif comes_from(env, "pettingzoo") and (names := vars(env).keys() & {"env", "aec_env"}):
+            env = vars(env)[min(names)]
         else:
             return
 

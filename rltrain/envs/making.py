@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from gymnasium.vector import AutoresetMode
 
+from rltrain.envs.agents.describing import Game
+from rltrain.envs.agents.rows import AgentEnvs
 from rltrain.envs.checks.normalizers import check_normalizers
 from rltrain.envs.checks.reset_probe import probe
 from rltrain.envs.restore.journal import JournaledEnvs, SingleEnvs
@@ -21,6 +23,7 @@ from rltrain.envs.vector.workers import WorkerEnvs
 from rltrain.envs.wrappers.history import HistoryEnvs
 from rltrain.envs.wrappers.stacking import StackedEnvs
 from rltrain.envs.wrappers.tasks import TaskEnvs
+from rltrain.errors import BadInput
 from rltrain.runtime.cores import available_cores
 
 Notify = Callable[[str], None]
@@ -47,9 +50,35 @@ def make_envs(
         envs = _batched_envs(options, device, notify, try_first, wrap, use)
     else:
         envs = _single_envs(options, notify, wrap, use)
-    if (options.frame_stack or 1) > 1 and not maker.atari:
+    game: object = envs.actions
+    if isinstance(game, Game):  # it stacks each agent's frames
+        envs = _agent_envs(envs, game, options)
+    elif named := _keys_for_agents(options):
+        envs.close()
+        raise BadInput(
+            f"{named[0]} is for a PettingZoo env with several agents, but {options.name()} is not "
+            "one. Leave it out."
+        )
+    elif (options.frame_stack or 1) > 1 and not maker.atari:
         envs = StackedEnvs(envs, options.frame_stack or 1)
     return HistoryEnvs(envs, history) if history else envs
+
+
+def _agent_envs(tables: VectorEnv, game: Game, options: EnvOptions) -> VectorEnv:
+    with ExitStack() as cleanup:
+        cleanup.callback(tables.close)
+        envs = AgentEnvs(tables, game, options)
+        cleanup.pop_all()
+    return envs
+
+
+def _keys_for_agents(options: EnvOptions) -> list[str]:
+    is_set = {
+        "env.opponent": options.opponent,
+        "env.learners": options.learners,
+        "env.central_critic": options.central_critic != "auto",
+    }
+    return [key for key, value in is_set.items() if value]
 
 
 def _batched_envs(

@@ -10,6 +10,8 @@ import gymnasium as gym
 from gymnasium.envs.registration import load_env_creator
 
 from rltrain.envs import shipped
+from rltrain.envs.agents.drivers import is_game
+from rltrain.envs.agents.tables import Tables
 from rltrain.envs.checks.normalizers import check_normalizers
 from rltrain.envs.finding import find_env
 from rltrain.envs.layers import is_stock
@@ -42,10 +44,13 @@ def make_serial(
     use: Use | None = None,
 ) -> SerialEnvs:
     """Some of a run's envs. Env i plays task `i % tasks`."""
-    makers, envs = env_makers(options), list[gym.Env]()
+    makers, envs, tables = env_makers(options), list[gym.Env](), Tables(options, use, notify)
 
     def make(number: int) -> gym.Env:
         env = makers[number % len(makers)].make()
+        if is_game(env):
+            with _blaming_the_env(options.name()):
+                env = tables.seat(env, number)
         return LoggedInfo(env, options.log_keys) if options.log_keys else env
 
     with ExitStack() as cleanup:
@@ -61,7 +66,11 @@ def make_serial(
                 check_normalizers(env, options, notify)
             envs.append(wrap(env))
         _check_tasks(envs[: len(makers)], numbers, len(makers))
-        reading = options.cost_key, options.privileged, options.action_mask
+        reading = (
+            options.cost_key,
+            options.privileged,
+            False if tables.game else options.action_mask,
+        )
         serial = SerialEnvs(
             envs,
             *reading,
@@ -185,6 +194,8 @@ def _wrapped(env: Any, spec: EnvSpec, limit: int | None) -> gym.Env:
     wrappers, name = list(spec.wrappers), spec.id
     while wrappers and _needs_an_adapter(env):  # which then goes inside the time limit
         name, env = wrappers[0]["_target_"], invoke(wrappers.pop(0), env)
+    if is_game(env):  # it has all its wrappers by now
+        return env
     _check_env(env, name)
     env = StandardStep(env, spec.cost_key)
     if any(kind.__name__ == "BipedalWalker" for kind in type(env.unwrapped).__mro__):
@@ -233,8 +244,8 @@ def _check_env(env: object, env_id: str) -> None:
         raise BadInput(f"{env_id} is an env of the package gym. {OLD_API}")
     if not isinstance(env, gym.Env):
         raise BadInput(
-            f"{env_id} gave a {type(env).__name__}. It should give a gymnasium.Env, "
-            "or take num_envs and give a vector env."
+            f"{env_id} gave a {type(env).__name__}. It should give a gymnasium.Env or a "
+            "PettingZoo env, or take num_envs and give a vector env."
         )
     for name in ("observation_space", "action_space"):
         if not isinstance(getattr(env, name, None), gym.Space):

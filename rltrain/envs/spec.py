@@ -16,6 +16,8 @@ from rltrain.envs.layers import is_stock
 from rltrain.envs.schedule import Setting
 from rltrain.errors import BadInput
 
+SELF, RANDOM = "self", "random"  # the opponents that are no saved policy
+
 
 def env_file(env_id: str) -> Path | None:
     """The file that an id of the form `./file.py:Name` names."""
@@ -27,9 +29,22 @@ def env_name(env_id: str) -> str:
     return env_id.rpartition(":")[2]
 
 
+def short_name(env_id: str) -> str:
+    """The env's name. PettingZoo's factories are all called alike, so there it is the module's."""
+    source, _, name = env_id.rpartition(":")
+    is_plain = name in ("env", "raw_env", "parallel_env") and source
+    return re.split(r"[./\\]", source.removesuffix(".py"))[-1] if is_plain else name
+
+
 def names_atari(env_id: object) -> bool:
     """By the id alone, so nothing is imported."""
     return bool(re.fullmatch(r"(ale_py:)?(ALE/\w+-v5|\w+NoFrameskip-v[04])", str(env_id)))
+
+
+def game_named(env_id: object) -> str | None:
+    """`tictactoe` for each way to name that env of PettingZoo's, and so for those of `mpe2`."""
+    ways = r"(?:pettingzoo\.\w+|mpe2)\.(\w+)_v\d+:\w+", r"(?:\w+:)?(?:classic|mpe)/(\w+)-v\d+"
+    return next((found[1] for way in ways if (found := re.fullmatch(way, str(env_id)))), None)
 
 
 def absolute_name(env_id: str) -> str:
@@ -40,6 +55,10 @@ def absolute_name(env_id: str) -> str:
 
 def _absolute_path(path: str) -> str:
     return str(Path(path).expanduser().resolve())
+
+
+def _opponent(name: str) -> str:
+    return name if name in (SELF, RANDOM) else _absolute_path(name)
 
 
 def _free_column(key: str) -> str:
@@ -76,6 +95,7 @@ class Use:
     progress: float = 1.0  # where `env.schedule` stands at first
     needs_cost: bool = False  # else a cost that is not a number is left out
     remembers: bool = False  # the env keeps something from one episode to the next
+    reads_state: bool = True  # else `env.central_critic=auto` leaves a game's state() out
 
 
 class EnvSpec(Options):
@@ -123,7 +143,7 @@ class EnvOptions(Options):
     seed_bits: Literal[31, 32] = 31
     running_normalizers: Literal["refuse", "allow"] = "refuse"
     central_critic: Annotated[bool | Literal["auto"], described("auto, true or false")] = "auto"
-    opponent: str | None = None
+    opponent: Annotated[str, AfterValidator(_opponent)] | None = None
     learners: list[str] = Field(default_factory=list)
     pool: PoolOptions = PoolOptions()
 
@@ -166,7 +186,7 @@ class EnvOptions(Options):
 
     def name(self) -> str:
         """A short name for folders and messages."""
-        return "+".join(map(env_name, self.ids()))
+        return "+".join(map(short_name, self.ids()))
 
     def with_overrides(self, overrides: dict[str, Any], nested: str = "merge") -> dict[str, Any]:
         """The section with some keys replaced. Its `kwargs` stay, unless the env is another.

@@ -13,6 +13,7 @@ from rltrain.networks.normalizers import NormalizerOptions, ObservationNormalize
 from rltrain.networks.options import NetworkOptions
 from rltrain.networks.value_head import ValueHead, ValueHeadOptions
 from rltrain.spaces.actions import Actions, DiscreteActions
+from rltrain.spaces.agents import Roster
 from rltrain.spaces.observations import MASK, Observations, Part
 
 Obs = Mapping[str, Tensor]
@@ -29,6 +30,7 @@ class Architecture(Options):
     ensemble: EnsembleOptions | None = None
     values_cost: bool = False  # the critic has a second output
     value_head: ValueHeadOptions | None = None  # DQN's, unless it is plain
+    agents: Roster | None = None  # of a PettingZoo env
 
     def critic_parts(self) -> dict[str, Part]:
         """What the critic encodes itself. Shared layers already carry the actor's parts."""
@@ -52,6 +54,7 @@ class Actor(nn.Module):
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
+        self.architecture = architecture
         network, observations = architecture.network.for_actor(), architecture.observations
         self.normalizer = ObservationNormalizer(observations, architecture.normalizer)
         self.body = make_body("actor", observations.for_actor().parts, network.hidden, network)

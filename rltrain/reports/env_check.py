@@ -4,13 +4,18 @@ import time
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 import torch
 
+from rltrain.data.episodes import FIELDS, EpisodeTally
 from rltrain.envs import goals
+from rltrain.envs.agents.drivers import Report
+from rltrain.envs.agents.rows import games_of, instances_in
+from rltrain.envs.agents.table import Table
 from rltrain.envs.checks import trials
 from rltrain.envs.checks.habits import Habits
 from rltrain.envs.layers import Relay, layers_of
@@ -36,6 +41,7 @@ class Findings:
 
     observations: str = ""
     actions: str = ""
+    agents: str = ""
     steps: int = 0
     steps_per_second: float = 0.0
     time_limit: int | None = None
@@ -52,6 +58,9 @@ def check_env(options: EnvOptions) -> Findings:
 
     def inspected(env: Any) -> Any:
         inspectors.append(_Inspector(env, options.cost_key, findings))
+        for layer in layers_of(env):
+            if isinstance(layer, Table):
+                layer.watch = partial(inspectors[-1].look_at_agent, layer.env)
         return inspectors[-1]
 
     count = 2 if env_makers(options)[0].batched else 1
@@ -62,6 +71,7 @@ def check_env(options: EnvOptions) -> Findings:
     use = Use(range(count), progress=0.0)
     with closing(make_envs(options, cpu, (), notify, True, inspected, use)) as envs:
         findings.observations, findings.actions = str(envs.observations), str(envs.actions)
+        findings.agents = str(games.roster) if (games := games_of(envs)) else ""
         if goals.has_goals(envs.observations):
             notify(f"{goals.HINT.capitalize()}.")
         (inspector,) = inspectors
@@ -131,12 +141,23 @@ class _Inspector(Relay):
             self._is_finite("step", f"info[{self._cost_key!r}]", result[4].get(self._cost_key, 0))
         return result
 
-    def _look_at(self, method: str, obs: Any, info: Any) -> None:
+    def look_at_agent(self, game: Any, report: Report) -> None:
+        """See what one agent of a PettingZoo env has been given."""
+        method = "step" if self.steps else "reset"
+        self._is_finite(method, f"the reward of {report.agent}", report.reward)
+        if report.obs is not None:
+            space = game.observation_space(report.agent)
+            self._look_at(method, report.obs, report.info, space, f"{report.agent}'s")
+
+    def _look_at(
+        self, method: str, obs: Any, info: Any, space: Any = None, whose: str = "the"
+    ) -> None:
         findings = self._findings
-        findings.info_keys = sorted({*findings.info_keys, *map(str, info or ())})
-        space = getattr(self.env, "single_observation_space", None)
+        findings.info_keys = sorted({*findings.info_keys, *map(str, info or ())} - {FIELDS})
+        if space is None:
+            space = getattr(self.env, "single_observation_space", None)
         for path, leaf in leaves(self.env.observation_space if space is None else space, []):
-            name, value = f"the observation {'.'.join(map(str, path))}".strip(), obs
+            name, value = f"{whose} observation {'.'.join(map(str, path))}".strip(), obs
             try:
                 for key in path:
                     value = value[key]
@@ -187,8 +208,8 @@ def _is_inside(space: gym.Space, value: Any) -> bool:
 def _play(envs: VectorEnv, findings: Findings) -> bool:
     """Whether any episode was truncated."""
     generator, deadline = np.random.default_rng(0), time.monotonic() + _SECONDS
-    obs, truncates = envs.reset(range(envs.count)), False
-    length, total = 0, 0.0  # of the first env's episode
+    obs, truncates = envs.reset(range(instances_in(envs))), False
+    tally = EpisodeTally(instances_in(envs), tasks=1)  # only the first env's episodes count
     while findings.steps < max(_STEPS, findings.time_limit or 0) and time.monotonic() < deadline:
         if MASK in obs and without_a_choice(envs.actions, obs[MASK]):
             findings.faults["mask"] = (
@@ -197,12 +218,12 @@ def _play(envs: VectorEnv, findings: Findings) -> bool:
             )
         outcome = envs.step(random_actions(envs, obs, generator))
         obs, truncates = outcome.obs, truncates or bool(outcome.truncated.any())
-        findings.steps, total = findings.steps + 1, total + outcome.reward[0]
-        length += 1 if outcome.present is None else int(outcome.present[0])
-        if 0 in outcome.last_infos:
-            findings.lengths.append(length)
-            findings.returns.append(float(total))
-            length, total = 0, 0.0
+        findings.steps, scored = findings.steps + 1, outcome.scored()
+        tally.add(scored.reward, None, scored.present)
+        if 0 in scored.last_infos:
+            episode = tally.finish(0, scored.last_infos[0])
+            findings.lengths.append(episode["length"])
+            findings.returns.append(episode["return"])
     return truncates
 
 
@@ -220,7 +241,9 @@ def _report_no_time_limit(findings: Findings) -> None:
 
 def _check_seeding(envs: VectorEnv, findings: Findings, keeps_state: bool) -> None:
     def trace(seed: int) -> list[bytes]:
-        generator, obs = np.random.default_rng(0), envs.reset([seed] * envs.count)
+        if games := games_of(envs):
+            games.rewind()  # to the first line-up
+        generator, obs = np.random.default_rng(0), envs.reset([seed] * instances_in(envs))
         seen = [as_array(rows).tobytes() for rows in obs.values()]
         for _ in range(min(_REPEATED_STEPS, findings.steps // 4 + 1)):
             outcome = envs.step(random_actions(envs, obs, generator))

@@ -41,6 +41,17 @@ class Standalone(nn.Module):
         for name, key in {"reward": PREVIOUS_REWARD, "task": TASK, "action_mask": MASK}.items():
             if key in parts:
                 self.inputs[name] = parts[key].shape, parts[key].dtype
+        roster = model.architecture.agents
+        self.agents = roster.agents if roster else []
+        self.role_masks: Tensor | None = None  # each task's actions, where the env masks no others
+        if roster and MASK in parts and not roster.gives_masks():
+            del self.inputs["action_mask"], self.role_masks
+            masks = np.array([role.mask_in(actions) for role in roster.roles_by_agent()])
+            self.register_buffer("role_masks", torch.from_numpy(masks))
+        self.role_bounds: Tensor | None = None  # each task's, where the roles' Boxes differ
+        if roster and (bounds := roster.own_bounds(actions)) is not None:
+            del self.role_bounds
+            self.register_buffer("role_bounds", torch.from_numpy(bounds))
 
     def forward(
         self,
@@ -52,12 +63,16 @@ class Standalone(nn.Module):
     ) -> Tensor | tuple[Tensor, ...]:
         """The deterministic env actions and, for a policy with memory, the next memory."""
         parts = dict(obs) if isinstance(obs, Mapping) else {"obs": obs}
+        if self.role_masks is not None:
+            action_mask = self.role_masks[task]
         parts |= {key: x for key, x in {TASK: task, MASK: action_mask}.items() if x is not None}
         like = next(iter(parts.values()))
         if memory is None:
             memory = like.new_zeros((like.shape[0], 0), dtype=torch.float32)
         no_noise = memory.new_zeros((like.shape[0], self.deployed.actor.head.size))
         action, memory = self.deployed(parts, memory, reward, no_noise)
+        if self.role_bounds is not None:
+            action = action.clamp(*self.role_bounds[task].unbind(1))
         results = [
             leaf.cut_from(action).to(getattr(torch, leaf.actions.dtype))
             for leaf in self.leaves.values()

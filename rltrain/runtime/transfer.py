@@ -67,8 +67,9 @@ class Replica(Generic[ModuleT]):
         self._sources: list[Tensor] = []
         if source != target:
             self.module = copy.deepcopy(original).float().to(target)
-            self._sources = [tensor.detach().view(-1) for tensor in _floats(original)]
-            self._flat = pack(_floats(self.module), pinned=(source.type, target) == ("cuda", HOST))
+            self._sources = [tensor.detach().view(-1) for tensor in float_tensors(original)]
+            pinned = (source.type, target) == ("cuda", HOST)
+            self._flat = pack(float_tensors(self.module), pinned)
 
     def sync(self) -> None:
         """Send weights and normaliser statistics across, in one copy."""
@@ -76,5 +77,6 @@ class Replica(Generic[ModuleT]):
             self._flat.copy_(torch.cat([source.float() for source in self._sources]))
 
 
-def _floats(module: nn.Module) -> list[Tensor]:
+def float_tensors(module: nn.Module) -> list[Tensor]:
+    """The weights and statistics that learning changes."""
     return [t for t in (*module.parameters(), *module.buffers()) if t.is_floating_point()]

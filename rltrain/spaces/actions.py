@@ -10,6 +10,7 @@ from pydantic import ConfigDict
 
 from rltrain.config.options import Options
 from rltrain.errors import BadInput
+from rltrain.spaces.described import Described
 
 
 class DiscreteActions(Options):
@@ -169,6 +170,8 @@ def nesting_of(actions: Actions) -> NestedActions | None:
 
 def describe_actions(space: Space) -> Actions:
     """A Gymnasium action space as plain data. Raises `BadInput` for one that is not supported."""
+    if isinstance(space, Described):
+        return space.description
     actions = _describe(space)
     if not isinstance(actions, NestedActions) or actions.mask_sizes():
         return actions

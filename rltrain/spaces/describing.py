@@ -6,6 +6,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from rltrain.errors import BadInput, suggest
+from rltrain.spaces.described import Described
 from rltrain.spaces.observations import Observations, Part, Path
 
 
@@ -13,6 +14,8 @@ def describe_observations(
     space: Space, notify: Callable[[str], None], privileged: Sequence[str] = ()
 ) -> Observations:
     """A Gymnasium observation space as plain data, with a part for each leaf."""
+    if isinstance(space, Described):
+        return space.description
     parts: dict[str, Part] = {}
     for path, leaf in leaves(space, []):
         key = ".".join(map(str, path)) or "obs"
@@ -24,7 +27,7 @@ def describe_observations(
             parts[key] = _part(key, path, leaf)
     if not parts:
         raise BadInput("The observation has no numeric part. Add a Box or a Discrete one.")
-    return Observations(parts=_marking_privileged(parts, privileged))
+    return Observations(parts=mark_privileged(parts, privileged))
 
 
 def channels_last(shape: Sequence[int]) -> bool:
@@ -66,7 +69,8 @@ def _is_image(shape: list[int], in_bytes: bool) -> bool:
     return min(sides) >= (3 if in_bytes else 16)
 
 
-def _marking_privileged(parts: dict[str, Part], names: Sequence[str]) -> dict[str, Part]:
+def mark_privileged(parts: dict[str, Part], names: Sequence[str]) -> dict[str, Part]:
+    """`parts`, with those that `env.privileged` names kept from the actor."""
     marked = dict(parts)
     for name in names:
         keys = [key for key in parts if f"{key}.".startswith(f"{name}.")]

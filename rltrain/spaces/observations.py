@@ -19,11 +19,12 @@ Arrays = dict[str, Any]  # NumPy arrays, or the tensors of an env that works on 
 Path = list[str | int]
 
 # The keys of the parts that we add to the env's own.
-TASK, MASK = "@task", "@mask"
+TASK, MASK, STATE = "@task", "@mask", "@state"
 START, PREVIOUS_ACTION, PREVIOUS_REWARD = "@start", "@action", "@reward"
 ACHIEVED_GOAL, DESIRED_GOAL = "achieved_goal", "desired_goal"  # a goal env's own keys
 _ADDED = {
     MASK: "an action mask",
+    STATE: "the env's state (privileged)",
     START: "a start flag",
     PREVIOUS_ACTION: "the previous action",
     PREVIOUS_REWARD: "the previous reward",
@@ -113,6 +114,11 @@ class Observations(Options):
 
     def __str__(self) -> str:
         return ", ".join(_ADDED.get(key, str(part)) for key, part in self.parts.items())
+
+
+def task_part(tasks: int) -> Part:
+    """The part `TASK`, which is a number below `tasks`."""
+    return Part(path=None, kind="task", shape=[], dtype="int64", choices=[tasks], start=[0])
 
 
 def all_finite(values: Any) -> bool:

@@ -7,12 +7,14 @@ import numpy as np
 import torch
 
 from rltrain.compile.compiler import Compiler
+from rltrain.envs.agents.rows import games_of
 from rltrain.envs.vector.interface import VectorEnv
 from rltrain.errors import RunFailure
 from rltrain.networks.actor import Actor
 from rltrain.runtime.transfer import Shipment, Staged
 from rltrain.spaces.actions import without_a_choice
 from rltrain.spaces.observations import MASK, Arrays
+from rltrain.training.players import Others, PolicyPlayer
 
 Decision = tuple[Any, Any, Any]  # the env's actions, the samples and their log-probabilities
 
@@ -27,7 +29,10 @@ class Acting:
         device: torch.device,
         compiler: Compiler | None = None,
         keep_features: bool = False,
+        pool: PolicyPlayer | None = None,
     ) -> None:
+        """`pool` plays the opponents in a game with `env.opponent=self`."""
+
         def rows(shape: Any, dtype: torch.dtype) -> Staged:
             return Staged([envs.count, *shape], dtype, device, via_host=envs.device is None)
 
@@ -47,6 +52,9 @@ class Acting:
         self._outputs_sent = Shipment(self._outputs)
         self._run = compiler.add(self.act) if compiler else self.act
         self._run_choose: Callable[[], None] = self.choose
+        self.others = Others(actor, games, pool) if (games := games_of(envs)) else None
+        if compiler and self.others:
+            self.others.add_to(compiler)
 
     def __call__(self, obs: Arrays, noise: np.ndarray | float) -> Decision:
         """No noise gives the most likely actions."""
@@ -65,6 +73,13 @@ class Acting:
         """Let the compiler compile `play` too. On a GPU that would save little, and is left out."""
         if self.carry.device.type == "cpu":
             self._run_choose = compiler.add(self.choose)
+        if self.others:
+            self.others.add_to(compiler)
+
+    def take_seats(self, deterministic: bool = False) -> None:
+        """In a game, have the other agents played. Call it after the weights have changed."""
+        if self.others:
+            self.others.take_seats(deterministic)
 
     def impose(self, obs: Arrays, samples: np.ndarray) -> Decision:
         """Take `samples` instead of asking the policy. They have no log-probability."""

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,10 @@ import torch
 from rltrain.compile.compiler import Compiler
 from rltrain.data.episodes import EpisodeTally
 from rltrain.envs import goals
+from rltrain.envs.agents.rows import games_of, instances_in, scored_tasks
 from rltrain.envs.cameras import filmed_envs
 from rltrain.envs.single import env_makers
-from rltrain.envs.spec import EnvOptions
+from rltrain.envs.spec import SELF, EnvOptions
 from rltrain.envs.vector.interface import VectorEnv
 from rltrain.envs.workdir import working_in
 from rltrain.networks.layers import use_bf16
@@ -38,7 +40,9 @@ from rltrain.training.learner import Learner, make_learner
 from rltrain.training.monitor import Monitor
 from rltrain.training.offline import Pacer, closed_envs, env_row
 from rltrain.training.scoreboard import Scoreboard
+from rltrain.training.self_play import Pool
 from rltrain.training.sizes import refuse_large_observations, refusing_what_does_not_fit
+from rltrain.training.snapshot_files import mirror_pool
 from rltrain.training.trainer import Trainer
 
 
@@ -92,9 +96,15 @@ def build(
     learner = make_learner(config, options, envs, init_from, terminal.notify)
     placement = _place_acting(options, learner, envs)
     _configure_torch(learner, placement, cleanup)
-    round_steps = config.algo.rollout_steps * (envs.count * ranks.count() if training else 1)
+    round_steps = config.algo.rollout_steps * (
+        instances_in(envs) * ranks.count() if training else 1
+    )
     steps = math.ceil(run.steps / round_steps) * round_steps
-    collector = _collector(config, envs, learner, placement, seeds, steps) if training else None
+    scoreboard = _scoreboard(config, folder, learner)
+    pool = _pool(envs, learner, folder, scoreboard)
+    collector = None
+    if training:
+        collector = _collector(config, envs, learner, placement, seeds, steps, pool)
     evaluator = eval_envs = None
     if run.eval.episodes:
         making = learner.algorithm.model.architecture, placement.env_device, seeds, terminal.notify
@@ -115,7 +125,7 @@ def build(
         filming=filming,
         collector=collector or Pacer(config.algo.rollout_steps),
         monitor=Monitor(Records(folder.path) if ranks.leads() else NoRecords(), terminal, run.env),
-        scoreboard=_scoreboard(config, folder, learner),
+        scoreboard=scoreboard,
         checkpoints=checkpoints,
         folder=folder,
         acting_threads=devices.acting_threads(placement.threads, atari_threads),
@@ -180,15 +190,28 @@ def _collector(
     placement: _Placement,
     seeds: Seeds,
     steps: int,
+    pool: Pool | None,
 ) -> Collector:
     algorithm, algo, inference = learner.algorithm, config.algo, placement.inference
     # Random warm-up steps have no features, and on another device they would have to cross.
     has_features = inference == learner.device and not algorithm.exploration.warmup_steps
     keep_features = has_features and algorithm.model.architecture.critic_reads_only_features()
-    acting = Acting(placement.replica.module, envs, inference, learner.compiler, keep_features)
-    tally = EpisodeTally(envs.count, envs.observations.tasks(), algo.gamma)
+    acting = Acting(
+        placement.replica.module, envs, inference, learner.compiler, keep_features, pool
+    )
+    tally = EpisodeTally(instances_in(envs), scored_tasks(envs), algo.gamma)
     parts = envs, acting, algorithm.exploration, tally, seeds, algo.rollout_steps, learner.device
-    return Collector(*parts, scheduled_steps=steps if config.run.env.schedule else 0)
+    return Collector(*parts, scheduled_steps=steps if config.run.env.schedule else 0, pool=pool)
+
+
+def _pool(
+    envs: VectorEnv, learner: Learner, folder: RunFolder, scoreboard: Scoreboard
+) -> Pool | None:
+    if not ((games := games_of(envs)) and games.options.opponent == SELF):
+        return None
+    pool = Pool(learner.algorithm.model.actor, games)
+    pool.on_change = partial(mirror_pool, folder, scoreboard.snapshot)
+    return pool
 
 
 def _is_atari(config: Config) -> bool:
@@ -223,11 +246,15 @@ def _scoreboard(config: Config, folder: RunFolder, learner: Learner) -> Scoreboa
 def _env_rows(
     options: EnvOptions, envs: VectorEnv, workers: int, eval_envs: VectorEnv | None
 ) -> dict[str, str]:
-    env = f"{', '.join(options.ids())} x {envs.count}" + f" in {workers} workers" * bool(workers)
+    env = f"{', '.join(options.ids())} x {instances_in(envs)}" + f" in {workers} workers" * bool(
+        workers
+    )
     env += f" on each of {ranks.count()} ranks" * (ranks.count() > 1)
     if eval_envs is envs:
         env += ", which evaluation takes turns on"
     elif eval_envs:
-        env += f", and x {eval_envs.count} for evaluation"
+        env += f", and x {instances_in(eval_envs)} for evaluation"
     rows = {"env": env, "observations": str(envs.observations), "actions": str(envs.actions)}
+    if games := games_of(envs):
+        rows["agents"] = games.summary()
     return rows | ({"goals": goals.HINT} if goals.has_goals(envs.observations) else {})

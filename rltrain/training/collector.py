@@ -10,6 +10,7 @@ import torch
 from rltrain.algorithms.parts.exploration import Sampling
 from rltrain.data.episodes import Episode, EpisodeTally
 from rltrain.data.rollout import Rollout, RolloutBuffer
+from rltrain.envs.agents.rows import instances_in
 from rltrain.envs.checks.faults import check_round
 from rltrain.envs.vector.interface import CannotRestore, VectorEnv
 from rltrain.runtime import ranks
@@ -17,6 +18,7 @@ from rltrain.runtime.plain import from_plain, to_plain
 from rltrain.runtime.seeds import Seeds
 from rltrain.spaces.observations import Arrays
 from rltrain.training.acting import Acting
+from rltrain.training.self_play import Pool
 
 
 class Collector:
@@ -32,8 +34,10 @@ class Collector:
         rollout_steps: int,
         training_device: torch.device,
         scheduled_steps: int = 0,
+        pool: Pool | None = None,
     ) -> None:
         """`scheduled_steps` is the length of the run, if the env has a schedule."""
+        self._pool, self._instances = pool, instances_in(envs)
         self._envs, self._acting, self._tally, self._seeds = envs, acting, tally, seeds
         self._exploration, self._scheduled_steps = exploration, scheduled_steps
         layouts = envs.observations.layouts(), acting.actor.head.layout
@@ -48,8 +52,8 @@ class Collector:
             absent_rows=envs.core.absent_rows,
         )
         self.step = 0  # over all envs and ranks
-        self._stride = envs.count * ranks.count()
-        self._first_env = envs.count * ranks.number()
+        self._stride = self._instances * ranks.count()
+        self._first_env = self._instances * ranks.number()
         self.seconds = {"envs": 0.0, "acting": 0.0}  # of the latest round
         self.inexact: str | None = None  # why the state last loaded may not have come back whole
         self.restarted = False  # whether the envs then had to start new episodes
@@ -72,6 +76,9 @@ class Collector:
     def collect(self, progress: float = 0.0) -> tuple[Rollout, list[Episode]]:
         """One round, and the episodes that ended in it. `progress` is the share of the run done."""
         buffer, exploration, episodes = self._buffer, self._exploration, []
+        if self._pool:
+            self._pool.keep_up(self.step)
+        self._acting.take_seats()
         if not self._obs:
             self.start()
         if buffer.carry is not None:
@@ -111,16 +118,15 @@ class Collector:
 
             self.step += self._stride
             self._obs = outcome.obs
-            self._tally.add(outcome.reward, outcome.cost, outcome.present)
+            scored = outcome.scored()
+            self._tally.add(scored.reward, scored.cost, scored.present)
             self._episode_start[:] = False
             if buffer.present is not None:
                 buffer.present.array[t] = outcome.present
-                for env in outcome.starting():  # an absent step has only just reset its env
-                    self._episode_start[env] = True
-                    self._acting.forget(env)
-            for env, info in outcome.last_infos.items():
-                self._episode_start[env] = True
-                self._acting.forget(env)
+            for row in outcome.starting():
+                self._episode_start[row] = True
+                self._acting.forget(row)
+            for env, info in scored.last_infos.items():
                 episode = {"step": self.step, **self._tally.finish(env, info)}
                 episodes.append(episode | {"env": self._first_env + env})
         self.seconds = {"envs": in_envs, "acting": in_acting}
@@ -136,12 +142,14 @@ class Collector:
     def state_dict(self) -> dict[str, Any]:
         """Everything that the next round depends on, or why the envs cannot be saved."""
         own = {"step": self.step, "exploration": self._exploration.state_dict()}
-        return own | self._envs_state()
+        return own | self._envs_state() | ({"pool": self._pool.members()} if self._pool else {})
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Load that. If the envs cannot go on where they were, all of them start new episodes."""
         self.step = state["step"]
         self._exploration.load_state_dict(state["exploration"])
+        if self._pool:
+            self._pool.load_members(state["pool"])
         failure = self._restore_envs(state)
         self.inexact, self.restarted = failure or self._envs.core.doubt, bool(failure)
 
@@ -166,6 +174,7 @@ class Collector:
     def _restore_envs(self, state: dict[str, Any]) -> str | None:
         """Returns the reason, if new episodes had to start instead."""
         self._lent = None
+        self._acting.take_seats()
         self._advance_to(self.step)
         try:
             if state["inexact"]:
@@ -186,6 +195,7 @@ class Collector:
         """From seeds that the run has not used."""
         self._episode_start[:] = True
         self._acting.forget()
-        for env in range(self._envs.count):
+        self._acting.take_seats()
+        for env in range(self._instances):
             self._tally.finish(env, {})
-        return self._envs.reset(self._seeds.integers(self._envs.count, "envs", self.step))
+        return self._envs.reset(self._seeds.integers(self._instances, "envs", self.step))

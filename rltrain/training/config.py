@@ -14,7 +14,7 @@ from rltrain.config.nesting import leaves
 from rltrain.config.options import Count, Duration, Natural, Options, described, keys_of, parse
 from rltrain.config.versions import VERSION, VERSION_KEY, fitted, notices_of_old_rules
 from rltrain.datasets.loading import is_npz
-from rltrain.envs.spec import EnvOptions, absolute_name, env_file, names_atari
+from rltrain.envs.spec import RANDOM, SELF, EnvOptions, absolute_name, env_file, names_atari
 from rltrain.envs.user_code import find_target
 from rltrain.errors import BadInput
 from rltrain.networks.options import NetworkOptions
@@ -102,7 +102,8 @@ class Config:
     def stored(self) -> dict[str, Any]:
         """The values for config.yaml, free of where and when the run was started."""
         values: dict[str, Any] = {VERSION_KEY: VERSION} | self.run.model_dump() | COMMAND_KEYS
-        for key in {"id", "tasks", "wrappers"} & set(self.run.eval.env):  # with absolute paths
+        with_paths = {"id", "tasks", "wrappers", "opponent"}  # which have been made absolute
+        for key in with_paths & set(self.run.eval.env):
             values["eval"]["env"][key] = self.eval_env.model_dump()[key]
         return values | {"algo": self.algo.model_dump(by_alias=True)}
 
@@ -130,8 +131,8 @@ class Config:
         if self.algo.offline:
             why = f"{self.algo.name} trains in no env. For its evaluations, see eval.env"
             unused |= {"env.num_envs": why}
-        if len(self.run.env.tasks) < 2:
-            unused["network.task_embedding"] = "there is one task"
+        if self.run.env.opponent != SELF:
+            unused["env.pool"] = "env.opponent is not self"
         network, env = self.run.network, self.run.env
         if not network.memory:
             keys = [f"network.memory_{key}" for key in ("size", "layers", "projection")]
@@ -160,7 +161,9 @@ def read_config(values: Mapping[str, Any]) -> Config:
     algo = parse(algorithm.options_type, section, "algo", other_keys=keys_of(RunOptions))
     if run.data and not (run.env.id or run.env.tasks):
         run = run.model_copy(update={"env": run.env.model_copy(update={"id": NO_ENV})})
-    held_out = run.env.with_overrides(run.eval.env, run.env.nested_kwargs)
+    # Against itself a policy wins as often as it loses, which would say nothing of its strength.
+    opponent = {"opponent": RANDOM} if run.env.opponent == SELF else {}
+    held_out = run.env.with_overrides(opponent | run.eval.env, run.env.nested_kwargs)
     eval_env = parse(EnvOptions, held_out, "eval.env")
     if run.network.memory and not algo.handles_memory:
         raise BadInput(

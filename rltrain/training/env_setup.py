@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from rltrain.envs.agents.rows import games_of, instances_in
 from rltrain.envs.checks import trials
 from rltrain.envs.checks.habits import Habits
 from rltrain.envs.making import make_envs
@@ -20,6 +21,7 @@ from rltrain.runtime import devices
 from rltrain.runtime.devices import DeviceOptions
 from rltrain.runtime.seeds import Seeds
 from rltrain.runtime.transfer import HOST
+from rltrain.spaces.observations import STATE
 from rltrain.training.config import Config
 from rltrain.training.evaluation import evaluation_starts
 
@@ -28,7 +30,10 @@ Notify = Callable[[str], None]
 _SHARES = "Instances of {} share state: playing one changes the episodes of another."
 _ISOLATE = "env.isolate=true mends that."
 # Evaluation can use the training envs only if these keys are the same for both.
-_DEFINING = ("id", "kwargs", "tasks", "wrappers", "max_episode_steps", "schedule", "cost_key")
+_DEFINING = (
+    *("id", "kwargs", "tasks", "wrappers", "max_episode_steps", "schedule", "cost_key"),
+    *("opponent", "learners"),
+)
 
 
 @dataclass(frozen=True)
@@ -63,7 +68,8 @@ def training_envs(
         )
     env = _isolated(env, habits, notify)
     starts = seeds.integers(env.num_envs + len(env.tasks), "envs", 0)
-    use = Use(starts, progress=0.0, needs_cost=bool(config.algo.limit()))
+    needs_cost, has_critic = bool(config.algo.limit()), config.algo.has_critic
+    use = Use(starts, progress=0.0, needs_cost=needs_cost, reads_state=has_critic)
 
     def make(workers: int | str) -> VectorEnv:
         own, history = env.model_copy(update={"workers": workers}), config.run.network.history()
@@ -80,7 +86,7 @@ def training_envs(
     cleanup.callback(envs.close)
     if use.needs_cost and not (habits.gives_cost or earlier):
         trials.require_cost(envs, env, starts)
-    return TrainingEnvs(envs, envs.count if env.isolate is True else workers, habits)
+    return TrainingEnvs(envs, instances_in(envs) if env.isolate is True else workers, habits)
 
 
 def envs_beside(
@@ -136,7 +142,8 @@ def evaluation_envs(
     """Make envs for `episodes` episodes, with the policy's spaces. `cleanup` closes them."""
     habits, fewest = habits or known_habits(options), len(options.specs())
     options, history = _isolated(options, habits, notify), architecture.network.history()
-    use = replace(use or Use(), remembers=bool(habits.remembers))
+    reads_state = any(key.startswith(STATE) for key in architecture.observations.parts)
+    use = replace(use or Use(), remembers=bool(habits.remembers), reads_state=reads_state)
 
     def make(count: int) -> VectorEnv:
         own = options.model_copy(update={"num_envs": count})
@@ -151,12 +158,19 @@ def evaluation_envs(
     cleanup.callback(envs.close)
     require_same_spaces(envs, architecture)
     if habits.remembers:
-        notify(_memory_notice(habits.remembers, envs.count if envs.count > fewest else None))
+        made = instances_in(envs)
+        notify(_memory_notice(habits.remembers, made if made > fewest else None))
     return envs
 
 
 def require_same_spaces(envs: VectorEnv, architecture: Architecture) -> None:
     """Raise `BadInput` unless the policy can act in `envs`."""
+    games = games_of(envs)
+    if (agents := games.roster if games else None) != architecture.agents:
+        raise BadInput(
+            f"The policy plays {architecture.agents or 'a single agent'}, but the evaluation env "
+            f"has {agents or 'a single agent'}. Evaluate on an env with the same agents and spaces."
+        )
     if (envs.observations, envs.actions) != (architecture.observations, architecture.actions):
         raise BadInput(
             f"The policy maps {architecture.observations} to {architecture.actions}, but the "

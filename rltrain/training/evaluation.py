@@ -8,6 +8,7 @@ import numpy as np
 
 from rltrain.config.options import Count, Natural, Options, Positive, described
 from rltrain.data.episodes import COLUMNS, Constraint, Episode, EpisodeTally, means
+from rltrain.envs.agents.rows import instances_in, scored_tasks
 from rltrain.envs.vector.interface import Outcome, VectorEnv
 from rltrain.errors import RunFailure
 from rltrain.runtime import ranks
@@ -87,13 +88,17 @@ class Evaluator:
 
         return ranks.from_leader(scores)
 
-    def _evaluate(self, count: int, final: bool, stop: Callable[[], object]) -> Scores:
+    def play(
+        self, count: int, *, final: bool, stop: Callable[[], object] = lambda: None
+    ) -> list[Episode]:
+        """The episodes that `evaluate` scores."""
         purpose = "final evaluation" if final else "evaluation"
         generator = self._seeds.generator(f"{purpose} noise")
-        width, tasks = self._envs.count, self._envs.observations.tasks()
+        width, tasks = instances_in(self._envs), scored_tasks(self._envs)
         count = math.ceil(count / tasks) * tasks
         starts = evaluation_starts(self._seeds, math.ceil(count / width) * width, final)
         self._prepare()
+        self._acting.take_seats(self._deterministic)
         episodes: list[Episode] = []
 
         def at_each_step(ended: int) -> None:
@@ -103,14 +108,20 @@ class Evaluator:
 
         for first in range(0, count, width):
             wanted = min(width, count - first)
-            episodes += self._play(starts[first : first + width], wanted, generator, at_each_step)
+            episodes += self._play_once(
+                starts[first : first + width], wanted, generator, at_each_step
+            )
+        return episodes
+
+    def _evaluate(self, count: int, final: bool, stop: Callable[[], object]) -> Scores:
+        episodes, tasks = self.play(count, final=final, stop=stop), scored_tasks(self._envs)
         if tasks == 1:
             return _scores(episodes, self.constraint)
         by_task = [[each for each in episodes if each["task"] == task] for task in range(tasks)]
         of_tasks = [_scores(own, self.constraint) for own in by_task]
         return _scores(episodes, self.constraint) | {"tasks": of_tasks}
 
-    def _play(
+    def _play_once(
         self,
         seeds: list[int],
         wanted: int,
@@ -120,21 +131,22 @@ class Evaluator:
         """One episode from each of the first `wanted` envs."""
         head = self._acting.actor.head
         gamma = self.constraint.gamma if self.constraint else None
-        tally = EpisodeTally(
-            len(seeds), self._envs.observations.tasks(), 1 if gamma is None else gamma
-        )
+        tally = EpisodeTally(len(seeds), scored_tasks(self._envs), 1 if gamma is None else gamma)
         self._acting.forget()
         floats = [key for key, p in self._envs.observations.parts.items() if p.dtype == "float32"]
         ended: dict[int, Episode] = {}
         obs, playing = self._envs.reset(seeds[:wanted]), list(range(wanted))
         for _ in range(self._length_cap):
             at_each_step(len(ended))
-            noise = 0.0 if self._deterministic else head.draw_noise(generator, [len(seeds)])
+            noise = 0.0 if self._deterministic else head.draw_noise(generator, [self._envs.count])
             outcome = self._envs.step(self._acting.play(obs, noise), only=playing)
             obs = outcome.obs
             _check_finite(outcome, floats)
-            tally.add(outcome.reward, outcome.cost)
-            for env, info in outcome.last_infos.items():
+            scored = outcome.scored()
+            for row in outcome.starting() if outcome.of_games else ():  # an agent may join late
+                self._acting.forget(row)
+            tally.add(scored.reward, scored.cost)
+            for env, info in scored.last_infos.items():
                 if env in playing:
                     playing.remove(env)
                     ended[env] = tally.finish(env, info)

@@ -10,6 +10,7 @@ import torch
 from rltrain.algorithms.interface import Algorithm, Setup
 from rltrain.algorithms.parts.recorded import Mixed, Recorded
 from rltrain.compile.compiler import Compiler
+from rltrain.envs.agents.rows import games_of, instances_in
 from rltrain.envs.vector.interface import VectorEnv
 from rltrain.errors import BadInput
 from rltrain.networks.user_modules import UserModule
@@ -45,7 +46,9 @@ def make_learner(
 
     Where `auto` has a GPU to choose, it is made on the CPU first, and stays there if it is small.
     """
-
+    games = games_of(envs)
+    if games and config.run.data:
+        raise BadInput("A data set holds the episodes of one agent. Leave out data= for this env.")
     data = data_of(config, envs, notify)
 
     def make_on(device: torch.device) -> Learner:
@@ -68,6 +71,8 @@ def make_learner(
             source=Recorded if config.algo.offline else Mixed if data else None,
             env=config.run.env,
             absent_rows=envs.core.absent_rows,
+            agents=games.roster if games else None,
+            rows_per_step=envs.count // instances_in(envs),
         )
         # One thread, because initial weights would depend on the count.
         with devices.using_threads(1):

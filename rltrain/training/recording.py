@@ -44,6 +44,8 @@ class Recorder:
     def __init__(self, model: Model, options: EnvOptions, episodes: int) -> None:
         if len(options.specs()) > 1:
             raise BadInput("A data set is of one env, so a policy of env.tasks cannot be recorded.")
+        if model.architecture.agents:
+            raise BadInput("A data set is of one agent, so a PettingZoo policy cannot be recorded.")
         self._options, self._episodes, self._watched = options, episodes, list[Any]()
         alone = options.isolate is True or not known_habits(options).allow_neighbours()
         few = {"num_envs": 1 if alone else min(episodes, _MOST_ENVS), "workers": 0}

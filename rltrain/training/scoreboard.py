@@ -19,7 +19,7 @@ class Scoreboard:
     def __init__(
         self, folder: Path, snapshot: Callable[[int], dict[str, Any]], limit: Constraint | None
     ) -> None:
-        self._folder, self._snapshot, self._limit = folder, snapshot, limit
+        self._folder, self.snapshot, self._limit = folder, snapshot, limit
         self.latest: dict[str, float] | None = None
         self.final: dict[str, float] | None = None
         self.best: dict[str, float] | None = None
@@ -30,7 +30,7 @@ class Scoreboard:
         self.latest = scores = {"step": step, **scores}
         # A tie goes to the policy that has trained longer.
         if self.best is None or self._rank(scores) >= self._rank(self.best):
-            self.best, self._best_policy = scores, self._snapshot(step)
+            self.best, self._best_policy = scores, self.snapshot(step)
             if ranks.leads():
                 self.write_best()
 
@@ -55,7 +55,7 @@ class Scoreboard:
 
     def write_last(self, step: int) -> None:
         """Write the current weights to `last.pt`."""
-        save_tensors(self._folder / "last.pt", "policy", self._snapshot(step))
+        save_tensors(self._folder / "last.pt", "policy", self.snapshot(step))
 
     def state_dict(self) -> dict[str, Any]:
         scores = {"latest": self.latest, "final": self.final, "best": self.best}

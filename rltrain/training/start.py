@@ -33,8 +33,11 @@ def notice_unused_keys(
     built: Built, config: Config, typed_keys: Collection[str], terminal: Terminal
 ) -> None:
     """Say which of the keys that the user typed have no effect, and give the config's notices."""
-    actions = built.trainer.algorithm.model.architecture.actions
-    unused = {f"algo.{key}": why for key, why in config.algo.unused_keys(actions).items()}
+    architecture = built.trainer.algorithm.model.architecture
+    of_the_algorithm = config.algo.unused_keys(architecture.actions)
+    unused = {f"algo.{key}": why for key, why in of_the_algorithm.items()}
+    if architecture.observations.tasks() < 2:
+        unused["network.task_embedding"] = "there is one task"
     for section, reason in (unused | config.unused_keys()).items():
         for key in typed_keys:
             if is_under(key, section):

@@ -1,7 +1,7 @@
 """What runs on the simulated GPU. To test a new algorithm or feature there, add a row."""
 
 from tests.datasets.envs import recorded
-from tests.helpers import HISTORY, OFFLINE, ROOT, feature, mixed, replay_env
+from tests.helpers import HISTORY, OFFLINE, ROOT, feature, game, mixed, replay_env
 
 FRAMES = f"env={ROOT / 'tests' / 'simulated_gpu' / 'frames.py'}:Frames"
 PENDULUM = "env=Pendulum-v1", "env.max_episode_steps=13"
@@ -52,6 +52,8 @@ FEATURES = {
         recorded("Pendulum-v1"),
         "algo.prioritized=true",
     ],
+    "unlike agents": [game("Unlike")],
+    "self-play": [game("Nim"), "env.opponent=self", "env.pool.every=32"],
     "data on the host": ["algo=td3_bc", *PENDULUM, recorded("Pendulum-v1"), "algo.buffer_on=host"],
     "a replay on the host": ["algo=td3", *TWO_TASKS, "algo.buffer_on=host"],
 }

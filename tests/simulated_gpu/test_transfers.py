@@ -12,8 +12,9 @@ from tests.helpers import column, info, small, train_rounds
 from tests.simulated_gpu import simulated
 from tests.simulated_gpu.cases import CASES, PENDULUM
 
+GAMES = "unlike agents", "self-play"
 # The others have their data on the host, or ask the env there for the rewards of new goals.
-ON_THE_GPU = [name for name in CASES if not name.endswith(("on the host", "hindsight"))]
+ON_THE_GPU = [name for name in CASES if not name.endswith(("on the host", "hindsight", *GAMES))]
 
 
 def counts_of_a_round(build, *arguments, compiled=False):
@@ -39,6 +40,14 @@ def test_learning_reads_nothing_back_and_uploads_little(build_case, name):
     counts = counts_of_a_round(build_case, name, "cuda", "cpu")
     assert_nothing_is_read(counts)
     assert counts["uploads"] <= 5
+
+
+@pytest.mark.parametrize("name", GAMES)
+def test_a_game_reads_back_which_rows_count_once_a_round(build, name):
+    words = *CASES[name], "device=cuda"
+    few, many = (counts_of_a_round(build, *words, f"algo.epochs={n}") for n in (1, 3))
+    assert many["kernels"] > few["kernels"]
+    assert (many["downloads"], many["host reads"]) == (few["downloads"], few["host reads"])
 
 
 def test_hindsight_asks_the_env_once_for_each_update(build):

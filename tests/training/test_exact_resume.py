@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from torch.testing import assert_close
 
-from tests.helpers import HISTORY, faulty, feature, info, mixed, rows, small, weights
+from tests.helpers import HISTORY, faulty, feature, game, info, mixed, rows, small, weights
 
 RUN = (
     *("steps=192", "checkpoint.every=96", "checkpoint.keep=9", "log.every=64", "eval.every=64"),
@@ -18,6 +18,7 @@ RUN = (
     ),
 )
 COMPILED = "device.compile=true"
+SELF_PLAY = game("Nim"), "env.opponent=self", "env.pool.every=32", "env.pool.size=3"
 SHORT = "env.max_episode_steps=29"
 CLOCKS = ("time", "speed/")
 
@@ -64,6 +65,10 @@ def assert_exact():
         ["env=CartPole-v1", f"env.wrappers=[{faulty('Counted').removeprefix('env=')}]"],
         ["env=CartPole-v1", "network=lstm", COMPILED],
         ["algo=td3", "env=Pendulum-v1", SHORT, COMPILED],
+        [game("Shifts"), "network=gru", "env.frame_stack=2", *HISTORY],
+        ["algo=sac", game("Unlike"), "env.kwargs.boxes=true", "algo.n_step=2"],
+        [*SELF_PLAY, "network=gru", COMPILED],
+        ["algo=dqn", *SELF_PLAY, "env.kwargs.fewest=1"],
     ],
     ids=" ".join,
 )

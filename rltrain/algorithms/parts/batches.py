@@ -41,7 +41,7 @@ class Batches:
 
         Each of the `stages` in turn then reworks the sampler's raw batch.
         """
-        self._stages = stages
+        self._stages, self._rows_per_step = stages, setup.rows_per_step
         self._options, self._normalizer = options, model.actor.normalizer
         self._device = setup.device if device is None else device
         self.rewards = Rewards(options, setup, model)
@@ -67,7 +67,7 @@ class Batches:
     def add(self, rollout: Rollout) -> Iterator[int]:
         """Count a round's steps. Then yield the number of each update that is due."""
         length, envs = rollout.reward.shape
-        envs *= ranks.count()
+        envs = envs // self._rows_per_step * ranks.count()
         self.steps += length * envs
         past_warmup = min(max(self.steps - self._options.warmup_steps, 0) / envs, length)
         self._credit += past_warmup * self._options.updates_per_step

@@ -64,7 +64,7 @@ class Experience(Batches):
         if self._is_empty:  # on any rank, since all of them have to update together
             self._is_empty = bool(ranks.total((self.replay.newest < 0).all().int()))
         if self._is_empty:
-            self.steps += rollout.reward.numel() * ranks.count()
+            self.steps += rollout.reward.numel() // self._rows_per_step * ranks.count()
         else:
             yield from super().add(rollout)
 

@@ -62,6 +62,7 @@ def _show_findings(name: str, findings: Findings) -> None:
     rows = {
         "observations": findings.observations,
         "actions": findings.actions,
+        **({"agents": findings.agents} if findings.agents else {}),
         "speed": f"{findings.steps_per_second:,.0f} steps a second",
         "episodes": episodes,
         "time limit": f"{findings.time_limit:,} steps" if findings.time_limit else "none declared",

@@ -37,6 +37,8 @@ def main(words: Sequence[str]) -> int:
     for role, layouts in {"input": model.inputs, "output": model.outputs}.items():
         for name, (shape, dtype) in layouts.items():
             show(f"  {role:<7} {name}: {dtype} [{', '.join(map(str, ['batch', *shape]))}]")
+    if model.agents and "task" in model.inputs:
+        show(f"The tasks are the agents, counted from 0: {', '.join(model.agents)}.")
     if outside := list(_left_outside(policy)):
         show(f"These stay outside it, so apply them to the env, in order: {'; '.join(outside)}.")
     if warning := _cost_warning(policy):
@@ -59,6 +61,9 @@ def _destination(source: Path, command: ExportCommand) -> Path:
 def _left_outside(policy: Policy) -> Iterator[str]:
     env, parts = policy.origin["env"], policy.model.architecture.observations.parts.values()
     yield from (wrapper["_target_"] for wrapper in env["wrappers"])
+    roles = roster.roles if (roster := policy.model.architecture.agents) else []
+    if any((role.parts, role.actions) != (roles[0].parts, roles[0].actions) for role in roles):
+        yield "zeros that pad a role's smaller observation, and cutting a Box action to its size"
     if policy.origin.get("atari"):
         yield "Atari's frame skipping and scaling, as ale_py.AtariVectorEnv does them"
     if frames := max(part.stack for part in parts):

@@ -24,7 +24,7 @@ from rltrain.cli.hydra.plugins import tune_plugins
 from rltrain.cli.hydra.presets import candidates
 from rltrain.config.chosen import Chosen
 from rltrain.config.versions import VERSION, stored_version, upgraded
-from rltrain.envs.spec import names_atari
+from rltrain.envs.spec import game_named, names_atari
 from rltrain.errors import BadInput, suggest
 
 PRIMARY = "rltrain"  # config.yaml, with its defaults list arranged for this command
@@ -212,6 +212,8 @@ def _families(config: DictConfig) -> list[str]:
             OmegaConf.select(config, key, throw_on_resolution_failure=False)
             for key in ("env.id", "env.kwargs.obs_type")
         )
+    if game := game_named(env_id):
+        return [game]
     return ["atari"] if names_atari(env_id) and shows != "ram" else []
 
 

@@ -8,7 +8,7 @@ import torch
 
 from rltrain.data.rollout import RolloutBuffer
 from rltrain.errors import RunFailure
-from rltrain.spaces.observations import Observations, all_finite, as_array
+from rltrain.spaces.observations import STATE, Observations, all_finite, as_array
 
 
 def check_round(
@@ -40,7 +40,7 @@ def _faults(buffer: RolloutBuffer, observations: Observations) -> Iterator[tuple
 def _observation_faults(columns: Any, observations: Observations) -> Iterator[tuple[Any, str]]:
     for key, part in observations.parts.items():
         values = columns[key].array
-        if part.path is None:  # ours
+        if part.path is None and not key.startswith(STATE):  # ours
             continue
         if part.dtype == "float32" and not all_finite(values):
             yield _not_finite(values), f"gave NaN or infinity in its observation {key!r}"

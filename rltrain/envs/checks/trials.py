@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from rltrain.envs.agents.rows import instances_in
 from rltrain.envs.checks.habits import FIRST_SEED, Habits, try_out
 from rltrain.envs.finding import is_in_process_only
 from rltrain.envs.single import env_makers, make_serial
@@ -72,7 +73,7 @@ def worker_count(options: EnvOptions, steps: int, cores: int) -> int:
 def require_cost(envs: VectorEnv, options: EnvOptions, seeds: Sequence[int] = ()) -> None:
     """Raise `BadInput` unless the env gives a cost. Some do only when there is one, so play on."""
     generator, deadline = np.random.default_rng(0), time.monotonic() + 5
-    obs = envs.reset(seeds[: envs.count] or range(envs.count))
+    obs = envs.reset(seeds[: instances_in(envs)] or range(instances_in(envs)))
     keys, key = set[str](), options.cost_key
     for _ in range(1_000 if options.replay_actions else 1):
         try:

@@ -31,6 +31,16 @@ class TooManyInstances(BadInput):
 
 
 @dataclass(slots=True)
+class Ends:
+    """What the scores need of one step of each game."""
+
+    reward: np.ndarray
+    cost: np.ndarray | None
+    last_infos: dict[int, dict[str, Any]]  # by game, for the episodes that ended
+    present: None = None  # a game takes every step
+
+
+@dataclass(slots=True)
 class Outcome:
     """One step of every env. The arrays are valid until the next step."""
 
@@ -43,6 +53,11 @@ class Outcome:
     last_infos: dict[int, dict[str, Any]]  # by env, for the episodes that ended
     training_reward: np.ndarray | None = None  # if it is not the reward that scores count
     present: np.ndarray | None = None  # false where an env spent the step on its reset
+    of_games: Ends | None = None  # where rows are agents, an episode is that of a whole game
+
+    def scored(self) -> "Outcome | Ends":
+        """The step with a row for each instance of the env."""
+        return self.of_games or self
 
     def starting(self) -> list[int]:
         """The envs whose `obs` is the first of an episode, or is about to be replaced by that."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rltrain.envs.vector.interface import Outcome, VectorEnv
-from rltrain.spaces.observations import TASK, Arrays, Part
+from rltrain.spaces.observations import TASK, Arrays, task_part
 
 
 class TaskEnvs:
@@ -16,8 +16,7 @@ class TaskEnvs:
     def __init__(self, envs: VectorEnv, tasks: int) -> None:
         self._envs, self.core = envs, envs.core
         self._task = {TASK: np.arange(envs.count) % tasks}
-        part = Part(path=None, kind="task", shape=[], dtype="int64", choices=[tasks], start=[0])
-        self.observations = envs.observations.plus({TASK: part})
+        self.observations = envs.observations.plus({TASK: task_part(tasks)})
         self.count, self.actions, self.device = envs.count, envs.actions, envs.device
 
     def reset(self, seeds: Sequence[int]) -> Arrays:

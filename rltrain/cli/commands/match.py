@@ -1,0 +1,114 @@
+"""`rltrain match RUN_OR_POLICY... [random] [KEY=VALUE...] [--json]`."""
+
+import json
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+from rltrain.cli.arguments import FlagParser
+from rltrain.cli.hydra.overrides import nested_values
+from rltrain.cli.policy_envs import env_of, with_env_ids
+from rltrain.config.limits import MOST_PLAYERS, refuse_past_bounds
+from rltrain.config.options import Count, Natural, Options, parse
+from rltrain.envs.spec import RANDOM, EnvOptions
+from rltrain.envs.workdir import working_in
+from rltrain.errors import BadInput
+from rltrain.policy.trained import Policy, load
+from rltrain.reports.matches import Pairing, as_data, as_text
+from rltrain.runs.terminal import Terminal
+from rltrain.runtime.devices import using_threads
+from rltrain.runtime.seeds import Seeds
+from rltrain.system.console import show
+from rltrain.training.matching import Rules, play_pair
+from rltrain.training.sizes import refuse_too_many_envs
+
+HELP = """\
+rltrain match RUN_OR_POLICY... [random] [KEY=VALUE...] [--json]
+
+Plays every pair against each other in a PettingZoo env, with seats swapped. Prints the wins, draws
+and losses with 95% intervals, and an Elo rating for each player.
+
+  rltrain match runs/a runs/b random
+  rltrain match runs/a/snapshots/*.pt episodes=200
+
+Keys
+  episodes=100          for each pair
+  checkpoint=last       or best, for each run
+  deterministic=false   sampling makes the games differ from each other
+  seed=0
+  length_cap=N          a longer game is cut, and counts as a draw
+  env=NAME, env.KEY=X   another env than the one that the players were trained on
+  trust_code=false      let a policy file import the code that it names"""
+
+_GAME_KEYS = {"id", "kwargs", "wrappers", "max_episode_steps", "frame_stack"}
+
+
+class MatchCommand(Options):
+    """The command's keys."""
+
+    checkpoint: str | None = None
+    episodes: Count = 100
+    deterministic: bool = False
+    seed: Natural = 0
+    length_cap: Count | None = None
+    trust_code: bool = False
+    env: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies it)
+
+
+def main(words: Sequence[str]) -> int:
+    """Play every pair of the named players, and print the results."""
+    parser = FlagParser()
+    parser.add_argument("--json", action="store_true")
+    flags = parser.read(words[1:])
+    names = [word for word in flags.words if "=" not in word or Path(word).expanduser().exists()]
+    keys = with_env_ids(word for word in flags.words if word not in names)
+    command = parse(MatchCommand, nested_values(keys))
+    refuse_past_bounds(command.model_dump(), section="eval")
+    if not 2 <= len(names) <= MOST_PLAYERS or len(set(names)) < len(names):
+        raise BadInput(
+            f"Name 2 to {MOST_PLAYERS} players, each once: rltrain match RUN_OR_POLICY... [random]"
+        )
+    if unused := command.env.keys() & {"opponent", "learners", "pool", "central_critic"}:
+        raise BadInput(f"A match seats its players itself. Leave out env.{min(unused)}.")
+    with redirect_stdout(sys.stderr), using_threads(1):  # an env's prints are not results
+        pairings = _play(names, command, Terminal())
+    show(json.dumps(as_data(pairings)) if flags.json else as_text(pairings))
+    return 0
+
+
+def _play(names: list[str], command: MatchCommand, terminal: Terminal) -> list[Pairing]:
+    players = {name: _player(name, command) for name in names if name != RANDOM}
+    (first, (policy, env)), *others = players.items()
+    for name, (_, own) in others:
+        if own.model_dump(include=_GAME_KEYS) != env.model_dump(include=_GAME_KEYS):
+            raise BadInput(
+                f"{first} and {name} were trained on different envs, or with different settings "
+                "of it. Say which to play, with env=NAME and any env.kwargs."
+            )
+    refuse_too_many_envs(env, min(env.num_envs, command.episodes))
+    cap, seeds = command.length_cap or policy.origin["length_cap"], Seeds(command.seed)
+    rules = Rules(env, command.episodes, command.deterministic, cap, seeds, terminal.notify)
+    pairs, pairings = list(combinations(names, 2)), list[Pairing]()
+    with working_in(env.workdir, terminal.notify):
+        for pair in pairs:
+            terminal.say(f"Pair {len(pairings) + 1} of {len(pairs)}: {pair[0]} and {pair[1]}")
+            order = -1 if pair[0] == RANDOM else 1  # random play can only be the opponent
+            player, opponent = pair[::order]
+            other = None if opponent == RANDOM else players[opponent][0].model
+            counts = play_pair(players[player][0].model, other, opponent, rules)
+            pairings.append(Pairing(*pair, *counts[::order]))
+    return pairings
+
+
+def _player(name: str, command: MatchCommand) -> tuple[Policy, EnvOptions]:
+    """A policy and its env. A run's config names code anyway, so a run is trusted."""
+    path = Path(name).expanduser()
+    trusted = command.trust_code or path.is_dir()
+    policy = load(path, command.checkpoint if path.is_dir() else None, trust_code=trusted)
+    roster = policy.model.architecture.agents
+    if roster is None or len(roster.agents) < 2:
+        raise BadInput(f"{name} plays a single agent. To rank such runs, use rltrain compare.")
+    return policy, env_of(policy, command.env | {"opponent": RANDOM}, trusted)

@@ -1,0 +1,151 @@
+"""Plays a PettingZoo env, parallel or turn by turn, and tells what each move brought each agent."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from rltrain.envs.layers import comes_from
+from rltrain.errors import BadInput, RunFailure
+
+Choose = Callable[[Any], Any]  # gives an agent's action
+
+
+class Report(NamedTuple):
+    """What has happened to one agent since its last move."""
+
+    agent: Any
+    obs: Any  # None if the env gave none, as it may at an agent's end
+    reward: Any
+    terminated: bool
+    truncated: bool
+    info: Any
+    acts: bool  # the next move is its own
+
+
+def is_game(env: Any) -> bool:
+    """Whether `env` has PettingZoo's interface, whatever it inherits from."""
+    return (
+        comes_from(env, "pettingzoo")
+        or hasattr(type(env), "possible_agents")
+        or ("possible_agents" in getattr(env, "__dict__", ()))
+    )
+
+
+class ParallelDriver:
+    """All agents move at once."""
+
+    takes_turns = False
+
+    def __init__(self, env: Any) -> None:
+        self.env = env
+
+    def reset(self, seed: int | None) -> list[Report]:
+        """Start a game."""
+        result = self.env.reset(seed=seed)
+        if not (isinstance(result, tuple) and len(result) == 2):
+            raise BadInput("A parallel env's reset() should return (observations, infos).")
+        obs, infos = result
+        return [self._going_on(agent, obs, 0.0, infos.get(agent, {})) for agent in self.env.agents]
+
+    def move(self, choose: Choose) -> list[Report]:
+        """Take one step."""
+        movers = list(self.env.agents)
+        result = self.env.step({agent: choose(agent) for agent in movers})
+        if not (isinstance(result, tuple) and len(result) == 5):
+            raise BadInput(
+                "A parallel env's step() should return five dicts by agent: "
+                "(observations, rewards, terminations, truncations, infos)."
+            )
+        obs, rewards, terminations, truncations, infos = result
+        reports, staying = [], set(self.env.agents)
+        for agent in dict.fromkeys([*movers, *self.env.agents, *rewards]):
+            reward, info = rewards.get(agent, 0.0), infos.get(agent, {})
+            truncated = bool(truncations.get(agent))
+            terminated = bool(terminations.get(agent)) or not (truncated or agent in staying)
+            if terminated or truncated:
+                ending = terminated, truncated, info, False
+                reports.append(Report(agent, obs.get(agent), reward, *ending))
+            else:
+                reports.append(self._going_on(agent, obs, reward, info))
+        return reports
+
+    def is_over(self, reports: list[Report]) -> bool:
+        """Some envs keep their agents in `agents` after the end."""
+        return not any(report.acts for report in reports)
+
+    def waiting(self) -> Iterator[Report]:
+        """No agent waits for its turn."""
+        return iter(())
+
+    def _going_on(self, agent: Any, obs: Any, reward: Any, info: Any) -> Report:
+        if agent not in obs:
+            raise RunFailure(f"{agent} is in the env's agents, but it got no observation.")
+        return Report(agent, obs[agent], reward, False, False, info, True)
+
+
+class TurnDriver:
+    """One agent moves at a time. What arrives between its turns belongs to its last move."""
+
+    takes_turns = True
+
+    def __init__(self, env: Any) -> None:
+        self.env = env
+
+    def reset(self, seed: int | None) -> list[Report]:
+        """Start a game."""
+        self.env.reset(seed=seed)
+        return self._until_a_move([])
+
+    def move(self, choose: Choose) -> list[Report]:
+        """Make the move of the agent whose turn it is."""
+        before = list(self.env.agents)
+        self.env.step(choose(self.env.agent_selection))
+        return self._until_a_move(before)
+
+    def is_over(self, reports: list[Report]) -> bool:
+        """Whether every agent has left."""
+        return not self.env.agents
+
+    def waiting(self) -> Iterator[Report]:
+        """What the agents whose turn it is not would hear now."""
+        env = self.env
+        for agent in env.agents:
+            if agent != env.agent_selection:
+                heard = env.observe(agent), env._cumulative_rewards[agent], env.terminations[agent]
+                yield Report(agent, *heard, False, env.infos[agent], False)
+
+    def _until_a_move(self, before: list[Any]) -> list[Report]:
+        """An agent that has ended gets one more turn, which brings its last reward."""
+        env, reports = self.env, list[Report]()
+        while env.agents:
+            agent, (obs, reward, terminated, truncated, info) = env.agent_selection, env.last()
+            acts = not (terminated or truncated)
+            if not acts and any(report.agent == agent for report in reports):
+                raise RunFailure(
+                    f"{agent} has ended, but the env keeps giving it turns. In step(), call "
+                    "self._was_dead_step(action) for an agent that has ended."
+                )
+            reports.append(Report(agent, obs, reward, terminated, truncated, info, acts))
+            if acts:
+                break
+            env.step(None)
+        if gone := set(before).difference(env.agents, (report.agent for report in reports)):
+            raise RunFailure(
+                f"The env removed {min(map(str, gone))} from its agents without a last turn, so "
+                "its last reward is lost. Set its termination, and leave the removing to "
+                "self._was_dead_step(action) in step()."
+            )
+        return reports
+
+
+Driver = ParallelDriver | TurnDriver
+
+
+def driver_for(env: Any) -> Driver:
+    """An env of turns that only changes after a whole cycle is played as a parallel one."""
+    if not hasattr(env, "last"):
+        return ParallelDriver(env)
+    if getattr(env, "metadata", {}).get("is_parallelizable"):
+        from pettingzoo.utils.conversions import aec_to_parallel
+
+        return ParallelDriver(aec_to_parallel(env))
+    return TurnDriver(env)

@@ -1,0 +1,221 @@
+"""A vector of games as rows of a batch: one for each agent that learns."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rltrain.data.episodes import FIELDS
+from rltrain.envs.agents.describing import Game
+from rltrain.envs.agents.players import Player
+from rltrain.envs.agents.seating import lineups_for
+from rltrain.envs.agents.seats import Seats
+from rltrain.envs.spec import EnvOptions
+from rltrain.envs.vector.interface import Core, Ends, Outcome, VectorEnv, allocate_outcome
+from rltrain.errors import RunFailure
+from rltrain.spaces.agents import blank
+from rltrain.spaces.observations import Arrays
+
+_MOST_MOVES = 100_000  # of the other agents, between two of a learner's
+
+
+class AgentEnvs:
+    """A `VectorEnv` over `tables`. Its step plays on until a learner of each game is to move.
+
+    `reset` takes a seed for each game, and `only` names games. A row whose agent has left, has
+    not joined yet or is not in the line-up is absent.
+    """
+
+    absent_rows = True
+
+    def __init__(self, tables: VectorEnv, game: Game, options: EnvOptions) -> None:
+        self._tables, self.games, self.options = tables, tables.count, options
+        self.roster, self.lineups = game.roster, lineups_for(game.roster, options)
+        self.seats = Seats(game, self.games, options.frame_stack or 1)
+        self._width = max(len(lineup.learners) for lineup in self.lineups)  # rows of a game
+        self.count, self.device = self.games * self._width, None
+        self.observations, self.actions = self.seats.observations, game.actions
+        self.core: Core = self
+        self.doubt: str | None = None
+        self.teammate = self.opponent = Player(game.actions)
+
+        seats = len(self.seats.acts)
+        self._moves = np.zeros((seats, game.actions.width), np.float32)
+        self._row_of = np.full(seats, -1)  # of a learner
+        self._in_team = np.zeros(seats, bool)
+        self._seat_of = np.full(self.count, -1)
+        self._lineup = np.zeros(self.games, np.int64)
+        self._started = 0  # episodes that `reset` has started, so that line-ups take turns
+        self._generator = np.random.default_rng(0)
+        self._ended: dict[int, list[dict[str, Any]]] = {}  # last infos that are yet to be told
+        self._awaited = np.full(seats, -1)  # the row of a seat whose move has had no answer yet
+        self._outcome = allocate_outcome(self.observations, self.count)
+        for key, part in self.observations.parts.items():
+            self._outcome.obs[key][:] = self._outcome.next_obs[key][:] = blank(part)
+        self._costs, self._outcome.cost = np.zeros(self.count), None
+
+    def reset(self, seeds: Sequence[int]) -> Arrays:
+        """Start an episode of the first games, and play the moves before a learner's first."""
+        self._generator, self._ended = np.random.default_rng(list(seeds)), {}
+        columns, games = self._tables.reset(seeds), np.arange(self.games) < len(seeds)
+        for game in range(self.games):
+            self._begin(game, self._started + game)
+        self._started += len(seeds)
+        self.seats.hear(columns, games)
+        self._play(games & ~self._has_a_learner_to_move(), restarts=True)
+        return self._show()
+
+    def step(self, actions: Any, only: Sequence[int] | None = None) -> Outcome:
+        """Make the learners' moves, and all others up to their next."""
+        outcome, games = self._outcome, np.ones(self.games, bool)
+        if only is not None:  # an episode that ended before the learner's first move comes first
+            games = np.isin(np.arange(self.games), [g for g in only if g not in self._ended])
+        present = (self._seat_of >= 0) & self.seats.acts[self._seat_of] & games.repeat(self._width)
+        rows = np.flatnonzero(present)
+        seats = self._seat_of[rows]
+        self._moves[seats] = np.reshape(actions, (self.count, -1))[rows]
+        self._awaited[seats], self.seats.earned[seats] = rows, 0.0
+        for column in (outcome.reward, self._costs, outcome.terminated, outcome.truncated):
+            column[:] = 0
+        self._play(games, restarts=only is None)
+
+        ended = np.flatnonzero(outcome.terminated | outcome.truncated).tolist()
+        outcome.present, outcome.last_infos = present, {row: {} for row in ended}
+        told = {game: infos.pop(0) for game, infos in self._ended.items()}
+        self._ended = {game: infos for game, infos in self._ended.items() if infos}
+        learners = np.maximum(present.reshape(self.games, -1).sum(1), 1)
+        reward, cost = (
+            x.reshape(self.games, -1).sum(1) / learners for x in (outcome.reward, self._costs)
+        )
+        outcome.of_games = Ends(reward, None if outcome.cost is None else cost, told)
+        self._show()
+        return outcome
+
+    def advance(self, progress: float) -> None:
+        """Move the schedule, for the episodes that start from now."""
+        self._tables.core.advance(progress)
+
+    def rewind(self) -> None:
+        """Start the line-ups from the first again."""
+        self._started = 0
+        self._tables.core.rewind()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "tables": self._tables.state_dict(),
+            "seats": self.seats.arrays(),
+            "lineups": self._lineup,
+            "ended": self._ended,
+            "generator": self._generator.bit_generator.state,
+            "players": [self.teammate.state_dict(), self.opponent.state_dict()],
+        }
+
+    def restore(self, state: dict[str, Any]) -> Arrays:
+        self._tables.restore(state["tables"])
+        self.doubt, self._ended = self._tables.core.doubt, state["ended"]
+        for game, number in enumerate(state["lineups"]):
+            self._line_up(game, number)
+        for name, values in self.seats.arrays().items():
+            values[:] = state["seats"][name]
+        self._generator.bit_generator.state = state["generator"]
+        for player, own in zip((self.teammate, self.opponent), state["players"], strict=True):
+            player.load_state_dict(own)
+        return self._show()
+
+    def summary(self) -> str:
+        """Who plays, for the banner."""
+        if self.options.opponent:
+            return f"{self.roster}; against {self.options.opponent}"
+        hint = ". For a contest, add env.opponent=self" if self.roster.takes_turns else ""
+        return f"{self.roster}; all learn{hint}"
+
+    def close(self) -> None:
+        self._tables.close()
+
+    def _play(self, games: np.ndarray, restarts: bool) -> None:
+        """Move in `games` until a learner is to move. With `restarts`, on into a new episode."""
+        for _ in range(_MOST_MOVES):
+            if not games.any():
+                return
+            self._let_others_move(games)
+            joint = np.column_stack([games.astype(np.float32), self._moves.reshape(self.games, -1)])
+            told = self._tables.step(joint, None if restarts else np.flatnonzero(games).tolist())
+            if told.cost is not None:
+                self._outcome.cost = self._costs
+            self._answer(*self.seats.hear(told.next_obs, games))
+            for game, info in told.last_infos.items():
+                self._finish(game, info)
+                # A step tells one end of a game, so one that has ended again waits for the next.
+                games[game] = restarts and len(self._ended[game]) == 1
+            if restarts and told.last_infos:
+                for game in told.last_infos:
+                    self._begin(game, self._lineup[game] + 1)
+                self.seats.hear(told.obs, np.isin(np.arange(self.games), list(told.last_infos)))
+            games &= ~self._has_a_learner_to_move()
+        raise RunFailure(
+            f"The other agents made {_MOST_MOVES:,} moves without a learner's turn or an end. "
+            "Give the game a limit with env.max_episode_steps."
+        )
+
+    def _let_others_move(self, games: np.ndarray) -> None:
+        others = self.seats.acts & (self._row_of < 0) & games.repeat(self.seats.agents)
+        for player, own in ((self.teammate, self._in_team), (self.opponent, ~self._in_team)):
+            if len(seats := np.flatnonzero(others & own)):
+                moves = player.act(seats, self.seats.obs, self.seats.earned[:, 0], self._generator)
+                self._moves[seats], self.seats.earned[seats] = moves.reshape(len(seats), -1), 0.0
+
+    def _answer(self, seats: np.ndarray, ends: np.ndarray) -> None:
+        """Complete the step of each learner among `seats`: it is to move again, or has ended."""
+        awaited = self._awaited[seats] >= 0
+        seats, ends, outcome = seats[awaited], ends[awaited], self._outcome
+        rows, self._awaited[seats] = self._awaited[seats], -1
+        for key, values in self.seats.obs.items():
+            outcome.next_obs[key][rows] = values[seats]
+        outcome.reward[rows], self._costs[rows] = self.seats.earned[seats].T
+        outcome.terminated[rows], outcome.truncated[rows] = ends.T
+
+    def _finish(self, game: int, info: dict[str, Any]) -> None:
+        fields, score = self.seats.result(game, self.lineups[self._lineup[game]])
+        if score is not None:
+            fields |= self.opponent.finish(game, score)
+        self._ended.setdefault(game, []).append(info | {FIELDS: info.get(FIELDS, {}) | fields})
+
+    def _begin(self, game: int, number: int) -> None:
+        self._line_up(game, number % len(self.lineups))
+        self.seats.clear(game)
+        self.teammate.begin(game, self._generator)
+        self.opponent.begin(game, self._generator)
+
+    def _line_up(self, game: int, number: int) -> None:
+        lineup, seats, first_row = self.lineups[number], self.seats.of(game), game * self._width
+        learners = seats.start + np.array(lineup.learners)
+        rows = first_row + np.arange(len(learners))
+        self._lineup[game], self._row_of[seats], self._in_team[seats] = number, -1, False
+        self._seat_of[first_row : first_row + self._width] = -1
+        self._row_of[learners], self._seat_of[rows] = rows, learners
+        self._in_team[seats][lineup.team] = True
+
+    def _has_a_learner_to_move(self) -> np.ndarray:
+        return np.any((self.seats.acts & (self._row_of >= 0)).reshape(self.games, -1), axis=1)
+
+    def _show(self) -> Arrays:
+        """A row without an agent shows the first seat, so that its values are valid."""
+        for key, values in self.seats.obs.items():
+            np.take(values, self._seat_of.clip(0), axis=0, out=self._outcome.obs[key])
+        return self._outcome.obs
+
+
+def games_of(envs: VectorEnv) -> AgentEnvs | None:
+    """The games inside `envs`, if its env has agents."""
+    return envs.core if isinstance(envs.core, AgentEnvs) else None
+
+
+def instances_in(envs: VectorEnv) -> int:
+    """How many instances of the env it steps. That is its rows, unless the env has agents."""
+    games = games_of(envs)
+    return games.games if games else envs.count
+
+
+def scored_tasks(envs: VectorEnv) -> int:
+    """How many tasks are scored apart. An agent is a task to the networks, but not here."""
+    return 1 if games_of(envs) else envs.observations.tasks()

@@ -1,0 +1,68 @@
+"""Who learns in an episode of a game, and who plays beside and against them."""
+
+from dataclasses import dataclass
+
+from rltrain.envs.spec import SELF, EnvOptions
+from rltrain.errors import BadInput, suggest
+from rltrain.spaces.agents import Roster
+
+
+@dataclass(frozen=True)
+class Lineup:
+    """The seats of one episode, as positions in the roster."""
+
+    learners: list[int]  # each is a row of the batch
+    team: list[int]  # the learners, and any agents that the current policy plays beside them
+    rivals: list[list[int]]  # the other sides, which the opponent plays
+
+
+def sides_of(roster: Roster) -> list[list[int]]:
+    """Each role is a side. Where there is only one role, each agent is."""
+    if len(roster.roles) == 1:
+        return [[seat] for seat in range(len(roster.agents))]
+    return [list(map(roster.number_of, role.agents)) for role in roster.roles]
+
+
+def lineups_for(roster: Roster, options: EnvOptions) -> list[Lineup]:
+    """The line-ups that each game goes through in turn, one in an episode.
+
+    In a game of turns one agent learns at a time, so each step of a row is a whole move.
+    """
+    sides, lineups = sides_of(roster), []
+    for team in _teams(roster, options):
+        others = ([seat for seat in side if seat not in team] for side in sides)
+        rivals = [side for side in others if side]
+        if options.opponent and not rivals:
+            raise BadInput(
+                "env.opponent has no agent to play, because all of them learn. "
+                "Leave it out, or list fewer agents in env.learners."
+            )
+        rows = [[seat] for seat in team] if roster.takes_turns else [team]
+        lineups += [Lineup(learners, team, rivals) for learners in rows]
+    return lineups
+
+
+def _teams(roster: Roster, options: EnvOptions) -> list[list[int]]:
+    if options.opponent is None:
+        if options.learners:
+            raise BadInput(
+                "env.learners needs someone to play the other agents. Add env.opponent=random, "
+                "or name a run there."
+            )
+        return [list(range(len(roster.agents)))]
+    if not options.learners:
+        return sides_of(roster)
+    groups = {role.name: role.agents for role in roster.roles} | {a: [a] for a in roster.agents}
+    for name in options.learners:
+        if name not in groups:
+            raise BadInput(
+                f"env.learners: there is no agent or role {name}. {suggest(name, groups)}"
+            )
+    if options.opponent == SELF:
+        raise BadInput(
+            "With env.learners, a past self would play seats that it has never learned. Leave "
+            "env.learners out, or set env.opponent to random or a run."
+        )
+    return [
+        sorted({roster.number_of(agent) for name in options.learners for agent in groups[name]})
+    ]
