@@ -126,7 +126,8 @@ def _play(
         if origin.get("compiled"):  # so that it rounds as the run's own evaluations did
             _compile(acting, terminal)
         evaluator = Evaluator(envs, acting, seeds, *scoring, terminal.notify)
-        return evaluator.evaluate(episodes, final=True)
+        with terminal.evaluating("evaluating") as evaluator.on_progress:
+            return evaluator.evaluate(episodes, final=True)
 
 
 def _compile(acting: Acting, terminal: Terminal) -> None:

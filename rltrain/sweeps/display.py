@@ -15,6 +15,7 @@ from rltrain.system.console import show
 
 # The bars say as much. All of it is in the job's train.log.
 _ROUTINE = re.compile(r"rltrain: |  [a-z][\w ]{12} \S| *\d+%  |Evaluation at |Final evaluation")
+_EVALUATING = re.compile(r" *\d+%  (?:final )?(evaluation: .*)")
 _LONGEST_PREFIX = 20
 
 
@@ -74,6 +75,8 @@ class Display:
         for line in lines:
             if not (self._brief and (_ROUTINE.match(line) or line in self._notes)):
                 self.say(f"[{self._short_names[job.name]}] {line}")
+            if evaluating := _EVALUATING.match(line):
+                self._bars.update(self._tasks[job.name], text=evaluating[1])
             if line.startswith("Note: "):
                 self._notes.add(line)
 

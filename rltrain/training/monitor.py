@@ -4,6 +4,7 @@ import operator
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -70,6 +71,10 @@ class Monitor:
             self.write(lambda: self._records.add_episodes(episodes))
         if self._terminal.progress_is_due(step):
             self._terminal.show_progress(step, means(self._recent).get("return"))
+
+    def evaluating(self, final: bool) -> AbstractContextManager[Callable[[int, int], None]]:
+        """Gives a function that shows how many of an evaluation's episodes have finished."""
+        return self._terminal.evaluating("final evaluation" if final else "evaluation")
 
     def add_evaluation(self, step: int, scores: dict[str, Any]) -> None:
         """Record a periodic evaluation."""

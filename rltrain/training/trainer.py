@@ -170,7 +170,8 @@ class Trainer:
         generators = GlobalGenerators()  # an env may draw from them
         before = generators.state_dict()
         count = self.eval.final_episodes if final else self.eval.episodes
-        scores, videos = self.evaluator.evaluate(count, final=final, stop=stop), []
+        with self.monitor.evaluating(final) as self.evaluator.on_progress:
+            scores, videos = self.evaluator.evaluate(count, final=final, stop=stop), []
         if scores and self.filming and not (final and self.eval.every):
             videos = self.filming.play(final=False, stop=stop)
             scores = scores if videos else {}
