@@ -64,8 +64,8 @@ network:
   memory_layers: 1  # stacked recurrent layers
   memory_projection: null  # the size of a linear layer behind the memory
   start_flag: false  # an extra input that is 1 at an episode's first step
-  previous_action: false  # as an extra input
-  previous_reward: false  # as an extra input
+  previous_action: false  # the action of the step before, as an extra input
+  previous_reward: false  # the reward of the step before, as an extra input
   encoders: {}  # your own modules, by observation key: {_target_: ./file.py:Name, ...}
   actor_body: null  # your own module instead of the hidden layers: {_target_: NAME, ...}
   critic_body: null  # the same, for the critics
@@ -76,7 +76,7 @@ device:
   threads: auto  # auto: one for small updates, every core for large ones
 
 eval:
-  every: 50_000  # steps; 0 for the final evaluation only
+  every: 50_000  # steps between evaluations; 0 for the final evaluation only
   episodes: 10  # of a periodic evaluation; 0 for no evaluation at all
   final_episodes: 100  # from other starts than the periodic ones
   deterministic: auto  # true, false, or auto: true unless there is a cost limit
@@ -88,13 +88,13 @@ eval:
     num_envs: 20  # any env.* key under eval.env applies to evaluation alone
 
 log:
-  every: 2_000  # steps
+  every: 2_000  # steps between rows of metrics
   to: []  # trackers beside TensorBoard: wandb, mlflow, or your own as {_target_: NAME, ...}
   project: null  # W&B's project, or MLflow's experiment; null: the tracker's variable, or rltrain
   tags: []  # words that the trackers show with the run
 
 checkpoint:
-  every: 5m  # a duration, or a number of steps
+  every: 5m  # between checkpoints: a duration, or a number of steps
   keep: 2  # the newest checkpoints that stay
 
 # The run folder is ours, so Hydra makes none.

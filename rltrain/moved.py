@@ -61,7 +61,7 @@ MOVED = {
     "config.Config": "training.config.Config",
     "config.LogOptions": "training.config.LogOptions",
     "config.RunOptions": "training.config.RunOptions",
-    "config.SB3_NAMES": "training.config.SB3_NAMES",
+    "config.SB3_NAMES": "config.sb3_names.SB3_NAMES",
     "config.is_under": "config.nesting.is_under",
     "config.leaves": "config.nesting.leaves",
     "config.read_config": "training.config.read_config",

@@ -1,9 +1,8 @@
 """Writes docs/keys.md from the defaults and comments in configs/: python scripts/list_keys.py"""
 
-from collections.abc import Iterator
 from pathlib import Path
 
-import yaml
+from rltrain.config.meanings import entries
 
 ROOT = Path(__file__).parents[1]
 INTRODUCTION = """\
@@ -37,28 +36,13 @@ SECTIONS = {
 }
 
 
-def entries(node: yaml.MappingNode, text: str, prefix: str) -> Iterator[tuple[str, str, str]]:
-    """Each key, with its value as it is written and the comment on its line."""
-    for key, value in node.value:
-        if key.value in ("defaults", "hydra"):
-            continue
-        if isinstance(value, yaml.MappingNode) and not value.flow_style:
-            yield from entries(value, text, f"{prefix}{key.value}.")
-        else:
-            rest_of_line = text[value.end_mark.index :].partition("\n")[0]
-            written = text[value.start_mark.index : value.end_mark.index]
-            yield prefix + key.value, written, rest_of_line.partition("# ")[2]
-
-
 def page() -> str:
     lines = [INTRODUCTION]
     for heading, names in SECTIONS.items():
         lines += [f"## {heading}\n", "| key | default | meaning |", "|---|---|---|"]
         for name in names:
             text = (ROOT / "configs" / f"{name}.yaml").read_text(encoding="utf-8")
-            at_the_top = name == "config" or text.startswith("# @package _global_")
-            prefix = "" if at_the_top else name.partition("/")[0] + "."
-            for key, value, comment in entries(yaml.compose(text), text, prefix):
+            for key, value, comment in entries(name, text):
                 lines.append(f"| `{key}` | `{value}` | {comment} |")
         lines.append("")
     return "\n".join(lines)

@@ -1,4 +1,5 @@
 # @package _global_
+# Behaviour cloning: imitates the actions of a data set.
 defaults:
   - common/base
   - common/offline

@@ -1,4 +1,5 @@
 # @package _global_
+# Deep Q-learning: off-policy, for discrete actions.
 defaults:
   - common/off_policy
   - _self_

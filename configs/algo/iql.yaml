@@ -1,4 +1,5 @@
 # @package _global_
+# Implicit Q-learning: learns from a data set, and prefers its better actions.
 defaults:
   - common/actor_q
   - common/offline

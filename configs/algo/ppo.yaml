@@ -1,4 +1,5 @@
 # @package _global_
+# Proximal policy optimisation: on-policy, for any action space.
 defaults:
   - common/base
   - common/constraint

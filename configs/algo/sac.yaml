@@ -1,4 +1,5 @@
 # @package _global_
+# Soft actor-critic: off-policy, with an entropy bonus.
 defaults:
   - common/constrained_q
   - _self_

@@ -1,4 +1,5 @@
 # @package _global_
+# Twin delayed DDPG: off-policy, for continuous actions.
 defaults:
   - common/constrained_q
   - _self_

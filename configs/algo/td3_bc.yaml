@@ -1,4 +1,5 @@
 # @package _global_
+# TD3 that learns from a data set, and stays near its actions.
 defaults:
   - td3
   - common/offline

@@ -17,7 +17,7 @@ from rltrain.cli.hydra.internals import own_hydra
 from rltrain.cli.hydra.overrides import split
 from rltrain.cli.jobs import make_request
 from rltrain.envs.finding import lending
-from rltrain.errors import BadInput, Interrupted
+from rltrain.errors import BadInput, Interrupted, SeveralValues
 from rltrain.runtime.seeds import GlobalGenerators
 from rltrain.system.console import show
 from rltrain.training import runner
@@ -54,7 +54,11 @@ def train(
         stack.enter_context(chdir(Path.cwd()))  # an env may change it
         stack.enter_context(_keeping_global_generators())
         with _composing, own_hydra():
-            request, blaming_file = _compose(command)
+            try:
+                request, blaming_file = _compose(command)
+            except SeveralValues as error:
+                error.advice = "To try each of them, call train once for each."
+                raise
         home = Path.cwd()
         try:
             with blaming_file:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from rltrain.cli.main import COMMANDS
-from rltrain.errors import BadInput, nearest
+from rltrain.errors import BadInput, SeveralValues, nearest
 
 
 class FlagParser(argparse.ArgumentParser):
@@ -20,6 +20,8 @@ class FlagParser(argparse.ArgumentParser):
     def read(self, words: Sequence[str]) -> argparse.Namespace:
         """Raises `BadInput` for a flag that is unknown."""
         flags, unknown = self.parse_known_intermixed_args(words)
+        if {"-m", "--multirun"} & set(unknown):
+            raise BadInput(f"-m sweeps a training command, and no other. {self._see_help}")
         if unknown:
             name = unknown[0].lstrip("-").partition("=")[0]
             raise BadInput(
@@ -50,10 +52,10 @@ def read_training_flags(words: Sequence[str]) -> argparse.Namespace:
     if (flags.resolve or flags.package) and not flags.cfg:
         raise BadInput("--resolve and --package only go with --cfg job.")
     flags.multirun |= "hydra.mode=MULTIRUN" in flags.words
-    flags.files = [Path(word).expanduser() for word in flags.words if _is_file(word)]
-    flags.overrides = [word for word in flags.words if not _is_file(word)]
+    flags.files = [Path(word).expanduser() for word in flags.words if is_config_file(word)]
+    flags.overrides = [word for word in flags.words if not is_config_file(word)]
     if len(flags.files) > 1 and not flags.multirun:
-        raise BadInput("A run takes one config file. To run each of several, add -m.")
+        raise SeveralValues("A run takes one config file, but there are several.")
     if words and words[0].isalpha() and not any(word.startswith("=") for word in words):
         match = nearest(words[0], COMMANDS)
         hint = f"Did you mean {match}?" if match else "To train: rltrain algo=ppo env=CartPole-v1"
@@ -64,7 +66,8 @@ def read_training_flags(words: Sequence[str]) -> argparse.Namespace:
 _INFO_TOPICS = ["all", "config", "defaults", "defaults-tree", "plugins", "searchpath"]
 
 
-def _is_file(word: str) -> bool:
+def is_config_file(word: str) -> bool:
+    """Whether the word names a YAML file, and is no key whose value does."""
     if not word.lower().endswith((".yaml", ".yml")):
         return False
     return "=" not in word or Path(word).expanduser().is_file()

@@ -1,27 +1,33 @@
-"""The text of `rltrain --help`."""
+"""The text of `rltrain --help`, and that of each command."""
+
+import ast
+import importlib.util
+from typing import Any
 
 HELP = """\
 rltrain: a fast reinforcement-learning trainer
 
 Train
-  rltrain check env=./maze.py:Maze         is this env fit to train on, and with what?
   rltrain algo=ppo env=CartPole-v1
   rltrain algo=sac env=Pendulum-v1 steps=1e5 algo.lr=1e-3 seed=3
   rltrain algo=ppo env=./maze.py:Maze env.kwargs.size=9 'network.hidden=[128,128]'
+  rltrain algo=iql env=Hopper-v5 data=data/expert
   rltrain my_experiment.yaml seed=3        a file of the same keys, such as a run's config.yaml
   rltrain -m algo=sac,td3 env=Pendulum-v1 seed=1,2,3 jobs=2 dir=runs/pendulum        a sweep
 
-Use a run
-  rltrain resume RUN_OR_SWEEP [steps=2e6]
-  rltrain eval RUN_OR_POLICY [checkpoint=best] [episodes=100] [video=true] [render=true] [--json]
-  rltrain compare RUN_OR_SWEEP... [metric=return|success|cost|LOG_KEY] [curve=train] [out=FOLDER]
-  rltrain export RUN_OR_POLICY [checkpoint=best] [format=onnx|pt2] [out=FILE]
-  rltrain record RUN_OR_POLICY out=data/expert [episodes=100] [deterministic=false] [seed=0]
-  rltrain ls [FOLDER] [--json]
-
-Bring your own
-  rltrain algo=iql env=Hopper-v5 data=data/expert               with sac, it goes on online too
-  rltrain import model.zip env=CartPole-v1 out=policy.pt        a Stable-Baselines3 model
+Commands, each with its own --help
+  rltrain list                        the algorithms, envs and presets
+  rltrain keys [algo=sac] [WORD]      each key, with its value and meaning
+  rltrain check env=NAME              is this env fit to train on, and with what?
+  rltrain tune env=NAME               search for good settings
+  rltrain resume RUN_OR_SWEEP         go on after a stop, or for more steps
+  rltrain ls [FOLDER]                 the runs and their states
+  rltrain eval RUN_OR_POLICY...       score, film or watch a policy
+  rltrain compare RUN_OR_SWEEP...     a table and learning curves
+  rltrain match RUN_OR_POLICY...      play policies against each other
+  rltrain export RUN_OR_POLICY        write an ONNX or torch.export file
+  rltrain record RUN_OR_POLICY        write a policy's episodes as a data set
+  rltrain import model.zip            convert a Stable-Baselines3 model
 
 Groups
   algo      ppo, sac, tqc, td3, ddpg, fast_td3, fast_sac, flash_sac, dqn, rainbow
@@ -32,7 +38,18 @@ Groups
   preset    tuned settings, by default those for the algo and env; none turns them off
 
 Common keys
-  steps  seed  dir  resume=auto  time_limit=3h50m  env.num_envs  eval.every  eval.video  init_from
+  steps  seed  dir  resume=auto  time_limit=3h50m  env.num_envs  eval.every  eval.video
+  init_from  log.to=[wandb,mlflow]
 
-Add --cfg job to a training command to see every key, and --config-dir DIR to use your own groups.
+--cfg job prints a training command's config, and --config-dir DIR adds your own groups.
 Ctrl-C saves the run and stops it."""
+
+
+def help_of(module: str) -> str:
+    """The `HELP` of a command's module. Importing that would make the user wait for torch."""
+    spec: Any = importlib.util.find_spec(module)
+    for statement in ast.parse(spec.loader.get_source(module) or "").body:
+        match statement:
+            case ast.Assign(targets=[ast.Name("HELP")], value=ast.Constant(str(text))):
+                return text
+    return importlib.import_module(module).HELP  # an install without sources

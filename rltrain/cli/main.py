@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import rltrain
-from rltrain.cli.help import HELP
-from rltrain.errors import BadInput
+from rltrain.cli.help import HELP, help_of
+from rltrain.errors import BadInput, SeveralValues
 from rltrain.system.console import accept_any_text, outlive_readers, show
 from rltrain.system.failures import print_failure
 
@@ -23,6 +23,8 @@ COMMANDS = {
     "record": "rltrain.cli.commands.record",
     "import": "rltrain.cli.commands.import_model",
     "ls": "rltrain.cli.commands.ls",
+    "list": "rltrain.cli.commands.list_choices",
+    "keys": "rltrain.cli.commands.keys",
     "check": "rltrain.cli.commands.check",
 }
 
@@ -40,8 +42,9 @@ def run_as_process() -> NoReturn:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command that `argv` spells, and return its exit status."""
     words = list(sys.argv[1:] if argv is None else argv)
-    if not words or words == ["help"] or {"-h", "--help"} & set(words):
-        show(HELP)
+    if not words or words[0] == "help" or {"-h", "--help"} & set(words):
+        topic = next((word for word in words if word not in ("help", "-h", "--help")), "")
+        show(help_of(COMMANDS[topic]) if topic in COMMANDS else HELP)
         return 0
     if "--version" in words:
         show(f"rltrain {rltrain.__version__}")
@@ -55,5 +58,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         show("Interrupted.", sys.stderr)
         return 128 + getattr(interrupt, "signal_number", signal.SIGINT)
     except Exception as error:
+        if isinstance(error, SeveralValues) and words[0] in COMMANDS:
+            error.advice = f"To try each of them, run rltrain {words[0]} once for each."
         print_failure(error)
         return 2 if isinstance(error, BadInput) else 1

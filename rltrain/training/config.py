@@ -12,6 +12,7 @@ from rltrain.config.chosen import COMMAND_KEYS
 from rltrain.config.limits import refuse_past_bounds
 from rltrain.config.nesting import leaves
 from rltrain.config.options import Count, Duration, Natural, Options, described, keys_of, parse
+from rltrain.config.sb3_names import SB3_NAMES
 from rltrain.config.versions import VERSION, VERSION_KEY, fitted, notices_of_old_rules
 from rltrain.datasets.loading import is_npz
 from rltrain.envs.spec import RANDOM, SELF, EnvOptions, absolute_name, env_file, names_atari
@@ -24,42 +25,6 @@ from rltrain.runtime.devices import DeviceOptions
 from rltrain.training.evaluation import EvalOptions
 
 NO_ENV = "unnamed"  # the env's id in a run that has only data
-SB3_NAMES = {
-    "activation_fn": "network.activation",
-    "action_noise": "algo.noise",
-    "ent_coef": "algo.entropy_weight, or for SAC algo.temperature",
-    "exploration_final_eps": "algo.epsilon",
-    "exploration_fraction": "algo.epsilon",
-    "exploration_initial_eps": "algo.epsilon",
-    "gradient_steps": "algo.updates_per_step",
-    "learning_starts": "algo.warmup_steps",
-    "n_critics": "algo.critic.count",
-    "policy_delay": "algo.actor_delay",
-    "target_policy_noise": "algo.target_noise",
-    "target_update_interval": "algo.target_every",
-    "train_freq": "algo.rollout_steps",
-    "env_kwargs": "env.kwargs",
-    "eval_freq": "eval.every",
-    "learning_rate": "algo.lr",
-    "log_interval": "log.every",
-    "log_std_init": "algo.initial_log_std",
-    "max_grad_norm": "algo.optimizer.max_grad_norm",
-    "n_envs": "env.num_envs",
-    "n_epochs": "algo.epochs",
-    "n_eval_episodes": "eval.episodes",
-    "n_steps": "algo.rollout_steps, or for n-step returns algo.n_step",
-    "n_timesteps": "steps",
-    "net_arch": "network.hidden",
-    "norm_obs": "algo.normalize_obs",
-    "norm_reward": "algo.normalize_reward",
-    "ortho_init": "network.orthogonal",
-    "policy": "network",
-    "policy_kwargs": "network.hidden, network.activation and the other network keys",
-    "save_freq": "checkpoint.every",
-    "tensorboard_log": "dir",
-    "total_timesteps": "steps",
-    "vf_coef": "algo.value_weight",
-}
 
 
 def _absolute(path: str) -> str:

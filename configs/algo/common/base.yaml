@@ -5,8 +5,8 @@ algo:
   batch_size: 256  # steps in a minibatch
   gamma: 0.99  # the discount
 
-  lr: 3e-4  # a number, or a schedule: {start: 3e-4, end: 0, fraction: 1.0}
-  critic_lr: null  # null: the same as lr
+  lr: 3e-4  # the learning rate: a number, or a schedule: {start: 3e-4, end: 0, fraction: 1.0}
+  critic_lr: null  # the critics' learning rate; null: the same as lr
   actor_wait: 0  # steps in which only the critics learn; lr then fades in over as many again
 
   normalize_obs: false  # by their running mean and deviation
@@ -15,7 +15,7 @@ algo:
     images: false  # normalise each pixel too, instead of only scaling images
     clip: 10.0  # in deviations; null for none
     ema_rate: 0.0  # above 0, a moving average in which each round has this weight
-    freeze_after: null  # steps
+    freeze_after: null  # steps after which the statistics stay as they are
 
   normalize_reward: auto  # divide by the returns' deviation; auto: for tasks or a categorical critic
   reward_clip: null  # after normalising

@@ -18,6 +18,19 @@ from rltrain.system.console import show
 from rltrain.training.config import Config, read_config
 from rltrain.training.runner import rehearse
 
+HELP = """\
+rltrain check env=NAME [algo=NAME] [KEY=VALUE...]
+
+Acts at random in an env for a few seconds. Prints its spaces, speed and faults, and the
+algorithms that fit it. Exits 1 if it finds a fault.
+
+  rltrain check env=./maze.py:Maze env.kwargs.size=9
+  rltrain check env=Pendulum-v1 algo=sac
+
+  env.KEY=X          any setting of the env, as for training
+  KEY=VALUE          with any other key or a FILE.yaml, it also builds that run, without training
+  --config-dir DIR   where your own groups are"""
+
 
 def main(words: Sequence[str]) -> int:
     """Check the env that the words name, and return 1 if it has a fault."""

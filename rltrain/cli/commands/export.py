@@ -14,6 +14,21 @@ from rltrain.reports.exporting import export
 from rltrain.runs.terminal import Terminal, format_score
 from rltrain.system.console import show
 
+HELP = """\
+rltrain export RUN_OR_POLICY [KEY=VALUE...]
+
+Writes the deterministic policy, with its normalisers, as one file that runs without rltrain.
+
+  rltrain export runs/pendulum
+  rltrain export runs/pendulum checkpoint=best out=robot.pt2
+
+  checkpoint=last   or best
+  format=onnx       or pt2, for torch.export; by default that of out
+  out=FILE          by default beside the policy file
+  trust_code=true   for a policy with your own modules, which it then imports
+
+ONNX needs the extra: pip install ".[onnx]\""""
+
 
 class ExportCommand(Options):
     checkpoint: str | None = None
@@ -23,7 +38,7 @@ class ExportCommand(Options):
 
 
 def main(words: Sequence[str]) -> int:
-    given = FlagParser().read(words[1:]).words
+    given = FlagParser(words[0]).read(words[1:]).words
     if not given:
         raise BadInput("Name a run's folder or a policy file: rltrain export RUN_OR_POLICY")
     source, command = Path(given[0]).expanduser(), parse(ExportCommand, nested_values(given[1:]))

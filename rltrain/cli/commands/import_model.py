@@ -25,6 +25,19 @@ from rltrain.runtime.transfer import HOST
 from rltrain.system.console import quoted, show
 from rltrain.training.config import Config, read_config
 
+HELP = """\
+rltrain import MODEL.zip env=NAME [KEY=VALUE...]
+
+Converts a Stable-Baselines3 model into a policy file, for eval, export, record and init_from.
+
+  rltrain import model.zip env=CartPole-v1 out=policy.pt
+  rltrain import model.zip env=Hopper-v5 normalizer=vecnormalize.pkl trust_code=true
+
+  env=NAME, env.KEY=X  the env that it was trained on
+  out=FILE             by default beside the model
+  normalizer=FILE      the statistics of its VecNormalize
+  trust_code=true      allows reading those: they are a pickle, which can run any code"""
+
 _USAGE = "rltrain import model.zip env=CartPole-v1 out=policy.pt"
 
 
@@ -38,7 +51,7 @@ class ImportCommand(Options):
 
 def main(words: Sequence[str]) -> int:
     """Convert a Stable-Baselines3 model into a policy file, and return the exit status."""
-    given = FlagParser().read(words[1:]).words
+    given = FlagParser(words[0]).read(words[1:]).words
     env_words = [word for word in given[1:] if is_under(split(word)[0], "env")]
     if not any(split(word)[0] in ("env", "env.id") for word in env_words):
         raise BadInput(f"Name a Stable-Baselines3 model, and the env it was trained on: {_USAGE}")

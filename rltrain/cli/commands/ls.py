@@ -15,12 +15,23 @@ from rltrain.reports.text import aligned, printable
 from rltrain.runs.terminal import format_score
 from rltrain.system.console import show
 
+HELP = """\
+rltrain ls [FOLDER] [--json]
+
+Lists the runs below a folder, by default runs/, with their status, step and final return.
+
+  rltrain ls
+  rltrain ls runs/pendulum --json
+
+A status is finished, stopped, failed, starting, running, killed or damaged.
+For algorithms, envs and presets, see rltrain list."""
+
 _COLUMNS = ("dir", "status", "label", "algo", "env", "seed", "step", "steps", "return", "started")
 
 
 def main(words: Sequence[str]) -> int:
     """List the runs below the folder that the words name."""
-    parser = FlagParser()
+    parser = FlagParser(words[0])
     parser.add_argument("--json", action="store_true")
     flags = parser.read(words[1:])
     if len(flags.words) > 1:

@@ -23,6 +23,24 @@ from rltrain.runtime.stopping import StopRequests
 from rltrain.system.console import quoted, show
 from rltrain.training.recording import Recorder
 
+HELP = """\
+rltrain record RUN_OR_POLICY out=FOLDER [KEY=VALUE...]
+
+Writes a policy's episodes as a Minari data set, for data=FOLDER in a training command.
+
+  rltrain record runs/pendulum out=data/expert episodes=50
+
+  out=FOLDER           a new folder
+  checkpoint=last      or best
+  episodes=100
+  deterministic=false  samples the actions; by default as in the run's evaluations
+  seed=N               picks the starts; by default the run's
+  env=NAME, env.KEY=X  another env with the same spaces, or other settings of it
+  length_cap=N         steps after which an episode is cut; by default the run's
+  trust_code=true      lets a lone policy file import the code that it names
+
+It needs the extra: pip install ".[minari]\""""
+
 
 class RecordCommand(Options):
     """The command's keys."""
@@ -39,7 +57,7 @@ class RecordCommand(Options):
 
 def main(words: Sequence[str]) -> int:
     """Write a policy's episodes as a Minari data set, and return the exit status."""
-    given = FlagParser().read(words[1:]).words
+    given = FlagParser(words[0]).read(words[1:]).words
     if len(given) < 2:
         raise BadInput("Name a policy and a new folder: rltrain record RUN_OR_POLICY out=data/mine")
     command = parse(RecordCommand, nested_values(with_env_ids(given[1:])))

@@ -12,10 +12,28 @@ from rltrain.runs.folder import RunFolder
 from rltrain.runs.stored_config import read_stored_config
 from rltrain.sweeps.folder import SweepFolder
 
+HELP = """\
+rltrain resume RUN_OR_SWEEP [KEY=VALUE...]
+
+Goes on from the last checkpoint, after a stop, a kill or a failure. Of a sweep or a search, it
+runs the jobs that have not finished.
+
+  rltrain resume runs/pendulum
+  rltrain resume runs/pendulum steps=2e6
+
+  steps=N            trains on to this total
+  KEY=VALUE          changes another key, if a run that has started can take that
+  log.to=[wandb]     sends the run to a tracker, even if it has finished
+  jobs=N             for a sweep, how many jobs run at once
+  trials=N           for a search, the new total
+  --config-dir DIR   where your own groups are
+
+For a job that may be requeued, add dir=FOLDER resume=auto to its training command instead."""
+
 
 def main(words: Sequence[str]) -> int:
     """Go on with the run or sweep that the words name, and return the exit status."""
-    parser = FlagParser()
+    parser = FlagParser(words[0])
     parser.add_argument("--config-dir", "-cd")
     flags = parser.read(words[1:])
     if not flags.words:

@@ -43,7 +43,7 @@ class Composer:
         folder = None if config_dir is None else Path(config_dir).expanduser().absolute()
         if folder and not folder.is_dir():
             raise BadInput(f"--config-dir {config_dir} is not a folder. Check the path.")
-        self.hydra = make_hydra(folder)
+        self.hydra, self._folder = make_hydra(folder), folder
         self._chosen = {split(word)[0] for word in overrides} & set(GROUPS)
         self._search_overrides = [w for w in overrides if split(w)[0] == "hydra.searchpath"]
         self._primary = _primary_config(frozenset(self._chosen))
@@ -149,14 +149,14 @@ class Composer:
         """Compose a config, and resolve it into plain values."""
         return self.plain(self.compose(overrides))
 
-    def plain(self, config: DictConfig) -> dict[str, Any]:
+    def plain(self, config: DictConfig, needs_env: bool = True) -> dict[str, Any]:
         """The resolved values of a composed config, and the name of its preset."""
         HydraConfig.instance().set_config(config)  # for ${hydra:...}
         with hydra_errors():
             job = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
             values: Any = OmegaConf.to_container(job, resolve=True, throw_on_missing=True)
         env = values.get("env")
-        if not (
+        if needs_env and not (
             isinstance(env, dict) and (env.get("id") or env.get("tasks") or values.get("data"))
         ):
             raise BadInput("Choose an env, for example: rltrain algo=ppo env=CartPole-v1")
@@ -181,6 +181,14 @@ class Composer:
         """Whether the group has this choice."""
         folder, _, name = f"{group}/{choice}".rpartition("/")
         return name in self.options(folder)
+
+    def text_of(self, name: str) -> str:
+        """The text of a config such as `algo/ppo`, with its comments. Empty if it has no file."""
+        name = "config" if name == PRIMARY else name.removesuffix(".yaml")
+        for folder in filter(None, [resources.files("rltrain.configs"), self._folder]):
+            if (file := folder.joinpath(f"{name}.yaml")).is_file():
+                return file.read_bytes().decode("utf-8-sig", errors="replace")
+        return ""
 
     def _activate(self) -> None:
         """Hydra's store is global, and another composer may have written to it since."""

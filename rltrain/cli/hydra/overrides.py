@@ -12,7 +12,7 @@ from hydra.errors import HydraException
 
 from rltrain.config.limits import MOST_LEVELS
 from rltrain.config.nesting import leaves, merged
-from rltrain.errors import BadInput
+from rltrain.errors import BadInput, SeveralValues
 
 GROUPS = ("algo", "env", "network", "device", "preset")
 NAMING_KEYS = {"algo": "name", "env": "id"}  # setting one of these makes the group's choice
@@ -87,7 +87,7 @@ def _choices(group: str, value: str, sweeping: bool) -> list[str]:
     if group == "device" and ":" in value:
         raise BadInput(f"device= takes a kind of device. Use device.training={value}.")
     if len(choices) > 1 and not sweeping:
-        raise BadInput(f"{group}={value} has several choices. To run each of them, add -m.")
+        raise SeveralValues(f"{group}={value} has several choices.")
     return [choice_name(group, choice.strip()) for choice in choices]
 
 
@@ -107,9 +107,8 @@ def _value(key: str, value: str, sweeping: bool) -> str:
     if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})*,0\d\d(,\d{3})*", value):
         raise BadInput(f"Commas separate a sweep's values. Write {key}={value.replace(',', '_')}.")
     if is_sweep and not sweeping:
-        raise BadInput(
-            f"{key}={value} has several values. For a list, write '{key}=[{value}]'. "
-            "To run each of them, add -m."
+        raise SeveralValues(
+            f"{key}={value} has several values. For a list, write '{key}=[{value}]'."
         )
     return value
 
