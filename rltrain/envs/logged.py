@@ -20,6 +20,12 @@ def split_key(key: str) -> tuple[str, str | None]:
     return (name, total) if name and total in _TOTALS else (key, None)
 
 
+def is_column_of(column: str, key: str) -> bool:
+    """Whether `key` makes this column. One that names a dict makes a column for each value."""
+    (own, own_total), (name, total) = split_key(column), split_key(key)
+    return own_total == total and f"{own}.".startswith(f"{name}.")
+
+
 def entries(info: Mapping[Any, Any], name: str) -> Iterator[tuple[str, Any]]:
     """The value with this dotted name. A dict gives each of its values, under a longer name."""
     for key, value in info.items():

@@ -1,7 +1,8 @@
 """Notices a policy that scores well when it samples, and poorly with its most likely action."""
 
 import math
-from collections.abc import Mapping
+import statistics
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rltrain.runs.terminal import format_score
@@ -9,6 +10,15 @@ from rltrain.runs.terminal import format_score
 _FEWEST_EPISODES = 20
 _STANDARD_ERRORS = 4  # so that it is not luck
 _SHARE_OF_THE_RETURN = 0.3  # so that it matters
+
+
+def sampled_scores(returns: Sequence[float]) -> dict[str, float] | None:
+    """Training episodes in the fields of an evaluation, as `run.json` keeps them."""
+    if not returns:
+        return None
+    mean = statistics.fmean(returns)
+    deviation = math.dist(returns, [mean] * len(returns)) / len(returns) ** 0.5
+    return {"episodes": len(returns), "return_mean": mean, "return_std": deviation}
 
 
 def sampling_notice(sampled: Any, deterministic: Any) -> str | None:

@@ -33,6 +33,7 @@ class Terminal:
         self._noticed: set[str] = set()
         self._bar: Bar | None = None
         self._share: float | None = None  # of the training that is done, if there is any
+        self._total, self._next_learning_line = 0, 0.0
 
     def log_to(
         self, path: Path, write: Callable[[Callable[[], None]], None] = operator.call
@@ -103,6 +104,13 @@ class Terminal:
         if step >= self._total or now >= self._next_line:
             (self.log if self._bar else self.say)(f"{self._share:4.0%}  {self._texts[0]}")
             self._next_line = now + SECONDS_BETWEEN_LINES
+
+    def log_learning(self, step: int, metrics: Mapping[str, float]) -> None:
+        """Write the algorithm's losses and the like to the log, now and then and at the end."""
+        if metrics and (step >= self._total or time.monotonic() >= self._next_learning_line):
+            values = ", ".join(f"{name} {value:.3g}" for name, value in metrics.items())
+            self.log(f"Learning at step {step:,}: {values}")
+            self._next_learning_line = time.monotonic() + SECONDS_BETWEEN_LINES
 
     @contextmanager
     def evaluating(self, what: str) -> Iterator[Callable[[int, int], None]]:

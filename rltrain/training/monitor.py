@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rltrain.data.episodes import Episode, means
+from rltrain.envs.logged import is_column_of, split_key
 from rltrain.envs.spec import EnvOptions
 from rltrain.runs.records import Records
 from rltrain.runs.terminal import Terminal, format_scores
@@ -22,9 +23,7 @@ class Monitor:
 
     def __init__(self, records: Records, terminal: Terminal, env: EnvOptions) -> None:
         self._records, self._terminal = records, terminal
-        self._asked_for = {key: key for key in env.log_keys}  # the info key of each column
-        if env.cost_key != "cost":
-            self._asked_for["cost"] = env.cost_key
+        self._log_keys, self._cost_key = env.log_keys, env.cost_key
         self._recent: deque[Episode] = deque(maxlen=_WINDOW)
         self._recent_by_task: dict[int, deque[Episode]] = {}
         self._pending: dict[str, float] = {}  # evaluation metrics for the next log
@@ -96,11 +95,16 @@ class Monitor:
         metrics |= self._pending | self._speeds(step)
         metrics |= {f"train/{name}": value for name, value in training.items()}
         self.write(lambda: self._records.log(step, self.seconds, metrics))
+        self._terminal.log_learning(step, training)
         self._pending, self.logged_step = {}, step
         self._start_interval(step)
         self._notice_missing_keys()
         for listener in self.listeners:
             listener({"step": step, "time": self.seconds, **metrics})
+
+    def recent_returns(self) -> list[float]:
+        """The returns of the latest training episodes."""
+        return [episode["return"] for episode in self._recent]
 
     def close(self) -> None:
         """Close the records."""
@@ -143,9 +147,15 @@ class Monitor:
         return {"speed/steps_per_second": (step - self._interval_step) / elapsed, **shares}
 
     def _notice_missing_keys(self) -> None:
-        for column, key in self._asked_for.items():
-            if self._recent and not any(column in episode for episode in self._recent):
-                self._terminal.notify(f"No recent episode has reported info[{key!r}].")
+        columns = set[str]().union(*self._recent)
+        if columns and self._cost_key != "cost" and "cost" not in columns:
+            self._terminal.notify(f"No recent episode has reported info[{self._cost_key!r}].")
+        for key in self._log_keys if columns else ():
+            if not any(is_column_of(column, key) for column in columns):
+                name, total = split_key(key)
+                place = "".join(f"[{part!r}]" for part in name.split("."))
+                when = "as a number" if total else "at its last step"
+                self._terminal.notify(f"No recent episode has reported info{place} {when}.")
 
 
 def _flat(scores: dict[str, Any]) -> dict[str, float]:

@@ -14,15 +14,18 @@ from rltrain.errors import BadInput, RunFailure
 from rltrain.runs.curve import draw_curve
 from rltrain.runs.folder import RunFolder, new_folder_path, remove_if_unused
 from rltrain.runs.hparams import write_hparams
+from rltrain.runs.sampling import sampled_scores, sampling_notice
 from rltrain.runs.terminal import Terminal
 from rltrain.runs.trackers.options import check_trackers
 from rltrain.runs.trackers.tracking import Tracking
 from rltrain.runtime import ranks
 from rltrain.runtime.stopping import EnvHangs, Stop, StopRequests
+from rltrain.system.console import quoted
 from rltrain.training import resuming, start
 from rltrain.training.builder import Built, build
 from rltrain.training.compiling import compile_run
 from rltrain.training.config import Config
+from rltrain.training.evaluation import is_deterministic
 from rltrain.training.sizes import check_envs
 from rltrain.training.trainer import Trainer
 
@@ -124,7 +127,8 @@ def train(request: Request) -> Run:
             return Run(folder.shown, ranks.from_leader(dict), stops.poll())
         _settle_in(folder, built.trainer, config, stops, terminal)
         folder.update_info(
-            **start.run_info(built, config, request.command, compiled, earlier, changes)
+            **start.run_info(built, config, request.command, compiled, earlier, changes),
+            sampled=None,
         )
         is_saved = _run(built, config, stops, terminal, tracking)
         title = run.label or f"{config.algo.name} on {run.env.name()}"
@@ -196,6 +200,15 @@ def _stopping_on_false(
     return listen
 
 
+def _only_sampling_differs(config: Config) -> bool:
+    """Whether evaluation poses the problem that training does, but takes the likeliest action."""
+    run = config.run
+    has_own_env = run.eval.env.keys() - {"num_envs", "workers"}
+    # Short episodes weigh more in training, so the mean over tasks is another one too.
+    is_other = has_own_env or run.env.schedule or run.env.opponent or run.env.tasks
+    return not is_other and is_deterministic(run.eval.deterministic, bool(config.algo.limit()))
+
+
 def _run(
     built: Built, config: Config, stops: StopRequests, terminal: Terminal, tracking: Tracking
 ) -> bool:
@@ -231,11 +244,21 @@ def _run(
             terminal.notify(
                 "time_limit has passed without a new step. Raise it, or shorten the evaluations."
             )
+        final = trainer.scoreboard.final_at(trainer.step)
+        sampled = (
+            sampled_scores(trainer.monitor.recent_returns())
+            if _only_sampling_differs(config)
+            else None
+        )
+        if gap := sampling_notice(sampled, final):
+            command = f"rltrain eval {quoted(str(folder.shown))} deterministic=false"
+            terminal.notify(f"{gap} To score it as it samples: {command}")
         terminal.log(f"Stopped by {stop.reason}." if stop else "Finished.")
         folder.update_info(
             status="stopped" if stop else "finished",
             seconds=round(trainer.monitor.seconds, 3),
-            final_evaluation=trainer.scoreboard.final_at(trainer.step),
+            final_evaluation=final,
+            sampled=sampled,
             best_evaluation=trainer.scoreboard.best,
         )
         return True

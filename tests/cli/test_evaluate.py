@@ -1,7 +1,11 @@
 import json
 import shutil
+from pathlib import Path
+
+import pytest
 
 from tests.helpers import QUICK, info, toy
+from tests.stored_runs import stored_group, stored_run
 
 
 def scores(cli, *words):
@@ -33,3 +37,47 @@ def test_a_policy_file_alone_runs_no_code_that_it_names(cli):
     shutil.copy("run/last.pt", "policy.pt")
     assert "If you trust it" in cli("eval", "policy.pt", expect=2).err
     assert scores(cli, "policy.pt", toy("Reach")) == scores(cli, "run")
+
+
+def test_several_runs_give_a_row_each_and_compare_ranks_their_kept_results(cli):
+    for reward in (1, 2):
+        kwargs = f"env.kwargs={{reward:{reward},terminate_after:1}}"
+        cli(toy("Constant"), *QUICK, kwargs, f"dir=sweep/reward={reward}")
+    rows = scores(cli, "sweep", "label=long", "env.kwargs.terminate_after=5", "episodes=2")
+    assert [(Path(row["dir"]).name, row["return_mean"]) for row in rows] == [
+        ("reward=1", 5),
+        ("reward=2", 10),
+    ]
+    for words, means in {(): [2, 1], ("curve=long",): [10, 5]}.items():
+        table = json.loads(cli("compare", "sweep", *words, "--json").out)
+        assert [row["mean"] for row in table] == means
+    named = "sweep/reward=2", "sweep/reward=1/last.pt", "trust_code=true"
+    again = cli("eval", *named, "episodes=2").out.splitlines()
+    assert [line.split()[1:3] for line in again] == [["episodes", "return"], ["2", "2"], ["2", "1"]]
+    assert scores(cli, "sweep/reward=1", "label=long", "episodes=2")["return_mean"] == 1
+
+
+def test_a_damaged_policy_does_not_stop_the_others(cli):
+    stored_group("sweep", [1, 2, 3])
+    stored_run("sweep/unfinished", info={"status": "stopped"})
+    Path("sweep/seed=0/last.pt").write_bytes(b"cut")
+    result = cli("eval", "sweep", "episodes=1", "--json", expect=1)
+    assert [Path(row["dir"]).name for row in json.loads(result.out)] == ["seed=1", "seed=2"]
+    assert "last.pt" in result.err
+    assert "unfinished" in result.err
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["sweep", "label=train"], "is taken"),
+        (["sweep", "label=a/b"], "part of a file's name"),
+        (["sweep/seed=0/last.pt", "label=new"], "is not one"),
+        (["sweep", "video=one.mp4"], "would overwrite"),
+        (["sweep", "swep"], "swep does not exist"),
+    ],
+)
+def test_what_would_lose_a_result_is_refused_first(cli, words, cause):
+    stored_group("sweep", [1, 2])
+    assert cause in cli("eval", *words, expect=2).err
+    assert not list(Path().rglob("eval-*.json"))

@@ -15,7 +15,6 @@ from rltrain.errors import BadInput
 from tests.helpers import ROOT, compose
 
 ALGOS = sorted(path.stem for path in ROOT.glob("configs/algo/*.yaml"))
-LANDED = [name for name, module in COMMANDS.items() if importlib.util.find_spec(module)]
 
 
 def keys(cli, *words):
@@ -26,7 +25,7 @@ def listed(cli, *words):
     return {row.pop("name"): row for row in json.loads(cli("list", *words, "--json").out)}
 
 
-@pytest.mark.parametrize("command", LANDED)
+@pytest.mark.parametrize("command", COMMANDS)
 def test_each_command_has_a_help_that_names_its_keys(cli, command):
     module, text = importlib.import_module(COMMANDS[command]), cli(command, "x", "--help").out
     assert text.startswith(f"rltrain {command} ")
@@ -38,7 +37,7 @@ def test_each_command_has_a_help_that_names_its_keys(cli, command):
 
 
 def test_none_of_them_waits_for_torch():
-    calls = [["list"], ["keys", "algo=sac"], *([command, "-h"] for command in LANDED)]
+    calls = [["list"], ["keys", "algo=sac"], *([command, "-h"] for command in COMMANDS)]
     code = f"import sys; from rltrain.cli.main import main; print(set(map(main, {calls})), "
     output = subprocess.check_output([sys.executable, "-c", code + "'torch' in sys.modules)"])
     assert output.splitlines()[-1] == b"{0} False"

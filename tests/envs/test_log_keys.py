@@ -74,3 +74,13 @@ def test_totals_survive_a_resume_in_mid_episode(cli, name):
     resumed_and_unbroken(cli, f"env={__file__}:{name}", KEYS)
     assert_exact()
     assert {float(row["rewards.speed:sum"]) for row in rows("resumed/episodes.csv")} == {15.0}
+
+
+def test_only_a_key_that_never_comes_gets_a_notice(cli):
+    keys = KEYS.replace("]", ",rewards.sped,rewards.collision,height:max]")
+    lines = cli(*small(f"env={__file__}:Nested", keys), *BRIEF).err.splitlines()
+    assert [line.partition("has reported ")[2] for line in lines if "No recent" in line] == [
+        "info['rewards']['sped'] at its last step.",
+        "info['rewards']['collision'] at its last step.",
+        "info['height'] as a number.",
+    ]
