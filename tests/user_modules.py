@@ -32,6 +32,17 @@ class Whole(nn.Module):
         return self.layer(torch.cat([part.flatten(1) for part in parts.values()], 1)).tanh()
 
 
+class Extractor(nn.Module):
+    """As for Stable-Baselines3."""
+
+    def __init__(self, observation_space):
+        super().__init__()
+        self.convolution = nn.Conv2d(observation_space.shape[0], 2, 8, 8)
+
+    def forward(self, images):
+        return self.convolution(images).view(len(images), -1)
+
+
 class Bonus(gym.RewardWrapper):
     def __init__(self, env, amount):
         super().__init__(env)

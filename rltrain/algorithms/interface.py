@@ -17,11 +17,12 @@ from rltrain.data.episodes import Constraint
 from rltrain.data.rollout import Rollout
 from rltrain.datasets.contents import DataSet
 from rltrain.envs.spec import EnvOptions
-from rltrain.errors import BadInput, suggest
+from rltrain.errors import BadInput
 from rltrain.maths.schedules import Scheduled, delayed
 from rltrain.networks.actor import Architecture
 from rltrain.networks.critics import EnsembleOptions
 from rltrain.networks.encoders import is_convolved
+from rltrain.networks.extractors import check_encoder_keys
 from rltrain.networks.heads import HeadOptions
 from rltrain.networks.layers import use_bf16
 from rltrain.networks.model import Model
@@ -151,11 +152,7 @@ class Setup:
         With `may_share`, `network.shared=auto` lets actor and critic share a CNN.
         """
         network, parts = self.network, self.observations.parts
-        for key in network.encoders:
-            if key not in parts or parts[key].kind == "mask":
-                raise BadInput(
-                    f"network.encoders: the observation has no {key}. {suggest(key, parts)}"
-                )
+        check_encoder_keys(parts, network)
         if network.encoder == "cnn" and not any(is_convolved(p, network) for p in parts.values()):
             raise BadInput(
                 f"network=cnn needs an image or a grid, but the observations are "

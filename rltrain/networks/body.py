@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from rltrain.envs.spec import Call
 from rltrain.envs.user_code import takes
 from rltrain.errors import BadInput
-from rltrain.networks.encoders import make_encoder
+from rltrain.networks.encoders import Encoder, make_encoder
+from rltrain.networks.extractors import ALL, Extractor, JointExtractor, is_extractor, joint_parts
 from rltrain.networks.layers import MLP
 from rltrain.networks.memory import Memory, Remembered
 from rltrain.networks.options import NetworkOptions
@@ -30,8 +31,10 @@ class Body(nn.Module):
     ) -> None:
         """`extra_size` is of an input beside the observation: an action, or shared features."""
         super().__init__()
-        self.keys = [key for key, part in parts.items() if part.kind != "mask"]
-        encoders = [make_encoder(key, parts[key], options) for key in self.keys]
+        joint = joint_parts(parts, options)
+        self.keys = [key for key, part in parts.items() if part.kind != "mask" and key not in joint]
+        encoders = [_encoder(key, parts[key], options) for key in self.keys]
+        encoders += [JointExtractor(options.encoders[ALL], joint)] if joint else []
         self.encoders = nn.ModuleList(encoders)
         size = sum(encoder.size for encoder in encoders)
         self.memory = Memory(size, options) if options.memory else None
@@ -63,7 +66,8 @@ class Body(nn.Module):
 
     def encode(self, obs: Mapping[str, Tensor], *extra: Tensor) -> Tensor:
         """The codes of all parts and any extra input, side by side."""
-        codes = [encode(obs[key]) for key, encode in zip(self.keys, self.encoders, strict=True)]
+        inputs = [*(obs[key] for key in self.keys), obs]  # a joint extractor comes last
+        codes = [encode(each) for encode, each in zip(self.encoders, inputs, strict=False)]
         codes += extra
         return codes[0] if len(codes) == 1 else torch.cat(codes, -1)
 
@@ -71,6 +75,12 @@ class Body(nn.Module):
         """The features, from a carry that has taken in the latest observation."""
         assert self.memory
         return self.mlp(self.memory.output(carry))
+
+
+def _encoder(key: str, part: Part, options: NetworkOptions) -> Encoder | UserModule:
+    if key in options.encoders and is_extractor(options.encoders[key]):
+        return Extractor(key, options.encoders[key], part)
+    return make_encoder(key, part, options)
 
 
 class _WholeUserBody(Body):
@@ -108,6 +118,11 @@ def make_body(
                 "them in front of it, let it take input_size instead."
             )
         return _WholeUserBody(key, call, parts, extra_size)
+    if is_extractor(call) and not takes(call, "input_size"):
+        raise BadInput(
+            f"{key} takes observation_space, so it is an encoder. Name it as "
+            f"network.encoders.obs, or for a Dict observation as network.encoders.{ALL}."
+        )
     body = Body(parts, [], options, extra_size)
     body.mlp = UserModule(key, call, torch.zeros(EXAMPLE_ROWS, body.size), input_size=body.size)
     body.size = body.mlp.size

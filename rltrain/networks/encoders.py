@@ -68,19 +68,31 @@ class TaskEmbedding(Encoder):
         return self.one_hot(tasks) @ (self.vectors / lengths)
 
 
+class ChannelsFirst(nn.Module):
+    """Arranges an image as `[B, channels, height, width]`. Stacked frames become channels."""
+
+    def __init__(self, part: Part) -> None:
+        super().__init__()
+        frame = part.frame_shape
+        is_last = len(frame) > 2 and channels_last(frame)
+        self.sides = frame[-3:-1] if is_last else frame[-2:]
+        self.channels = math.prod(part.shape) // math.prod(self.sides)
+        colours = frame[-1] if is_last else 1
+        self._shape = -1, self.channels // colours, *self.sides, colours
+
+    def forward(self, images: Tensor) -> Tensor:
+        """In memory the channels stay innermost, which is faster."""
+        pixels = images.reshape(self._shape).permute(0, 2, 3, 1, 4).flatten(3).contiguous()
+        return pixels.permute(0, 3, 1, 2)
+
+
 class CNN(Encoder):
-    """The Nature CNN, or for a small image two 3x3 layers. Stacked frames become channels."""
+    """The Nature CNN, or for a small image two 3x3 layers."""
 
     def __init__(self, part: Part, options: NetworkOptions) -> None:
         super().__init__()
-        frame = part.frame_shape
-        self._channels_last = len(frame) > 2 and channels_last(frame)
-        self._sides = frame[-3:-1] if self._channels_last else frame[-2:]
-        channels = math.prod(part.shape) // math.prod(self._sides)
-        self._colours = frame[-1] if self._channels_last else 1
-        self._shape = -1, channels // self._colours, *self._sides, self._colours
-
-        side = min(self._sides)
+        self._arrange = ChannelsFirst(part)
+        channels, side = self._arrange.channels, min(self._arrange.sides)
         large = side >= _NATURE_FROM_SIDE
         small_layers = (16, 3, 1 + (side > 20)), (32, 3, 1 + (side > 6))
         self.layers, gain = Layers(), math.sqrt(2)
@@ -95,11 +107,6 @@ class CNN(Encoder):
 
     def forward(self, images: Tensor) -> Tensor:
         return self.layers(self._arrange(images))
-
-    def _arrange(self, images: Tensor) -> Tensor:
-        """`[B, channels, height, width]`, with the channels innermost, which is faster."""
-        pixels = images.reshape(self._shape).permute(0, 2, 3, 1, 4).flatten(3).contiguous()
-        return pixels.permute(0, 3, 1, 2)
 
 
 class _FlattenPixels(nn.Module):

@@ -15,6 +15,7 @@ from rltrain.envs.spec import EnvOptions
 from rltrain.envs.vector.interface import VectorEnv
 from rltrain.errors import BadInput
 from rltrain.networks.encoders import is_convolved
+from rltrain.networks.extractors import joint_parts
 from rltrain.runtime.memory import format_bytes
 from rltrain.system.resources import free_memory
 from rltrain.training.config import Config
@@ -69,10 +70,11 @@ def refuse_large_observations(config: Config, envs: VectorEnv) -> None:
     """Raise `BadInput` if a round of these observations, or their first layer, cannot fit."""
     network, parts = config.run.network, envs.observations.parts
     row = sum(math.prod(part.shape) * np.dtype(part.dtype).itemsize for part in parts.values())
+    encoded = {*network.encoders, *joint_parts(parts, network)}
     flattened = [
         math.prod(part.shape)
         for key, part in envs.observations.for_actor().parts.items()
-        if not (is_convolved(part, network) or key in network.encoders or network.actor_body)
+        if not (is_convolved(part, network) or key in encoded or network.actor_body)
     ]
     width = network.memory_size if network.memory else sum(network.hidden[:1])
     rounds = 2 * row * envs.count * config.algo.rollout_steps  # with each next observation
