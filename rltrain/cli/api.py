@@ -1,11 +1,12 @@
 """`rltrain.train`: the training command as a Python function."""
 
+import inspect
 import os
 import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, chdir, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,6 +16,7 @@ from rltrain.cli.arguments import read_training_flags
 from rltrain.cli.hydra.composer import Composer
 from rltrain.cli.hydra.internals import own_hydra
 from rltrain.cli.hydra.overrides import split
+from rltrain.cli.hydra.spelling import as_words
 from rltrain.cli.jobs import make_request
 from rltrain.envs.finding import lending
 from rltrain.errors import BadInput, Interrupted, SeveralValues
@@ -33,24 +35,27 @@ class RunResult:
 
 
 def train(
-    *words: str | os.PathLike[str],
-    env: str | Callable[..., Any] | None = None,
-    callback: Callable[[dict[str, float]], object] | None = None,
+    *words: str | os.PathLike[str] | Mapping[str, Any],
+    env: str | Mapping[str, Any] | Callable[..., Any] | None = None,
+    callback: Callable[..., object] | None = None,
+    **keys: Any,
 ) -> RunResult:
     """Train one run, from the words that the `rltrain` command takes.
 
+    Keywords and dicts hold the same keys: `train({"algo.lr": 1e-3}, algo="sac", steps=1e5)`.
     `env` is an env's id, or a class or function that makes an env from `env.kwargs`.
-    `callback` gets the metrics at each log; if it returns False, the run saves and stops.
+    `callback` gets the metrics at each log, and a copy of the policy if it has the argument
+    `policy`. If it returns False, the run saves and stops.
     Raises `rltrain.errors.BadInput` before training, and `RunFailure` during it.
     """
     started = time.time()
-    _check_arguments(words, env, callback)
-    command = [os.fspath(word) for word in words]
+    takes_policy = callback is not None and _takes_policy(callback)
     with ExitStack() as stack:
-        if env is not None:
-            if any(word.lstrip("+").startswith(("env=", "env.id=")) for word in command):
-                raise BadInput("The env is given twice, as a word and as env=. Keep one of them.")
-            command.append(f"env={stack.enter_context(lending(env)) if callable(env) else env}")
+        command = [word for given in (*words, keys) for word in _spelled(given, stack)]
+        of_env = [] if env is None else _spelled({"env": env}, stack)
+        if _names_an_env(command) and _names_an_env(of_env):
+            raise BadInput("The env is given twice, as a word and as env=. Keep one of them.")
+        command += of_env
         stack.enter_context(chdir(Path.cwd()))  # an env may change it
         stack.enter_context(_keeping_global_generators())
         with _composing, own_hydra():
@@ -62,7 +67,8 @@ def train(
         home = Path.cwd()
         try:
             with blaming_file:
-                run = runner.train(replace(request, callback=callback, started=started))
+                request = replace(request, callback=callback, callback_takes_policy=takes_policy)
+                run = runner.train(replace(request, started=started))
         except Interrupted as interrupt:
             signal.raise_signal(interrupt.signal_number)
             raise
@@ -73,17 +79,42 @@ def train(
     return RunResult(home / run.dir, run.info["status"], run.info)
 
 
-def _check_arguments(words: tuple[object, ...], env: object, callback: object) -> None:
-    for word in words:
-        if not isinstance(word, str | os.PathLike):
-            raise BadInput(f'train takes words such as "algo=ppo", one by one, not {word!r}.')
-    if not (env is None or isinstance(env, str) or callable(env)):
+def _spelled(given: object, stack: ExitStack) -> list[str]:
+    """The words for one of `train`'s arguments. An env's maker has a name until `stack` closes."""
+    if isinstance(given, str | os.PathLike):
+        return [os.fspath(given)]
+    if not isinstance(given, Mapping):
+        raise BadInput(
+            f'train takes dicts, and words such as "algo=ppo" one by one, not {given!r}.'
+        )
+    env = given.get("env")
+    if callable(env):
+        given = {**given, "env": stack.enter_context(lending(env))}
+    elif not (env is None or isinstance(env, str | Mapping)):
         raise BadInput(
             f"env is a {type(env).__name__}, but a run makes many envs. "
             "Pass an id, or the class or function that makes one."
         )
-    if not (callback is None or callable(callback)):
-        raise BadInput("callback should be a function that takes a dict of metrics.")
+    return list(as_words(given))
+
+
+def _names_an_env(words: list[str]) -> bool:
+    return any(word.lstrip("+").startswith(("env=", "env.id=")) for word in words)
+
+
+def _takes_policy(callback: Callable[..., object]) -> bool:
+    """Raises `BadInput` for a callback that its first call would fail on."""
+    try:
+        signature = inspect.signature(callback)
+        offered = dict.fromkeys(signature.parameters.keys() & {"policy"})
+        signature.bind({}, **offered)
+    except ValueError:  # a built-in function that does not tell
+        return False
+    except TypeError:
+        raise BadInput(
+            "callback should be a function of (metrics), or of (metrics, policy)."
+        ) from None
+    return bool(offered)
 
 
 def _compose(command: list[str]) -> tuple[runner.Request, Any]:

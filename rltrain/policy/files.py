@@ -47,13 +47,25 @@ def read_model(
             f"The policy is built on {', '.join(modules)}, so loading it runs that code. "
             "If you trust it, add trust_code=true (in Python, trust_code=True)."
         )
-    with torch.random.fork_rng(devices=[]):  # initialising would move the caller's generator
-        model = rebuild(description, architecture)
+    model = _blank_model(description, architecture)
     try:
         model.load_state_dict(weights)
     except RuntimeError as error:
         raise DamagedFile(f"{file} does not hold a whole policy: {error}") from None
     return model, origin
+
+
+def model_of(contents: dict[str, Any]) -> Model:
+    """A new model from what `snapshot` has just given."""
+    description = parse(Description, contents["model"])
+    model = _blank_model(description, parse(Architecture, contents["architecture"]))
+    model.load_state_dict(contents["weights"])
+    return model
+
+
+def _blank_model(description: Description | None, architecture: Architecture) -> Model:
+    with torch.random.fork_rng(devices=[]):  # initialising would move the caller's generator
+        return rebuild(description, architecture)
 
 
 def read_architecture(path: Path) -> Architecture:

@@ -38,7 +38,8 @@ class Request:
     command: Sequence[str] = ()
     typed_keys: Collection[str] = ()  # set on the command line, so the user expects an effect
     stored: Config | None = None  # the config of the run in `dir`, if that is to be continued
-    callback: Callable[[dict[str, float]], object] | None = None  # at each log; False stops
+    callback: Callable[..., object] | None = None  # gets each log's metrics; False stops
+    callback_takes_policy: bool = False
     started: float | None = None  # the time from which `time_limit` counts, if not the process's
 
 
@@ -118,7 +119,7 @@ def train(request: Request) -> Run:
         compiled = compile_run(built, config, earlier.get("resolved", {}), terminal, keep)
 
         if request.callback:
-            built.trainer.monitor.listeners.append(_stopping_on_false(request.callback, stops))
+            built.trainer.monitor.listeners.append(_calling_back(request, built.trainer, stops))
         stops.watch(folder.path / "stop")
         if not ranks.leads():
             built.trainer.monitor.start(built.trainer.step)
@@ -189,11 +190,16 @@ def _choices_to_keep(resolved: Mapping[str, Any], changes: Collection[str]) -> d
     return {name: choice for name, choice in resolved.items() if name not in changed}
 
 
-def _stopping_on_false(
-    callback: Callable[[dict[str, float]], object], stops: StopRequests
+def _calling_back(
+    request: Request, trainer: Trainer, stops: StopRequests
 ) -> Callable[[dict[str, float]], None]:
     def listen(metrics: dict[str, float]) -> None:
-        answer = callback(metrics)
+        assert request.callback
+        if request.callback_takes_policy:
+            policy = trainer.scoreboard.current_policy(trainer.step)
+            answer = request.callback(metrics, policy=policy)
+        else:
+            answer = request.callback(metrics)
         if answer is not None and not answer:  # NumPy's False too
             stops.request("the callback")
 

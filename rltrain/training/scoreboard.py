@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from rltrain.data.episodes import Constraint
+from rltrain.policy.files import model_of
+from rltrain.policy.trained import Policy
 from rltrain.runtime import ranks
 from rltrain.runtime.storage import save_tensors
 
@@ -56,6 +58,11 @@ class Scoreboard:
     def write_last(self, step: int) -> None:
         """Write the current weights to `last.pt`."""
         save_tensors(self._folder / "last.pt", "policy", self.snapshot(step))
+
+    def current_policy(self, step: int) -> Policy:
+        """A copy of the policy as it is now. Using it changes nothing in the run."""
+        contents = self.snapshot(step)
+        return Policy(model_of(contents), copy.deepcopy(contents["origin"]))
 
     def state_dict(self) -> dict[str, Any]:
         scores = {"latest": self.latest, "final": self.final, "best": self.best}

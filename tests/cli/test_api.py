@@ -8,15 +8,19 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import hydra
+import numpy as np
 import pytest
+import yaml
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
+from torch.testing import assert_close
 
 import rltrain
 from rltrain.envs.finding import is_in_process_only, lending
 from rltrain.errors import BadInput, RunFailure
-from tests.helpers import QUICK, finish, info, rows, start
+from tests.helpers import QUICK, finish, info, rows, start, weights
 from tests.toy_envs import Constant, Faulty
+from tests.user_modules import Bonus
 
 
 def final_return(run):
@@ -33,6 +37,51 @@ def test_a_call_equals_the_command_every_time(cli):
     for run in (rltrain.train("env=CartPole-v1", *QUICK), rltrain.train(*QUICK, env="CartPole-v1")):
         assert run.status == "finished"
         assert (run.dir / "last.pt").read_bytes() == Path("command/last.pt").read_bytes()
+
+
+def test_keywords_and_dicts_equal_words():
+    words = "algo.lr={start:1e-3,end:0}", "network=gru", "network.hidden=[8,4]", "steps=64"
+    expected = rltrain.train(*QUICK, "env=CartPole-v1", *words).dir
+    schedule, hidden = {"start": np.float64(1e-3), "end": 0}, (8, np.int64(4))
+    dotted = {"env": "CartPole-v1", "algo.lr": schedule, "network.hidden": hidden, "steps": 5}
+    nested = {"algo": {"name": "ppo", "lr": schedule}, "network": {"hidden": hidden}}
+    stored = yaml.safe_load((expected / "config.yaml").read_text(encoding="utf-8"))
+    for run in (
+        rltrain.train(*QUICK, dotted, network="gru", steps=6.4e1, dir=Path("it's, a=b")),
+        rltrain.train(*QUICK, "network=gru", env={"id": "CartPole-v1"}, steps=64, **nested),
+        rltrain.train(stored),
+    ):
+        assert (run.dir / "last.pt").read_bytes() == (expected / "last.pt").read_bytes()
+    assert info("it's, a=b")["status"] == "finished"
+
+
+def test_values_reach_the_env_as_they_were_given():
+    def make(**kwargs):
+        received.append(kwargs)
+        return Constant(terminate_after=1)
+
+    received, texts = [], ["007", "true", "a,b", "it's", "C:\\maps\\", "é [x]", "", "1,000"]
+    kwargs = {"texts": texts, "name": "null", "inner": {"far": float("inf"), 3: None, "e": {}}}
+    wrappers = [{"_target_": Bonus, "amount": 2}]
+    run = rltrain.train(*QUICK, {"env": make}, env={"kwargs": kwargs, "wrappers": wrappers})
+    assert received[0] == kwargs
+    assert final_return(run) == 3
+
+
+def test_a_callback_gets_a_copy_of_the_policy_of_its_step():
+    def keep(metrics, policy):
+        policy.save(f"{metrics['step']}.pt")
+        policy.act(np.ones(4), deterministic=False)
+        for parameter in policy.model.parameters():
+            parameter.data.zero_()
+
+    words = "env=CartPole-v1", *QUICK, "network=lstm"
+    run = rltrain.train(*words, callback=keep)
+    for steps in (64, 96):
+        expected = weights(rltrain.train(*words, steps=steps, preset=None).dir)
+        assert_close(weights(".", steps), expected, rtol=0, atol=0)
+    assert_close(weights(run.dir), expected, rtol=0, atol=0)
+    assert rltrain.load("64.pt").origin["step"] == 64
 
 
 def test_the_callers_process_stays_as_it_was():
@@ -133,6 +182,12 @@ def test_the_envs_error_is_the_cause_of_the_failure():
         (["-m", "seed=1,2"], {"env": Constant}, "trains one run"),
         (["hydra.job.chdir=true"], {"env": Constant}, "no effect"),
         ([], {"env": Constant, "callback": 1}, "should be a function"),
+        ([], {"env": Constant, "callback": lambda metrics, model: 1}, "metrics, policy"),
+        ([], {"env": Constant, "learning_rate": 1e-3}, "Use algo.lr"),
+        ([], {"env": Constant, "step": 5}, "Did you mean steps"),
+        ([{"env.kwargs.reward": object()}], {"env": Constant}, "env=lambda"),
+        ([{"env.kwargs.reward": {"1": 2}}], {"env": Constant}, "Put it in a YAML file"),
+        ([{"env.wrappers": [lambda env: env]}], {"env": Constant}, "top of a module"),
     ],
 )
 def test_a_mistake_raises_and_leaves_nothing(words, options, message):

@@ -16,7 +16,7 @@ from rltrain.errors import BadInput, SeveralValues
 
 GROUPS = ("algo", "env", "network", "device", "preset")
 NAMING_KEYS = {"algo": "name", "env": "id"}  # setting one of these makes the group's choice
-_TEXT_KEYS = ("dir", "label")
+TEXT_KEYS = ("dir", "label")
 _OVERRIDE = re.compile(r"(?P<prefix>\+{0,2}|~)(?P<key>[\w.@/-]+)=(?P<value>.*)", re.DOTALL)
 
 
@@ -42,7 +42,7 @@ def for_hydra(word: str, sweeping: bool) -> str:
     key = {f"{group}.{name}": group for group, name in NAMING_KEYS.items()}.get(key, key)
     if key in GROUPS:
         return f"{key}={','.join(_choices(key, value, sweeping))}"
-    if key in _TEXT_KEYS and value != "null":
+    if key in TEXT_KEYS and value != "null":
         texts = value.split(",") if sweeping and key != "dir" else [value]
         return f"++{key}={','.join(_quoted(_unquoted(text)) for text in texts)}"
     # `++` lets any key through; the typed config then names the nearest one to a typo.
