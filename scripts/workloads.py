@@ -130,7 +130,7 @@ LARGE_UPDATE = Workload(
     peers={},
 )
 
-# The README's first command, against the RL Baselines3 Zoo's settings, which its preset shares.
+# The README's first command, against SB3 with the settings of its preset.
 FIRST_RUN = Workload(
     "ppo",
     "CartPole-v1",
@@ -140,6 +140,7 @@ FIRST_RUN = Workload(
         "n_steps": 32,
         "batch_size": 256,
         "n_epochs": 20,
+        "normalize_advantage": False,
         "gamma": 0.98,
         "gae_lambda": 0.8,
         "learning_rate": {"falling_from": 1e-3},

@@ -1,5 +1,6 @@
 # @package _global_
-# The RL Baselines3 Zoo's settings.
+# The RL Baselines3 Zoo's settings, except that advantages are not normalised. Once every episode is
+# perfect they are only noise, and scaling that up lets the cart drift off the track.
 steps: 100_000
 algo:
   rollout_steps: 32
@@ -9,6 +10,7 @@ algo:
   gae_lambda: 0.8
   lr: {start: 1e-3, end: 0.0}
   clip_range: {start: 0.2, end: 0.0}
+  normalize_advantage: false
   normalize_obs: false
   normalize_reward: false
 eval:
