@@ -1,6 +1,6 @@
 # @package _global_
 # Its reward is dense and its episodes last 25 steps, so a short horizon learns fastest.
-steps: 600_000
+steps: 300_000
 env:
   num_envs: 32
 network:
