@@ -29,7 +29,7 @@ class Row:
     published: str  # by the RL Baselines3 Zoo, unless it says otherwise
     keys: str = ""
     most_cost: float | None = None
-    first_seed: int = 101  # a later one where the preset was tuned after these had been seen
+    first_seed: int = 101  # a later one where tuning has used these
     seed_count: int = 3  # one will do where a run takes over 20 minutes
     metric: str = "return"  # or success
     variant: str = ""  # tells apart the rows of one algorithm and env
@@ -86,10 +86,10 @@ ROWS = [
     *Row(
         "sac", "PendulumNoVel-v1", -250, "-184 at 31k (TD3, pomdp-baselines)", "network=gru"
     ).with_control("network=mlp", -500),
-    Row("dqn", "LunarLander-v3", None, "154 at 100k"),
+    Row("dqn", "LunarLander-v3", None, "154 at 100k", "steps=100_000 eval.every=10_000"),
     Row("rainbow", "LunarLander-v3", 200, "none"),
     Row("sac", "LunarLander-v3", 200, "none"),
-    *Row("tqc", "PandaReachJoints-v3", 0.9, "none", metric="success").with_control(
+    *Row("tqc", "PandaReachJoints-v3", 0.9, "none", first_seed=201, metric="success").with_control(
         NO_HINDSIGHT, 0.6
     ),
     *Row("sac", "PointMaze_UMaze-v3", 0.9, "none", metric="success").with_control(
