@@ -52,6 +52,7 @@ MOVED = {
     "cli.sweeps.processes": "sweeps.processes",
     "cli.sweeps.processes.STOP_SIGNALS": "system.signals.STOP_SIGNALS",
     "cli.sweeps.resuming": "cli.commands.resume_sweep",
+    "cli.sweeps.search": "sweeps.tuning.search",
     "cli.sweeps.shares": "sweeps.shares",
     "cli.sweeps.space": "cli.hydra.sweeping.swept_keys",
     "cli.sweeps.worker": "sweeps.worker",

@@ -8,6 +8,8 @@ from rltrain.moved import MOVED
 
 @pytest.mark.parametrize("old", sorted(set(MOVED) - {"cli.sweeps.preload"}))  # it runs on import
 def test_an_old_path_gives_the_same_object_as_the_new(old):
+    if old == "cli.sweeps.search":  # it has always needed that extra
+        pytest.importorskip("optuna")
     new = pkgutil.resolve_name(f"rltrain.{MOVED[old]}")
     assert pkgutil.resolve_name(f"rltrain.{old}") is new
 

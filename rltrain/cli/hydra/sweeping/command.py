@@ -26,7 +26,7 @@ def run_sweep(words: Sequence[str]) -> int:
             raise BadInput("rltrain tune always searches with Optuna. Remove hydra/sweeper.")
         return Sweep(swept, words).run()
     import_extra("optuna", "optuna")
-    from rltrain.cli.hydra.sweeping.search import run_search
+    from rltrain.cli.hydra.sweeping.searching import run_search
 
     return run_search(swept, words)
 
