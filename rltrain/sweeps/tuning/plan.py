@@ -1,5 +1,6 @@
 """What a search is asked to do."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -110,3 +111,8 @@ class Plan:
         """The reruns' seeds, which no trial has seen."""
         first = (max(self.seeds) // 1000 + 1) * 1000
         return range(first, first + self.options.rerun_seeds)
+
+    def unseen_seeds(self, count: int) -> list[int]:
+        """The lowest seeds from 1 on that have had no part in choosing the winner."""
+        seen = {*self.seeds, *self.fresh_seeds()}
+        return list(itertools.islice((n for n in itertools.count(1) if n not in seen), count))

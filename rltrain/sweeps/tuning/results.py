@@ -56,11 +56,16 @@ def print_summary(shown: Path, standings: Standings) -> None:
 
 def print_next_steps(shown: Path, standings: Standings) -> None:
     """Print the commands that follow a search."""
+    plan = standings.plan
     if standings.ranked:
         show(printable(f"The trials are in {shown / 'trials.csv'} and {shown / 'search.png'}"))
-        show(f"Next:\n  rltrain -m {quoted(str(shown / 'best.yaml'))} seed=1,2,3,4,5")
+        seeds = ",".join(map(str, plan.unseen_seeds(5)))
+        show(f"Next:\n  rltrain -m {quoted(str(shown / 'best.yaml'))} seed={seeds}")
     if standings.winner():
-        show(f"  rltrain compare {quoted(str(shown / RERUNS_FOLDER))}")
+        words = [str(shown / RERUNS_FOLDER)]
+        words += [f"metric={plan.objective.name}"] * (plan.objective.name != "return")
+        words += [f"better={plan.options.better}"] * bool(plan.options.better)
+        show(printable(f"  rltrain compare {' '.join(map(quoted, words))}"))
 
 
 def _row(trial: TrialRecord) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 import json
 import re
+import shlex
 import sys
 from pathlib import Path
 from statistics import fmean
@@ -77,14 +78,21 @@ def test_seeds_are_averaged_and_fresh_ones_pick_the_winner(cli):
     default, tuned = (fmean(final(f"reruns/{run}") for run in reruns[at : at + 2]) for at in (0, 2))
     assert re.search(rf"trial 1 +{fmean(by_seed):.3g} +{tuned:.3g} ", result.out)
     assert f"Best: the untuned default, with return {default:.3g}" in result.out
+    assert "best.yaml seed=3,4,5,6,7" in result.out  # not those of the search
     assert "reward" not in yaml.safe_load(Path("sweep/best.yaml").read_text())["env"]["kwargs"]
     assert [info(f"sweep/reruns/{run}")["label"] for run in reruns[1:3]] == ["default", "trial 1"]
 
 
 def test_another_metric_prunes_and_ranks_in_its_own_direction(cli):
     words = "env.kwargs.info.height=2,3,1", "env.log_keys=[height]", "metric=height", "better=lower"
-    assert "Best: trial 3" in cli(*TUNE, TEN_ROUNDS, EACH_ONCE, *words, "reruns=0").out
+    default = "default.yaml"
+    Path(default).write_text("env.kwargs.info.height: 5")
+    out = cli(*TUNE, default, TEN_ROUNDS, EACH_ONCE, *words, "reruns=1", "rerun_seeds=1").out
+    assert "Best: trial 3" in out
     assert trials("status") == ["finished", "pruned", "finished"]
+    _, *advice = shlex.split(out.splitlines()[-1].replace("\\", "/"))
+    leaders = [row["label"] for row in json.loads(cli(*advice, "--json").out) if row["leader"]]
+    assert leaders == ["trial 3"]
 
 
 def test_a_metric_that_never_comes_ends_the_search_after_one_trial(cli):
