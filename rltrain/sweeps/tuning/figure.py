@@ -1,6 +1,7 @@
 """`search.png`: the history of a search, which keys mattered, and the reruns."""
 
 import itertools
+import math
 import warnings
 from pathlib import Path
 from typing import Any
@@ -35,6 +36,8 @@ _STYLE: Any = {
 _FEWEST_TO_WEIGH = 10  # trials; the keys' importance rests on the best tenth of them
 _MOST_KEYS = 15
 
+_Edge = tuple[float, float]
+
 
 def draw_search(path: Path, standings: Standings, trials: list[FrozenTrial]) -> None:
     """Draw the search, of which at least one trial has finished."""
@@ -42,18 +45,19 @@ def draw_search(path: Path, standings: Standings, trials: list[FrozenTrial]) -> 
     name = printable(standings.plan.objective.name)
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of missing glyphs, and of Optuna's experiments
-        weights = importances(scored, standings.plan.objective.lower_leads)
+        lower_leads = standings.plan.objective.lower_leads
+        weights, edge = importances(scored, lower_leads), edge_of_the_axis(scored, lower_leads)
         reruns = standings.reruns() if standings.winner() else []
         rows = [["history", "reruns" if reruns else "history"], *[["keys", "key"]] * bool(weights)]
         figure = Figure(figsize=(10, 0.4 + 3.3 * len(rows)), dpi=130, layout="constrained")
         panels = figure.subplot_mosaic(rows)  # type: ignore[arg-type]
-        _history(panels["history"], standings, scored, name)
-        figure.legend(loc="outside lower center", ncols=4, frameon=False)
+        _history(panels["history"], standings, scored, edge, name)
+        figure.legend(loc="outside lower center", ncols=5, frameon=False)
         if reruns:
             _reruns(panels["reruns"], reruns, name)
         if weights:
             _keys(panels["keys"], weights)
-            _one_key(panels["key"], next(iter(weights)), scored, name)
+            _one_key(panels["key"], next(iter(weights)), scored, edge, name)
         with replacing(path) as file:
             figure.savefig(file, format="png")
 
@@ -85,8 +89,29 @@ def importances(trials: list[FrozenTrial], lower_leads: bool) -> dict[str, float
     return optuna.importance.get_param_importances(study, evaluator=evaluator, params=shared)
 
 
-def _history(axes: Axes, standings: Standings, scored: list[FrozenTrial], name: str) -> None:
-    _dots(axes, scored, [standings.trials[each.number].number for each in scored])
+def edge_of_the_axis(trials: list[FrozenTrial], lower_leads: bool) -> _Edge:
+    """The lowest and the highest score that are drawn where they are.
+
+    Trials that were pruned early can score so badly that all finished ones would lie on a line.
+    Then the axis ends behind the finished trials and the best third of the pruned ones.
+    """
+    sign = 1 if lower_leads else -1
+    finished, pruned = (
+        sorted(sign * (each.value or 0) for each in trials if each.state is state)
+        for state in (TrialState.COMPLETE, TrialState.PRUNED)
+    )
+    kept = [*finished, *pruned[: len(pruned) // 3 + 1]]
+    best, worst = min(kept), max(kept)
+    if not (pruned and best < worst and pruned[-1] - best > 3 * (worst - best)):
+        return -math.inf, math.inf
+    edge = worst + 0.1 * (worst - best)
+    return (-math.inf, edge) if lower_leads else (-edge, math.inf)
+
+
+def _history(
+    axes: Axes, standings: Standings, scored: list[FrozenTrial], edge: _Edge, name: str
+) -> None:
+    _dots(axes, scored, edge, [standings.trials[each.number].number for each in scored])
     places = {trial.number: place for place, trial in enumerate(standings.ranked)}
     numbers = sorted(places)
     leaders = itertools.accumulate((places[number] for number in numbers), min)
@@ -119,14 +144,14 @@ def _keys(axes: Axes, weights: dict[str, float]) -> None:
     axes.set(title="Which keys mattered", xlabel="share of the importance (PED-ANOVA)")
 
 
-def _one_key(axes: Axes, key: str, scored: list[FrozenTrial], name: str) -> None:
+def _one_key(axes: Axes, key: str, scored: list[FrozenTrial], edge: _Edge, name: str) -> None:
     distribution = scored[-1].distributions[key]
     if isinstance(distribution, CategoricalDistribution):
         choices = distribution.choices
-        _dots(axes, scored, [choices.index(each.params[key]) for each in scored])
+        _dots(axes, scored, edge, [choices.index(each.params[key]) for each in scored])
         axes.set_xticks(range(len(choices)), [_label(str(each)) for each in choices])
     else:
-        _dots(axes, scored, [each.params[key] for each in scored])
+        _dots(axes, scored, edge, [each.params[key] for each in scored])
         if getattr(distribution, "log", False):
             axes.set_xscale("log")
             axes.xaxis.set_major_formatter("{x:g}")  # matplotlib's own writes maths
@@ -139,11 +164,15 @@ def _minor_ticks(low: float, high: float) -> str:
     return "{x:g}" if high < 10 * low else ""
 
 
-def _dots(axes: Axes, trials: list[FrozenTrial], positions: list[Any]) -> None:
+def _dots(axes: Axes, trials: list[FrozenTrial], edge: _Edge, positions: list[Any]) -> None:
+    low, high = edge
+    every = [(x, t.value or 0, t.state) for x, t in zip(positions, trials, strict=True)]
     for state, style in _DOTS.items():
-        dots = [(x, t.value) for x, t in zip(positions, trials, strict=True) if t.state is state]
-        if dots:
+        if dots := [(x, y) for x, y, own in every if own is state and low <= y <= high]:
             axes.plot(*zip(*dots, strict=True), "o", **style)
+    if beyond := [(x, min(max(y, low), high)) for x, y, _ in every if not low <= y <= high]:
+        style = _DOTS[TrialState.PRUNED] | {"label": "pruned, off the scale"}
+        axes.plot(*zip(*beyond, strict=True), "^" if high < math.inf else "v", **style)
 
 
 def _label(text: str) -> str:

@@ -60,6 +60,23 @@ def test_poor_trials_are_pruned_and_stay_so(cli):
     assert len(json.loads(cli("compare", "sweep", "--json").out)) == 2
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_figures_axis_leaves_out_only_pruned_trials_that_would_flatten_it(sign):
+    from optuna.trial import TrialState, create_trial
+
+    from rltrain.sweeps.tuning.figure import edge_of_the_axis
+
+    def shown(finished, pruned):
+        drawn = [create_trial(value=sign * each) for each in finished]
+        drawn += [create_trial(value=sign * each, state=TrialState.PRUNED) for each in pruned]
+        low, high = edge_of_the_axis(drawn, lower_leads=sign == 1)
+        return [each for each in (*finished, *pruned) if low <= sign * each <= high]
+
+    assert shown([1, 2], [3, 4, 50, 900]) == [1, 2, 3, 4]
+    assert shown([1, 2], [3, 4, 5, 6]) == [1, 2, 3, 4, 5, 6]
+    assert shown([1, 800], [3, 4, 50, 900]) == [1, 800, 3, 4, 50, 900]
+
+
 def test_without_pruning_a_poor_trial_runs_to_its_end(cli):
     cli(*TUNE, TEN_ROUNDS, EACH_ONCE, "env.kwargs.reward=2,1", "reruns=0", "prune=false")
     assert trials("steps") == ["320", "320"]
