@@ -23,7 +23,10 @@ def draw_curve(folder: Path, title: str) -> None:
     if len(steps):
         shown = slice(None, None, len(steps) // _MOST_POINTS + 1)
         axes.plot(steps[shown], returns[shown], ".", ms=3, alpha=0.25, label="training episodes")
-        axes.plot(steps[shown], _trailing_mean(returns)[shown], "C0", label="mean of the last 100")
+        # Of the episodes that end in one step, only the last has that step's whole mean.
+        ends = np.flatnonzero(np.diff(steps, append=np.inf))
+        ends = ends[:: len(ends) // _MOST_POINTS + 1]
+        axes.plot(steps[ends], _trailing_mean(returns)[ends], "C0", label="mean of the last 100")
     steps, returns = read_numbers(folder / "eval.csv", ["step", "return_mean"]).T
     if len(steps):
         axes.plot(steps, returns, "C1o-", ms=4, label="evaluation")
