@@ -1,8 +1,5 @@
 import os
-import shutil
 import signal
-import subprocess
-import sys
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -11,8 +8,8 @@ import pytest
 from hydra.core.config_store import ConfigStore
 from hydra.core.plugins import Plugins
 
-from tests.cli.sweeps.helpers import SWEEP, TUNE, jobs, pids, statuses
-from tests.helpers import Result, column, finish, info, rows, start, wait_until
+from tests.cli.sweeps.helpers import SWEEP, TUNE, jobs, mock_slurm, on_ray, pids, statuses
+from tests.helpers import column, finish, info, rows, start, wait_until
 
 needs_submitit = pytest.mark.skipif(not find_spec("submitit"), reason="needs the slurm extra")
 needs_optuna = pytest.mark.skipif(not find_spec("optuna"), reason="needs the optuna extra")
@@ -22,13 +19,8 @@ SEARCH = *TUNE, "hydra/sweeper/sampler=grid", "env.kwargs.reward=1,2,3"
 
 
 @pytest.fixture
-def mock_cluster(monkeypatch, tmp_path):
-    """A cluster that takes no job. Returns the file in which it keeps the scripts."""
-    monkeypatch.setenv("PATH", str(tmp_path))
-    for name in ("sbatch", "srun"):
-        Path(name).write_text('#!/bin/sh\n/bin/cat "$1" >> scripts\nexit 1\n')
-        Path(name).chmod(0o755)
-    return Path("scripts")
+def mock_cluster(monkeypatch):
+    return mock_slurm(monkeypatch)
 
 
 @pytest.mark.parametrize(
@@ -63,9 +55,7 @@ def test_slurm_gets_an_array_and_a_resume_goes_there_too(cli, mock_cluster):
 @pytest.mark.parametrize("name", ["SIGUSR2", "SIGTERM"])
 def test_a_preempted_job_saves_and_goes_on_in_its_folder(name):
     process = start(*SWEEP, "steps=1e8", "hydra/launcher=submitit_local")
-    wait_until(pids, process)
-    _submitits_task(pids()[0]).send_signal(signal.Signals[name])
-    wait_until(lambda: len(pids()) == 2, process)
+    _preempt(process, signal.Signals[name])
     Path("sweep/seed=0/stop").touch()
     assert finish(process).status == 75
     run = info("sweep/seed=0")
@@ -130,9 +120,7 @@ def test_workers_share_a_search_and_take_over_from_one_that_is_killed():
 @pytest.mark.slow
 def test_a_preempted_worker_saves_and_goes_on_with_its_trial():
     process = start(*SEARCH, "steps=1e8", "hydra/launcher=submitit_local")
-    wait_until(pids, process)
-    _submitits_task(pids()[0]).send_signal(signal.SIGUSR2)
-    wait_until(lambda: len(pids()) == 2, process)
+    _preempt(process, signal.SIGUSR2)
     Path("sweep/stop").touch()
     assert finish(process).status == 75
     (run,) = jobs()
@@ -143,7 +131,7 @@ def test_a_preempted_worker_saves_and_goes_on_with_its_trial():
 @needs_ray
 @pytest.mark.slow
 def test_a_sweep_runs_on_ray():
-    result = _on_ray(*SWEEP, "env.kwargs.fate=raise,live")
+    result = on_ray(*SWEEP, "env.kwargs.fate=raise,live")
     assert result.status == 1, result.err
     assert statuses(result) == ["failed", "finished"]
 
@@ -152,39 +140,25 @@ def test_a_sweep_runs_on_ray():
 @needs_optuna
 @pytest.mark.slow
 def test_a_search_runs_on_ray():
-    result = _on_ray(*SEARCH, "env.kwargs.fate=meet", "jobs=2", "reruns=1", "rerun_seeds=1")
+    result = on_ray(*SEARCH, "env.kwargs.fate=meet", "jobs=2", "reruns=1", "rerun_seeds=1")
     assert result.status == 0, result.err
     assert column("sweep/trials.csv", "score") == [1, 2, 3]
     assert "Best: trial 3, with return 3 on fresh seeds" in result.out
 
 
+def _preempt(process, number):
+    """Signal the one job while it trains, and wait until it trains again.
+
+    Its id in `pids` is no sign of that, since a spare env takes steps while the run is built.
+    """
+
+    def starts():
+        return len(list(Path("sweep").glob("*/tensorboard/*[0-9]")))
+
+    wait_until(starts, process)
+    _submitits_task(pids()[0]).send_signal(number)
+    wait_until(lambda: starts() == 2, process)
+
+
 def _submitits_task(pid):
     return next(p for p in psutil.Process(pid).parents() if "submitit.core._submit" in p.cmdline())
-
-
-def _on_ray(*command):
-    # Ray probes the clouds' metadata addresses as it starts, unless it finds this file. So it
-    # only ever starts with the file, and with no network but loopback.
-    Path("ray_bootstrap_config.yaml").write_text("{}\n")
-    offline = [
-        "unshare",
-        "--map-root-user",
-        "--net",
-        "sh",
-        "-c",
-        'ip link set lo up && exec "$@"',
-        "sh",
-    ]
-    if not shutil.which("unshare") or subprocess.run([*offline, "true"], check=False).returncode:
-        pytest.skip("needs a loopback-only network namespace")
-    settings = "{num_cpus:2,include_dashboard:false,_node_ip_address:127.0.0.1}"
-    words = "hydra/launcher=ray", f"++hydra.launcher.ray.init={settings}"
-    done = subprocess.run(
-        [*offline, sys.executable, "-m", "rltrain", *command, *words],
-        env=os.environ | {"HOME": str(Path.cwd()), "RAY_USAGE_STATS_ENABLED": "0"},
-        capture_output=True,
-        text=True,
-        timeout=400,
-        check=False,
-    )
-    return Result(done.returncode, done.stdout, done.stderr)
