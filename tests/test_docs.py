@@ -1,7 +1,9 @@
+import json
 import re
 import runpy
 
 import pytest
+from PIL import Image
 
 from rltrain.config.nesting import is_under, leaves
 from tests.helpers import ROOT, compose
@@ -17,6 +19,17 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_readme_lists_every_page():
+    listed = PAGES[0].read_text(encoding="utf-8").partition("\n## Docs")[2]
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in listed] == []
+
+
+def test_the_speed_figure_shows_todays_table():
+    table = runpy.run_path(str(ROOT / "scripts" / "draw_speed.py"))["ratios"]()
+    with Image.open(ROOT / "docs" / "speed.png") as picture:
+        assert json.loads(picture.info["Description"]) == table, "run scripts/draw_speed.py"
 
 
 def test_the_page_of_keys_follows_the_yaml_and_explains_every_key():
