@@ -21,6 +21,15 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
+def test_the_keys_that_the_text_names_exist():
+    listed = (ROOT / "docs" / "keys.md").read_text(encoding="utf-8")
+    keys = set(re.findall(r"^\| `(.*?)` \|", listed, re.MULTILINE))
+    text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+    named = re.findall(r"[` ']((?:algo|env|network|device|eval|log|checkpoint)\.[\w.]+)=", text)
+    for key in {key.replace("eval.env.", "env.") for key in named}:
+        assert is_under(key, *keys) or any(is_under(each, key) for each in keys), key
+
+
 def test_the_readme_lists_every_page():
     listed = PAGES[0].read_text(encoding="utf-8").partition("\n## Docs")[2]
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in listed] == []
