@@ -64,6 +64,14 @@ def test_true_is_an_error_where_it_cannot_compile(cli, obstacle):
     assert not Path("runs").exists()
 
 
+def test_a_few_trials_that_rounding_tips_do_not_fail_the_check(cli, monkeypatch):
+    trial, tipped = self_check._trial, [False] * 4
+    monkeypatch.setattr(self_check, "_trial", lambda *x: tipped.pop() if tipped else trial(*x))
+    cli("env=CartPole-v1", *QUICK, "device.compile=true", "dir=run")
+    assert not tipped
+    assert set(info("run")["resolved"]["native_checks"].values()) == {"passed"}
+
+
 def test_a_resume_reuses_the_checks(cli, monkeypatch):
     with monkeypatch.context() as patch:  # a fault that only the update meets
         patch.setitem(OPERATIONS, "tanh_backward", OPERATIONS["mul"])

@@ -16,6 +16,8 @@ from rltrain.compile.recording import Recording, Step, without_host_calls
 LARGEST_CHECKED = 32 * 2**20  # bytes of temporaries and changed tensors; a check doubles them
 FILLED = 2**16  # elements at the start of a tensor, so that a large replay stays untouched
 TOLERANCE = 0.001  # of the change that the function makes to a tensor
+# Rounding tips a ReLU in up to half of a large network's trials, but a fault spoils them all.
+TRIALS = 8
 
 PASSED, FAILED, TOO_LARGE, NO_INPUTS = "passed", "failed", "too large", "no valid inputs"
 
@@ -30,14 +32,14 @@ def outcome(step: Step, native: NativeFunction, recording: Recording) -> str:
     mismatches = 0
     try:
         # Whole numbers may be indices, so try smaller ones if eager torch refuses them.
-        for seed, whole_below in enumerate((4, 4, 2, 2, 1, 1)):
+        for seed, whole_below in enumerate([4] * TRIALS + [2] * TRIALS + [1] * TRIALS):
             _assign(borrowed, originals)
             _fill(blank, torch.Generator().manual_seed(seed), whole_below)
             agreed = _trial(step, native, recording.written)
             if agreed:
                 return PASSED
             mismatches += agreed is False
-            if mismatches == 2:  # rounding can tip a tie in one trial, but hardly in two
+            if mismatches == TRIALS:
                 break
         return FAILED if mismatches else NO_INPUTS
     finally:
