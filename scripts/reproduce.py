@@ -102,6 +102,7 @@ ROWS = [
         "2,834, cost 0 at 1M (OmniSafe)",
         "algo.cost_limit=25",
         27.5,
+        201,
     ),
     Row("flash_sac", "HalfCheetah-v5", 6629, "9,815 at 100k (FlashSAC, on v4)", seed_count=1),
     Row("sac", "HalfCheetah-v5", None, "9,535 at 1M", "steps=200_000", seed_count=1),

@@ -1,6 +1,6 @@
 # @package _global_
 # Add algo.cost_limit=25.
-steps: 100_000
+steps: 200_000
 algo:
   lr: {start: 1e-3, end: 0.0}
   gamma: 0.98
