@@ -50,6 +50,11 @@ def test_what_a_match_refuses(cli):
     assert "rltrain compare" in cli("match", "single", "random", expect=2).err
     assert "trust_code" in cli("match", "run/last.pt", "random", expect=2).err
     assert "a single agent" in cli(*QUICK, game("Nim"), "env.opponent=single", expect=2).err
+
+
+def test_a_game_cannot_be_recorded(cli):
+    pytest.importorskip("minari")
+    cli(*SELF_PLAY, "dir=run")
     assert "one agent" in cli("record", "run", "out=data", expect=2).err
 
 
