@@ -92,6 +92,7 @@ class PPO:
             self.entropy_noise = torch.zeros(self.minibatch.numel(), head.size)
             self.actor_learns = torch.ones((), dtype=torch.bool)
         self._run_minibatch = setup.compiler.add(self.learn_from_minibatch)
+        self.estimator.add_to(setup.compiler, options.rollout_steps)
 
     def update(self, rollout: Rollout, progress: float) -> None:
         """Learn from one round."""

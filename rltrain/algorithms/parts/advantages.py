@@ -7,11 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rltrain.compile.compiler import Compiler
 from rltrain.data.rollout import Rollout
 from rltrain.maths.returns import generalized_advantages
 from rltrain.networks.actor_critic import ActorCritic
 
 _MOST_NUMBERS = 2_000_000  # of observations in one forward pass, so that images need little memory
+_MOST_COMPILED = 2_000_000  # numbers in a round's carries; compiled code keeps all its temporaries
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,16 @@ class Estimates:
     values: Tensor
     advantages: Tensor
     carries: Tensor | None  # from before each row
+
+
+@dataclass(frozen=True)
+class _Round:
+    """What the compiled pass reads, and what it writes."""
+
+    obs: dict[str, Tensor]
+    episode_start: Tensor
+    values: Tensor
+    carries: Tensor
 
 
 class Advantages:
@@ -33,8 +45,40 @@ class Advantages:
         self._model, self._gamma, self._gae_lambda = model, gamma, gae_lambda
         device = next(model.parameters()).device
         self._carry = torch.zeros(envs, model.carry_size, device=device)
+        self._round: _Round | None = None
         parts = model.architecture.observations.parts.values()
         self._most_rows = max(_MOST_NUMBERS // sum(math.prod(part.shape) for part in parts), 1)
+
+    def add_to(self, compiler: Compiler, steps: int) -> None:
+        """Compile the pass of a model with memory over rounds of so many steps, unless it is huge.
+
+        Its cell runs once for each step, which eager torch is slow at.
+        """
+        model, envs = self._model, len(self._carry)
+        rows = steps * envs
+        if not model.carry_size or rows > min(self._most_rows, _MOST_COMPILED // model.carry_size):
+            return
+        layouts = model.architecture.observations.layouts().items()
+        with self._carry.device:
+            self._round = _Round(
+                obs={
+                    key: torch.zeros(rows, *shape, dtype=dtype) for key, (shape, dtype) in layouts
+                },
+                episode_start=torch.zeros(steps, envs, dtype=torch.bool),
+                values=torch.zeros(rows, 1 + model.architecture.values_cost),
+                carries=torch.zeros(rows, model.carry_size),
+            )
+        self._run_remember = compiler.add(self.remember_round)
+
+    @torch.no_grad()
+    def remember_round(self) -> None:
+        """Run the model over the round that has been laid out for it. Runs compiled."""
+        own = self._round
+        assert own
+        values, carries = self._read(own.obs, self._carry, own.episode_start)
+        assert carries is not None
+        own.values.copy_(values)
+        own.carries.copy_(carries)
 
     @torch.no_grad()
     def estimate(
@@ -88,6 +132,12 @@ class Advantages:
         steps, envs = rollout.reward.shape
         if rollout.carry is not None:
             self._carry[:, : rollout.carry.shape[1]] = rollout.carry
+        if (own := self._round) and own.episode_start.shape == (steps, envs):
+            for key, rows in own.obs.items():
+                rows.copy_(rollout.obs[key].flatten(0, 1))
+            own.episode_start.copy_(rollout.episode_start)
+            self._run_remember()
+            return own.values.clone(), torch.cat([self._carry, own.carries])
         values, carries, span = [], [self._carry], max(self._most_rows // envs, 1)
         for first in range(0, steps, span):
             obs = {
