@@ -40,8 +40,8 @@ class EpisodeTally:
 
     def __init__(self, envs: int, tasks: int, gamma: float = 1.0) -> None:
         self._tasks = tasks
-        self._gamma = gamma
-        self._length = np.zeros(envs, np.int64)
+        self._gamma = np.array(gamma, float)  # NumPy would convert a Python number at each step
+        self._steps, self._began = 0, np.zeros(envs, np.int64)  # an absent step moves the beginning
         self._discount = np.ones(envs)
         self._sums = {"return": np.zeros(envs), "discounted_return": np.zeros(envs)}
 
@@ -53,22 +53,25 @@ class EpisodeTally:
         if present is not None:
             reward = np.where(present, reward, 0.0)
             cost = None if cost is None else np.where(present, cost, 0.0)
-        sums["return"] += reward
-        sums["discounted_return"] += self._discount * reward
+            self._began += ~present
+        # Not in place, which for one env takes twice as long.
+        sums["return"] = sums["return"] + reward
+        sums["discounted_return"] = sums["discounted_return"] + self._discount * reward
         if cost is not None:
             sums["cost"] = sums.get("cost", 0.0) + cost
             sums["discounted_cost"] = sums.get("discounted_cost", 0.0) + self._discount * cost
-        self._length += 1 if present is None else present
-        self._discount *= self._gamma if present is None else self._gamma**present
+        self._steps += 1
+        self._discount = self._discount * (self._gamma if present is None else self._gamma**present)
 
     def finish(self, env: int, last_info: Mapping[str, Any]) -> Episode:
         """The episode of `env`, whose tally starts again."""
-        episode: Episode = {"env": env, "return": 0.0, "length": int(self._length[env])}
+        length = self._steps - int(self._began[env])
+        episode: Episode = {"env": env, "return": 0.0, "length": length}
         if self._tasks > 1:
             episode["task"] = env % self._tasks
         for name, sums in self._sums.items():
             episode[name], sums[env] = float(sums[env]), 0.0
-        self._length[env], self._discount[env] = 0, 1.0
+        self._began[env], self._discount[env] = self._steps, 1.0
         for key in SUCCESS_KEYS:
             if key in last_info:
                 episode.setdefault("success", int(is_success(last_info[key])))
@@ -79,10 +82,12 @@ class EpisodeTally:
 
     def state_dict(self) -> dict[str, Any]:
         sums = {name: values.tolist() for name, values in self._sums.items()}
-        return {"length": self._length.tolist(), "discount": self._discount.tolist(), "sums": sums}
+        lengths = (self._steps - self._began).tolist()
+        return {"length": lengths, "discount": self._discount.tolist(), "sums": sums}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._length[:], self._discount[:] = state["length"], state["discount"]
+        self._began[:] = self._steps - np.array(state["length"])
+        self._discount[:] = state["discount"]
         self._sums = {name: np.array(values) for name, values in state["sums"].items()}
 
 

@@ -12,7 +12,6 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -72,6 +71,8 @@ class Replay:
         self.newest = torch.full([envs], -1, device=device)  # each ring's newest observation
         # NumPy indexes like torch, and for a step's few rows it is several times as fast.
         self._view = Tensor.numpy if device.type == "cpu" else Tensor.detach
+        # Python's numbers are faster still, and one ring's position and flags are single numbers.
+        self._is_one_ring = envs == 1 and device.type == "cpu" and not absent_rows
         self._rows: dict[str, Any] = {n: self._view(r.flatten(0, 1)) for n, r in storage.items()}
         self._newest_view: Any = self._view(self.newest)
         self._env_view = self._view(torch.arange(envs, device=device))
@@ -98,6 +99,9 @@ class Replay:
         obs, stacks, steps, terminated, starts, presence = self._views_of(rollout)
         for name, column in self._columns.items():
             steps[name] = self._view(column.read(rollout).to(self._rings[name]))
+        if self._is_one_ring:
+            newest, starts = newest.item(), starts.ravel().tolist()
+            terminated = terminated.ravel().tolist()
         for t, episode_start in enumerate(starts):
             present = None
             if presence is not None:
@@ -105,7 +109,7 @@ class Replay:
             newest += episode_start * self.frames  # keeps the last observation of the one before
             for age in range(1, self.frames):  # in mid-episode, this writes what is there already
                 older = self._row(newest - age, present)
-                kinds[older] *= ~episode_start
+                kinds[older] *= episode_start == 0
                 for name, stack in stacks.items():
                     rings[name][older] = stack[t, :, -1 - age]
             here = self._row(newest, present)
@@ -116,6 +120,8 @@ class Replay:
             for name, values in steps.items():
                 rings[name][here] = values[t]
             kinds[here], kinds[after] = terminated[t] + _STEP, self._no_steps
+        if self._is_one_ring:
+            self._newest_view[0] = newest
 
     def read(self, name: str, places: Places) -> Tensor:
         """The values of a column at `places`."""
@@ -227,8 +233,8 @@ class Replay:
         if present is not None:
             slots = positions % self.slots * present + self.slots * ~present
             return slots * self.envs + self._env_view
-        if self.envs == 1 and isinstance(positions, np.ndarray):
-            slot = positions.item() % self.slots
+        if self._is_one_ring:
+            slot = positions % self.slots
             return slice(slot, slot + 1)
         return positions % self.slots * self.envs + self._env_view
 

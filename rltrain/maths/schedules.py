@@ -29,7 +29,7 @@ Scheduled = Annotated[
 
 def value_at(value: Scheduled, progress: float) -> float:
     """The value when `progress`, a share of the run, is done."""
-    if not isinstance(value, Schedule):
+    if isinstance(value, float) or not isinstance(value, Schedule):  # the first test is quicker
         return value
     share = min(progress / value.fraction, 1.0)
     faded_in = min(max(progress / value.wait - 1, 0.0), 1.0) if isinstance(value, Delayed) else 1.0

@@ -136,8 +136,8 @@ class ObservationNormalizer(nn.Module):
 
     def update(self, obs: Mapping[str, Tensor], present: Tensor | None = None) -> None:
         """Count raw observations, or only those in the rows that are `present`."""
-        for key, values in self._scaled({key: obs[key] for key in self._by_key}).items():
-            self._by_key[key].moments.update(values, obs.get(TASK), present)
+        for key, part in self._by_key.items():
+            part.moments.update(self._scaled({key: obs[key]})[key], obs.get(TASK), present)
 
     def _scaled(self, obs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         tops = self._brightest

@@ -18,6 +18,7 @@ from rltrain.system.files import when_free
 from rltrain.system.signals import heeded, signal_self
 
 TRY_AGAIN = 75  # EX_TEMPFAIL
+_LOOK_EVERY = 0.02  # seconds between looks for the file; one may cost more than an env step
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class StopRequests:
         self._deadline = time_limit and (started or psutil.Process().create_time()) + time_limit
         self._stop_file: str | None = None
         self._stop: Stop | None = None
-        self._env_hangs = False
+        self._env_hangs, self._next_look = False, 0.0
         self.hang_watch = HangWatch(self._is_waiting, self._give_up_on_the_env)
 
     def watch(self, stop_file: Path) -> None:
@@ -54,7 +55,7 @@ class StopRequests:
     def poll(self) -> Stop | None:
         """The stop that has been asked for, if any."""
         if self._stop is None:
-            if self._stop_file and os.access(self._stop_file, os.F_OK):  # `exists` is slower
+            if self._stop_file and self._is_time_to_look() and os.access(self._stop_file, os.F_OK):
                 file = Path(self._stop_file)
                 when_free(file, lambda: file.unlink(missing_ok=True))
                 self.request("the stop file")
@@ -78,6 +79,12 @@ class StopRequests:
         """In here, `EnvHangs` ends an env call that holds up a stop. Needs `catching_signals`."""
         with self.hang_watch.watching() if _on_main_thread() else nullcontext():
             yield
+
+    def _is_time_to_look(self) -> bool:
+        if (now := time.monotonic()) < self._next_look:
+            return False
+        self._next_look = now + _LOOK_EVERY
+        return True
 
     def _is_waiting(self) -> bool:
         """Like `poll`, but it changes nothing, so another thread may call it."""

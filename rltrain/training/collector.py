@@ -11,8 +11,8 @@ from rltrain.algorithms.parts.exploration import Sampling
 from rltrain.data.episodes import Episode, EpisodeTally
 from rltrain.data.rollout import Rollout, RolloutBuffer
 from rltrain.envs.agents.rows import instances_in
-from rltrain.envs.checks.faults import check_round
-from rltrain.envs.vector.interface import CannotRestore, VectorEnv
+from rltrain.envs.checks.faults import check_round, quick_check
+from rltrain.envs.vector.interface import CannotRestore, Outcome, VectorEnv
 from rltrain.runtime import ranks
 from rltrain.runtime.plain import from_plain, to_plain
 from rltrain.runtime.seeds import Seeds
@@ -51,6 +51,7 @@ class Collector:
             feature_size=0 if acting.features is None else acting.actor.body.size,
             absent_rows=envs.core.absent_rows,
         )
+        self._is_plainly_sound = quick_check(self._buffer, envs.observations)
         self.step = 0  # over all envs and ranks
         self._stride = self._instances * ranks.count()
         self._first_env = self._instances * ranks.number()
@@ -75,7 +76,7 @@ class Collector:
 
     def collect(self, progress: float = 0.0) -> tuple[Rollout, list[Episode]]:
         """One round, and the episodes that ended in it. `progress` is the share of the run done."""
-        buffer, exploration, episodes = self._buffer, self._exploration, []
+        buffer = self._buffer
         if self._pool:
             self._pool.keep_up(self.step)
         self._acting.take_seats()
@@ -83,56 +84,13 @@ class Collector:
             self.start()
         if buffer.carry is not None:
             buffer.carry.copy_(self._acting.carry)
-        in_envs = in_acting = 0.0
-        for t in range(buffer.steps):
-            for key, rows in self._obs.items():
-                buffer.obs[key].array[t] = rows
-            buffer.episode_start.array[t] = self._episode_start
-
-            started = perf_counter()
-            if self.step < exploration.warmup_steps:
-                imposed = exploration.random_samples(self._obs)
-                actions, samples, log_probs = self._acting.impose(self._obs, imposed)
-            else:
-                noise = exploration.noise(self._episode_start, progress)
-                actions, samples, log_probs = self._acting(self._obs, noise)
-            acted = perf_counter()
-            if self._scheduled_steps:
-                self._advance_to(self.step + self._stride)
-            outcome = self._envs.step(actions)
-            in_envs += perf_counter() - acted
-            in_acting += acted - started
-
-            buffer.sample.array[t], buffer.log_prob.array[t] = samples, log_probs
-            if buffer.features is not None and self._acting.features is not None:
-                buffer.features[t] = self._acting.features
-            for key, rows in outcome.next_obs.items():
-                buffer.next_obs[key].array[t] = rows
-            shaped = outcome.training_reward
-            buffer.reward.array[t] = outcome.reward if shaped is None else shaped
-            if outcome.cost is not None or buffer.has_cost:
-                buffer.cost.array[t] = 0.0 if outcome.cost is None else outcome.cost
-                buffer.has_cost = True
-            buffer.terminated.array[t] = outcome.terminated
-            buffer.truncated.array[t] = outcome.truncated
-
-            self.step += self._stride
-            self._obs = outcome.obs
-            scored = outcome.scored()
-            self._tally.add(scored.reward, scored.cost, scored.present)
-            self._episode_start[:] = False
-            if buffer.present is not None:
-                buffer.present.array[t] = outcome.present
-            for row in outcome.starting():
-                self._episode_start[row] = True
-                self._acting.forget(row)
-            for env, info in scored.last_infos.items():
-                episode = {"step": self.step, **self._tally.finish(env, info)}
-                episodes.append(episode | {"env": self._first_env + env})
-        self.seconds = {"envs": in_envs, "acting": in_acting}
-        check_round(buffer, self._envs.observations, self.step, self._stride, self._first_env)
-        buffer.episodes[:] = episodes = sorted(ranks.pooled(episodes), key=itemgetter("step"))
-        return buffer.upload(), episodes
+        buffer.episodes.clear()
+        self._play_steps(progress)
+        if not self._is_plainly_sound():
+            check_round(buffer, self._envs.observations, self.step, self._stride, self._first_env)
+        if ranks.count() > 1:
+            buffer.episodes[:] = sorted(ranks.pooled(buffer.episodes), key=itemgetter("step"))
+        return buffer.upload(), buffer.episodes.copy()
 
     def needs_the_policy(self) -> bool:
         """Whether the next round asks the policy for any action. A warm-up's are all random."""
@@ -152,6 +110,63 @@ class Collector:
             self._pool.load_members(state["pool"])
         failure = self._restore_envs(state)
         self.inexact, self.restarted = failure or self._envs.core.doubt, bool(failure)
+
+    def _play_steps(self, progress: float) -> None:
+        buffer, exploration, acting = self._buffer, self._exploration, self._acting
+        in_envs = in_acting = 0.0
+        noises = None
+        for t in range(buffer.steps):
+            for key, rows in self._obs.items():
+                buffer.obs[key].array[t] = rows
+
+            started = perf_counter()
+            if self.step < exploration.warmup_steps:
+                imposed = exploration.random_samples(self._obs)
+                actions, samples, log_probs = acting.impose(self._obs, imposed)
+            else:
+                noises = noises or exploration.noises(
+                    buffer.steps - t, self._episode_start, progress
+                )
+                actions, samples, log_probs = acting(self._obs, next(noises))
+            acted = perf_counter()
+            if self._scheduled_steps:
+                self._advance_to(self.step + self._stride)
+            outcome = self._envs.step(actions)
+            in_envs += perf_counter() - acted
+            in_acting += acted - started
+
+            buffer.sample.array[t], buffer.log_prob.array[t] = samples, log_probs
+            if buffer.features is not None and acting.features is not None:
+                buffer.features[t] = acting.features
+            for key, rows in outcome.next_obs.items():
+                buffer.next_obs[key].array[t] = rows
+            for row in self._count_step(t, outcome):
+                acting.forget(row)
+        self.seconds = {"envs": in_envs, "acting": in_acting}
+
+    def _count_step(self, t: int, outcome: Outcome) -> list[int]:
+        """Store a step's rewards and flags, and score it. Returns the rows that start anew."""
+        buffer, shaped = self._buffer, outcome.training_reward
+        buffer.episode_start.array[t] = self._episode_start
+        buffer.reward.array[t] = outcome.reward if shaped is None else shaped
+        if outcome.cost is not None or buffer.has_cost:
+            buffer.cost.array[t] = 0.0 if outcome.cost is None else outcome.cost
+            buffer.has_cost = True
+        buffer.terminated.array[t] = outcome.terminated
+        buffer.truncated.array[t] = outcome.truncated
+        if buffer.present is not None:
+            buffer.present.array[t] = outcome.present
+
+        self.step += self._stride
+        self._obs, scored, starting = outcome.obs, outcome.scored(), outcome.starting()
+        self._tally.add(scored.reward, scored.cost, scored.present)
+        for env, info in scored.last_infos.items():
+            episode = {"step": self.step, **self._tally.finish(env, info)}
+            buffer.episodes.append(episode | {"env": self._first_env + env})
+        self._episode_start.fill(False)
+        if starting:
+            self._episode_start[starting] = True
+        return starting
 
     def _envs_state(self) -> dict[str, Any]:
         if self._lent:

@@ -60,8 +60,8 @@ class Monitor:
         self._tick()
         for part, spent in seconds.items():
             self._spent[part] += spent
-        self._recent.extend(episodes)
         for episode in episodes:
+            self._recent.append(episode)
             if "task" in episode:
                 self._recent_by_task.setdefault(episode["task"], deque(maxlen=_WINDOW)).append(
                     episode

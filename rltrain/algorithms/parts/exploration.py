@@ -1,5 +1,6 @@
 """The noise that the acting policy gets at each step."""
 
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import numpy as np
@@ -37,6 +38,18 @@ class Sampling:
         """`[envs, head.size]`. `progress` is the share of the run that is done."""
         return self.head.draw_noise(self.generator, [self.envs])
 
+    def noises(
+        self, steps: int, episode_start: np.ndarray, progress: float
+    ) -> Iterator[np.ndarray]:
+        """The `noise` of so many steps. Keep `episode_start` up to date while taking them."""
+        if type(self).noise is Sampling.noise:  # the same numbers, in one call
+            return iter(self.head.draw_noise(self.generator, [steps, self.envs]))
+        return (self.noise(episode_start, progress) for _ in range(steps))
+
+    def follows_episodes(self) -> bool:
+        """Whether `noise` may read `episode_start`, so that it cannot be drawn ahead."""
+        return type(self).noise is not Sampling.noise
+
     def state_dict(self) -> dict[str, Any]:
         return {"generator": self.generator.bit_generator.state}
 
@@ -71,6 +84,9 @@ class ActionNoise(Sampling):
             self._drift[episode_start] = 0.0
             noise = self._drift = kept * self._drift + np.sqrt(1 - kept**2) * noise
         return std * noise
+
+    def follows_episodes(self) -> bool:
+        return self._options.kind == "ou" or self._options.min_std is not None
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"drift": self._drift.tolist(), "level": self._level.tolist()}

@@ -1,6 +1,7 @@
 """Finds bad data in a round before anything learns from it."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,25 @@ import torch
 from rltrain.data.rollout import RolloutBuffer
 from rltrain.errors import RunFailure
 from rltrain.spaces.observations import STATE, Observations, all_finite, as_array
+
+_SMALL = 1_000  # numbers in a column; for many more, NumPy's product would start threads
+
+
+def quick_check(buffer: RolloutBuffer, observations: Observations) -> Callable[[], bool]:
+    """A function that clears most small rounds in one pass. The others need `check_round`."""
+    columns = [*buffer.obs.values(), *buffer.next_obs.values(), buffer.sample, buffer.reward]
+    arrays = [column.array for column in columns]
+    is_small = all(isinstance(array, np.ndarray) and array.size < _SMALL for array in arrays)
+    if not is_small or any(part.kind == "discrete" for part in observations.parts.values()):
+        return lambda: False
+    floats = [array for array in arrays if array.dtype.kind == "f"]
+    with_cost = [*floats, buffer.cost.array]
+
+    def is_sound() -> bool:
+        checked = with_cost if buffer.has_cost else floats
+        return all(map(math.isfinite, map(np.vdot, checked, checked)))
+
+    return is_sound
 
 
 def check_round(

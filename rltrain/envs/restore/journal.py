@@ -64,7 +64,7 @@ class JournaledEnvs:
         """Step the envs, and note the actions."""
         outcome = self.envs.step(actions, only)
         self._log.append(actions.copy())
-        self._returns += outcome.reward
+        self._returns = self._returns + outcome.reward
         self._now += 1
         for env in outcome.last_infos:
             self._keys[env] += NEXT_EPISODE

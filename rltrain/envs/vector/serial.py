@@ -75,7 +75,10 @@ class SerialEnvs:
         """Put the results of each step and reset in these arrays."""
         self._outcome, self._costs = replace(outcome, cost=None), outcome.cost
         parts = {key: p for key, p in self.observations.parts.items() if p.path is not None}
-        self._next_obs = [(part.pick, outcome.next_obs[key]) for key, part in parts.items()]
+        self._next_obs = [
+            (part.pick if part.path or part.pieces else None, outcome.next_obs[key])
+            for key, part in parts.items()
+        ]
 
     def reset(self, seeds: Sequence[int], progress: Sequence[float] = ()) -> Arrays:
         """Start the episodes with these keys, each at its own `progress` if that is given."""
@@ -163,7 +166,7 @@ class SerialEnvs:
             self.observations.flatten(obs)
             self._shapes_checked = True
         for pick, rows in self._next_obs:
-            rows[index] = pick(obs)
+            rows[index] = pick(obs) if pick else obs
         # A slice is slower than an index, but takes an array of one number.
         outcome.reward[index if isinstance(reward, float) else slice(index, index + 1)] = reward
         outcome.terminated[index if terminated is False else slice(index, index + 1)] = terminated
