@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from rltrain.compile.native.building import build
-from rltrain.compile.native.functions import ERROR_BOUNDS
+from rltrain.compile.native.functions import ERROR_BOUNDS, WIDEST_ANGLE
 from rltrain.compile.recording import record
 from rltrain.runtime.devices import using_threads
 from tests.compile.native_helpers import (
@@ -42,6 +42,7 @@ def with_gradients(function):
 LAYERS = {
     "activations": lambda x, y: x.tanh() + y.sigmoid() + F.relu(x) + F.leaky_relu(y, 0.2),
     "smooth": lambda x, y: F.silu(3 * x) + F.gelu(3 * y) + F.elu(x, 0.5) + F.softplus(9 * y, 2),
+    "waves": lambda x, y: (5 * x).sin() * (5 * y).cos(),
     "softmax": lambda x, y: x.softmax(0) + y.log_softmax(-1),
     "layer norm": lambda x, y: F.layer_norm(x, [19], y[0], y[1]) + F.layer_norm(y, [7, 19]),
     "huber": lambda x, y: F.huber_loss(x, y, reduction="none", delta=0.7),
@@ -118,6 +119,10 @@ def test_results_do_not_depend_on_the_number_of_threads():
 def test_a_function_keeps_its_error_bound_over_all_of_float32(name):
     x = torch.arange(-(2**31), 2**31, 4099).to(torch.int32).view(torch.float32)  # NaNs too
     x = torch.cat([x, torch.tensor([0, -1, 1, math.inf, -math.inf, 88.72, 88.73, -103.9])])
+    if name in ("sin", "cos"):
+        x = torch.cat([x, torch.arange(1, 9_999) * math.pi / 2])  # near their zeros
+        assert natively(getattr(torch, name), x[x.isfinite()])[0].abs().max() == 1
+        x = x[~x.isfinite() | (x.abs() <= WIDEST_ANGLE)]
     with np.errstate(all="ignore"):
         exact = getattr(np, name)(x.double().numpy())
         rounded = exact.astype(np.float32)
@@ -125,6 +130,14 @@ def test_a_function_keeps_its_error_bound_over_all_of_float32(name):
     np.testing.assert_array_equal(actual[~finite], rounded[~finite])
     last_places = np.abs(actual[finite] - exact[finite]) / np.spacing(np.abs(rounded[finite]))
     assert last_places.max() <= ERROR_BOUNDS[name]
+
+
+@pytest.mark.parametrize("divisor", [math.tau, 0.1, 3])
+def test_the_remainder_of_floats_is_torchs(divisor):
+    edges = torch.tensor([0, -1e-9, divisor, -divisor, 7 * divisor, math.inf, math.nan])
+    x = torch.cat([edges, torch.linspace(-20, 20, 1001), torch.linspace(-1e6, 1e6, 1001)])
+    assert not torch_calls(lambda x: x % divisor, x)
+    assert_like_eager(lambda x: x % divisor, x, rtol=0, atol=0)
 
 
 def test_a_long_sum_keeps_its_digits():
@@ -159,7 +172,7 @@ def attention(x):
 
 
 def outputs_of(recurrent):
-    return lambda x: recurrent(x)[0].sin()
+    return lambda x: recurrent(x)[0].atan()
 
 
 def in_bfloat16(x):

@@ -41,7 +41,7 @@ def test_temporaries_that_never_meet_share_memory():
 
 
 @pytest.mark.parametrize("reverse", [False, True])
-@pytest.mark.parametrize("inner", [torch.tanh, torch.sin], ids=["native", "with a torch call"])
+@pytest.mark.parametrize("inner", [torch.tanh, torch.atan], ids=["native", "with a torch call"])
 def test_a_loop_carries_values_from_turn_to_turn(reverse, inner):
     def function(inputs, weight):
         states, total, scaled = torch.ones(6, 3, 4), torch.zeros(3, 4), weight * 0.5
@@ -72,7 +72,7 @@ def test_the_host_sees_and_changes_a_temporary():
 
 def test_the_listing_shows_each_instruction():
     x, weight, out = torch.ones(8, 16), torch.ones(16, 16), torch.zeros(8)
-    lines = show(lambda: out.copy_((x @ weight).sin().tanh().sum(1))).splitlines()
+    lines = show(lambda: out.copy_((x @ weight).atan().tanh().sum(1))).splitlines()
     heads = [line for line in lines if not line.startswith(" ")]
-    assert heads == ["product", "call aten.sin.default", "reduce [8, 16]", "map [8]"]
+    assert heads == ["product", "call aten.atan.default", "reduce [8, 16]", "map [8]"]
     assert "    t4[@0 8:1 16:0] = sum(tanh(t1[@0 8:16 16:1]))" in lines

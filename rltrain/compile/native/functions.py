@@ -1,7 +1,7 @@
 """exp, log, tanh and their kin for float32, written out in arithmetic that works on vectors.
 
 `ERROR_BOUNDS` gives each one's largest error, in units of the result's last place. NaN and the
-infinities give what torch gives.
+infinities give what torch gives. sin and cos keep their bound up to `WIDEST_ANGLE`.
 """
 
 import math
@@ -12,10 +12,14 @@ import torch
 from rltrain.compile.native.expressions import Expr, NotLowered, maximum, minimum, node, where
 
 ERROR_BOUNDS = {"exp": 1.5, "expm1": 2.5, "tanh": 3.5, "log": 2.5, "log1p": 4.0}
+ERROR_BOUNDS |= {"sin": 1.0, "cos": 1.0}
+WIDEST_ANGLE = 1e8  # beyond it, neighbouring floats are more than a whole turn apart
 
 _ROUNDER = 1.5 * 2**23  # adding it leaves a float's nearest whole number in the sum's low bits
 _LN2_HEAD = 45_426 / 2**16  # so short that its product with an exponent is exact
 _LN2_TAIL = math.log(2) - _LN2_HEAD
+_PI_HEAD = round(math.pi * 2**25) / 2**25  # likewise, in float64
+_PI_TAIL = math.pi - _PI_HEAD + math.sin(math.pi)  # the last term is what math.pi lacks
 _ROOT_HALF_BITS = 0x3F3504F3  # the square root of a half
 
 
@@ -30,6 +34,7 @@ def _function(name: str) -> Callable[[Expr], Expr]:
 
 # Each is one node while the passes run. `written_out` replaces it at the end.
 exp, expm1, tanh, log, log1p = map(_function, ("exp", "expm1", "tanh", "log", "log1p"))
+sin, cos = map(_function, ("sin", "cos"))
 
 
 def written_out(expression: Expr) -> Expr:
@@ -97,6 +102,17 @@ def _log1p(x: Expr) -> Expr:
     return _log(rounded) + lost
 
 
+def _sine(x: Expr, half_turns_ahead: float = 0.0) -> Expr:
+    """`sin(x + half_turns_ahead * pi)`. In float64, taking off whole turns loses nothing."""
+    x = x.to(torch.float64)
+    n = (x * (1 / math.pi) + half_turns_ahead).apply("round")
+    taken = n - half_turns_ahead
+    rest = minimum(maximum(x - taken * _PI_HEAD - taken * _PI_TAIL, -math.pi / 2), math.pi / 2)
+    terms = [(-1) ** power / math.factorial(2 * power + 1) for power in range(7)]
+    value = rest * polynomial(rest * rest, terms)
+    return where((n * 0.5).apply("floor").eq(n * 0.5), value, -value).to(torch.float32)
+
+
 def _two_to(n: Expr) -> Expr:
     return _float((n + 127).apply("shift_left", 23))
 
@@ -109,4 +125,12 @@ def _float(bits: Expr) -> Expr:
     return node("reinterpret", torch.float32, bits)
 
 
-_FORMULAS = {"exp": _exp, "expm1": _expm1, "tanh": _tanh, "log": _log, "log1p": _log1p}
+_FORMULAS: dict[str, Callable[[Expr], Expr]] = {
+    "exp": _exp,
+    "expm1": _expm1,
+    "tanh": _tanh,
+    "log": _log,
+    "log1p": _log1p,
+    "sin": _sine,
+    "cos": lambda x: _sine(x, 0.5),
+}

@@ -21,7 +21,7 @@ from rltrain.compile.native.expressions import (
     minimum,
     where,
 )
-from rltrain.compile.native.functions import exp, expm1, log, log1p, polynomial, tanh
+from rltrain.compile.native.functions import cos, exp, expm1, log, log1p, polynomial, sin, tanh
 from rltrain.compile.native.operations.output import Output
 from rltrain.compile.native.views import View
 
@@ -67,6 +67,9 @@ def _power(x: Expr, exponent: Expr) -> Expr:
 
 
 def _remainder(x: Expr, divisor: Expr) -> Expr:
+    if x.dtype == torch.float32 and divisor.op == "constant" and 0 < divisor.value < math.inf:
+        x, divisor = x.to(torch.float64), divisor.to(torch.float64)  # exact for 2^29 multiples
+        return _clamp(x - (x / divisor).apply("floor") * divisor, x.like(0), divisor)
     if x.dtype not in (torch.int32, torch.int64):
         raise NotLowered
     if divisor.op == "constant" and divisor.value > 0:
@@ -186,6 +189,8 @@ FORMULAS: dict[str, Callable[..., Expr]] = {
     "expm1": expm1,
     "log": log,
     "log1p": log1p,
+    "sin": sin,
+    "cos": cos,
     "tanh": tanh,
     "tanh_backward": lambda grad, y: grad * (-y).apply("fma", y, 1),
     "sigmoid": _sigmoid,
