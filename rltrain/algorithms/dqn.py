@@ -67,6 +67,10 @@ class EpsilonGreedy(Sampling):
         """Noise that picks a random action with the chance that epsilon has at `progress`."""
         return self.head.draw_noise(self.generator, [self.envs], value_at(self._epsilon, progress))
 
+    def follows_episodes(self) -> bool:
+        """Its noise can be drawn ahead."""
+        return False
+
 
 class DQN:
     """Learns the value of each discrete action. Its one network is both actor and critic."""

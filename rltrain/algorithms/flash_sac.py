@@ -57,6 +57,10 @@ class HeldSampling(Sampling):
         self._steps_left -= 1
         return self._held
 
+    def follows_episodes(self) -> bool:
+        """Its noise can be drawn ahead."""
+        return False
+
     def state_dict(self) -> dict[str, Any]:
         """The generator, and the noise that is being held."""
         return super().state_dict() | {"held": self._held.tolist(), "left": self._steps_left}

@@ -22,9 +22,9 @@ class CannotCompile(Exception):
 class Program:
     """Calls a step (see `recording.py`): eagerly, until its compiler replaces the code."""
 
-    def __init__(self, step: Step, name: str = "") -> None:
+    def __init__(self, step: Step, name: str = "", checked_by: Step | None = None) -> None:
         self.step = step
-        self.name = name
+        self.name, self.checked_by = name, checked_by
         self.code: Callable[[], object] = step
 
     def __call__(self) -> None:
@@ -41,11 +41,15 @@ class Compiler:
         self.not_fused: str | None = None  # why CUDA graphs hold plain kernels, if it failed
         self._graphs_on: set[torch.device] = set()
 
-    def add(self, step: Step) -> Program:
-        """A callable that runs `step`, compiled once `compile` has been called."""
+    def add(self, step: Step, checked_by: Step | None = None) -> Program:
+        """A callable that runs `step`, compiled once `compile` has been called.
+
+        `checked_by` is a shorter form of it, which is compared with eager torch in its place.
+        """
         name = getattr(getattr(step, "func", step), "__qualname__", type(step).__name__)
         twins = sum(program.name.partition(" ")[0] == name for program in self.programs)
-        self.programs.append(Program(step, f"{name} ({twins + 1})" if twins else name))
+        name = f"{name} ({twins + 1})" if twins else name
+        self.programs.append(Program(step, name, checked_by))
         return self.programs[-1]
 
     def add_chore(self, chore: Callable[[T], None], device: torch.device) -> Callable[[T], None]:
@@ -111,11 +115,15 @@ class Compiler:
             from rltrain.compile.native import building, self_check
 
             native = building.build(recording)
+            checked = program.step, native, recording
+            if program.checked_by and program.name not in self.checks:
+                shorter = record(program.checked_by)
+                checked = program.checked_by, building.build(shorter), shorter
         except Exception as error:  # a fault of the compiler must not cost the run
             cause = f"{type(error).__name__}: {error}".splitlines()[0]
             raise CannotCompile(f"the build of {program.name} failed ({cause})") from error
         if program.name not in self.checks:
-            self.checks[program.name] = self_check.outcome(program.step, native, recording)
+            self.checks[program.name] = self_check.outcome(*checked)
         if self.checks[program.name] == self_check.FAILED:
             raise CannotCompile(f"the native code of {program.name} differed from eager torch")
         return native

@@ -41,6 +41,7 @@ class _Holding:
 
 
 def _capture(segments: Sequence[Segment], fuse: bool) -> Callable[[], object]:
+    segments = [segment for segment in segments if segment.turns[0]]  # a step may end in a loop
     replays = [_replay_of(segment, fuse) for segment in segments]
 
     def run() -> None:

@@ -56,7 +56,7 @@ class Draft:
 
     def source(self) -> str:
         arguments = [f"    {name},  # {t.dtype}[{len(t)}]" for name, t in self.inputs.values()]
-        body = [f"    {line}" for line in self.lines]
+        body = [f"    {line}" for line in self.lines or ["pass"]]
         return "\n".join(["import torch", "def replay(", *arguments, "):", *body, ""])
 
 

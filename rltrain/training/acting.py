@@ -83,7 +83,7 @@ class Acting:
 
     def impose(self, obs: Arrays, samples: np.ndarray) -> Decision:
         """Take `samples` instead of asking the policy. They have no log-probability."""
-        self._check_mask(obs)
+        self.check_mask(obs)
         self._sample.tensor.copy_(torch.from_numpy(samples))
         self._action.tensor.copy_(self.actor.head.to_env(self._sample.tensor))
         self._log_prob.tensor.zero_()
@@ -93,6 +93,14 @@ class Acting:
         """Call when an episode starts."""
         if self.actor.body.carry_size:
             self.carry[env].zero_()
+
+    def check_mask(self, obs: Arrays) -> None:
+        """Raise if an env's mask leaves it no action."""
+        if MASK in obs and (envs := without_a_choice(self._actions, obs[MASK])):
+            raise RunFailure(
+                f"Env {envs[0]}'s action mask allows no action, although its episode goes on. "
+                "End the episode there, or allow an action that passes."
+            )
 
     @torch.no_grad()
     def act(self) -> None:
@@ -115,7 +123,7 @@ class Acting:
         self._remember(carry)
 
     def _send(self, obs: Arrays, noise: np.ndarray | float) -> None:
-        self._check_mask(obs)
+        self.check_mask(obs)
         for key, staged in self._obs.items():
             staged.array[:] = obs[key]
         self._noise.array[:] = noise
@@ -124,13 +132,6 @@ class Acting:
     def _remember(self, carry: torch.Tensor) -> None:
         if self.actor.body.carry_size:
             self.carry.copy_(carry)
-
-    def _check_mask(self, obs: Arrays) -> None:
-        if MASK in obs and (envs := without_a_choice(self._actions, obs[MASK])):
-            raise RunFailure(
-                f"Env {envs[0]}'s action mask allows no action, although its episode goes on. "
-                "End the episode there, or allow an action that passes."
-            )
 
     def _decision(self) -> Decision:
         self._outputs_sent.download()

@@ -18,6 +18,7 @@ from rltrain.envs.cameras import filmed_envs
 from rltrain.envs.single import env_makers
 from rltrain.envs.spec import SELF, EnvOptions
 from rltrain.envs.vector.interface import VectorEnv
+from rltrain.envs.vector.tensor_steps import NotRecordable, offers_tensor_step
 from rltrain.envs.workdir import working_in
 from rltrain.networks.layers import use_bf16
 from rltrain.policy.files import snapshot
@@ -105,6 +106,7 @@ def build(
     collector = None
     if training:
         collector = _collector(config, envs, learner, placement, seeds, steps, pool)
+        _record_rounds(collector, envs, learner.compiler, terminal)
     evaluator = eval_envs = None
     if run.eval.episodes:
         making = learner.algorithm.model.architecture, placement.env_device, seeds, terminal.notify
@@ -202,6 +204,16 @@ def _collector(
     tally = EpisodeTally(instances_in(envs), scored_tasks(envs), algo.gamma)
     parts = envs, acting, algorithm.exploration, tally, seeds, algo.rollout_steps, learner.device
     return Collector(*parts, scheduled_steps=steps if config.run.env.schedule else 0, pool=pool)
+
+
+def _record_rounds(
+    collector: Collector, envs: VectorEnv, compiler: Compiler, terminal: Terminal
+) -> None:
+    if offers_tensor_step(envs):
+        try:
+            collector.record_rounds(compiler)
+        except NotRecordable as reason:
+            terminal.notify(f"The env is stepped from Python, which is slower, because {reason}.")
 
 
 def _pool(

@@ -8,16 +8,19 @@ import numpy as np
 import torch
 
 from rltrain.algorithms.parts.exploration import Sampling
+from rltrain.compile.compiler import Compiler
 from rltrain.data.episodes import Episode, EpisodeTally
 from rltrain.data.rollout import Rollout, RolloutBuffer
 from rltrain.envs.agents.rows import instances_in
 from rltrain.envs.checks.faults import check_round, quick_check
 from rltrain.envs.vector.interface import CannotRestore, Outcome, VectorEnv
+from rltrain.envs.vector.tensor_steps import NotRecordable
 from rltrain.runtime import ranks
 from rltrain.runtime.plain import from_plain, to_plain
 from rltrain.runtime.seeds import Seeds
 from rltrain.spaces.observations import Arrays
 from rltrain.training.acting import Acting
+from rltrain.training.recorded_rounds import RecordedRounds
 from rltrain.training.self_play import Pool
 
 
@@ -52,6 +55,7 @@ class Collector:
             absent_rows=envs.core.absent_rows,
         )
         self._is_plainly_sound = quick_check(self._buffer, envs.observations)
+        self._recorded: RecordedRounds | None = None
         self.step = 0  # over all envs and ranks
         self._stride = self._instances * ranks.count()
         self._first_env = self._instances * ranks.number()
@@ -61,6 +65,14 @@ class Collector:
         self._episode_start = np.ones(envs.count, bool)
         self._obs: Arrays = {}  # empty until the envs start, and while they are lent
         self._lent: dict[str, Any] | None = None  # where the envs were when they were lent
+
+    def record_rounds(self, compiler: Compiler) -> None:
+        """Let the compiler make one call of a whole round. Raises `NotRecordable`."""
+        if self._scheduled_steps:
+            raise NotRecordable("env.schedule changes it from Python")
+        if self._buffer.steps > 1 and self._exploration.follows_episodes():
+            raise NotRecordable("the exploration noise has to know when an episode starts")
+        self._recorded = RecordedRounds(self._envs, self._acting, self._buffer, compiler)
 
     def start(self) -> None:
         """Start the first episodes, or take the envs back after `lend_envs`. Else do nothing."""
@@ -85,7 +97,11 @@ class Collector:
         if buffer.carry is not None:
             buffer.carry.copy_(self._acting.carry)
         buffer.episodes.clear()
-        self._play_steps(progress)
+        is_warm = self.step >= self._exploration.warmup_steps
+        if self._recorded and self._recorded.is_compiled() and is_warm:
+            self._play_recorded(self._recorded, progress)
+        else:
+            self._play_steps(progress)
         if not self._is_plainly_sound():
             check_round(buffer, self._envs.observations, self.step, self._stride, self._first_env)
         if ranks.count() > 1:
@@ -110,6 +126,17 @@ class Collector:
             self._pool.load_members(state["pool"])
         failure = self._restore_envs(state)
         self.inexact, self.restarted = failure or self._envs.core.doubt, bool(failure)
+
+    def _play_recorded(self, rounds: RecordedRounds, progress: float) -> None:
+        started = perf_counter()
+        noises = self._exploration.noises(self._buffer.steps, self._episode_start, progress)
+        outcomes = rounds.play(self._obs, noises)
+        self.seconds = {
+            "envs": perf_counter() - started,
+            "acting": 0.0,
+        }  # they cannot be told apart
+        for t, outcome in enumerate(outcomes):
+            self._count_step(t, outcome)
 
     def _play_steps(self, progress: float) -> None:
         buffer, exploration, acting = self._buffer, self._exploration, self._acting

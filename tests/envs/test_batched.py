@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from rltrain.envs import making
+from rltrain.envs.torch_cartpole import TorchCartPole
 from rltrain.envs.torch_pendulum import TorchPendulum
 from rltrain.runtime import devices
 from rltrain.runtime.draws import Draws
@@ -24,6 +25,24 @@ def test_the_torch_pendulum_is_gymnasiums():
         np.testing.assert_allclose(info["final_obs"][1], expected_obs, atol=1e-5)
         assert reward[1].item() == pytest.approx(expected_reward, rel=1e-4)
         assert truncated[1] == (step == 59) != torch.equal(obs, info["final_obs"])
+
+
+def test_the_torch_cartpole_is_gymnasiums():
+    ours, theirs = TorchCartPole(2, "cpu", episode_steps=25), gym.make("CartPole-v1").unwrapped
+    obs, ends = ours.reset(seed=0)[0], set()
+    for actions in torch.randint(2, (400, 2), generator=torch.Generator().manual_seed(0)):
+        theirs.state, theirs.steps_beyond_terminated = obs[1].double().numpy(), None
+        age = ours.age[1].item()
+        obs, reward, terminated, truncated, info = ours.step(actions)
+        expected_obs, *expected = theirs.step(actions[1].item())[:3]
+        np.testing.assert_allclose(info["final_obs"][1], expected_obs, atol=1e-5)
+        assert [reward[1], terminated[1], truncated[1]] == [*expected, age == 24]
+        if terminated[1] or truncated[1]:
+            assert obs[1].abs().max() <= 0.05
+            ends.add(terminated[1].item())
+    assert ends == {True, False}
+    ours.motion[:] = torch.tensor([[2.39, 1, 0, 0], [2.37, 1, 0, 0]])  # at the end of the track
+    assert ours.step(actions)[2].tolist() == [True, False]
 
 
 def test_a_numpy_vector_gives_the_rollout_of_single_envs(build):

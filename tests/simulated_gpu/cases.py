@@ -6,6 +6,7 @@ from tests.helpers import HISTORY, OFFLINE, ROOT, feature, game, mixed, replay_e
 FRAMES = f"env={ROOT / 'tests' / 'simulated_gpu' / 'frames.py'}:Frames"
 PENDULUM = "env=Pendulum-v1", "env.max_episode_steps=13"
 BITS = replay_env("Bits"), "env.kwargs.size=3"
+BOARD = f"env={ROOT / 'tests' / 'tensor_envs.py'}:Board", "algo.cost_limit=1"
 TWO_TASKS = "env.tasks=[Pendulum-v1,Pendulum-v1]", "env.max_episode_steps=13"
 
 # One row for each file of configs/algo. These go through a run's whole life on each device.
@@ -33,6 +34,7 @@ FEATURES = {
     "squashing and the KL stop": [*TWO_TASKS, "algo.squash=true", "algo.target_kl=1e-5"],
     "a user's module": [*PENDULUM, "network.actor_body._target_=tests.user_modules.Residual"],
     "an env on the GPU": ["algo=fast_td3", "env=TorchPendulum", "env.kwargs.episode_steps=5"],
+    "recorded rounds": [*BOARD, "network=gru", "algo.context_length=4"],
     "a replay of images": ["algo=dqn", *mixed("image bits", "discrete"), "env.frame_stack=2"],
     "hindsight": ["algo=dqn", *BITS, "algo.hindsight=true", "algo.n_step=2"],
     "discrete SAC with memory and a cost limit": [

@@ -56,7 +56,7 @@ class BatchedEnvs:
         for name in ("single_observation_space", "single_action_space"):
             if not hasattr(env, name):
                 raise BadInput(f"The vector env has no {name}. Set it to one env's space.")
-        self._env, self._cost_key, self.count = env, cost_key, count
+        self.env, self._cost_key, self.count = env, cost_key, count
         self._use, self._seed_bits = use or Use(), seed_bits
         self.core: Core = self
         self._log = BatchLog(log_keys, count)
@@ -78,17 +78,17 @@ class BatchedEnvs:
             self.device = first.device
         self._masks = MaskSource(action_mask, env, observations, self.actions, lambda: info)
         self.observations = self._masks.observations
-        self._obs = self._observe(raw, info)
+        self.obs = self.observe(raw, info)
         self._unplayed: int | None = self.first_seed  # the seed of episodes that have just begun
 
     def reset(self, seeds: Sequence[int]) -> Arrays:
         """Start all episodes from the first seed, unless they have only just started."""
         if self._unplayed not in (seeds[0], _ANY_SEED):
-            if self._resetting.any() and getattr(self._env, "leaves_autoreset", False):
-                obs = self._observe(*self._reset(seeds[0]))  # a step from here uses it up
+            if self._resetting.any() and getattr(self.env, "leaves_autoreset", False):
+                obs = self.observe(*self._reset(seeds[0]))  # a step from here uses it up
                 self.step_unchecked(random_actions(self, obs, np.random.default_rng(0)))
-            self._obs, self._unplayed = self._observe(*self._reset(seeds[0])), seeds[0]
-        return self._obs
+            self.obs, self._unplayed = self.observe(*self._reset(seeds[0])), seeds[0]
+        return self.obs
 
     def step(self, actions: Any, only: Sequence[int] | None = None) -> Outcome:
         """Step every env, whatever `only` says."""
@@ -106,7 +106,7 @@ class BatchedEnvs:
 
     def rewind(self) -> None:
         """Go back to the env's first state, if it offers one."""
-        if self._unplayed == _ANY_SEED or own_state.is_offered(self._env):
+        if self._unplayed == _ANY_SEED or own_state.is_offered(self.env):
             self._unplayed = None
         with suppress(CannotRestore):
             if self._first_state is None:
@@ -116,36 +116,36 @@ class BatchedEnvs:
 
     def state_dict(self) -> dict[str, Any]:
         """The env's own state, and marks to check it by."""
-        return self._own_state() | {"marks": [marks_of(self._env)], "totals": self._log.totals}
+        return self._own_state() | {"marks": [marks_of(self.env)], "totals": self._log.totals}
 
     def restore(self, state: dict[str, Any]) -> Arrays:
         """Load the env's own state. Sets `doubt` if anything in it may not have come back."""
         self._load(state)
         self._log.totals = state.get("totals", {})
-        self.doubt = doubt_about(state.get("marks"), [marks_of(self._env)])
-        return self._obs
+        self.doubt = doubt_about(state.get("marks"), [marks_of(self.env)])
+        return self.obs
 
     def _own_state(self) -> dict[str, Any]:
-        if not own_state.is_offered(self._env):
+        if not own_state.is_offered(self.env):
             raise CannotRestore("the vector env has no state_dict() and load_state_dict()")
         try:
-            return {"env": self._env.state_dict(), "obs": self._obs, "resetting": self._resetting}
+            return {"env": self.env.state_dict(), "obs": self.obs, "resetting": self._resetting}
         except Exception as error:
             raise CannotRestore(f"the env's state_dict() raised {error!r}") from error
 
     def _load(self, state: dict[str, Any]) -> None:
         try:
-            self._env.load_state_dict(state["env"])
+            self.env.load_state_dict(state["env"])
         except Exception as error:
             raise CannotRestore(f"the env's load_state_dict() raised {error!r}") from error
         parts = self.observations.parts
-        self._obs = {key: self._as_ours(state["obs"][key], parts[key].dtype) for key in parts}
+        self.obs = {key: self._as_ours(state["obs"][key], parts[key].dtype) for key in parts}
         self._resetting = state.get("resetting", np.zeros(self.count, bool))
         self._unplayed = None
 
     def close(self) -> None:
-        if hasattr(self._env, "close"):
-            self._env.close()
+        if hasattr(self.env, "close"):
+            self.env.close()
 
     def _reset(self, seed: int) -> Any:
         if self._seed_bits < 32:  # a vector env may add each env's number to it
@@ -153,7 +153,7 @@ class BatchedEnvs:
         self._resetting = np.zeros(self.count, bool)
         self._log.clear()
         try:
-            result = self._env.reset(seed=seed)
+            result = self.env.reset(seed=seed)
         except Exception as error:
             raise RunFailure("The vector env raised an error in reset().") from error
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
@@ -162,9 +162,9 @@ class BatchedEnvs:
 
     def step_unchecked(self, actions: Any) -> tuple[Outcome, bool]:
         """The outcome, and whether the env gave `final_obs`."""
-        actions = nested_batch(self.actions, actions, self._as_ours)
+        actions = self.nested(actions)
         try:
-            result = self._env.step(actions)
+            result = self.env.step(actions)
         except Exception as error:
             raise RunFailure("The vector env raised an error in step().") from error
         if not (isinstance(result, tuple) and len(result) == 5 and isinstance(result[4], Mapping)):
@@ -173,14 +173,26 @@ class BatchedEnvs:
                 "(observations, rewards, terminated, truncated, info)."
             )
         raw, reward, terminated, truncated, info = result
+        obs, final = self.observe(raw, info), info.get("final_obs")
+        outcome = self.outcome_of(obs, reward, terminated, truncated, info)
+        outcome.next_obs = self._with_final_rows(obs, final, [*outcome.last_infos])
+        return outcome, final is not None or self.absent_rows
+
+    def nested(self, actions: Any) -> Any:
+        """A copy of flat actions, in the form that the env takes."""
+        return nested_batch(self.actions, actions, self._as_ours)
+
+    def outcome_of(
+        self, obs: Arrays, reward: Any, terminated: Any, truncated: Any, info: Info
+    ) -> Outcome:
+        """Count a step that has left the env at `obs`, which also stands in for `next_obs`."""
         terminated = self._column("terminated", terminated, bool)
         truncated = self._column("truncated", truncated, bool)
         ended = np.flatnonzero(terminated | truncated).tolist()
-        obs, final = self._observe(raw, info), info.get("final_obs")
-        self._obs, self._unplayed = obs, None
+        self.obs, self._unplayed = obs, None
         last_infos = columns.last_infos(info, ended, self.count)
         outcome = Outcome(
-            next_obs=self._with_final_rows(obs, final, ended),
+            next_obs=obs,
             obs=obs,
             reward=self._column("reward", reward, float),
             cost=self._cost(info, last_infos),
@@ -191,7 +203,7 @@ class BatchedEnvs:
         if self.absent_rows:
             self._mark_resets(outcome)
         self._log.read(info, outcome)
-        return outcome, final is not None or self.absent_rows
+        return outcome
 
     def _mark_resets(self, outcome: Outcome) -> None:
         """The step after an episode's end only resets that env, so nothing may count it."""
@@ -202,7 +214,7 @@ class BatchedEnvs:
         outcome.last_infos = {e: info for e, info in outcome.last_infos.items() if not absent[e]}
         self._resetting = outcome.terminated | outcome.truncated
         if MASK in outcome.obs and outcome.last_infos:  # the next action there is thrown away
-            outcome.obs = self._obs = outcome.obs | {MASK: self._as_ours(outcome.obs[MASK], "bool")}
+            outcome.obs = self.obs = outcome.obs | {MASK: self._as_ours(outcome.obs[MASK], "bool")}
             outcome.obs[MASK][list(outcome.last_infos)] = True
 
     def _with_final_rows(self, obs: Arrays, final: Any, ended: list[int]) -> Arrays:
@@ -216,7 +228,7 @@ class BatchedEnvs:
                 for key, row in self.observations.flatten(final[env]).items():
                     next_obs[key][env] = self._as_ours(row[0], str(row.dtype))
         else:
-            for key, rows in self._flatten(final).items():
+            for key, rows in self.flatten(final).items():
                 next_obs[key][ended] = rows[ended]
         return next_obs
 
@@ -231,15 +243,17 @@ class BatchedEnvs:
             raise BadInput(f"The vector env's {key} should be a number for each env.")
         return cost
 
-    def _observe(self, raw: Any, info: Info) -> Arrays:
-        obs = self._flatten(raw)
+    def observe(self, raw: Any, info: Info) -> Arrays:
+        """`flatten`, with the action mask wherever the env keeps it."""
+        obs = self.flatten(raw)
         if self._masks.outside:
-            obs[MASK] = self._as_ours(self._masks.read(self._env, info), "bool")
+            obs[MASK] = self._as_ours(self._masks.read(self.env, info), "bool")
             shape = self.count, *self.observations.parts[MASK].shape
             self._check_shape("action mask", obs[MASK], shape)
         return obs
 
-    def _flatten(self, raw: Any) -> Arrays:
+    def flatten(self, raw: Any) -> Arrays:
+        """Copies of the parts of the env's observations."""
         batch = {key: self._as_ours(self._pick(p, raw), p.dtype) for key, p in self._parts()}
         for key, part in self._parts():
             self._check_shape(f"observation {key!r}", batch[key], (self.count, *part.shape))

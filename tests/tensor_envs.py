@@ -1,0 +1,92 @@
+"""Batched torch envs that offer `tensor_step`, and some that get it wrong."""
+
+import torch
+from gymnasium import spaces
+
+
+class Board:
+    """Walk to the end of a line. It has a Dict, a mask, a cost, a success and a nested info."""
+
+    def __init__(self, num_envs, device, stuck_at=None):
+        parts = {"place": spaces.Box(0, 3, (1,)), "age": spaces.Discrete(7)}
+        self.single_observation_space = spaces.Dict(parts)
+        self.single_action_space = spaces.Discrete(3, start=-1)
+        self.place = torch.zeros(num_envs, dtype=torch.int64, device=device)
+        self.age, self.generator = torch.zeros_like(self.place), torch.Generator()
+        self.stuck_at = stuck_at
+
+    def reset(self, *, seed):
+        self.generator.manual_seed(seed)
+        self.place.zero_()
+        self.age.zero_()
+        return self.observe(), {"action_mask": self.mask()}
+
+    def step(self, actions):
+        return self.tensor_step(actions, self.draw())
+
+    def draw(self):
+        return torch.randint(2, self.place.shape, generator=self.generator).to(self.place.device)
+
+    def tensor_step(self, actions, starts):
+        self.place += actions
+        self.age += 1
+        won, late = self.place == 3, self.age == 6
+        info = {"final_obs": self.observe(), "is_success": won, "cost": (actions < 0).float()}
+        info["effort"] = {"moves": actions.abs()}
+        self.place.copy_(torch.where(won | late, starts, self.place))
+        self.age.mul_(~(won | late))
+        return self.observe(), won.float() - 0.1, won, late, info | {"action_mask": self.mask()}
+
+    def observe(self):
+        return {"place": self.place[:, None].float(), "age": self.age.clone()}
+
+    def mask(self):
+        allowed = torch.stack([self.place > 0, self.place >= 0, self.place >= 0], 1)
+        return allowed if self.stuck_at is None else allowed & (self.age != self.stuck_at)[:, None]
+
+    def state_dict(self):
+        return {"place": self.place, "age": self.age, "generator": self.generator.get_state()}
+
+    def load_state_dict(self, state):
+        self.place.copy_(state["place"])
+        self.age.copy_(state["age"])
+        self.generator.set_state(state["generator"])
+
+
+class OverridesStep(Board):
+    def step(self, actions):
+        obs, reward, *rest = super().step(actions)
+        return obs, 2 * reward, *rest
+
+
+class RebindsInStep(Board):
+    def tensor_step(self, actions, starts):
+        self.age = self.age + 0
+        return super().tensor_step(actions, starts)
+
+
+class RebindsInReset(Board):
+    def reset(self, *, seed):
+        self.age = torch.zeros_like(self.age)
+        return super().reset(seed=seed)
+
+
+class CountsInPython(Board):
+    """Its count reaches the tensors only after many steps."""
+
+    count = 0
+
+    def tensor_step(self, actions, starts):
+        self.count += 1
+        return super().tensor_step(actions, starts * (self.count < 50))
+
+
+class ReadsBack(Board):
+    def tensor_step(self, actions, starts):
+        return super().tensor_step(actions, starts if actions.sum() > 9 else 1 - starts)
+
+
+class ListInInfo(Board):
+    def tensor_step(self, actions, starts):
+        *results, info = super().tensor_step(actions, starts)
+        return *results, info | {"level": [1] * len(actions)}
