@@ -37,10 +37,12 @@ def make_envs(
     try_first: bool = False,
     wrap: Wrap = unwrapped,
     use: Use | None = None,
+    helpers: int = 0,
 ) -> VectorEnv:
     """Make the envs. `device` and `try_first` are for a batched env; `history` names parts to add.
 
-    Here `auto` means no workers and no isolation: `trials` settles both beforehand.
+    `trials` settles each `auto` beforehand. Here it means no isolation, and that this process
+    steps the envs together with so many `helpers`.
     """
     maker, use = env_makers(options)[0], use or Use()
     envs: VectorEnv
@@ -49,7 +51,7 @@ def make_envs(
     elif maker.batched:
         envs = _batched_envs(options, device, notify, try_first, wrap, use)
     else:
-        envs = _single_envs(options, notify, wrap, use)
+        envs = _single_envs(options, notify, wrap, use, helpers)
     game: object = envs.actions
     if isinstance(game, Game):  # it stacks each agent's frames
         envs = _agent_envs(envs, game, options)
@@ -118,7 +120,9 @@ def _batched_envs(
     return envs
 
 
-def _single_envs(options: EnvOptions, notify: Notify, wrap: Wrap, use: Use) -> VectorEnv:
+def _single_envs(
+    options: EnvOptions, notify: Notify, wrap: Wrap, use: Use, helpers: int
+) -> VectorEnv:
     tasks = len(options.specs())
     count = math.ceil(options.num_envs / tasks) * tasks
     if count != options.num_envs:
@@ -133,6 +137,8 @@ def _single_envs(options: EnvOptions, notify: Notify, wrap: Wrap, use: Use) -> V
     singles: SingleEnvs
     if workers:
         singles = WorkerEnvs(options, count, min(workers, count), notify, use)
+    elif helpers:
+        singles = WorkerEnvs(options, count, helpers, notify, use, takes_a_share=True)
     else:
         singles = make_serial(options, range(count), notify, wrap, use)
     envs = JournaledEnvs(singles, options.replay_limit if options.replay_actions else 0)

@@ -258,9 +258,11 @@ def _scoreboard(config: Config, folder: RunFolder, learner: Learner) -> Scoreboa
 def _env_rows(
     options: EnvOptions, envs: VectorEnv, workers: int, eval_envs: VectorEnv | None
 ) -> dict[str, str]:
-    env = f"{', '.join(options.ids())} x {instances_in(envs)}" + f" in {workers} workers" * bool(
-        workers
-    )
+    env = f"{', '.join(options.ids())} x {instances_in(envs)}"
+    if workers:
+        is_shared = options.workers == "auto" and workers < instances_in(envs)
+        env += " in this process and" if is_shared else " in"
+        env += f" {workers} workers" if workers > 1 else " 1 worker"
     env += f" on each of {ranks.count()} ranks" * (ranks.count() > 1)
     if eval_envs is envs:
         env += ", which evaluation takes turns on"

@@ -71,18 +71,19 @@ def training_envs(
     needs_cost, has_critic = bool(config.algo.limit()), config.algo.has_critic
     use = Use(starts, progress=0.0, needs_cost=needs_cost, reads_state=has_critic)
 
-    def make(workers: int | str) -> VectorEnv:
-        own, history = env.model_copy(update={"workers": workers}), config.run.network.history()
-        return make_envs(own, device, history, notify, try_first=True, use=use)
+    def make(helpers: int) -> VectorEnv:
+        history = config.run.network.history()
+        return make_envs(env, device, history, notify, try_first=True, use=use, helpers=helpers)
 
-    workers = 0 if env.isolate is True or habits.only_one else _workers(config, earlier)
-    workers = workers if env.workers == "auto" else env.workers
+    is_settled = env.workers != "auto" or env.isolate is True or habits.only_one
+    helpers = 0 if is_settled else _helpers(config, earlier)
     try:
-        envs = make(env.workers if env.isolate is True else workers)
+        envs = make(helpers)
     except BadInput:  # the env may be one that cannot be sent to a worker
-        if not (workers and env.workers == "auto"):
+        if not helpers:
             raise
-        envs, workers = make(0), 0
+        envs, helpers = make(0), 0
+    workers = helpers if env.workers == "auto" else env.workers
     cleanup.callback(envs.close)
     if use.needs_cost and not (habits.gives_cost or earlier):
         trials.require_cost(envs, env, starts)
@@ -212,13 +213,12 @@ def _isolated(options: EnvOptions, habits: Habits, notify: Notify) -> EnvOptions
     return options.model_copy(update={"isolate": isolate})
 
 
-def _workers(config: Config, earlier: Mapping[str, Any]) -> int:
-    env, cores = config.run.env, devices.cores_of_rank()
-    if env.workers != "auto":
-        return env.workers
-    if earlier.get("workers", cores + 1) <= cores:
+def _helpers(config: Config, earlier: Mapping[str, Any]) -> int:
+    """What `env.workers=auto` becomes. This process needs a core too."""
+    cores = devices.cores_of_rank()
+    if earlier.get("workers", cores) < cores:
         return earlier["workers"]
-    return trials.worker_count(env, config.run.steps, cores)
+    return trials.worker_count(config.run.env, config.run.steps, cores)
 
 
 def _last_line(error: RunFailure) -> str:

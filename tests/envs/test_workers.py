@@ -59,7 +59,7 @@ def test_workers_change_no_result(cli, words):
 @pytest.mark.parametrize(
     ("words", "cores", "workers"),
     [
-        ([faulty("Drift"), "env.kwargs.seconds=0.002"], 3, 3),
+        ([faulty("Drift"), "env.kwargs.seconds=0.002"], 3, 2),
         ([faulty("Drift"), "env.kwargs.seconds=0.002"], 1, 0),
         ([faulty("Unseeded"), "env.kwargs.seconds=0.002"], 3, 0),
         ([faulty("Drift"), "env.kwargs.seconds=0.002", "env.replay_actions=false"], 3, 0),
@@ -68,6 +68,22 @@ def test_workers_change_no_result(cli, words):
 )
 def test_auto_picks_workers_for_a_slow_env_whose_results_stay_the_same(words, cores, workers):
     assert trials.worker_count(compose(*words).run.env, 10**6, cores) == workers
+
+
+def test_with_auto_the_trainer_steps_a_share_of_the_envs(cli, monkeypatch):
+    words = toy("Reporter"), "env.log_keys=[note,depth]", *QUICK, "env.num_envs=3"
+    cli(*words, "env.workers=0", "dir=alone")
+    monkeypatch.setattr(trials, "worker_count", lambda *_: 1)
+    assert "x 3 in this process and 1 worker" in cli(*words, "steps=48", "dir=run").err
+    assert "not exactly" not in cli("resume", "run", "steps=96").err
+    assert_close(weights("run"), weights("alone"), rtol=0, atol=0)
+    assert rows("run/episodes.csv") == rows("alone/episodes.csv")
+
+
+def test_an_error_in_the_trainers_share_shows_its_cause(cli, monkeypatch):
+    monkeypatch.setattr(trials, "worker_count", lambda *_: 1)
+    result = cli(faulty("Doomed"), "env.kwargs.fault=raise", *QUICK, "eval.episodes=0", expect=1)
+    assert "ZeroDivisionError: the maze has no exit" in result.err
 
 
 @pytest.mark.parametrize(

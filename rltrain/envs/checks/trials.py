@@ -53,7 +53,7 @@ def _shares_apart(options: EnvOptions, steps: int, seconds: float) -> bool:
 
 
 def worker_count(options: EnvOptions, steps: int, cores: int) -> int:
-    """What `env.workers=auto` becomes. The choice changes no result."""
+    """What `env.workers=auto` becomes: the workers beside this process. It changes no result."""
     maker = env_makers(options)[0]
     possible = not (maker.batched or maker.atari)
     possible &= not any(map(is_in_process_only, options.ids()))
@@ -67,7 +67,7 @@ def worker_count(options: EnvOptions, steps: int, cores: int) -> int:
     if global_generators() != before:  # its results would depend on the choice
         return 0
     slow = seconds >= max(_SLOW_ENV_STEP, _SLOW_VECTOR_STEP / options.num_envs)
-    return min(cores, options.num_envs) if slow and seconds * steps >= _WORTH_STARTING else 0
+    return min(cores, options.num_envs) - 1 if slow and seconds * steps >= _WORTH_STARTING else 0
 
 
 def require_cost(envs: VectorEnv, options: EnvOptions, seeds: Sequence[int] = ()) -> None:

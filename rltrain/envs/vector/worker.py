@@ -46,15 +46,30 @@ class SharedArrays:
         return array
 
 
-class _Worker:
+Failure = tuple[type[Exception], str, str]  # the error to raise, its message and a traceback
+
+
+class Worker:
     """Each method answers the request of its name."""
 
-    def __init__(self) -> None:
-        self._lifetime = ExitStack()
+    def __init__(self, is_apart: bool = True) -> None:
+        """One that is not apart works in the trainer's process, and leaves its globals alone."""
+        self._lifetime, self._is_apart = ExitStack(), is_apart
+
+    def answer(self, request: str, *arguments: Any) -> tuple[Any, Failure | None]:
+        """The result of a request, or else its failure."""
+        try:
+            return getattr(self, request)(*arguments), None
+        except (BadInput, RunFailure, CannotRestore) as error:
+            cause = "".join(traceback.format_exception(error.__cause__)) if error.__cause__ else ""
+            return None, (type(error), str(error), cause)
+        except Exception:
+            return None, _unexpected(request)
 
     def prepare(self, path: list[str], definitions: bytes) -> None:
-        sys.path[:] = path
-        unpack_definitions(definitions, self._lifetime)
+        if self._is_apart:
+            sys.path[:] = path
+            unpack_definitions(definitions, self._lifetime)
 
     def try_out(self, options: EnvOptions, task: int, steps: int, seconds: float) -> Habits:
         def instance() -> Any:
@@ -65,7 +80,7 @@ class _Worker:
 
     def make(self, options: EnvOptions, numbers: range, use: Use) -> Any:
         if use.first_seeds:
-            _seed_globals_by(use.first_seeds[numbers[0]])
+            self._seed_globals_by(use.first_seeds[numbers[0]])
         notices = list[str]()
         self._envs, self._numbers = make_serial(options, numbers, notices.append, use=use), numbers
         return self._envs.observations, self._envs.actions, notices
@@ -81,7 +96,7 @@ class _Worker:
 
     def reset(self, keys: Sequence[int], progress: Sequence[float]) -> None:
         if keys:
-            _seed_globals_by(keys[0])
+            self._seed_globals_by(keys[0])
             self._envs.reset(keys, progress)
 
     def step(self, only: Sequence[int] | None, progress: float) -> Any:
@@ -105,9 +120,14 @@ class _Worker:
     def close(self) -> None:
         self._envs.close()
 
+    def _seed_globals_by(self, key: int) -> None:
+        if self._is_apart:
+            seed_globals(episode_seed(key) ^ 0x5EED)
 
-def _seed_globals_by(key: int) -> None:
-    seed_globals(episode_seed(key) ^ 0x5EED)
+
+def _unexpected(request: str) -> Failure:
+    kind = CannotRestore if request == "own_states" else RunFailure
+    return kind, f"An env worker failed in {request}", traceback.format_exc()
 
 
 def _sendable(info: dict[str, Any]) -> dict[str, Any]:
@@ -118,24 +138,19 @@ def _sendable(info: dict[str, Any]) -> dict[str, Any]:
 
 def main(channel: Connection) -> None:
     """Answer the trainer's requests, until it says to close or is gone."""
-    worker, request = _Worker(), ""
-    while request != "close":
+    worker = Worker()
+    while True:
         try:
             request, *arguments = channel.recv()
         except (EOFError, ConnectionError):
             return
+        answer = worker.answer(request, *arguments)
+        if request == "close":  # nobody waits for that answer
+            return
         try:
-            result = getattr(worker, request)(*arguments)
-            if request != "close":  # nobody waits for that answer
-                channel.send((result, None))
-        except (BadInput, RunFailure, CannotRestore) as error:
-            cause = "".join(traceback.format_exception(error.__cause__)) if error.__cause__ else ""
-            channel.send((None, (type(error), str(error), cause)))
-        except Exception:
-            kind = CannotRestore if request == "own_states" else RunFailure
-            channel.send(
-                (None, (kind, f"An env worker failed in {request}", traceback.format_exc()))
-            )
+            channel.send(answer)
+        except Exception:  # a result may not survive pickling
+            channel.send((None, _unexpected(request)))
 
 
 if __name__ == "__main__":

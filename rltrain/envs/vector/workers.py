@@ -42,14 +42,20 @@ class WorkerEnvs:
         workers: int,
         notify: Callable[[str], None],
         use: Use | None = None,
+        takes_a_share: bool = False,
     ) -> None:
+        """With `takes_a_share`, this process steps some of the envs instead of waiting."""
         use, definitions = use or Use(), pack_definitions(options)
         self.count, self.device, self.progress = count, None, use.progress
-        edges = [count * share // workers for share in range(workers + 1)]
+        shares = min(workers + 1, count) if takes_a_share else workers
+        edges = [count * share // shares for share in range(shares + 1)]
         with ExitStack() as cleanup, new_shared_memory() as (memory, files):
-            self._workers = []
+            self._workers: list[_Process | _Here] = []
             for first, end in pairwise(edges):
-                self._workers.append(_Process(range(first, end), files, options.timeout))
+                own, is_here = range(first, end), takes_a_share and first == 0
+                self._workers.append(
+                    _Here(own) if is_here else _Process(own, files, options.timeout)
+                )
                 cleanup.callback(self._workers[-1].end)
             self._ask_all("prepare", lambda own: (sys.path, definitions))
             spaces = self._ask_all("make", lambda own: (options, own, use))
@@ -127,6 +133,22 @@ def ask_a_spare_worker(options: EnvOptions, request: str, *arguments: Any) -> An
     finally:
         process.end()
     return result
+
+
+class _Here:
+    """Stands in for a worker, in this process. It works while the others do, in `answer`."""
+
+    def __init__(self, numbers: range) -> None:
+        self.numbers, self._worker = numbers, worker.Worker(is_apart=False)
+
+    def ask(self, *request: Any) -> None:
+        self._request = request
+
+    def answer(self, request: str) -> tuple[Any, Any]:
+        return self._worker.answer(*self._request)
+
+    def end(self) -> None:
+        self._worker.answer("close")
 
 
 class _Process:
