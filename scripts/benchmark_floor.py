@@ -12,8 +12,8 @@ import pkgutil
 import sys
 import tempfile
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -30,8 +30,20 @@ from rltrain.envs.vector.atari import native_env
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.terminal import Terminal
 from rltrain.runtime.cores import available_cores
-from rltrain.training.builder import build
+from rltrain.training.builder import Built, build
 from rltrain.training.config import Config, read_config
+
+
+def config_of(words: list[str]) -> Config:
+    composer = Composer(words)
+    return read_config(composer.values(composer.read([], words, sweeping=False)))
+
+
+@contextmanager
+def built_from(config: Config) -> Iterator[Built]:
+    """A run's objects, not yet compiled, with a folder that is thrown away."""
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as cleanup:
+        yield build(config, RunFolder(Path(folder)), Terminal(quiet=True), cleanup, {})
 
 
 def seconds_of(work: Callable[[], object]) -> float:
@@ -79,8 +91,8 @@ def game_seconds(env: Any) -> float:
 
 def operations(config: Config) -> float:
     """Floating-point operations in the products and convolutions of one env step."""
-    with tempfile.TemporaryDirectory() as folder, ExitStack() as cleanup:
-        trainer = build(config, RunFolder(Path(folder)), Terminal(quiet=True), cleanup, {}).trainer
+    with built_from(config) as built:
+        trainer = built.trainer
         while trainer.step < trainer.algorithm.exploration.warmup_steps:
             trainer.algorithm.update(trainer.collector.collect()[0], 0.0)
         first = trainer.step
@@ -92,8 +104,7 @@ def operations(config: Config) -> float:
 
 def build_seconds(config: Config) -> float:
     """For importing LLVM, and for recording, building and checking every compiled function."""
-    with tempfile.TemporaryDirectory() as folder, ExitStack() as cleanup:
-        built = build(config, RunFolder(Path(folder)), Terminal(quiet=True), cleanup, {})
+    with built_from(config) as built:
         started = time.perf_counter()
         built.compiler.compile()
         return time.perf_counter() - started
@@ -108,9 +119,7 @@ def product_rate() -> float:
 
 
 def main(name: str) -> None:
-    words = [*WORKLOADS[name].words(), "device=cpu", "env.workers=0"]
-    composer = Composer(words)
-    config = read_config(composer.values(composer.read([], words, sweeping=False)))
+    config = config_of([*WORKLOADS[name].words(), "device=cpu", "env.workers=0"])
     compiling, rate = build_seconds(config), product_rate()
     envs, products = env_seconds(config), operations(config) / rate
     print(json.dumps({"envs": envs, "products": products, "rate": rate, "build": compiling}))
