@@ -87,12 +87,12 @@ ROWS = [
         "sac", "PendulumNoVel-v1", -250, "-184 at 31k (TD3, pomdp-baselines)", "network=gru"
     ).with_control("network=mlp", -500),
     Row("dqn", "LunarLander-v3", None, "154 at 100k", "steps=100_000 eval.every=10_000"),
-    Row("rainbow", "LunarLander-v3", 200, "none"),
-    Row("sac", "LunarLander-v3", 200, "none"),
+    Row("rainbow", "LunarLander-v3", 200, "none", first_seed=201),
+    Row("sac", "LunarLander-v3", 200, "none", first_seed=201),
     *Row("tqc", "PandaReachJoints-v3", 0.9, "none", first_seed=201, metric="success").with_control(
         NO_HINDSIGHT, 0.6
     ),
-    *Row("sac", "PointMaze_UMaze-v3", 0.9, "none", metric="success").with_control(
+    *Row("sac", "PointMaze_Medium-v3", 0.9, "none", metric="success").with_control(
         NO_HINDSIGHT, 0.6
     ),
     Row(
@@ -106,8 +106,8 @@ ROWS = [
     ),
     Row("flash_sac", "HalfCheetah-v5", 6629, "9,815 at 100k (FlashSAC, on v4)", seed_count=1),
     Row("sac", "HalfCheetah-v5", None, "9,535 at 1M", "steps=200_000", seed_count=1),
-    Row("fast_td3", "HalfCheetah-v5", 4000, "none", "steps=100_000"),
-    Row("fast_sac", "HalfCheetah-v5", 4000, "none", "steps=100_000"),
+    Row("fast_td3", "HalfCheetah-v5", 4000, "none", "steps=100_000", first_seed=201),
+    Row("fast_sac", "HalfCheetah-v5", 4000, "none", "steps=100_000", first_seed=201),
     Row("ppo", "BreakoutNoFrameskip-v4", None, "398 at 10M", "steps=500_000", seed_count=1),
 ]
 HEADINGS = ("algorithm", "env", "steps", "score", "seeds", "goal", "published", "minutes a seed")

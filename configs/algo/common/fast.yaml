@@ -3,7 +3,7 @@
 algo:
   batch_size: 512
   lr: 1e-3
-  warmup_steps: 1_280
+  warmup_steps: 10_000  # with fewer random steps, a run may settle on a poor gait for good
   normalize_obs: true
   critic:
     atoms: 101

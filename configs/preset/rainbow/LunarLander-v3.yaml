@@ -7,5 +7,7 @@ algo:
   batch_size: 64
   rollout_steps: 8
   n_step: 5
+  head:
+    support: 4.0  # the normalised returns stay within this, so the atoms can lie closer
 network:
   hidden: [128, 128]

@@ -1,13 +1,13 @@
 # @package _global_
-steps: 15_000
+steps: 200_000
 algo:
   hindsight: true
-  lr: 1e-3
-  gamma: 0.98
+  lr: {start: 2e-3, end: 0.0}
+  gamma: 0.99
   batch_size: 128
-  rollout_steps: 4
-  updates_per_step: 0.5
-  n_step: 3
+  rollout_steps: 16
+  updates_per_step: 0.25
+  n_step: 10
   tau: 0.02
   temperature: 0.01
   normalize_obs: true
@@ -17,4 +17,4 @@ env:
 network:
   hidden: [64, 64]
 eval:
-  every: 5_000
+  every: 50_000
