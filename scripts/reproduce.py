@@ -67,12 +67,22 @@ ROWS = [
     Row(
         "ppo",
         "HopperVelocity",
-        960,
-        "962, cost 14 at 10M (OmniSafe)",
+        1500,
+        "1,713, cost 9 at 10M (OmniSafe)",
         "algo.cost_limit=25",
         27.5,
-        201,
+        301,
     ),
+    *(
+        Row("ppo", f"{body}Velocity", None, published, "algo.cost_limit=25", 27.5, 301, 1)
+        for body, published in [
+            ("HalfCheetah", "2,838, cost 8 at 10M (OmniSafe)"),
+            ("Walker2d", "none"),
+        ]
+    ),
+    Row("ppo", "TorchCartPole", 475, "none"),
+    Row("sac", "MountainCarContinuous-v0", None, "none", first_seed=301, seed_count=1),
+    Row("dqn", "LunarLander-v3", None, "none", first_seed=301, seed_count=1, variant="whole"),
     Row("sac", "Pendulum-v1", -165, "-157 at 20k"),
     Row("td3", "Pendulum-v1", -165, "-152 at 20k"),
     Row("ddpg", "Pendulum-v1", -180, "-152 at 20k"),
@@ -86,7 +96,14 @@ ROWS = [
     *Row(
         "sac", "PendulumNoVel-v1", -250, "-184 at 31k (TD3, pomdp-baselines)", "network=gru"
     ).with_control("network=mlp", -500),
-    Row("dqn", "LunarLander-v3", None, "154 at 100k", "steps=100_000 eval.every=10_000"),
+    Row(
+        "dqn",
+        "LunarLander-v3",
+        None,
+        "154 at 100k",
+        "steps=100_000 eval.every=10_000",
+        first_seed=201,
+    ),
     Row("rainbow", "LunarLander-v3", 200, "none", first_seed=201),
     Row("sac", "LunarLander-v3", 200, "none", first_seed=201),
     *Row("tqc", "PandaReachJoints-v3", 0.9, "none", first_seed=201, metric="success").with_control(
@@ -104,7 +121,7 @@ ROWS = [
         27.5,
         201,
     ),
-    Row("flash_sac", "HalfCheetah-v5", 6629, "9,815 at 100k (FlashSAC, on v4)", seed_count=1),
+    Row("flash_sac", "HalfCheetah-v5", 6629, "9,815 at 100k (FlashSAC, on v4)", first_seed=201),
     Row("sac", "HalfCheetah-v5", None, "9,535 at 1M", "steps=200_000", seed_count=1),
     Row("fast_td3", "HalfCheetah-v5", 4000, "none", "steps=100_000", first_seed=201),
     Row("fast_sac", "HalfCheetah-v5", 4000, "none", "steps=100_000", first_seed=201),

@@ -9,6 +9,7 @@ algo:
   _target_: rltrain.algorithms.flash_sac.FlashSAC
   lr: {start: 1e-3, end: 5e-4}
   batch_size: 128
+  warmup_steps: 10_000  # with fewer random steps, a run may settle on a poor gait for good
   actor_delay: 2
   tau: 0.01
   temperature: 0.01

@@ -5,6 +5,7 @@ env:
 algo:
   gamma: 0.97
   batch_size: 256
+  warmup_steps: 1_280
 network:
   hidden: [64, 64]
   critic_hidden: [64, 64]

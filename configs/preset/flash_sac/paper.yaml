@@ -5,7 +5,6 @@ algo:
   lr: {start: 3e-4, end: 2.25e-4}
   critic_lr: {start: 3e-4, end: 1.5e-4}
   batch_size: 512
-  warmup_steps: 10_000
 network:
   hidden: [128, 128]
   critic_hidden: [256, 256]
