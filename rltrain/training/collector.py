@@ -131,10 +131,7 @@ class Collector:
         started = perf_counter()
         noises = self._exploration.noises(self._buffer.steps, self._episode_start, progress)
         outcomes = rounds.play(self._obs, noises)
-        self.seconds = {
-            "envs": perf_counter() - started,
-            "acting": 0.0,
-        }  # they cannot be told apart
+        self.seconds = {"envs": perf_counter() - started, "acting": 0.0}  # one call does both
         for t, outcome in enumerate(outcomes):
             self._count_step(t, outcome)
 
@@ -151,9 +148,8 @@ class Collector:
                 imposed = exploration.random_samples(self._obs)
                 actions, samples, log_probs = acting.impose(self._obs, imposed)
             else:
-                noises = noises or exploration.noises(
-                    buffer.steps - t, self._episode_start, progress
-                )
+                if noises is None:  # the warm-up may end within a round
+                    noises = exploration.noises(buffer.steps - t, self._episode_start, progress)
                 actions, samples, log_probs = acting(self._obs, next(noises))
             acted = perf_counter()
             if self._scheduled_steps:
