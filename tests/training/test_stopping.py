@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import psutil
@@ -69,6 +70,8 @@ def test_a_kill_in_the_last_save_leaves_each_step_once_in_tensorboard(cli, monke
 
 def test_the_time_limit_ends_an_endless_evaluation(cli, monkeypatch):
     class Clock:
+        monotonic = staticmethod(time.monotonic)
+
         def time(self):
             return 1e12 if Path("evaluating").exists() else 0
 
