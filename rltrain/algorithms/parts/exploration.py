@@ -42,7 +42,7 @@ class Sampling:
         self, steps: int, episode_start: np.ndarray, progress: float
     ) -> Iterator[np.ndarray]:
         """The `noise` of so many steps. Keep `episode_start` up to date while taking them."""
-        if type(self).noise is Sampling.noise:  # the same numbers, in one call
+        if type(self).noise is Sampling.noise:  # one call is faster than one for each step
             return iter(self.head.draw_noise(self.generator, [steps, self.envs]))
         return (self.noise(episode_start, progress) for _ in range(steps))
 
