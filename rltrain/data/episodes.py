@@ -63,6 +63,17 @@ class EpisodeTally:
         self._steps += 1
         self._discount = self._discount * (self._gamma if present is None else self._gamma**present)
 
+    def add_steps(self, rewards: np.ndarray) -> None:
+        """Count several steps without a cost, `[steps, envs]`, exactly as `add` would."""
+        factors = np.full((len(rewards) + 1, len(self._discount)), self._gamma)
+        factors[0] = self._discount
+        discounts, sums = np.multiply.accumulate(factors), self._sums
+        discounted = discounts[:-1] * rewards
+        sums["return"] = added_in_order(sums["return"], rewards)
+        sums["discounted_return"] = added_in_order(sums["discounted_return"], discounted)
+        self._steps += len(rewards)
+        self._discount = discounts[-1]
+
     def finish(self, env: int, last_info: Mapping[str, Any]) -> Episode:
         """The episode of `env`, whose tally starts again."""
         length = self._steps - int(self._began[env])
@@ -89,6 +100,11 @@ class EpisodeTally:
         self._began[:] = self._steps - np.array(state["length"])
         self._discount[:] = state["discount"]
         self._sums = {name: np.array(values) for name, values in state["sums"].items()}
+
+
+def added_in_order(total: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`total` plus each of `rows` in turn. NumPy's `sum` may round differently."""
+    return np.add.accumulate(np.concatenate([total[None], rows]))[-1]
 
 
 def is_success(value: Any) -> bool:

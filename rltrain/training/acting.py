@@ -1,10 +1,11 @@
 """The actor on the inference device, behind the arrays or tensors that the envs use."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from rltrain.compile.compiler import Compiler
 from rltrain.envs.agents.rows import games_of
@@ -38,7 +39,7 @@ class Acting:
 
         self.actor, self._actions = actor, envs.actions
         self.carry = torch.zeros(envs.count, actor.body.carry_size, device=device)
-        self.features: torch.Tensor | None = None  # of the latest call
+        self.features: Tensor | None = None  # of the latest call
         if keep_features:
             self.features = torch.zeros(envs.count, actor.body.size, device=device)
         layouts = envs.observations.for_actor().layouts()
@@ -113,6 +114,14 @@ class Acting:
             self.features.copy_(features)
         self._remember(carry)
 
+    def act_on(self, obs: Mapping[str, Tensor], noise: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """What calling this object does, on tensors, for use inside a compiled function."""
+        for key, rows in self._obs_tensors.items():
+            rows.copy_(obs[key])
+        self._noise.tensor.copy_(noise)
+        self.act()
+        return self._action.tensor, self._sample.tensor, self._log_prob.tensor
+
     @torch.no_grad()
     def choose(self) -> None:
         """Sample only the env's actions. Runs compiled."""
@@ -129,7 +138,7 @@ class Acting:
         self._noise.array[:] = noise
         self._inputs_sent.upload()
 
-    def _remember(self, carry: torch.Tensor) -> None:
+    def _remember(self, carry: Tensor) -> None:
         if self.actor.body.carry_size:
             self.carry.copy_(carry)
 

@@ -34,6 +34,7 @@ from rltrain.runtime.transfer import Replica
 from rltrain.training.acting import Acting
 from rltrain.training.collector import Collector
 from rltrain.training.config import Config
+from rltrain.training.direct_rounds import can_play_directly
 from rltrain.training.env_setup import envs_beside, training_envs
 from rltrain.training.evaluation import Evaluator, evaluation_starts, is_deterministic
 from rltrain.training.filming import Filming
@@ -198,12 +199,18 @@ def _collector(
     # Random warm-up steps have no features, and on another device they would have to cross.
     has_features = inference == learner.device and not algorithm.exploration.warmup_steps
     keep_features = has_features and algorithm.model.architecture.critic_reads_only_features()
-    acting = Acting(
-        placement.replica.module, envs, inference, learner.compiler, keep_features, pool
+    is_direct = not config.run.env.schedule and can_play_directly(
+        envs, algorithm.exploration, algo.rollout_steps, inference
     )
+    compiler = None if is_direct else learner.compiler  # else acting would be compiled twice
+    acting = Acting(placement.replica.module, envs, inference, compiler, keep_features, pool)
     tally = EpisodeTally(instances_in(envs), scored_tasks(envs), algo.gamma)
     parts = envs, acting, algorithm.exploration, tally, seeds, algo.rollout_steps, learner.device
-    return Collector(*parts, scheduled_steps=steps if config.run.env.schedule else 0, pool=pool)
+    scheduled_steps = steps if config.run.env.schedule else 0
+    collector = Collector(*parts, scheduled_steps=scheduled_steps, pool=pool)
+    if is_direct:
+        collector.play_directly(learner.compiler)
+    return collector
 
 
 def _record_rounds(

@@ -20,6 +20,7 @@ from rltrain.runtime.plain import from_plain, to_plain
 from rltrain.runtime.seeds import Seeds
 from rltrain.spaces.observations import Arrays
 from rltrain.training.acting import Acting
+from rltrain.training.direct_rounds import DirectRounds
 from rltrain.training.recorded_rounds import RecordedRounds
 from rltrain.training.self_play import Pool
 
@@ -56,6 +57,7 @@ class Collector:
         )
         self._is_plainly_sound = quick_check(self._buffer, envs.observations)
         self._recorded: RecordedRounds | None = None
+        self._direct: DirectRounds | None = None
         self.step = 0  # over all envs and ranks
         self._stride = self._instances * ranks.count()
         self._first_env = self._instances * ranks.number()
@@ -73,6 +75,10 @@ class Collector:
         if self._buffer.steps > 1 and self._exploration.follows_episodes():
             raise NotRecordable("the exploration noise has to know when an episode starts")
         self._recorded = RecordedRounds(self._envs, self._acting, self._buffer, compiler)
+
+    def play_directly(self, compiler: Compiler) -> None:
+        """Let the compiler join acting and storing, for a run that `can_play_directly`."""
+        self._direct = DirectRounds(self._envs, self._acting, self._buffer, compiler)
 
     def start(self) -> None:
         """Start the first episodes, or take the envs back after `lend_envs`. Else do nothing."""
@@ -100,6 +106,8 @@ class Collector:
         is_warm = self.step >= self._exploration.warmup_steps
         if self._recorded and self._recorded.is_compiled() and is_warm:
             self._play_recorded(self._recorded, progress)
+        elif self._direct and self._direct.is_compiled():
+            self._play_direct(self._direct, progress)
         else:
             self._play_steps(progress)
         if not self._is_plainly_sound():
@@ -134,6 +142,17 @@ class Collector:
         self.seconds = {"envs": perf_counter() - started, "acting": 0.0}  # one call does both
         for t, outcome in enumerate(outcomes):
             self._count_step(t, outcome)
+
+    def _play_direct(self, rounds: DirectRounds, progress: float) -> None:
+        noises = self._exploration.noises(self._buffer.steps, self._episode_start, progress)
+        started = perf_counter()
+        for first, rewards, outcome in rounds.play(noises):
+            if len(rewards):
+                self._count_plain_steps(first, rewards)
+            for row in self._count_step(first + len(rewards), outcome) if outcome else ():
+                self._acting.forget(row)
+        in_acting = rounds.acting_seconds
+        self.seconds = {"envs": perf_counter() - started - in_acting, "acting": in_acting}
 
     def _play_steps(self, progress: float) -> None:
         buffer, exploration, acting = self._buffer, self._exploration, self._acting
@@ -190,6 +209,17 @@ class Collector:
         if starting:
             self._episode_start[starting] = True
         return starting
+
+    def _count_plain_steps(self, first: int, rewards: np.ndarray) -> None:
+        """`_count_step` for several steps in which no env ended or reported a cost."""
+        buffer, steps = self._buffer, slice(first, first + len(rewards))
+        buffer.reward.array[steps] = rewards
+        for column in (buffer.cost, buffer.terminated, buffer.truncated, buffer.episode_start):
+            column.array[steps] = 0
+        buffer.episode_start.array[first] = self._episode_start
+        self._episode_start.fill(False)
+        self.step += len(rewards) * self._stride
+        self._tally.add_steps(rewards)
 
     def _envs_state(self) -> dict[str, Any]:
         if self._lent:

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from rltrain.data.episodes import added_in_order
 from rltrain.envs.restore.marks import Marks, doubt_about
 from rltrain.envs.vector.interface import NEXT_EPISODE, CannotRestore, Core, Envs, Outcome
 from rltrain.errors import RunFailure
@@ -62,7 +63,10 @@ class JournaledEnvs:
 
     def step(self, actions: np.ndarray, only: Sequence[int] | None = None) -> Outcome:
         """Step the envs, and note the actions."""
-        outcome = self.envs.step(actions, only)
+        return self.note(actions, self.envs.step(actions, only))
+
+    def note(self, actions: np.ndarray, outcome: Outcome) -> Outcome:
+        """Note a step that `envs` have taken, and hand its outcome on."""
         self._log.append(actions.copy())
         self._returns = self._returns + outcome.reward
         self._now += 1
@@ -73,6 +77,14 @@ class JournaledEnvs:
         if self._now % _TRIM_EVERY == 0:
             self._log = self._actions_needed()
         return outcome
+
+    def note_plain_steps(self, actions: np.ndarray, rewards: np.ndarray) -> None:
+        """Note several steps, `[steps, envs, ...]`, in which no episode ended."""
+        self._log.extend(actions.copy())
+        self._returns = added_in_order(self._returns, rewards)
+        before, self._now = self._now, self._now + len(rewards)
+        if before // _TRIM_EVERY != self._now // _TRIM_EVERY:
+            self._log = self._actions_needed()
 
     def advance(self, progress: float) -> None:
         """Move the schedule, for the episodes that start from now."""

@@ -8,7 +8,7 @@ import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import gymnasium as gym
 import numpy as np
@@ -28,6 +28,8 @@ from rltrain.spaces.describing import describe_observations
 from rltrain.spaces.observations import MASK, Arrays, without_tensors
 
 _MALFORMED = LookupError, TypeError, ValueError, OverflowError
+_UNSTORABLE = (*_MALFORMED, RuntimeError)  # that one comes from a tensor with a gradient
+_NUMBERS = frozenset([float, int, np.float64, np.float32])
 
 
 class SerialEnvs:
@@ -89,33 +91,53 @@ class SerialEnvs:
 
     def step(self, actions: np.ndarray, only: Sequence[int] | None = None) -> Outcome:
         """Step every env and reset those that end, or step `only` some and reset none."""
-        outcome = self._outcome
-        outcome.last_infos = {}
-        if outcome.cost is not None:
-            outcome.cost[:] = 0.0
-        own_actions = self.actions.for_envs(actions)
-        for index in range(self.count) if only is None else only:
-            try:
-                result = self.envs[index].step(own_actions[index])
-            except BadInput:
-                raise
-            except Exception as error:
-                raise RunFailure(f"{self._name(index)} raised an error in step().") from error
-            try:
-                self._store(index, *result)
-            except (*_MALFORMED, RuntimeError):
-                self._store_converted(index, result)
-        if only is not None:  # an ended env keeps an observation that can still be acted on
-            going = [index for index in only if index not in outcome.last_infos]
-            for key, rows in outcome.obs.items():
-                rows[going] = outcome.next_obs[key][going]
-            return outcome
+        outcome = self._cleared_outcome()
+        self._step_each(self.actions.for_envs(actions), range(self.count) if only is None else only)
+        if only is None:
+            return self._go_on()
+        # An ended env keeps an observation that can still be acted on.
+        going = [index for index in only if index not in outcome.last_infos]
         for key, rows in outcome.obs.items():
-            rows[:] = outcome.next_obs[key]
-        for index in outcome.last_infos:
-            self._keys[index] += NEXT_EPISODE
-            self._reset(index, self.progress)
+            rows[going] = outcome.next_obs[key][going]
         return outcome
+
+    def plain_rows(self) -> np.ndarray | None:
+        """The observations to act on, if they are one array that the envs give as it is."""
+        (pick, _), *others = self._next_obs
+        rows, *ours = self._outcome.obs.values()
+        return None if pick or others or ours else rows
+
+    def step_plainly(
+        self, actions: np.ndarray, rows: np.ndarray, rewards: list[float]
+    ) -> Outcome | None:
+        """A faster `step`, for envs that have `plain_rows`. Pass those as `rows`.
+
+        In a *plain* step no env ends or reports a cost. That only changes `rows`, adds each
+        env's reward to `rewards` and returns None. Any other step returns its outcome.
+        """
+        if not self._shapes_checked:
+            return self.step(actions)
+        own_actions, cost_key = self.actions.for_envs(actions), self._cost_key
+        for index, env in enumerate(self.envs):
+            try:
+                result: Any = env.step(own_actions[index])
+            except Exception as error:
+                self._raise(index, "step", error)
+            try:
+                obs, reward, terminated, truncated, info = result
+                if not (terminated or truncated or cost_key in info) and type(reward) in _NUMBERS:
+                    rows[index] = obs
+                    rewards.append(reward)
+                    continue
+            except _UNSTORABLE:
+                pass  # the usual way converts it, or says what is wrong
+            self._cleared_outcome()
+            for earlier in reversed(range(index)):
+                self._store(earlier, rows[earlier], rewards.pop(), False, False, {})
+            self._store_any(index, result)
+            self._step_each(own_actions, range(index + 1, self.count))
+            return self._go_on()
+        return None
 
     def marks(self) -> list[Marks]:
         """For each env, checksums of its attributes."""
@@ -145,6 +167,37 @@ class SerialEnvs:
     def close(self) -> None:
         for env in self.envs:
             env.close()
+
+    def _cleared_outcome(self) -> Outcome:
+        outcome = self._outcome
+        outcome.last_infos = {}
+        if outcome.cost is not None:
+            outcome.cost[:] = 0.0
+        return outcome
+
+    def _step_each(self, own_actions: list[Any], indices: Sequence[int]) -> None:
+        for index in indices:
+            try:
+                result = self.envs[index].step(own_actions[index])
+            except Exception as error:
+                self._raise(index, "step", error)
+            self._store_any(index, result)
+
+    def _go_on(self) -> Outcome:
+        """After a step of every env, start a new episode in each that has ended."""
+        outcome = self._outcome
+        for key, rows in outcome.obs.items():
+            rows[:] = outcome.next_obs[key]
+        for index in outcome.last_infos:
+            self._keys[index] += NEXT_EPISODE
+            self._reset(index, self.progress)
+        return outcome
+
+    def _store_any(self, index: int, result: Any) -> None:
+        try:
+            self._store(index, *result)
+        except _UNSTORABLE:
+            self._store_converted(index, result)
 
     def _store_converted(self, index: int, result: Any) -> None:
         """The slow way, for tensors that NumPy does not take as they are."""
@@ -210,13 +263,16 @@ class SerialEnvs:
             if self._scheduled:
                 self._scheduled[index].set(progress)
             result = self.envs[index].reset(seed=episode_seed(self._keys[index], self._seed_bits))
-        except BadInput:
-            raise
         except Exception as error:
-            raise RunFailure(f"{self._name(index)} raised an error in reset().") from error
+            self._raise(index, "reset", error)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise BadInput(f"The env's reset() should return (observation, info). {OLD_API}")
         return result
+
+    def _raise(self, index: int, method: str, error: Exception) -> NoReturn:
+        if isinstance(error, BadInput):
+            raise error
+        raise RunFailure(f"{self._name(index)} raised an error in {method}().") from error
 
     def _name(self, index: int) -> str:
         return f"Env {self._first_number + index}"
