@@ -170,10 +170,9 @@ class Composer:
     def options(self, group: str) -> list[str]:
         """The choices in a group."""
         if group not in self._options:
-            self._activate()
             with hydra_errors():
                 self._options[group] = self.hydra.config_loader.get_group_options(
-                    group, config_name=PRIMARY, overrides=self._search_overrides
+                    group, overrides=self._search_overrides
                 )
         return self._options[group]
 

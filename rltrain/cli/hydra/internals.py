@@ -1,6 +1,7 @@
 """Every use of the private parts of Hydra and OmegaConf. Check it when raising their versions."""
 
 import copy
+import pickle
 import posixpath
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -20,6 +21,7 @@ from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import ConfigSearchPath, SearchPathQuery
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
+from hydra.core.object_type import ObjectType
 from hydra.core.plugins import Plugins
 from hydra.core.singleton import Singleton
 from hydra.core.utils import JobReturn, JobStatus
@@ -32,6 +34,8 @@ from rltrain.config.unquoted import read_users_yaml
 __all__ = ["BasicLauncherConf", "BasicSweeper", "Callbacks"]
 
 SHIPPED = "pkg://rltrain.configs"
+_HYDRAS_OWN = "pkg://hydra.conf"
+_READ: dict[tuple[str | None, str], bytes] = {}  # by source and name
 # These two once held the `algo` section alone, so users' files place them with `@algo` or
 # `@_here_`. Today that would put them in `algo.algo`.
 _ONCE_FLAT = ("/algo/ppo", "/algo/common/base")
@@ -127,6 +131,19 @@ class _Repository(ConfigRepository):
         ]
 
     def load_config(self, config_path: str) -> ConfigResult | None:
+        """A shipped config is read once, since a sweep composes each of its jobs."""
+        source = self._find_object_source(config_path, ObjectType.CONFIG)
+        is_shipped = source is not None and source.full_path() in (SHIPPED, _HYDRAS_OWN)
+        if not (is_shipped or config_path == "hydra/config"):
+            return self._read(config_path)
+        key = source and source.full_path(), config_path
+        if key not in _READ:
+            _READ[key] = pickle.dumps(self._read(config_path))
+        # Hydra changes what it is given, and this copy is ten times as fast as `deepcopy`.
+        loaded: ConfigResult | None = pickle.loads(_READ[key])
+        return loaded
+
+    def _read(self, config_path: str) -> ConfigResult | None:
         loaded = super().load_config(config_path)
         entries: Any = loaded.defaults_list if loaded and config_path.startswith("algo/") else []
         for entry in entries:
