@@ -20,7 +20,7 @@ from rltrain.envs.spec import env_file, env_name
 from rltrain.errors import BadInput, nearest, suggest
 
 _IN_PROCESS = "in-process:"  # starts the id of a callable that has no name to import it by
-_env_folders: set[Path] = set()
+_env_folders: list[Path] = []  # the latest is last
 _lent: ContextVar[tuple[str, Callable[..., Any]] | None] = ContextVar("lent env", default=None)
 
 
@@ -158,13 +158,14 @@ def import_file(file: Path) -> ModuleType:
 
 def _use_neighbours_in(folder: Path) -> None:
     """Let an env file import from its own folder, and not from that of a sweep's earlier env."""
-    others = {str(other) for other in _env_folders - {folder}}
-    _env_folders.add(folder)
+    others = {str(other) for other in _env_folders if other != folder}
+    has_moved = _env_folders[-1:] != [folder]
+    _env_folders[:] = [*map(Path, others), folder]
     sys.path[:] = [entry for entry in sys.path if entry not in others]
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
     prefixes = tuple(others)
-    for name, module in list(sys.modules.items()) if others else ():
+    for name, module in list(sys.modules.items()) if others and has_moved else ():
         top, file = name.partition(".")[0], str(vars(module).get("__file__")) if module else ""
         theirs = file.startswith(prefixes) and any(
             file.startswith(str(Path(other, top))) for other in others
