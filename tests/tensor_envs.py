@@ -1,5 +1,6 @@
-"""Batched torch envs that offer `tensor_step`, and some that get it wrong."""
+"""Batched torch envs. Most offer `tensor_step`, and some get it wrong."""
 
+import numpy as np
 import torch
 from gymnasium import spaces
 
@@ -90,3 +91,27 @@ class ListInInfo(Board):
     def tensor_step(self, actions, starts):
         *results, info = super().tensor_step(actions, starts)
         return *results, info | {"level": [1] * len(actions)}
+
+
+class Batch:
+    """A hand-written vector env that counts to three, with one `quirk`."""
+
+    single_observation_space = spaces.Box(0, 3, (1,))
+    single_action_space = spaces.Discrete(2)
+
+    def __init__(self, num_envs, quirk, **kwargs):
+        self.quirk, self.age = quirk, torch.zeros(num_envs, 1, device=kwargs["device"])
+
+    def reset(self, *, seed):
+        return self.age.zero_(), {}
+
+    def step(self, actions):
+        self.age += 1
+        ended = self.age[:, 0] == 3
+        final = {"aliased": self.age, "lists": self.age.tolist()}.get(self.quirk, self.age.clone())
+        first = [env == 0 for env in range(len(ended))]
+        info = {"final_obs": final, "success": first, "score": 7 * np.array(first), "_score": first}
+        if self.quirk == "lists":
+            info["final_info"] = [{"success": one, "score": 7, "cost": 2} for one in first]
+        self.age[ended] = 0
+        return self.age, torch.ones_like(ended).bfloat16(), ended & False, ended, info

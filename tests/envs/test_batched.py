@@ -12,7 +12,9 @@ from rltrain.envs.torch_pendulum import TorchPendulum
 from rltrain.runtime import devices
 from rltrain.runtime.draws import Draws
 from rltrain.training import collector
-from tests.helpers import BRIEF, column, rows, small, toy, train_rounds
+from tests.helpers import BRIEF, ROOT, column, rows, small, toy, train_rounds
+
+BATCH = f"env={ROOT / 'tests' / 'tensor_envs.py'}:Batch"
 
 
 def test_the_torch_pendulum_is_gymnasiums():
@@ -84,9 +86,7 @@ def test_observations_and_actions_stay_on_their_device(build, monkeypatch, env, 
 
 @pytest.mark.parametrize("quirk", ["masks", "lists"])
 def test_infos_are_read_as_people_write_them(cli, quirk):
-    cli(
-        *small(toy("Batch"), f"env.kwargs.quirk={quirk}", "env.log_keys=[score]"), *BRIEF, "dir=run"
-    )
+    cli(*small(BATCH, f"env.kwargs.quirk={quirk}", "env.log_keys=[score]"), *BRIEF, "dir=run")
     last = rows("run/metrics.csv")[-1]
     assert [float(last[f"episode/{name}"]) for name in ("return", "success", "score")] == [
         3,
@@ -97,7 +97,7 @@ def test_infos_are_read_as_people_write_them(cli, quirk):
 
 
 def test_a_final_obs_that_the_reset_overwrites_is_refused(cli):
-    assert "copy the buffer" in cli(toy("Batch"), "env.kwargs.quirk=aliased", expect=2).err
+    assert "copy the buffer" in cli(BATCH, "env.kwargs.quirk=aliased", expect=2).err
 
 
 @pytest.mark.parametrize("name", ["ppo", "fast_sac"])
