@@ -35,7 +35,8 @@ __all__ = ["BasicLauncherConf", "BasicSweeper", "Callbacks"]
 
 SHIPPED = "pkg://rltrain.configs"
 _HYDRAS_OWN = "pkg://hydra.conf"
-_READ: dict[tuple[str | None, str], bytes] = {}  # by source and name
+_HYDRAS_SCHEMA = "structured://", "hydra/config"
+_READ: dict[tuple[str, str], bytes] = {}  # by source and name
 # These two once held the `algo` section alone, so users' files place them with `@algo` or
 # `@_here_`. Today that would put them in `algo.algo`.
 _ONCE_FLAT = ("/algo/ppo", "/algo/common/base")
@@ -133,10 +134,9 @@ class _Repository(ConfigRepository):
     def load_config(self, config_path: str) -> ConfigResult | None:
         """A shipped config is read once, since a sweep composes each of its jobs."""
         source = self._find_object_source(config_path, ObjectType.CONFIG)
-        is_shipped = source is not None and source.full_path() in (SHIPPED, _HYDRAS_OWN)
-        if not (is_shipped or config_path == "hydra/config"):
+        key = source.full_path() if source else "", config_path
+        if key[0] not in (SHIPPED, _HYDRAS_OWN) and key != _HYDRAS_SCHEMA:
             return self._read(config_path)
-        key = source and source.full_path(), config_path
         if key not in _READ:
             _READ[key] = pickle.dumps(self._read(config_path))
         # Hydra changes what it is given, and this copy is ten times as fast as `deepcopy`.
