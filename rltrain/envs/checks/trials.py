@@ -19,8 +19,8 @@ from rltrain.envs.vector.workers import WorkerEnvs, ask_a_spare_worker
 from rltrain.errors import BadInput, RunFailure, suggest
 
 _FEWEST_STEPS = 20_000  # a shorter run is over before workers have paid for their start
-# A round trip to the workers takes about a tenth of a millisecond.
-_SLOW_VECTOR_STEP, _SLOW_ENV_STEP, _WORTH_STARTING = 600e-6, 50e-6, 10.0  # seconds
+# A round trip to the workers takes about a tenth of a millisecond, and their start half a second.
+_SLOW_VECTOR_STEP, _SLOW_ENV_STEP, _WORTH_STARTING = 600e-6, 50e-6, 3.0  # seconds
 
 
 def habits_of(options: EnvOptions, steps: int = 64, seconds: float = 2.0) -> Habits:
