@@ -21,6 +21,7 @@ from rltrain.runtime.memory import sparing_zeros
 from rltrain.runtime.optimizer import Adam, flat_gradients
 from rltrain.runtime.state import StateGroup
 from rltrain.runtime.tensor_groups import Averages, Hyperparameters
+from rltrain.runtime.transfer import copying_each
 from rltrain.spaces.observations import TASK
 
 _KL_MARGIN = 1.5
@@ -135,8 +136,7 @@ class PPO:
             noise = torch.from_numpy(self.model.actor.head.draw_noise(self.generator, shape))
             noise = noise.to(device)
         self.actor_learns.fill_(True)
-        for index, minibatch in enumerate(minibatches):
-            self.minibatch.copy_(minibatch)
+        for index in copying_each(minibatches, into=self.minibatch):
             if noise is not None:
                 self.entropy_noise.copy_(noise[index])
             self._run_minibatch()

@@ -1,7 +1,7 @@
 """Moving data and weights between the host and devices, always into the same tensors."""
 
 import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 import torch
@@ -80,3 +80,13 @@ class Replica(Generic[ModuleT]):
 def float_tensors(module: nn.Module) -> list[Tensor]:
     """The weights and statistics that learning changes."""
     return [t for t in (*module.parameters(), *module.buffers()) if t.is_floating_point()]
+
+
+def copying_each(rows: Tensor, into: Tensor) -> Iterator[int]:
+    """Copy each row in turn into a tensor on the same device, and yield the row's index."""
+    # NumPy indexes like torch, and for a small row it is several times as fast.
+    view: Any = Tensor.numpy if rows.device.type == "cpu" else Tensor.detach
+    source, target = view(rows), view(into)
+    for index in range(len(source)):
+        target[:] = source[index]
+        yield index

@@ -13,7 +13,8 @@ from rltrain.maths.returns import generalized_advantages
 from rltrain.networks.actor_critic import ActorCritic
 
 _MOST_NUMBERS = 2_000_000  # of observations in one forward pass, so that images need little memory
-_MOST_COMPILED = 2_000_000  # numbers in a round's carries; compiled code keeps all its temporaries
+_MOST_COMPILED = 2_000_000  # numbers in a round's layer; compiled code keeps all its temporaries
+_FEWEST_COMPILED = 1_024  # rows; without memory, a smaller round would not repay the build
 
 
 @dataclass(frozen=True)
@@ -50,13 +51,18 @@ class Advantages:
         self._most_rows = max(_MOST_NUMBERS // sum(math.prod(part.shape) for part in parts), 1)
 
     def add_to(self, compiler: Compiler, steps: int) -> None:
-        """Compile the pass of a model with memory over rounds of so many steps, unless it is huge.
+        """Compile the critic's pass over rounds of so many steps, where that pays.
 
-        Its cell runs once for each step, which eager torch is slow at.
+        It pays most with memory, whose cell runs once for each step.
         """
         model, envs = self._model, len(self._carry)
         rows = steps * envs
-        if not model.carry_size or rows > min(self._most_rows, _MOST_COMPILED // model.carry_size):
+        width = model.carry_size or max(len(each) for each in model.parameters() if each.dim())
+        if rows > min(self._most_rows, _MOST_COMPILED // width):
+            return
+        is_needed = not model.architecture.critic_reads_only_features()
+        pays = is_needed and rows >= _FEWEST_COMPILED and self._carry.device.type == "cpu"
+        if not (model.carry_size or pays):
             return
         layouts = model.architecture.observations.layouts().items()
         with self._carry.device:
@@ -68,17 +74,17 @@ class Advantages:
                 values=torch.zeros(rows, 1 + model.architecture.values_cost),
                 carries=torch.zeros(rows, model.carry_size),
             )
-        self._run_remember = compiler.add(self.remember_round)
+        self._run_pass = compiler.add(self.pass_over_round)
 
     @torch.no_grad()
-    def remember_round(self) -> None:
+    def pass_over_round(self) -> None:
         """Run the model over the round that has been laid out for it. Runs compiled."""
         own = self._round
         assert own
         values, carries = self._read(own.obs, self._carry, own.episode_start)
-        assert carries is not None
         own.values.copy_(values)
-        own.carries.copy_(carries)
+        if carries is not None:
+            own.carries.copy_(carries)
 
     @torch.no_grad()
     def estimate(
@@ -136,7 +142,7 @@ class Advantages:
             for key, rows in own.obs.items():
                 rows.copy_(rollout.obs[key].flatten(0, 1))
             own.episode_start.copy_(rollout.episode_start)
-            self._run_remember()
+            self._run_pass()
             return own.values.clone(), torch.cat([self._carry, own.carries])
         values, carries, span = [], [self._carry], max(self._most_rows // envs, 1)
         for first in range(0, steps, span):
