@@ -4,23 +4,14 @@ python scripts/show_native.py algo=ppo env=CartPole-v1 network=lstm
 """
 
 import sys
-import tempfile
-from contextlib import ExitStack
-from pathlib import Path
 
-from rltrain.cli.hydra.composer import Composer
+from benchmark_floor import built_from, config_of
+
 from rltrain.compile.native.building import show
-from rltrain.runs.folder import RunFolder
-from rltrain.runs.terminal import Terminal
-from rltrain.training.builder import build
-from rltrain.training.config import read_config
 
 
 def main(words: list[str]) -> None:
-    composer = Composer(words)
-    config = read_config(composer.values(composer.read([], words, sweeping=False)))
-    with tempfile.TemporaryDirectory() as folder, ExitStack() as cleanup:
-        built = build(config, RunFolder(Path(folder)), Terminal(quiet=True), cleanup, {})
+    with built_from(config_of(words)) as built:
         for program in built.compiler.programs:
             print(f"# {program.name}\n{show(program.step)}\n")
 
