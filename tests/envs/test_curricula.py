@@ -3,6 +3,7 @@
 import pytest
 
 from rltrain.envs.restore.marks import differing, doubt_about, marks_of
+from rltrain.envs.wrappers.adapters import StandardStep
 from tests.habit_envs import SIMULATOR, Levels, OneSimulator
 from tests.helpers import QUICK, column, habit, info, rows
 from tests.training.test_exact_resume import assert_exact, resumed_and_unbroken
@@ -65,3 +66,11 @@ def test_marks_see_globals_and_nested_values_but_not_their_types(monkeypatch):
 def test_a_checkpoint_without_marks_vouches_only_for_stock_envs():
     assert doubt_about(None, [{}]) is None
     assert "0.1.0" in doubt_about(None, [marks_of(Levels())])
+
+
+def test_a_change_to_our_own_wrapper_casts_no_doubt_on_a_checkpoint():
+    env = Levels()
+    marks = marks_of(StandardStep(env, "cost"))
+    assert marks == marks_of(env)
+    assert doubt_about([marks | {"StandardStep.OLD_API": 1795365527}], [marks]) is None
+    assert "Levels.old" in doubt_about([marks | {"Levels.old": 1}], [marks])

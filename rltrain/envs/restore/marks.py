@@ -21,7 +21,7 @@ Marks = dict[str, int]  # by the name of an attribute, such as `Maze.level`
 # An env may hold a whole data set, so of a large value only a sample counts.
 _MOST_VALUES, _MOST_ELEMENTS, _DEEPEST = 2_000, 65_536, 5
 # They only watch the env.
-_BOOKKEEPERS = ("RecordEpisodeStatistics", "Monitor", "VecMonitor", "LoggedInfo")
+_BOOKKEEPERS = ("RecordEpisodeStatistics", "Monitor", "VecMonitor", "LoggedInfo", "StandardStep")
 _UNMARKED = (
     "the checkpoint is from rltrain 0.1.0, which kept nothing to check the env's attributes by. "
     "A level or the like that the env keeps between episodes needs state_dict()"
@@ -61,7 +61,9 @@ def doubt_about(saved: list[Marks] | None, restored: list[Marks]) -> str | None:
     if saved is None:
         return _UNMARKED if any(restored) else None
     pairs = zip(saved, restored, strict=True)
-    if not (lost := list(dict.fromkeys(name for pair in pairs for name in differing(*pair)))):
+    names = dict.fromkeys(name for pair in pairs for name in differing(*pair))
+    # An earlier checkpoint has marks of `StandardStep`.
+    if not (lost := [name for name in names if name.partition(".")[0] not in _BOOKKEEPERS]):
         return None
     return (
         f"{listed(lost)} did not come back as it was. If episodes depend on that, cover it in the "
