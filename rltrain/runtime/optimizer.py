@@ -9,6 +9,10 @@ from torch import Tensor, nn
 from rltrain.config.options import Fraction, NonNegative, Options, Positive
 from rltrain.runtime import ranks
 
+# The moments of a weight that gets no gradient, such as a dead ReLU's, decay into subnormal
+# numbers and stay there. Processors are slow at those, so a moment this small is kept as 0.
+NEGLIGIBLE_MOMENT = 1e-33
+
 
 class AdamOptions(Options):
     epsilon: Positive
@@ -67,6 +71,8 @@ class Adam:
         direction = mean / ((mean_square / bias2).sqrt() + epsilon)
         weights = self.weights * (1 - lr * weight_decay) - (lr / bias1) * direction
 
+        mean = torch.where(mean.abs() < NEGLIGIBLE_MOMENT, 0, mean)
+        mean_square = torch.where(mean_square < NEGLIGIBLE_MOMENT, 0, mean_square)
         self.weights.copy_(torch.where(apply, weights, self.weights))
         self.mean.copy_(torch.where(apply, mean, self.mean))
         self.mean_square.copy_(torch.where(apply, mean_square, self.mean_square))

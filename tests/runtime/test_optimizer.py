@@ -57,3 +57,14 @@ def test_a_bad_or_disabled_step_changes_nothing(value, enabled, moves):
     before = copy.deepcopy(state)
     adam.step(torch.tensor([1.0, value, 2.0]), torch.tensor(0.1), torch.tensor(enabled))
     assert [torch.equal(state[name], before[name]) for name in state] == [not moves] * 4
+
+
+def test_the_moments_of_an_idle_weight_become_zero_and_never_subnormal():
+    options = OPTIONS.model_copy(update={"beta2": 0.9, "weight_decay": 0.0})
+    adam = Adam(nn.Linear(1, 1).parameters(), options)
+    adam.step(torch.tensor([0.1, -0.1]), torch.tensor(0.1))
+    for _ in range(800):
+        adam.step(torch.zeros(2), torch.tensor(0.1))
+        moments = torch.cat([adam.mean, adam.mean_square]).abs()
+        assert ((moments == 0) | (moments >= torch.finfo(torch.float32).tiny)).all()
+    assert not moments.any()
