@@ -83,7 +83,9 @@ class Place:
             return vectors.literal(node.value, node.dtype)
         if node.view is None:
             lanes = max(arg.lanes for arg in args)
-            args = [vectors.splat(self.code, arg, lanes) for arg in args]
+            # So does a shared condition, since a branch on it is much faster than a mask.
+            first = int(node.op == "where")
+            args[first:] = [vectors.splat(self.code, arg, lanes) for arg in args[first:]]
             return Value(_operation(self.code, node, args), node.dtype, lanes)
         if node.op == "position":
             return self._position(node.view)
