@@ -12,6 +12,8 @@ from rltrain.compile.native.machine import Machine
 PANEL_BYTES = 16_384  # half of a small first-level cache
 MOST_TILES = 85  # of a task, so that the left operand's part stays in the second-level cache
 BUSY_SUMS = 9  # with fewer sums in a tile, the multipliers wait for their own results
+FAR_ROWS = 1.1  # how much longer a tile takes if its rows lie far apart, such as in six images
+LONG_SUM = 4096  # terms; the operands of a longer one do not stay in the cache
 THREADED_WORK = 1_000_000  # multiply-adds; below this, threads cost more than they give
 
 
@@ -40,7 +42,11 @@ class Tiling:
         self.tile_axis: int | None = None  # the rows of a tile are neighbours along it
         self.height = 1
         if choices:
-            wastes = [_waste(self.shape[axis], height, vectors) for axis, height in choices]
+            nearest = min(self.rows, key=lambda axis: left.strides[axis])
+            wastes = [
+                _waste(self.shape[axis], height, vectors) * (1 if axis == nearest else FAR_ROWS)
+                for axis, height in choices
+            ]
             self.tile_axis, self.height = choices[wastes.index(min(wastes))]
         self.tile_counts = [
             math.ceil(self.shape[axis] / (self.height if axis == self.tile_axis else 1))
@@ -50,7 +56,9 @@ class Tiling:
 
         self.threaded = machine.threads > 1 and target.size >= THREADED_WORK
         entries = math.prod(self.shape[axis] for axis in self.batch)
-        wanted = math.ceil((2 * machine.threads if self.threaded else 1) / entries)
+        # Spare tasks even out the threads' work, but each task reads the operands again.
+        per_thread = 1 if self.terms > LONG_SUM else 2
+        wanted = math.ceil((per_thread * machine.threads if self.threaded else 1) / entries)
         blocks = math.ceil(self.tiles / MOST_TILES)
         self.task_panels = _even_part(self.panels, math.ceil(wanted / blocks))
         groups = math.ceil(self.panels / self.task_panels)
