@@ -53,6 +53,8 @@ class _ShapedActions(Options):
 
     def for_envs(self, batch: np.ndarray) -> list[Any]:
         """Copies in the env's shape and dtype, which an env is free to keep or change."""
+        if len(self.shape) == 1 and batch.ndim == 2:  # the usual case, and much faster
+            return list(batch.astype(self.dtype))
         batch = batch.astype(self.dtype).reshape(len(batch), *self.shape)
         return [batch[index, ...] for index in range(len(batch))]
 

@@ -11,7 +11,7 @@ from rltrain.data.rollout import RolloutBuffer
 from rltrain.errors import RunFailure
 from rltrain.spaces.observations import STATE, Observations, all_finite, as_array
 
-_SMALL = 1_000  # numbers in a column; for many more, NumPy's product would start threads
+_SMALL = 128  # numbers in a column; for more, NumPy is faster than Python's `sum`
 
 
 def quick_check(buffer: RolloutBuffer, observations: Observations) -> Callable[[], bool]:
@@ -21,12 +21,11 @@ def quick_check(buffer: RolloutBuffer, observations: Observations) -> Callable[[
     is_small = all(isinstance(array, np.ndarray) and array.size < _SMALL for array in arrays)
     if not is_small or any(part.kind == "discrete" for part in observations.parts.values()):
         return lambda: False
-    floats = [array for array in arrays if array.dtype.kind == "f"]
-    with_cost = [*floats, buffer.cost.array]
+    floats = [array.reshape(-1).data for array in arrays if array.dtype.kind == "f"]
+    with_cost = [*floats, buffer.cost.array.reshape(-1).data]
 
     def is_sound() -> bool:
-        checked = with_cost if buffer.has_cost else floats
-        return all(map(math.isfinite, map(np.vdot, checked, checked)))
+        return math.isfinite(sum(map(sum, with_cost if buffer.has_cost else floats)))
 
     return is_sound
 
