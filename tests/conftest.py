@@ -38,7 +38,9 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):
+    """A run adds its folder to `sys.path`. Hundreds of them would slow every later search."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
 
 
 @pytest.fixture(autouse=True)

@@ -70,7 +70,8 @@ def test_eval_repeats_the_final_evaluation_and_takes_another_opponent(cli):
 @pytest.mark.parametrize(
     ("name", "agents"), [("Unlike", "1 x small, 2 x large"), ("Nim", "2 x player, turn by turn")]
 )
-def test_check_names_the_agents(cli, name, agents):
+def test_check_names_the_agents(cli, monkeypatch, name, agents):
+    monkeypatch.setattr("rltrain.reports.env_check._STEPS", 100)
     assert agents in cli("check", game(name)).out
 
 

@@ -20,7 +20,7 @@ from tests.helpers import QUICK, TOYS, column, info, toy
     ],
 )
 def test_every_form_of_id_trains(cli, words):
-    cli(*QUICK, *words, "dir=run")
+    cli(*QUICK, *words, "eval.env.num_envs=1", "dir=run")
     assert 1 <= max(column("run/episodes.csv", "length")) <= 4
 
 
