@@ -43,18 +43,17 @@ def test_a_run_trains_stops_resumes_evaluates_and_exports(cli, name):
             assert rltrain.train(*words, *on_the_gpu, callback=lambda _: False).info["step"] == stop
             shutil.copytree(device, f"{device}-moved")
             cli("resume", device)
+            scores = json.loads(cli("eval", device, "device=cuda", "episodes=2", "--json").out)
         assert bool(gpu.counts["graph replays"]) == compiled
         resolved = info(device)["resolved"]
         assert (resolved["training"], resolved["inference"]) == ("cuda:0", acts_on)
         assert_same_run(device, "cpu")
+        assert scores["return_mean"] == info("cpu")["final_evaluation"]["return_mean"]
 
         cli("resume", f"{device}-moved", "device=cpu", "device.compile=false")
         assert_same_run(f"{device}-moved", "cpu")
 
-    with simulated():  # the files of `split` hold the same weights
-        scores = json.loads(cli("eval", "cuda", "device=cuda", "episodes=2", "--json").out)
-    assert scores["return_mean"] == info("cpu")["final_evaluation"]["return_mean"]
-    cli("export", "cuda", "format=pt2")
+    cli("export", "cuda", "format=pt2")  # the files of `split` hold the same weights
     (part,) = rltrain.load("cpu").model.architecture.observations.parts.values()
     obs = np.full(part.shape, 0.5, np.float32)
     exported = torch.export.load("cuda/last.pt2").module()(torch.from_numpy(obs)[None])
