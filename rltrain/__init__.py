@@ -3,8 +3,6 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from rltrain.moved import keep_old_paths
-
 if TYPE_CHECKING:
     from rltrain.cli.api import RunResult, train
     from rltrain.policy import load
@@ -13,8 +11,6 @@ __version__ = "0.1.0"
 __all__ = ["RunResult", "load", "train"]
 
 _HOMES = {"RunResult": "rltrain.cli.api", "load": "rltrain.policy", "train": "rltrain.cli.api"}
-
-keep_old_paths()
 
 
 def __getattr__(name: str) -> Any:

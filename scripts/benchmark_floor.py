@@ -29,8 +29,8 @@ from rltrain.envs.spec import names_atari
 from rltrain.envs.vector.atari import native_env
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.terminal import Terminal
-from rltrain.runtime.cores import available_cores
-from rltrain.training.builder import Built, build
+from rltrain.runtime.ranks import available_cores
+from rltrain.training.build import Built, build
 from rltrain.training.config import Config, read_config
 
 

@@ -11,7 +11,8 @@ from hypothesis import settings
 from rltrain.cli.main import main
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.terminal import Terminal
-from rltrain.training import builder, runner
+from rltrain.training import runner
+from rltrain.training.build import build as build_run
 from tests.helpers import STARTED, Result, compose, small
 
 settings.register_profile("quick", max_examples=50, derandomize=True, deadline=None, database=None)
@@ -84,6 +85,6 @@ def cli(capsys):
 def build(tmp_path):
     """Builds a small run's objects as the runner does."""
     with ExitStack() as cleanup:
-        yield lambda *words: builder.build(
+        yield lambda *words: build_run(
             compose(*small(*words)), RunFolder(tmp_path), Terminal(), cleanup, {}
         )

@@ -7,12 +7,11 @@ from rltrain.algorithms.interface import Algorithm, AlgorithmOptions, BatchSourc
 from rltrain.algorithms.iql import IQL, IQLOptions
 from rltrain.algorithms.parts.advantages import Advantages
 from rltrain.algorithms.parts.batches import Batches
-from rltrain.algorithms.parts.choice_critics import make_critics
 from rltrain.algorithms.parts.costs import Costs
 from rltrain.algorithms.parts.experience import Experience, open_source
 from rltrain.algorithms.parts.exploration import Sampling
-from rltrain.algorithms.parts.off_policy_options import OffPolicyOptions
-from rltrain.algorithms.parts.q_critics import ActorQOptions, QCritics, make_actor_q
+from rltrain.algorithms.parts.options import OffPolicyOptions
+from rltrain.algorithms.parts.q_critics import ActorQOptions, QCritics, make_actor_q, make_critics
 from rltrain.algorithms.parts.rewards import Rewards
 from rltrain.algorithms.ppo import PPO
 from rltrain.algorithms.ppo_options import PPOOptions
@@ -20,9 +19,8 @@ from rltrain.algorithms.sac import SAC, SACOptions
 from rltrain.algorithms.td3 import TD3, TD3Options
 from rltrain.algorithms.td3_bc import TD3BC, TD3BCOptions
 from rltrain.runtime.draws import Draws
-from rltrain.runtime.optimizer import Adam, flat_gradients
+from rltrain.runtime.optimizer import Adam, Target, flat_gradients
 from rltrain.runtime.state import StateGroup
-from rltrain.runtime.targets import Target
 from rltrain.runtime.tensor_groups import Averages, Hyperparameters
 
 __all__ = [

@@ -13,7 +13,7 @@ from torch import Tensor
 from rltrain.algorithms.interface import AlgorithmOptions, Setup
 from rltrain.algorithms.parts.experience import open_source
 from rltrain.algorithms.parts.exploration import Sampling
-from rltrain.algorithms.parts.off_policy_options import OffPolicyOptions
+from rltrain.algorithms.parts.options import OffPolicyOptions
 from rltrain.config.options import Count, NonNegative
 from rltrain.data.rollout import Rollout
 from rltrain.errors import BadInput
@@ -25,9 +25,8 @@ from rltrain.networks.bounds import is_bounded_box
 from rltrain.networks.heads import GreedyHead, HeadOptions
 from rltrain.networks.model import Model
 from rltrain.networks.value_head import NoisyGreedy, ValueHead, ValueHeadOptions
-from rltrain.runtime.optimizer import Adam, flat_gradients
+from rltrain.runtime.optimizer import Adam, Target, flat_gradients
 from rltrain.runtime.state import StateGroup
-from rltrain.runtime.targets import Target
 from rltrain.runtime.tensor_groups import Averages, Hyperparameters
 from rltrain.spaces.actions import Actions, DiscreteActions
 

@@ -7,12 +7,11 @@ import torch
 from torch import Tensor
 
 from rltrain.algorithms.interface import AlgorithmOptions, Setup
-from rltrain.algorithms.parts.choice_critics import make_critics
 from rltrain.algorithms.parts.experience import open_source
 from rltrain.algorithms.parts.exploration import Sampling
 from rltrain.algorithms.parts.imitation import Imitation, imitating_head
-from rltrain.algorithms.parts.offline_options import OfflineOptions
-from rltrain.algorithms.parts.q_critics import ActorQOptions, make_actor_q
+from rltrain.algorithms.parts.options import OfflineOptions
+from rltrain.algorithms.parts.q_critics import ActorQOptions, make_actor_q, make_critics
 from rltrain.config.options import Fraction, NonNegative, Positive
 from rltrain.data.batch import Batch
 from rltrain.data.rollout import Rollout

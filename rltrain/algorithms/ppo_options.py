@@ -1,7 +1,7 @@
 """The `algo` section of PPO, and what follows from it."""
 
 from rltrain.algorithms.interface import AlgorithmOptions, Setup
-from rltrain.algorithms.parts.lagrange import ConstraintOptions
+from rltrain.algorithms.parts.costs import ConstraintOptions
 from rltrain.config.options import Count, NonNegative, Positive, Share
 from rltrain.data.episodes import Constraint
 from rltrain.data.minibatches import Windows

@@ -9,11 +9,10 @@ from torch import Tensor, nn
 
 from rltrain.algorithms.interface import AlgorithmOptions, Setup
 from rltrain.algorithms.parts.anchor import AnchoredOptions, anchors
-from rltrain.algorithms.parts.choice_critics import make_critics
 from rltrain.algorithms.parts.cost_critics import cost_critics
 from rltrain.algorithms.parts.experience import open_source
 from rltrain.algorithms.parts.pink_noise import policy_sampling
-from rltrain.algorithms.parts.q_critics import delayed_actor, make_actor_q
+from rltrain.algorithms.parts.q_critics import delayed_actor, make_actor_q, make_critics
 from rltrain.config.options import Fraction, NonNegative
 from rltrain.data.batch import Batch
 from rltrain.data.rollout import Rollout

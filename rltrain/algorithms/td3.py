@@ -18,9 +18,8 @@ from rltrain.data.rollout import Rollout
 from rltrain.maths.schedules import value_at
 from rltrain.networks.actor_critic import ActorQ
 from rltrain.networks.heads import HeadOptions
-from rltrain.runtime.optimizer import Adam, flat_gradients
+from rltrain.runtime.optimizer import Adam, Target, flat_gradients
 from rltrain.runtime.state import StateGroup
-from rltrain.runtime.targets import Target
 from rltrain.runtime.tensor_groups import Averages, Hyperparameters
 from rltrain.spaces.actions import Actions
 

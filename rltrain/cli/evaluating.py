@@ -8,14 +8,14 @@ from typing import Any
 import torch
 
 from rltrain.cli.policy_envs import env_of
+from rltrain.collecting.acting import Acting
 from rltrain.compile.compiler import Compiler
 from rltrain.config.options import Count, Natural, Options, Positive
 from rltrain.config.secrets import hidden
 from rltrain.config.versions import notices_of_old_rules
 from rltrain.data.episodes import Constraint
 from rltrain.envs.cameras import filmed_envs, shown_envs
-from rltrain.envs.spec import EnvOptions, Use
-from rltrain.envs.workdir import working_in
+from rltrain.envs.spec import EnvOptions, Use, working_in
 from rltrain.errors import BadInput
 from rltrain.policy.trained import Policy, load
 from rltrain.runs import provenance
@@ -24,14 +24,11 @@ from rltrain.runs.labelled import LabelledResult, write_result
 from rltrain.runs.sampling import sampling_notice
 from rltrain.runs.stored_config import read_stored_config
 from rltrain.runs.terminal import Terminal
-from rltrain.runtime.arithmetic import gpu_arithmetic
-from rltrain.runtime.devices import checked_device
+from rltrain.runtime.devices import checked_device, gpu_arithmetic
 from rltrain.runtime.seeds import Seeds
 from rltrain.runtime.transfer import HOST, Replica
-from rltrain.training.acting import Acting
-from rltrain.training.env_setup import evaluation_envs, require_same_spaces
-from rltrain.training.evaluation import Evaluator, Scores, evaluation_starts
-from rltrain.training.filming import Filming
+from rltrain.training.envs import evaluation_envs, require_same_spaces
+from rltrain.training.evaluate import Evaluator, Filming, Scores, evaluation_starts
 from rltrain.training.offline import architecture_in
 from rltrain.training.sizes import refuse_too_many_envs
 

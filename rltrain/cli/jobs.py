@@ -6,7 +6,7 @@ from typing import Any
 
 from rltrain.cli.hydra.overrides import split
 from rltrain.cli.output import print_summary
-from rltrain.config.chosen import Chosen
+from rltrain.config.user_overrides import Chosen
 from rltrain.errors import BadInput
 from rltrain.runtime import ranks
 from rltrain.sweeps.folder import SweepFolder

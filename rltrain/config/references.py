@@ -13,7 +13,7 @@ from typing import Any
 from rltrain.config.nesting import mapped
 from rltrain.config.secrets import HIDDEN, fingerprint, is_secret, remember_secrets
 from rltrain.errors import BadInput
-from rltrain.system.scrubbing import remember
+from rltrain.system.failures import remember
 
 _ARGUMENT = re.compile(
     r"((eval\.)?env\.((tasks\.\d+\.)?kwargs|wrappers\.\d+)|log\.to\.\d+|hydra\.job\.env_set)\."

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from rltrain.config.nesting import mapped
-from rltrain.system.scrubbing import remember
+from rltrain.system.failures import remember
 
 HIDDEN = "<hidden>"
 

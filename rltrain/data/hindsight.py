@@ -14,8 +14,8 @@ from rltrain.data.batch import Batch, Places
 from rltrain.data.replay import Column, Replay
 from rltrain.data.rollout import Rollout
 from rltrain.data.samplers import SamplerSetup
-from rltrain.runtime.host_copies import savable_part
 from rltrain.runtime.memory import untouched_zeros
+from rltrain.runtime.transfer import savable_part
 from rltrain.spaces.observations import ACHIEVED_GOAL, DESIRED_GOAL, TASK
 
 # From rows of achieved goals, desired goals and tasks to the rewards and the terminations.

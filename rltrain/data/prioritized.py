@@ -12,14 +12,16 @@ from rltrain.config.options import Options, Share
 from rltrain.data.batch import Batch, Places
 from rltrain.data.rollout import Rollout
 from rltrain.data.samplers import SamplerSetup
-from rltrain.data.sum_tree import SumTree
 from rltrain.errors import BadInput
 from rltrain.maths.schedules import Scheduled, value_at
 from rltrain.runtime.draws import as_uniform
+from rltrain.runtime.memory import untouched_zeros
 from rltrain.runtime.tensor_groups import Hyperparameters
+from rltrain.runtime.transfer import savable_part
 
 BYTES_PER_SLOT = 4.3  # a leaf, and its share of the sums
 _LEAST_LOSS = 1e-6  # so that every step can be drawn again
+_BRANCHES = 16  # a node's children fill one cache line, and a million items take five levels
 
 
 class PriorityOptions(Options):
@@ -112,3 +114,56 @@ class Prioritized:
         """The latest positions that were written to the same slots as `places`."""
         newest = self._replay.newest[places.env]
         return Places(places.env, newest - (newest - places.position) % self._replay.slots)
+
+
+class SumTree:
+    """Each node holds the sum of its children, and the leaves hold the items' weights.
+
+    Sums are always added up anew, so rounding never builds up. `draw`, `read` and `write` can run
+    compiled.
+    """
+
+    def __init__(self, size: int, device: torch.device) -> None:
+        self._levels: list[Tensor] = []  # from the leaves up, each `[nodes, children]`
+        while size > 1 or not self._levels:
+            size = math.ceil(size / _BRANCHES)
+            self._levels.append(untouched_zeros([size, _BRANCHES], torch.float32, device))
+        self.depth = len(self._levels)
+
+    def draw(self, uniforms: Tensor) -> Tensor:
+        """Items, each as likely as its weight, from numbers in [0, 1), `[depth, B]`.
+
+        A number for each level keeps float32 exact enough for any size.
+        """
+        order = torch.arange(_BRANCHES, device=uniforms.device)
+        node = torch.zeros_like(uniforms[0], dtype=torch.int64)
+        for level, uniform in zip(reversed(self._levels), uniforms, strict=True):
+            children = level[node.clamp(max=len(level) - 1)]
+            starts = torch.where(order[:, None] < order, children[:, :, None], 0.0).sum(1)
+            passed = (starts <= (uniform * children.sum(-1))[:, None]) & (children > 0)
+            node = node * _BRANCHES + torch.where(passed, order, 0).amax(-1)
+        return node.clamp(max=self._levels[0].numel() - 1)
+
+    def read(self, items: Tensor) -> Tensor:
+        """The weights of `items`."""
+        return self._levels[0].view(-1)[items]
+
+    def write(self, items: Tensor, weights: Tensor) -> None:
+        """Set the weights of `items`, `[B]`. An item that comes twice gets one of its weights."""
+        for level in self._levels:
+            level.view(-1)[items] = weights
+            if level is not self._levels[-1]:
+                items = items // _BRANCHES
+                weights = level[items].sum(-1)
+
+    def used_part(self, items: int) -> list[Tensor]:
+        """What to save, if only the first `items` have had a weight."""
+        return [
+            savable_part(level[: math.ceil(items / _BRANCHES ** (height + 1))])
+            for height, level in enumerate(self._levels)
+        ]
+
+    def load(self, parts: list[Any]) -> None:
+        """Take back what `used_part` gave."""
+        for level, part in zip(self._levels, parts, strict=True):
+            level[: len(part)] = part

@@ -18,8 +18,8 @@ from torch import Tensor
 from rltrain.data.batch import Batch, Places
 from rltrain.data.rollout import Rollout
 from rltrain.errors import BadInput
-from rltrain.runtime.host_copies import savable_part
 from rltrain.runtime.memory import untouched_zeros
+from rltrain.runtime.transfer import savable_part
 from rltrain.spaces.observations import Layout
 
 _NO_STEP, _STEP, _TERMINAL_STEP = 0, 1, 2

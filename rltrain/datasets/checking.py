@@ -1,20 +1,27 @@
 """From a file's arrays to ours, refusing what does not suit the env's spaces."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
+from gymnasium import Space, spaces
 
 from rltrain.datasets import screens
 from rltrain.datasets.contents import DataSet
+from rltrain.envs.vector.interface import Envs, random_actions
 from rltrain.errors import BadInput
 from rltrain.spaces.actions import Actions, BoxActions
+from rltrain.spaces.describing import leaves
 from rltrain.spaces.nesting import leaves_of
-from rltrain.spaces.observations import MASK, Observations, Part, as_mask
+from rltrain.spaces.observations import MASK, Arrays, Observations, Part, as_array, as_mask
 
 _ROUNDING = 1e-5  # how far, as a share of its size, an action may lie outside a bound
+_FAR = 0.25  # of a Box's width, or if one side is open, of the data's deviation
+_REFUSED, _NOTICED = 0.5, 0.05  # shares of the observations that are far outside
+_NUMBERS_TO_SAMPLE = 2**22
+_STEPS_TO_TRY = 200
 
 
 @dataclass(frozen=True)
@@ -174,3 +181,45 @@ class Checker:
 def _are_shares(values: np.ndarray, total: int) -> bool:
     sums = values.sum(tuple(range(1, values.ndim)), dtype=float)
     return bool((values >= 0).all() and np.allclose(sums, total, atol=0.01))
+
+
+def check_scale(data: DataSet, space: Space, envs: Envs, notify: Callable[[str], None]) -> None:
+    """Refuse observations in other units than those of `envs`, whose raw space is `space`."""
+    boxes = {tuple(path): leaf for path, leaf in leaves(space, [])}
+    for key, part in envs.observations.parts.items():
+        box = None if part.path is None else boxes.get(tuple(part.path))
+        if not isinstance(box, spaces.Box) or part.dtype != "float32":
+            continue
+        rows = data.obs[key][:: 1 + data.obs[key].size // _NUMBERS_TO_SAMPLE]
+        width = box.high.astype(float) - box.low
+        margin = _FAR * np.where(width < 1e30, width, rows.std(0, dtype=float))
+        far = _outside(rows, box, margin)
+        if (share := far.reshape(len(rows), -1).any(1).mean()) < _NOTICED:
+            continue
+        # Many envs do not keep to their own Box.
+        if any(_outside(as_array(obs[key]), box, margin).any() for obs in _played(envs)):
+            continue
+        place = np.unravel_index(far.argmax(), far.shape)
+        low, high = (np.broadcast_to(side, far.shape)[place] for side in (box.low, box.high))
+        problem = (
+            f"{share:.0%} of the observations{f' {key!r}' if part.path else ''} lie far outside "
+            f"the env's Box, such as {rows[place]:g} where it allows {low:g} to {high:g}."
+        )
+        if share > _REFUSED:
+            raise BadInput(
+                f"data={data.name}: {problem} Store them in the env's own units, after its "
+                "env.wrappers. If it is the Box that is wrong, add check_data=false."
+            )
+        notify(f"In the data, {problem} Check that they are in the env's own units.")
+
+
+def _outside(rows: np.ndarray, box: spaces.Box, margin: np.ndarray) -> np.ndarray:
+    margin = margin + 1e-5 * (1 + np.abs(rows))  # for rounding
+    return (rows < box.low - margin) | (rows > box.high + margin)
+
+
+def _played(envs: Envs) -> Iterator[Arrays]:
+    obs, generator = envs.reset([0] * envs.count), np.random.default_rng(0)
+    for _ in range(_STEPS_TO_TRY):
+        yield obs
+        obs = envs.step(random_actions(envs, obs, generator)).obs

@@ -9,7 +9,6 @@ import torch
 from gymnasium.vector import AutoresetMode
 
 from rltrain.config.references import resolved
-from rltrain.envs.action_scale import scaled
 from rltrain.envs.agents.describing import Game
 from rltrain.envs.agents.rows import AgentEnvs
 from rltrain.envs.checks.normalizers import check_normalizers
@@ -22,11 +21,12 @@ from rltrain.envs.vector.batched import BatchedEnvs
 from rltrain.envs.vector.foreign import EnvPool, adapted, autoreset_mode
 from rltrain.envs.vector.interface import VectorEnv
 from rltrain.envs.vector.workers import WorkerEnvs
+from rltrain.envs.wrappers.action_scale import scaled
 from rltrain.envs.wrappers.history import HistoryEnvs
 from rltrain.envs.wrappers.stacking import StackedEnvs
 from rltrain.envs.wrappers.tasks import TaskEnvs
 from rltrain.errors import BadInput
-from rltrain.runtime.cores import available_cores
+from rltrain.runtime.ranks import available_cores
 
 Notify = Callable[[str], None]
 

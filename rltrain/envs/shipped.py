@@ -1,13 +1,20 @@
 """The envs that rltrain registers: Gymnasium's, behind a small wrapper."""
 
+import sys
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import load_env_creator
 
-from rltrain.envs.mujoco_log import print_mujoco_warnings
 from rltrain.errors import BadInput
+
+
+def print_mujoco_warnings() -> None:
+    """If MuJoCo is loaded and nobody else handles its warnings, send them to standard error."""
+    mujoco = sys.modules.get("mujoco")
+    if mujoco and mujoco.get_mju_user_warning() is None:
+        mujoco.set_mju_user_warning(lambda text: print(f"MuJoCo: {text}", file=sys.stderr))
 
 
 class KeepEntries(gym.ObservationWrapper):

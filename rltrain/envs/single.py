@@ -11,19 +11,17 @@ from gymnasium.envs.registration import load_env_creator
 
 from rltrain.config.references import resolved
 from rltrain.envs import shipped
+from rltrain.envs.agents.adapter import Tables
 from rltrain.envs.agents.drivers import is_game
-from rltrain.envs.agents.tables import Tables
-from rltrain.envs.arguments import as_declared
 from rltrain.envs.checks.normalizers import check_normalizers
 from rltrain.envs.finding import find_env
 from rltrain.envs.layers import is_stock
 from rltrain.envs.logged import LoggedInfo
-from rltrain.envs.mujoco_log import print_mujoco_warnings
-from rltrain.envs.spec import EnvOptions, EnvSpec, Use, env_name
-from rltrain.envs.user_code import find_target, invoke
+from rltrain.envs.shipped import print_mujoco_warnings
+from rltrain.envs.spec import EnvOptions, EnvSpec, Use, env_name, working_in
+from rltrain.envs.user_code import as_declared, find_target, invoke
 from rltrain.envs.vector.interface import TooManyInstances
 from rltrain.envs.vector.serial import SerialEnvs
-from rltrain.envs.workdir import working_in
 from rltrain.envs.wrappers.adapters import OLD_API, FreshWorld, StandardStep, reset_takes
 from rltrain.errors import BadInput, RunFailure, suggest
 

@@ -1,7 +1,8 @@
 """The `env` section: which envs to make."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager, chdir, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -226,3 +227,16 @@ class EnvOptions(Options):
 def _laid_over(kwargs: dict[str, Any], over: dict[str, Any], nested: str) -> dict[str, Any]:
     """The one rule by which tasks, `eval.env` and `rltrain eval` change an env's kwargs."""
     return kwargs | over if nested == "replace" else merged(kwargs, over)
+
+
+def working_in(
+    workdir: str | None, notify: Callable[[str], None] = lambda notice: None
+) -> AbstractContextManager[object]:
+    """Make `workdir` the working directory for a while, unless it is so already, or is gone."""
+    if workdir is None or Path(workdir) == Path.cwd():
+        return nullcontext()
+    if not Path(workdir).is_dir():
+        notify(f"There is no folder {workdir} (env.workdir), so the env runs in {Path.cwd()}.")
+        return nullcontext()
+    notify(f"The env runs in {workdir}. For the current folder, add env.workdir=.")
+    return chdir(workdir)

@@ -10,9 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from rltrain.errors import BadInput
-from rltrain.maths.ensembles import project
+from rltrain.maths.ensembles import project, quantile_loss, without_top
 from rltrain.maths.losses import cross_entropy
-from rltrain.maths.quantiles import quantile_loss, without_top
 
 Error = Callable[[Tensor, Tensor], Tensor]  # `squared_error` or `huber_error`
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from rltrain.config.references import resolved
-from rltrain.envs.restore.marks import checksum, listed
+from rltrain.envs.restore.checksums import checksum, listed
 from rltrain.envs.spec import Call
 from rltrain.envs.user_code import invoke
 from rltrain.errors import BadInput

@@ -1,11 +1,14 @@
 """Policy files: a model's architecture and weights, and where it came from."""
 
+import math
 import re
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
 from rltrain.config.nesting import mapped
 from rltrain.config.options import parse
@@ -14,14 +17,21 @@ from rltrain.config.secrets import HIDDEN, hidden, remember_secrets
 from rltrain.config.yaml_files import read_yaml
 from rltrain.errors import BadInput, suggest
 from rltrain.networks.actor import Architecture
+from rltrain.networks.heads import HeadOptions
 from rltrain.networks.model import Model
 from rltrain.policy.descriptions import Description, describe, rebuild
 from rltrain.policy.sb3.archive import point_to_import
-from rltrain.policy.transfer import act_alike, kind_of, with_our_deviation
 from rltrain.runtime.storage import DamagedFile, load_tensors
 
 CHECKPOINTS = ("last", "best")
 _FOR_COSTS = ("critic.cost_head.", "cost_critic.", "cost_scale.")
+Weights = dict[str, Tensor]
+
+_THROUGH_TANH = ("squashed_gaussian", "deterministic")
+_LOG_STD, _SPREAD_WEIGHT, _SPREAD_BIAS = (
+    f"actor.head.{name}" for name in ("log_std", "spread.weight", "spread.bias")
+)
+_USUAL_NOISE = 0.1
 
 
 class _Contents(NamedTuple):
@@ -86,7 +96,11 @@ def read_outline(path: Path) -> tuple[Architecture, dict[str, Any]]:
 
 
 def take_weights(model: Model, path: Path) -> None:
-    """Load a policy's weights into `model`, for `init_from`. It imports nothing from the file."""
+    """Load a policy's weights into `model`, for `init_from`. It imports nothing from the file.
+
+    A run of the same kind takes them all. Any other takes the actor, if both turn its output into
+    actions in the same way, and starts with new critics.
+    """
     source, _, weights, _ = _read(_policy_file(path, None))
     own, heads = model.state_dict(), (source.head, model.architecture.head)
     is_whole = kind_of(source, weights) == kind_of(model.architecture, own)
@@ -191,3 +205,47 @@ def _policy_file(path: Path, checkpoint: str | None) -> Path:
         cause = "evaluation" if checkpoint == "best" else "checkpoint"
         raise BadInput(f"{path} has no {file.name}. A run writes it at its first {cause}.")
     return file
+
+
+def kind_of(architecture: Architecture, weights: Collection[str]) -> tuple[object, ...]:
+    """What has to be equal for critics to carry over. `weights` are the model's names."""
+    head, has_critic = architecture.head, any(name.startswith("critic.") for name in weights)
+    return head.kind, bool(head.log_std_range), architecture.ensemble is not None, has_critic
+
+
+def act_alike(theirs: HeadOptions, ours: HeadOptions) -> bool:
+    """Whether the two heads make the same likeliest action of the same output."""
+    return theirs.kind == ours.kind or {theirs.kind, ours.kind} <= set(_THROUGH_TANH)
+
+
+def with_our_deviation(
+    weights: Weights, theirs: HeadOptions, ours: HeadOptions, own: Mapping[str, Tensor]
+) -> Weights:
+    """`weights`, with the deviation of their actions in the form that our head has for it.
+
+    A deviation that depends on the state carries over only roughly to another form.
+    """
+    form = {"kind", "log_std_range", "clamps_log_std", "sde"}
+    if theirs.model_dump(include=form) == ours.model_dump(include=form):
+        return weights
+    if theirs.sde:  # its deviation is unknown without observations
+        theirs = HeadOptions(kind=theirs.kind)
+    if theirs.log_std_range and ours.log_std_range and not theirs.clamps_log_std:
+        return weights  # the user has chosen another range
+    rest = {k: x for k, x in weights.items() if k not in (_LOG_STD, _SPREAD_WEIGHT, _SPREAD_BIAS)}
+    size = len(weights["actor.head.mean.bias"])
+    log_std = weights.get(_LOG_STD, torch.full([size], math.log(theirs.noise or _USUAL_NOISE)))
+    if theirs.log_std_range:
+        middle, radius = _middle_and_radius(theirs.log_std_range)
+        bias = weights[_SPREAD_BIAS]
+        log_std = bias if theirs.clamps_log_std else middle + radius * bias.tanh()
+    if not ours.log_std_range:
+        return rest | ({_LOG_STD: log_std} if _LOG_STD in own else {})
+    middle, radius = _middle_and_radius(ours.log_std_range)
+    slope = weights[_SPREAD_WEIGHT] / radius if theirs.clamps_log_std else 0 * own[_SPREAD_WEIGHT]
+    bias = ((log_std - middle) / radius).clamp(-0.99, 0.99).atanh()
+    return rest | {_SPREAD_WEIGHT: slope, _SPREAD_BIAS: bias}
+
+
+def _middle_and_radius(bounds: list[float]) -> tuple[float, float]:
+    return (bounds[0] + bounds[1]) / 2, max((bounds[1] - bounds[0]) / 2, 1e-6)

@@ -14,17 +14,16 @@ import yaml
 
 from rltrain.errors import BadInput
 from rltrain.reports.text import natural_order
-from rltrain.runs import edits
-from rltrain.runs.claim import LOCK_FILE
-from rltrain.runs.folder import RunFolder
-from rltrain.runs.recovery import checkpoint_files
-from rltrain.runs.tables import (
+from rltrain.runs import csv_log
+from rltrain.runs.csv_files import (
     UnreadableTable,
     ends_with_a_line_end,
     read_columns,
     read_numbers,
     read_rows,
 )
+from rltrain.runs.folder import LOCK_FILE, RunFolder
+from rltrain.runs.recovery import checkpoint_files
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # ten times as fast
 
@@ -88,12 +87,12 @@ class StoredRun:
         """Why those columns of a finished run's CSV file may not be what the run wrote."""
         path = self.path / file
         try:
-            written = edits.Written(**self.info["records"][file])
-            is_untouched = edits.is_untouched(path, written)
+            written = csv_log.Written(**self.info["records"][file])
+            is_untouched = csv_log.is_untouched(path, written)
         except (KeyError, TypeError):  # rltrain 0.1.0 did not record it
             return self._visible_flaw(file, columns)
         try:
-            flaw = (not is_untouched and edits.recover(path, written).flaw) or written.flaw
+            flaw = (not is_untouched and csv_log.recover(path, written).flaw) or written.flaw
         except UnreadableTable as error:
             return str(error)
         return flaw and f"{path} {flaw}."
@@ -104,7 +103,7 @@ class StoredRun:
         if header and header[-1] in columns and not ends_with_a_line_end(path):
             return f"{path} has no line end after its last number, which may be cut short."
         # Other columns have gaps of their own, as before the first episode has ended.
-        full = [name for name in columns if name in edits.FIRST_COLUMNS[file] and name in header]
+        full = [name for name in columns if name in csv_log.FIRST_COLUMNS[file] and name in header]
         if full and len(self.numbers(file, *full)) < sum(1 for _ in read_rows(path)):
             return f"{path} has rows without a finite {' or '.join(full)}, which are left out."
         return None

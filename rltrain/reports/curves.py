@@ -14,8 +14,8 @@ from rltrain.reports.comparison import Ranking, Standing
 from rltrain.reports.groups import Group, Notify
 from rltrain.reports.metrics import Metric
 from rltrain.reports.statistics import mean_interval
+from rltrain.runs.csv_files import write_rows
 from rltrain.runs.labelled import read_result
-from rltrain.runs.tables import write_rows
 
 AXES = ("step", "time")
 _MOST_POINTS = 200

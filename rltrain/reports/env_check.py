@@ -13,14 +13,14 @@ import torch
 
 from rltrain.data.episodes import FIELDS, EpisodeTally
 from rltrain.envs import goals
+from rltrain.envs.agents.adapter import Table
 from rltrain.envs.agents.drivers import Report
 from rltrain.envs.agents.rows import games_of, instances_in
-from rltrain.envs.agents.table import Table
 from rltrain.envs.checks import trials
-from rltrain.envs.checks.habits import Habits
+from rltrain.envs.checks.traits import Habits
 from rltrain.envs.layers import Relay, layers_of
 from rltrain.envs.making import make_envs
-from rltrain.envs.restore.marks import listed
+from rltrain.envs.restore.checksums import listed
 from rltrain.envs.restore.own_state import is_offered
 from rltrain.envs.single import env_makers
 from rltrain.envs.spec import EnvOptions, Use

@@ -7,8 +7,8 @@ from typing import Any
 
 from rltrain.errors import BadInput, suggest
 from rltrain.reports.catalogue import StoredRun, finite
+from rltrain.runs.csv_files import read_columns
 from rltrain.runs.labelled import labels_in, read_result
-from rltrain.runs.tables import read_columns
 from rltrain.runs.terminal import short_name
 
 SOURCES = ("eval", "train")  # of a curve; any other source is the label of a kept result

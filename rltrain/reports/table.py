@@ -6,7 +6,7 @@ from typing import Any
 from rltrain.reports.comparison import Ranking, Standing
 from rltrain.reports.metrics import Metric
 from rltrain.reports.text import aligned, markdown_table, markdown_text, printable
-from rltrain.runs.tables import write_rows
+from rltrain.runs.csv_files import write_rows
 from rltrain.runs.terminal import format_score, short_name
 from rltrain.runtime.storage import write_text
 

@@ -12,8 +12,8 @@ from typing import Annotated, Any
 from rltrain.config.options import Count, Duration, Options, described, seconds
 from rltrain.maths.schedules import passes_multiple
 from rltrain.runtime import ranks
-from rltrain.runtime.host_copies import on_the_host
 from rltrain.runtime.storage import DamagedFile, load_tensors, save_tensors
+from rltrain.runtime.transfer import on_the_host
 
 
 class CheckpointOptions(Options):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rltrain.runs.tables import read_numbers
+from rltrain.runs.csv_files import read_numbers
 from rltrain.runtime.storage import replacing
 
 _WINDOW = 100

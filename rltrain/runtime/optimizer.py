@@ -1,7 +1,8 @@
-"""AdamW on one flat vector, written so that it can run inside a compiled step."""
+"""AdamW and target networks on flat vectors, written so that they can run compiled."""
 
+import copy
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +13,7 @@ from rltrain.runtime import ranks
 # The moments of a weight that gets no gradient, such as a dead ReLU's, decay into subnormal
 # numbers and stay there. Processors are slow at those, so a moment this small is kept as 0.
 NEGLIGIBLE_MOMENT = 1e-33
+ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
 
 class AdamOptions(Options):
@@ -95,3 +97,22 @@ def flat_gradients(loss: Tensor, *optimizers: Adam) -> list[Tensor]:
         torch.cat([next(gradients).reshape(-1) for _ in optimizer.parameters])
         for optimizer in optimizers
     ]
+
+
+class Target(Generic[ModuleT]):
+    """A copy of `online` that trails the weights which `optimizer` trains."""
+
+    def __init__(self, online: ModuleT, optimizer: Adam) -> None:
+        self.module = copy.deepcopy(online)
+        self._online = optimizer.weights
+        self._weights = pack([p for p in self.module.parameters() if p.requires_grad])
+        self.module.requires_grad_(False)
+
+    def follow(self, tau: Tensor | float) -> None:
+        self._weights.lerp_(self._online, tau)
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.module.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.module.load_state_dict(state)

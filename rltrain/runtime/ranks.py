@@ -17,6 +17,8 @@ from torch import Tensor
 
 from rltrain.compile.recording import on_host
 from rltrain.errors import RunFailure
+from rltrain.runtime import ranks
+from rltrain.system.resources import usable_cores
 
 T = TypeVar("T")
 _PATIENCE = timedelta(days=1)  # the others wait through the leader's evaluations
@@ -109,3 +111,14 @@ def _keeping_contact() -> Iterator[None]:
             f"Rank {number()} lost contact with another, which has probably failed or been "
             f"killed: {str(error).splitlines()[0]}"
         ) from None
+
+
+def available_cores() -> int:
+    """The cores that the system allows, or this job's share of them in a sweep."""
+    share = os.environ.get("RLTRAIN_CORES", "")
+    return min(usable_cores(), max(int(share), 1)) if share.isdecimal() else usable_cores()
+
+
+def cores_of_rank() -> int:
+    """This rank's share of `available_cores`."""
+    return max(available_cores() // ranks.on_this_machine()[1], 1)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from rltrain.runtime.plain import from_plain, to_plain
+from rltrain.runtime.state import from_plain, to_plain
 
 
 class Seeds:

@@ -17,8 +17,8 @@ from filelock import Timeout
 import rltrain
 from rltrain.config.secrets import HIDDEN, hidden
 from rltrain.errors import NO_ROOM, BadInput
+from rltrain.system.failures import remembered
 from rltrain.system.files import OPEN_FILES_ARE_LOCKED, when_free
-from rltrain.system.scrubbing import remembered
 
 # Raise a version when its format changes, and keep reading the old one (docs/formats.md).
 FORMAT_VERSIONS = {

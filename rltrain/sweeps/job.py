@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rltrain.config.chosen import Chosen
+from rltrain.config.user_overrides import Chosen
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.terminal import format_score
 from rltrain.runtime.stopping import Stop

@@ -12,10 +12,9 @@ from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any
 
 from rltrain.config.references import resolved
+from rltrain.system.children import OutputPipe, preload, print_into, start_child
 from rltrain.system.lifeline import end_with_parent
-from rltrain.system.output_pipe import OutputPipe, print_into
 from rltrain.system.signals import defer_stop_signals
-from rltrain.system.starting import preload, start_child
 
 _SECONDS_TO_SAVE = 10.0  # for a job whose parent has died
 _SECONDS_BETWEEN_POLLS = 0.1

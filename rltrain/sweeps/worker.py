@@ -12,13 +12,12 @@ import torch
 from rltrain.errors import NO_ROOM, BadInput, Interrupted, RunFailure
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.settings import learning_settings
-from rltrain.runtime.cores import available_cores
+from rltrain.runtime.ranks import available_cores
 from rltrain.runtime.stopping import Stop
 from rltrain.sweeps.checking import Refusal
 from rltrain.sweeps.job import Job, JobResult, Order
 from rltrain.sweeps.shares import Machine
-from rltrain.system.failures import print_failure
-from rltrain.system.scrubbing import scrubbed
+from rltrain.system.failures import print_failure, scrubbed
 from rltrain.system.signals import handle_stop_signals, ignore_stop_signals
 from rltrain.training.requests import make_request
 from rltrain.training.runner import Request, check, rehearse, train

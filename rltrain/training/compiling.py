@@ -8,7 +8,7 @@ from rltrain.compile.compiler import CannotCompile, Compiler
 from rltrain.errors import BadInput
 from rltrain.runs.terminal import Terminal
 from rltrain.runtime.devices import DeviceOptions
-from rltrain.training.builder import Built
+from rltrain.training.build import Built
 from rltrain.training.config import Config
 
 COMPILE_FROM_STEPS = 1_000  # a shorter run may be over before its code is built

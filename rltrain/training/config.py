@@ -8,11 +8,11 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator
 
 from rltrain.algorithms.interface import Algorithm, AlgorithmOptions
-from rltrain.config.chosen import COMMAND_KEYS
 from rltrain.config.limits import refuse_past_bounds
 from rltrain.config.nesting import leaves
 from rltrain.config.options import Count, Duration, Natural, Options, described, keys_of, parse
 from rltrain.config.sb3_names import SB3_NAMES
+from rltrain.config.user_overrides import COMMAND_KEYS
 from rltrain.config.versions import VERSION, VERSION_KEY, fitted, notices_of_old_rules
 from rltrain.datasets.loading import is_npz
 from rltrain.envs.spec import RANDOM, SELF, EnvOptions, absolute_name, env_file, names_atari
@@ -22,7 +22,7 @@ from rltrain.networks.options import NetworkOptions
 from rltrain.runs.checkpoints import CheckpointOptions
 from rltrain.runs.trackers.options import LogOptions
 from rltrain.runtime.devices import DeviceOptions
-from rltrain.training.evaluation import EvalOptions
+from rltrain.training.evaluate import EvalOptions
 
 NO_ENV = "unnamed"  # the env's id in a run that has only data
 

@@ -12,12 +12,11 @@ import torch
 from rltrain.algorithms.td3_bc import TD3BCOptions
 from rltrain.data.episodes import Episode
 from rltrain.data.rollout import Rollout, RolloutBuffer
-from rltrain.datasets.checking import EnvFacts
+from rltrain.datasets.checking import EnvFacts, check_scale
 from rltrain.datasets.contents import DataSet
 from rltrain.datasets.guessing import fit_within
 from rltrain.datasets.loading import is_npz, load_data, open_data
 from rltrain.datasets.minari_files import MASK_INFO
-from rltrain.datasets.plausibility import check_scale
 from rltrain.envs.finding import lending
 from rltrain.envs.making import make_envs
 from rltrain.envs.spec import EnvOptions, names_atari
@@ -26,7 +25,7 @@ from rltrain.errors import BadInput, RunFailure
 from rltrain.networks.actor_critic import Architecture
 from rltrain.runtime.transfer import HOST
 from rltrain.training.config import NO_ENV, Config
-from rltrain.training.env_setup import known_habits
+from rltrain.training.envs import known_habits
 
 Notify = Callable[[str], None]
 

@@ -15,20 +15,20 @@ from rltrain.errors import BadInput, RunFailure
 from rltrain.runs import provenance
 from rltrain.runs.curve import draw_curve
 from rltrain.runs.folder import RunFolder, new_folder_path, remove_if_unused
-from rltrain.runs.hparams import write_hparams
 from rltrain.runs.sampling import sampled_scores, sampling_notice
+from rltrain.runs.tensorboard import write_hparams
 from rltrain.runs.terminal import Terminal
 from rltrain.runs.trackers.options import check_trackers
 from rltrain.runs.trackers.tracking import Tracking
 from rltrain.runtime import ranks
 from rltrain.runtime.stopping import EnvHangs, Stop, StopRequests
 from rltrain.system.console import quoted
-from rltrain.system.scrubbing import scrubbed
-from rltrain.training import resuming, start
-from rltrain.training.builder import Built, build
+from rltrain.system.failures import scrubbed
+from rltrain.training import resume, start
+from rltrain.training.build import Built, build
 from rltrain.training.compiling import compile_run
 from rltrain.training.config import Config
-from rltrain.training.evaluation import is_deterministic
+from rltrain.training.evaluate import is_deterministic
 from rltrain.training.sizes import check_envs
 from rltrain.training.trainer import Trainer
 
@@ -60,7 +60,7 @@ def check(request: Request) -> None:
     """Raise the `BadInput` that can be found without making anything."""
     run = request.config.run
     if request.stored:
-        resuming.changes_between(request.stored, request.config)
+        resume.changes_between(request.stored, request.config)
     if run.dir is not None:
         RunFolder(Path(run.dir).expanduser()).check_free(resume=request.stored is not None)
     check_envs(request.config)
@@ -100,23 +100,23 @@ def train(request: Request) -> Run:
         ExitStack() as cleanup,
     ):
         folder, earlier = _claim(request, cleanup)
-        changes = resuming.changes_between(request.stored, config) if request.stored else {}
+        changes = resume.changes_between(request.stored, config) if request.stored else {}
         tracking = Tracking(config.stored(), folder, terminal)
-        if earlier and resuming.has_nothing_to_do(config, earlier, changes):
+        if earlier and resume.has_nothing_to_do(config, earlier, changes):
             if not (
                 ranks.leads() and tracking.complete(earlier["step"], bool(changes), stops.poll)
             ):
                 terminal.say(f"{folder.shown} has already finished. To train on, raise steps.")
             return Run(folder.shown, earlier)
         if earlier:
-            resuming.check_ranks(earlier, folder.shown)
+            resume.check_ranks(earlier, folder.shown)
 
         resolved = _choices_to_keep(earlier.get("resolved", {}), changes)
         built = build(config, folder, terminal, cleanup, resolved)
         remember_secrets(config.stored())
         built.trainer.checkpoints.config = config.stored()
         if request.stored:
-            resuming.restore(built.trainer, config, earlier, changes, terminal)
+            resume.restore(built.trainer, config, earlier, changes, terminal)
             provenance.notice_variables(earlier, terminal.notify)
             start.notice_secrets(changes, terminal)
         terminal.say(start.banner(built, config, folder))

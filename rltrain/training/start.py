@@ -12,7 +12,7 @@ from rltrain.runs import provenance
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.terminal import Terminal
 from rltrain.runtime import ranks
-from rltrain.training.builder import Built
+from rltrain.training.build import Built
 from rltrain.training.compiling import Compiled
 from rltrain.training.config import Config
 

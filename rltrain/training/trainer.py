@@ -7,6 +7,7 @@ from pathlib import Path
 from time import perf_counter
 
 from rltrain.algorithms.interface import Algorithm
+from rltrain.collecting.collector import Collector
 from rltrain.compile.compiler import Compiler
 from rltrain.envs.video import Video
 from rltrain.maths.schedules import passes_multiple
@@ -19,10 +20,8 @@ from rltrain.runtime.seeds import GlobalGenerators
 from rltrain.runtime.state import StateGroup
 from rltrain.runtime.stopping import Stop, StopRequests
 from rltrain.runtime.transfer import Replica
-from rltrain.training.collector import Collector
-from rltrain.training.evaluation import EvalOptions, Evaluator, Scores
-from rltrain.training.filming import Filming
-from rltrain.training.monitor import Monitor
+from rltrain.training.evaluate import EvalOptions, Evaluator, Filming, Scores
+from rltrain.training.metrics import Monitor
 from rltrain.training.offline import Pacer
 from rltrain.training.scoreboard import Scoreboard
 

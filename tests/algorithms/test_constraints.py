@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rltrain
-from rltrain.algorithms.parts.lagrange import Multiplier
+from rltrain.algorithms.parts.costs import Multiplier
 from rltrain.data.episodes import Constraint
 from rltrain.training.scoreboard import Scoreboard
 from tests.helpers import QUICK, column, compose, feature, info, small, toy, train_rounds

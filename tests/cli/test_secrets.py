@@ -39,7 +39,7 @@ LIKE_KEYS = (
 @pytest.fixture(autouse=True)
 def _variable(monkeypatch):
     monkeypatch.setenv("SIM_KEY", KEY)
-    monkeypatch.setattr("rltrain.system.scrubbing._stand_ins", {})
+    monkeypatch.setattr("rltrain.system.failures._stand_ins", {})
 
 
 @pytest.fixture
@@ -96,7 +96,7 @@ def test_an_argument_that_repeats_it_is_hidden_too(cli, monkeypatch, source):
     cli(LOCKED, *QUICK, given, *words, "dir=run")
     cli("resume", "run", "steps=128", f"eval.env.kwargs.note=you:{KEY}")
     cli("eval", "run/best.pt", "episodes=1", "trust_code=true")
-    monkeypatch.setattr("rltrain.system.scrubbing._stand_ins", {})  # as in a new process
+    monkeypatch.setattr("rltrain.system.failures._stand_ins", {})  # as in a new process
     rltrain.load("run", trust_code=True).save("copy.pt")
     assert holding() == CONFIGS
 

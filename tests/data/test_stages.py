@@ -14,9 +14,8 @@ from scipy import stats
 from rltrain.compile.compiler import Compiler
 from rltrain.data import Replay, Rollout, SamplerSetup, Uniform
 from rltrain.data.hindsight import EPISODE, EpisodeIndex, GoalOptions, Hindsight
-from rltrain.data.prioritized import Prioritized, PriorityOptions
+from rltrain.data.prioritized import Prioritized, PriorityOptions, SumTree
 from rltrain.data.sequences import Sequences
-from rltrain.data.sum_tree import SumTree
 from rltrain.runtime.draws import Draws
 
 CPU, GAMMA, ENVS = torch.device("cpu"), 0.5, 2

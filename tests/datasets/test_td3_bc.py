@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from rltrain.algorithms.parts.action_spread import action_spread
+from rltrain.algorithms.td3_bc import action_spread
 from rltrain.datasets.loading import load_data
 from rltrain.spaces.actions import describe_actions
 from rltrain.spaces.describing import describe_observations

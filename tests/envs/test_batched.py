@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 import torch
 
+from rltrain.collecting import collector
 from rltrain.envs import making
 from rltrain.envs.torch_cartpole import TorchCartPole
 from rltrain.envs.torch_pendulum import TorchPendulum
 from rltrain.runtime import devices
 from rltrain.runtime.draws import Draws
-from rltrain.training import collector
 from tests.helpers import BRIEF, ROOT, column, rows, small, toy, train_rounds
 
 BATCH = f"env={ROOT / 'tests' / 'tensor_envs.py'}:Batch"

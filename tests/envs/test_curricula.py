@@ -2,7 +2,7 @@
 
 import pytest
 
-from rltrain.envs.restore.marks import differing, doubt_about, marks_of
+from rltrain.envs.restore.checksums import differing, doubt_about, marks_of
 from rltrain.envs.wrappers.adapters import StandardStep
 from tests.habit_envs import SIMULATOR, Levels, OneSimulator
 from tests.helpers import QUICK, column, habit, info, rows

@@ -7,7 +7,7 @@ import pytest
 from torch.testing import assert_close
 
 from rltrain.envs.checks import trials
-from rltrain.envs.checks.habits import Habits, try_out
+from rltrain.envs.checks.traits import Habits, try_out
 from rltrain.envs.single import make_serial
 from rltrain.reports.env_check import check_env
 from tests.helpers import QUICK, column, compose, habit, info, rows, weights

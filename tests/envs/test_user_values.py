@@ -8,11 +8,11 @@ import pytest
 import torch
 
 import rltrain
-from rltrain.envs.action_scale import scaled
 from rltrain.envs.checks import trials
-from rltrain.envs.checks.habits import Habits
+from rltrain.envs.checks.traits import Habits
 from rltrain.envs.making import make_envs
 from rltrain.envs.vector.interface import episode_seed
+from rltrain.envs.wrappers.action_scale import scaled
 from rltrain.errors import BadInput
 from rltrain.networks.bounds import Bounds
 from rltrain.reports.env_check import check_env

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from torch.nn.functional import huber_loss
 from torch.testing import assert_close
 
-from rltrain.maths.quantiles import quantile_loss
+from rltrain.maths.ensembles import quantile_loss
 from rltrain.networks import QuantileHead
 
 

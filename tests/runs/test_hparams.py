@@ -6,7 +6,7 @@ from tensorboard.context import RequestContext
 from tensorboard.plugins.base_plugin import TBContext
 from tensorboard.plugins.hparams import api_pb2, backend_context, list_session_groups
 
-from rltrain.runs.records import Records
+from rltrain.runs.logs import Records
 from tests.helpers import info
 from tests.stored_runs import stored_run
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from rltrain.runs import progress, terminal
+from rltrain.runs import terminal
 from tests.helpers import QUICK, rows, toy
 
 RUN = toy("Reach"), *QUICK, "eval.env.num_envs=1", "dir=run"
@@ -12,7 +12,7 @@ RUN = toy("Reach"), *QUICK, "eval.env.num_envs=1", "dir=run"
 @pytest.fixture(autouse=True)
 def _at_every_step(monkeypatch):
     monkeypatch.setattr(terminal, "SECONDS_BETWEEN_LINES", 0)
-    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_FRAMES", 0)
+    monkeypatch.setattr(terminal, "_SECONDS_BETWEEN_FRAMES", 0)
 
 
 def test_a_pipe_gets_the_count_of_an_evaluations_episodes(cli):

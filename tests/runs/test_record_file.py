@@ -7,8 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rltrain.errors import BadInput
-from rltrain.runs.edits import Written
-from rltrain.runs.record_file import RecordFile
+from rltrain.runs.csv_log import RecordFile, Written
 from tests.helpers import rows
 from tests.resaving import HARMLESS, LOSSY, UNREADABLE
 

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from rltrain.runs.tables import Table, read_numbers
+from rltrain.runs.csv_files import Table, read_numbers
 from tests.helpers import rows
 
 

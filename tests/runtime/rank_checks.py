@@ -12,7 +12,7 @@ from rltrain.networks.normalizers import RunningMoments
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.terminal import Terminal
 from rltrain.runtime import ranks
-from rltrain.training.builder import build
+from rltrain.training.build import build
 from tests.compile.native_helpers import playback
 from tests.helpers import compose, mixed, small
 

@@ -5,7 +5,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from rltrain.runtime import devices
 from rltrain.runtime.devices import DeviceOptions
-from rltrain.training.work import measure_work
+from rltrain.training.learner import measure_work
 from tests.helpers import QUICK, info, rows, train_rounds, weights
 from tests.simulated_gpu.cases import FRAMES
 

@@ -6,7 +6,7 @@ import torch
 from torch.testing import assert_close
 
 import rltrain
-from rltrain.runtime import host_copies
+from rltrain.runtime import transfer
 from tests.algorithms.test_combinations import covering_cases, words_of
 from tests.helpers import HISTORY, QUICK, info, mixed, rows, small, train_rounds
 from tests.simulated_gpu.cases import CASES
@@ -73,9 +73,9 @@ def test_a_gpu_run_resumes_exactly(cli, words):
 
 
 def test_a_replay_is_saved_whole_through_a_file(monkeypatch, tmp_path):
-    monkeypatch.setattr(host_copies, "free_bytes", lambda device: 0)
-    ring = torch.rand(host_copies.PIECE_BYTES // 4, 3, device="cuda")
-    assert torch.equal(host_copies.on_the_host([ring[1:]], tmp_path)[0], ring[1:].cpu())
+    monkeypatch.setattr(transfer, "free_bytes", lambda device: 0)
+    ring = torch.rand(transfer.PIECE_BYTES // 4, 3, device="cuda")
+    assert torch.equal(transfer.on_the_host([ring[1:]], tmp_path)[0], ring[1:].cpu())
 
 
 def test_a_cpu_run_resumes_on_a_gpu_and_its_policy_loads_on_the_cpu(cli):

@@ -6,7 +6,8 @@ import pytest
 
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.terminal import Terminal
-from rltrain.training import builder, runner
+from rltrain.training import runner
+from rltrain.training.build import build as build_run
 from tests.helpers import compose, small
 from tests.simulated_gpu.cases import CASES
 
@@ -25,7 +26,7 @@ def build_case(tmp_path):
             run = _config_of(name).run
             device = run.device.model_copy(update={"training": training, "inference": inference})
             config = replace(_config_of(name), run=run.model_copy(update={"device": device}))
-            return builder.build(config, RunFolder(tmp_path), Terminal(), cleanup, {})
+            return build_run(config, RunFolder(tmp_path), Terminal(), cleanup, {})
 
         yield build
 

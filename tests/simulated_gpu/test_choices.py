@@ -12,7 +12,7 @@ from rltrain.compile.cuda_graph import GraphedStep
 from rltrain.compile.recording import record
 from rltrain.errors import BadInput
 from rltrain.runtime import devices, ranks
-from rltrain.runtime.arithmetic import gpu_arithmetic
+from rltrain.runtime.devices import gpu_arithmetic
 from tests.helpers import ROOT, info, small
 from tests.simulated_gpu import simulated
 from tests.simulated_gpu.cases import FRAMES, PENDULUM

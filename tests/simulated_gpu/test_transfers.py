@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from rltrain.runtime import host_copies, optimizer
+from rltrain.runtime import optimizer, transfer
 from tests.helpers import column, info, small, train_rounds
 from tests.simulated_gpu import simulated
 from tests.simulated_gpu.cases import CASES, PENDULUM
@@ -141,8 +141,8 @@ def test_the_update_time_includes_the_wait_for_the_gpu(build, monkeypatch):
 
 @pytest.mark.parametrize("free", [0, 10**9])
 def test_a_replay_that_the_host_has_no_room_for_is_saved_in_pieces(cli, monkeypatch, free):
-    monkeypatch.setattr(host_copies, "free_bytes", lambda device: free)
-    monkeypatch.setattr(host_copies, "PIECE_BYTES", 4096)
+    monkeypatch.setattr(transfer, "free_bytes", lambda device: free)
+    monkeypatch.setattr(transfer, "PIECE_BYTES", 4096)
     words = "algo=sac", *PENDULUM, "env.num_envs=64", "algo.rollout_steps=16", "steps=1024"
     words = *small(*words), "algo.warmup_steps=1024", "eval.episodes=0"
     cli(*words, "dir=cpu")

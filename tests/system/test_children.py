@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from rltrain.system import starting
+from rltrain.system import children
 from tests.cli.sweeps.helpers import SWEEP, statuses
 from tests.helpers import QUICK, faulty, rows
 
@@ -30,7 +30,7 @@ def test_a_worker_gets_one_thread_unless_the_user_has_set_a_number(cli, monkeypa
 
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere every test of a sweep spawns")
 def test_a_sweep_works_without_forking_as_on_macos(cli, monkeypatch):
-    monkeypatch.setattr(starting, "START_METHOD", "spawn")
+    monkeypatch.setattr(children, "START_METHOD", "spawn")
     Path("random.py").write_text("raise ImportError('the working directory came first')")
     result = cli(*SWEEP, "env.kwargs.fate=stop", "steps=64", expect=75)
     assert statuses(result) == ["stopped"]

@@ -6,7 +6,7 @@ import joblib
 import psutil
 import pytest
 
-from rltrain.runtime.cores import available_cores
+from rltrain.runtime.ranks import available_cores
 from rltrain.system import resources
 
 

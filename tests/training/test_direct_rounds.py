@@ -10,10 +10,9 @@ from hypothesis.extra.numpy import arrays
 from torch.testing import assert_close
 from torch.utils._pytree import tree_map_only
 
+from rltrain.collecting.stepped import DirectRounds
 from rltrain.data.episodes import EpisodeTally
 from rltrain.errors import RunFailure
-from rltrain.training import builder
-from rltrain.training.direct_rounds import DirectRounds
 from tests.helpers import mixed, toy
 
 IRREGULAR = f"env={__file__}:Irregular"
@@ -60,7 +59,7 @@ def test_a_direct_round_is_the_round_of_single_steps_bit_for_bit(build, monkeypa
     built = build(*CASES[name])
     direct = collector_of(built)
     assert built.compiler.checks == {"DirectRounds.act_and_store": "passed"}
-    monkeypatch.setattr(builder, "can_play_directly", lambda *run: False)
+    monkeypatch.setattr(build, "can_play_directly", lambda *run: False)
     stepped, ended = collector_of(build(*CASES[name])), []
     for _ in range(20):  # past the step at which the journal is trimmed
         (expected, episodes), (actual, own_episodes) = stepped.collect(), direct.collect()

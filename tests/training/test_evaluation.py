@@ -2,11 +2,11 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from rltrain.collecting.acting import Acting
 from rltrain.envs.restore.journal import JournaledEnvs
 from rltrain.envs.vector.serial import SerialEnvs
 from rltrain.runtime.seeds import Seeds
-from rltrain.training.acting import Acting
-from rltrain.training.evaluation import Evaluator
+from rltrain.training.evaluate import Evaluator
 from tests.helpers import QUICK, column, info, rows, toy, weights
 from tests.toy_envs import Constant
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from numpy.testing import assert_equal
 
-from rltrain.runtime.plain import from_plain, to_plain
+from rltrain.runtime.state import from_plain, to_plain
 from rltrain.runtime.storage import load_tensors, save_tensors
 from tests.helpers import QUICK, SENDS_SIGNALS, faulty, finish, info, start, wait_until, weights
 

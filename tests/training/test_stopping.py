@@ -13,7 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from torch.testing import assert_close
 
 from rltrain.envs.vector import workers
-from rltrain.runtime import hangs
+from rltrain.runtime import stopping
 from rltrain.system import signals
 from rltrain.training.trainer import Trainer
 from tests.helpers import QUICK, SENDS_SIGNALS, STARTED, column, info, toy, wait_until, weights
@@ -125,7 +125,7 @@ def test_a_run_whose_terminal_closes_is_saved():
     ],
 )
 def test_a_stop_gives_up_on_a_hung_env(cli, monkeypatch, where, words, status):
-    monkeypatch.setattr(hangs, "LEAST_PATIENCE", 0.3)
+    monkeypatch.setattr(stopping, "LEAST_PATIENCE", 0.3)
     monkeypatch.setattr(workers, "_SECONDS_TO_CLOSE", 0)
     words = [f"env={ENVS}:Stuck", *QUICK, *(word.format(os.getpid()) for word in words)]
     words += [f"env.kwargs.where={where}", "eval.episodes=0", "checkpoint.every=32", "dir=run"]

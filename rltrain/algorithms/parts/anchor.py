@@ -12,9 +12,8 @@ from rltrain.data.batch import Batch
 from rltrain.maths.distributions import Categorical, Distribution
 from rltrain.networks.actor import Actor
 from rltrain.networks.heads import BoxHead
-from rltrain.runtime.optimizer import Adam
+from rltrain.runtime.optimizer import Adam, Target
 from rltrain.runtime.state import StateGroup
-from rltrain.runtime.targets import Target
 from rltrain.runtime.tensor_groups import Averages, Hyperparameters
 from rltrain.spaces.actions import Actions
 

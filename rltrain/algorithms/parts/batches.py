@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from rltrain.algorithms.interface import Setup
-from rltrain.algorithms.parts.off_policy_options import OffPolicyOptions
+from rltrain.algorithms.parts.options import OffPolicyOptions
 from rltrain.algorithms.parts.rewards import Rewards
 from rltrain.data.batch import Batch
 from rltrain.data.rollout import Rollout

@@ -7,10 +7,8 @@ from typing import Any
 from torch import Tensor
 
 from rltrain.algorithms.interface import Setup
-from rltrain.algorithms.parts.choice_critics import make_critics
-from rltrain.algorithms.parts.costs import Costs
-from rltrain.algorithms.parts.lagrange import ConstraintOptions
-from rltrain.algorithms.parts.q_critics import ActorQOptions
+from rltrain.algorithms.parts.costs import ConstraintOptions, Costs
+from rltrain.algorithms.parts.q_critics import ActorQOptions, make_critics
 from rltrain.algorithms.parts.replay_plan import COST
 from rltrain.config.options import NonNegative
 from rltrain.data.batch import Batch

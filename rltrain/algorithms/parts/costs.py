@@ -1,11 +1,13 @@
 """The constrained side of any algorithm: the costs' scale, and the multiplier."""
 
-from typing import Any
+import math
+from collections.abc import Sequence
+from typing import Any, ClassVar, Literal
 
 from torch import Tensor
 
 from rltrain.algorithms.interface import Setup
-from rltrain.algorithms.parts.lagrange import ConstraintOptions, Multiplier
+from rltrain.config.options import Count, Fraction, NonNegative, Options, Positive, Share
 from rltrain.data.episodes import Constraint, Episode
 from rltrain.data.rollout import Rollout
 from rltrain.networks.actor_critic import ActorCritic, ActorQ
@@ -13,6 +15,105 @@ from rltrain.networks.normalizers import RewardNormalizer
 from rltrain.runtime import ranks
 from rltrain.runtime.state import StateGroup
 from rltrain.spaces.observations import TASK
+
+_BETA1, _BETA2, _EPSILON = 0.9, 0.999, 1e-8  # Adam's
+_LINEAR_UP_TO = 3.0  # limits
+_PID_KEYS = ["relative", "kp", "ki", "kd", "delay", "smoothing"]
+
+
+class ConstraintOptions(Options):
+    """The `algo.constraint` section."""
+
+    fixed_keys: ClassVar[tuple[str, ...]] = tuple(
+        f"constraint.{key}" for key in ("discounted", "normalize_cost", "rule", "initial")
+    )
+
+    discounted: bool
+    normalize_cost: bool
+    window: Count
+    ema_rate: Share
+    rule: Literal["pid", "gradient"]
+    initial: NonNegative
+    max: Positive
+    lr: NonNegative
+    relative: bool
+    kp: NonNegative
+    ki: NonNegative
+    kd: NonNegative
+    delay: Count
+    smoothing: Fraction
+    margin: Fraction = 0.4
+
+    def unused_keys(self) -> dict[str, str]:
+        """The keys that the chosen rule and estimate do not read, each with the reason."""
+        other_rule = ["lr"] if self.rule == "pid" else _PID_KEYS
+        unused = dict.fromkeys(other_rule, f"algo.constraint.rule is {self.rule}")
+        return unused | ({"window": "algo.constraint.ema_rate is set"} if self.ema_rate else {})
+
+
+class Multiplier:
+    """The weight of the cost. `value` rises while episodes cost more than the limit.
+
+    The PID rule is that of Stooke, Achiam and Abbeel (2020), in the form that OmniSafe uses.
+    """
+
+    def __init__(self, options: ConstraintOptions, limit: float) -> None:
+        self._options, self._limit = options, limit
+        self.value = self._integral = min(options.initial, options.max)
+        self.cost: float | None = None  # the estimate of an episode's
+        self._recent_costs: list[float] = []
+        self._smooth_error, self._smooth_costs = 0.0, [0.0]
+        self._mean = self._mean_square = 0.0
+        self._updates = 0
+
+    def update(self, costs: Sequence[float]) -> None:
+        """Move the multiplier by the costs of the episodes that have just ended, if any."""
+        if costs:
+            self.cost = cost = self._estimate(costs)
+            rule = self._pid if self._options.rule == "pid" else self._gradient_ascent
+            self._updates += 1
+            self.value = self._bounded(rule(cost))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            name: item for name, item in vars(self).items() if name not in ("_options", "_limit")
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        vars(self).update({name: state[name] for name in self.state_dict()})
+
+    def _estimate(self, costs: Sequence[float]) -> float:
+        self._recent_costs = [*self._recent_costs, *costs][-max(self._options.window, len(costs)) :]
+        if not self._options.ema_rate:
+            return sum(self._recent_costs) / len(self._recent_costs)
+        estimate = costs[0] if self.cost is None else self.cost
+        for cost in costs:
+            estimate += self._options.ema_rate * (cost - estimate)
+        return estimate
+
+    def _gradient_ascent(self, cost: float) -> float:
+        """One Adam step up `value * (cost - limit)`."""
+        error = cost - self._limit
+        self._mean += (1 - _BETA1) * (error - self._mean)
+        self._mean_square += (1 - _BETA2) * (error**2 - self._mean_square)
+        size = math.sqrt(self._mean_square / (1 - _BETA2**self._updates)) + _EPSILON
+        return self.value + self._options.lr * self._mean / (1 - _BETA1**self._updates) / size
+
+    def _pid(self, cost: float) -> float:
+        options = self._options
+        # In limits, the error suits any size of cost. It is linear around the limit, so that it is
+        # the mean cost which settles there, and bounded, so that the integral does not wind up.
+        unit = (max(self._limit, abs(cost) / _LINEAR_UP_TO) or 1.0) if options.relative else 1.0
+        error = (cost - self._limit) / unit
+        self._integral = self._bounded(self._integral + options.ki * error)
+        self._smooth_error += (1 - options.smoothing) * (error - self._smooth_error)
+        smooth_cost = options.smoothing * self._smooth_costs[-1] + (1 - options.smoothing) * cost
+        rise = max(0.0, smooth_cost - self._smooth_costs[0]) / unit
+        self._smooth_costs = [*self._smooth_costs, smooth_cost][-options.delay :]
+        return options.kp * self._smooth_error + self._integral + options.kd * rise
+
+    def _bounded(self, value: float) -> float:
+        return min(max(value, 0.0), self._options.max)
 
 
 class Costs:

@@ -8,7 +8,7 @@ import torch
 
 from rltrain.algorithms.interface import BatchSource, Setup
 from rltrain.algorithms.parts.batches import Batches
-from rltrain.algorithms.parts.off_policy_options import OffPolicyOptions
+from rltrain.algorithms.parts.options import OffPolicyOptions
 from rltrain.algorithms.parts.replay_plan import ReplayPlan
 from rltrain.data.replay import Column, Replay
 from rltrain.data.rollout import Rollout

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from rltrain.algorithms.interface import Setup
-from rltrain.algorithms.parts.off_policy_options import OffPolicyOptions
+from rltrain.algorithms.parts.options import OffPolicyOptions
 from rltrain.data import prioritized
 from rltrain.data.batch import Batch
 from rltrain.data.hindsight import EPISODE, EpisodeIndex, Hindsight

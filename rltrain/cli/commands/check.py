@@ -9,8 +9,7 @@ from dataclasses import replace
 from rltrain.cli.arguments import read_training_flags
 from rltrain.cli.hydra.composer import Composer
 from rltrain.cli.hydra.overrides import split
-from rltrain.envs.spec import EnvOptions
-from rltrain.envs.workdir import working_in
+from rltrain.envs.spec import EnvOptions, working_in
 from rltrain.errors import BadInput
 from rltrain.reports.env_check import Findings, check_env
 from rltrain.runs.terminal import format_score

@@ -13,8 +13,7 @@ from rltrain.cli.hydra.overrides import nested_values
 from rltrain.cli.policy_envs import env_of, with_env_ids
 from rltrain.config.limits import MOST_PLAYERS, refuse_past_bounds
 from rltrain.config.options import Count, Natural, Options, parse
-from rltrain.envs.spec import RANDOM, EnvOptions
-from rltrain.envs.workdir import working_in
+from rltrain.envs.spec import RANDOM, EnvOptions, working_in
 from rltrain.errors import BadInput
 from rltrain.policy.trained import Policy, load
 from rltrain.reports.matches import Pairing, as_data, as_text
@@ -22,7 +21,7 @@ from rltrain.runs.terminal import Terminal
 from rltrain.runtime.devices import using_threads
 from rltrain.runtime.seeds import Seeds
 from rltrain.system.console import show
-from rltrain.training.matching import Rules, play_pair
+from rltrain.training.match import Rules, play_pair
 from rltrain.training.sizes import refuse_too_many_envs
 
 HELP = """\

@@ -13,7 +13,7 @@ from rltrain.cli.policy_envs import env_of, with_env_ids
 from rltrain.config.limits import refuse_past_bounds
 from rltrain.config.options import Count, Natural, Options, parse
 from rltrain.datasets.writing import Writer, new_folder
-from rltrain.envs.workdir import working_in
+from rltrain.envs.spec import working_in
 from rltrain.errors import NO_ROOM, BadInput, RunFailure
 from rltrain.policy.trained import load
 from rltrain.runs.terminal import Terminal, format_score
@@ -21,7 +21,7 @@ from rltrain.runtime.devices import using_threads
 from rltrain.runtime.seeds import Seeds
 from rltrain.runtime.stopping import StopRequests
 from rltrain.system.console import quoted, show
-from rltrain.training.recording import Recorder
+from rltrain.training.record import Recorder
 
 HELP = """\
 rltrain record RUN_OR_POLICY out=FOLDER [KEY=VALUE...]

@@ -23,7 +23,7 @@ from rltrain.cli.hydra.overrides import GROUPS, choice_name, for_hydra, split
 from rltrain.cli.hydra.plugins import tune_plugins
 from rltrain.cli.hydra.presets import candidates
 from rltrain.cli.hydra.references import plain_values
-from rltrain.config.chosen import Chosen
+from rltrain.config.user_overrides import Chosen
 from rltrain.config.versions import VERSION, stored_version, upgraded
 from rltrain.envs.spec import game_named, names_atari
 from rltrain.errors import BadInput, suggest

@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from rltrain.cli.hydra.overrides import GROUPS, NAMING_KEYS, choice_name
-from rltrain.config.unquoted import read_users_yaml
+from rltrain.config.yaml_files import read_users_yaml
 from rltrain.errors import BadInput
 
 _SECTIONS = (*GROUPS, "eval", "log", "checkpoint", "hydra")

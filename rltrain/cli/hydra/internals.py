@@ -29,7 +29,7 @@ from hydra.plugins.config_source import ConfigResult
 from omegaconf import OmegaConf
 from omegaconf.basecontainer import BaseContainer
 
-from rltrain.config.unquoted import read_users_yaml
+from rltrain.config.yaml_files import read_users_yaml
 
 __all__ = ["BasicLauncherConf", "BasicSweeper", "Callbacks"]
 

@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterator, Sequence
 
 from rltrain.cli.hydra.internals import Layer
 from rltrain.cli.hydra.overrides import GROUPS, parse_one, split
-from rltrain.config.chosen import Chosen, overlap
 from rltrain.config.nesting import KeyPath, paths
+from rltrain.config.user_overrides import Chosen, overlap
 
 
 def trace(layers: Sequence[Layer], overrides: Sequence[str], named: Collection[str]) -> Chosen:

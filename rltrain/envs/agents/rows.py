@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 
 from rltrain.data.episodes import FIELDS, SCALE
+from rltrain.envs.agents.adapter import OF_AGENTS
 from rltrain.envs.agents.describing import Game
-from rltrain.envs.agents.players import Player
-from rltrain.envs.agents.seating import lineups_for
+from rltrain.envs.agents.seating import Player, lineups_for
 from rltrain.envs.agents.seats import Seats
-from rltrain.envs.agents.table import OF_AGENTS
 from rltrain.envs.spec import EnvOptions
 from rltrain.envs.vector.interface import Core, Ends, Outcome, VectorEnv, allocate_outcome
 from rltrain.errors import RunFailure

@@ -1,10 +1,15 @@
 """Who learns in an episode of a game, and who plays beside and against them."""
 
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from rltrain.envs.spec import SELF, EnvOptions
 from rltrain.errors import BadInput, suggest
+from rltrain.spaces.actions import Actions
 from rltrain.spaces.agents import Roster
+from rltrain.spaces.observations import MASK, Arrays
 
 
 @dataclass(frozen=True)
@@ -80,3 +85,34 @@ def _checked(teams: list[list[int]], roster: Roster) -> list[list[int]]:
         if (count := sum(seat in team for team in teams)) != 1:
             raise BadInput(f"{agent} is in {count} of env.teams. Put each agent in exactly one.")
     return teams
+
+
+class Player:
+    """Plays at random. A subclass plays a policy.
+
+    A seat is one agent of one game: `game * agents + agent`.
+    """
+
+    def __init__(self, actions: Actions) -> None:
+        self._actions = actions
+
+    def begin(self, game: int, generator: np.random.Generator) -> None:
+        """Hear that `game` starts an episode."""
+
+    def act(
+        self, seats: np.ndarray, obs: Arrays, rewards: np.ndarray, generator: np.random.Generator
+    ) -> np.ndarray:
+        """The actions for `seats`. `obs` and `rewards` have a row for every seat there is."""
+        mask = obs[MASK][seats] if MASK in obs else None
+        return self._actions.random(generator, len(seats), mask)
+
+    def finish(self, game: int, score: float) -> dict[str, float]:
+        """Hear the learners' score in `game`, from 0 to 1. Returns columns for the episode."""
+        return {}
+
+    def state_dict(self) -> dict[str, Any]:
+        """What it knows of the episodes that are under way."""
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Load that."""

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from rltrain.envs.agents.adapter import ACTS, COST, NEWS, REWARD, TERMINATED, TRUNCATED
 from rltrain.envs.agents.describing import Game
 from rltrain.envs.agents.seating import Lineup
-from rltrain.envs.agents.table import ACTS, COST, NEWS, REWARD, TERMINATED, TRUNCATED
 from rltrain.envs.logged import LEFT
 from rltrain.spaces.agents import blank
 from rltrain.spaces.observations import MASK, TASK, Arrays, Observations, task_part

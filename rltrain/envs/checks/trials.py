@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from rltrain.envs.agents.rows import instances_in
-from rltrain.envs.checks.habits import FIRST_SEED, Habits, try_out
+from rltrain.envs.checks.traits import FIRST_SEED, Habits, try_out
 from rltrain.envs.finding import is_in_process_only
 from rltrain.envs.single import env_makers, make_serial
 from rltrain.envs.spec import EnvOptions, Use

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from rltrain.data.episodes import added_in_order
-from rltrain.envs.restore.marks import Marks, doubt_about
+from rltrain.envs.restore.checksums import Marks, doubt_about
 from rltrain.envs.vector.interface import NEXT_EPISODE, CannotRestore, Core, Envs, Outcome
 from rltrain.errors import RunFailure
 from rltrain.spaces.observations import Arrays

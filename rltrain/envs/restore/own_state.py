@@ -5,7 +5,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from rltrain.envs.agents.table import Table
+from rltrain.envs.agents.adapter import Table
 from rltrain.envs.layers import layers_of
 from rltrain.envs.logged import InfoLog, LoggedInfo
 from rltrain.envs.vector.interface import CannotRestore

@@ -9,15 +9,15 @@ import numpy as np
 import torch
 from gymnasium.vector import AutoresetMode
 
+from rltrain.envs.logged import BatchLog
 from rltrain.envs.masks import MaskSource
 from rltrain.envs.restore import own_state
-from rltrain.envs.restore.marks import doubt_about, marks_of
+from rltrain.envs.restore.checksums import doubt_about, marks_of
 from rltrain.envs.schedule import ScheduledAttributes, Setting
 from rltrain.envs.spec import Use
 from rltrain.envs.vector import columns
 from rltrain.envs.vector.foreign import autoreset_mode
 from rltrain.envs.vector.interface import CannotRestore, Core, Outcome, random_actions
-from rltrain.envs.vector.logged import BatchLog
 from rltrain.errors import BadInput, RunFailure
 from rltrain.spaces.actions import describe_actions
 from rltrain.spaces.describing import describe_observations

@@ -16,7 +16,7 @@ import numpy as np
 from rltrain.envs.layers import layers_of
 from rltrain.envs.masks import MaskSource
 from rltrain.envs.restore import own_state
-from rltrain.envs.restore.marks import Marks, marks_of
+from rltrain.envs.restore.checksums import Marks, marks_of
 from rltrain.envs.schedule import ScheduledAttributes, Setting
 from rltrain.envs.spec import Use
 from rltrain.envs.vector.columns import as_cost

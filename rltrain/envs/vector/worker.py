@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from rltrain.data.episodes import FIELDS, SUCCESS_KEYS, is_success
-from rltrain.envs.checks.habits import FIRST_SEED, Habits, seed_globals, try_out
-from rltrain.envs.restore.marks import Marks
+from rltrain.envs.checks.traits import FIRST_SEED, Habits, seed_globals, try_out
+from rltrain.envs.restore.checksums import Marks
 from rltrain.envs.sending import unpack_definitions
 from rltrain.envs.single import make_serial
 from rltrain.envs.spec import EnvOptions, Use

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from rltrain.config.options import seconds
-from rltrain.envs.restore.marks import Marks
+from rltrain.envs.restore.checksums import Marks
 from rltrain.envs.sending import pack_definitions
 from rltrain.envs.spec import EnvOptions, Use
 from rltrain.envs.vector import worker

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from rltrain.errors import BadInput
-from rltrain.policy.sb3.archive import ACTOR_CRITIC, Archive
-from rltrain.policy.sb3.pickles import Inert, numbers
+from rltrain.policy.sb3.archive import ACTOR_CRITIC, Archive, Inert, numbers
 from rltrain.policy.sb3.vec_normalize import VecNormalize
 
 NONE = "none"

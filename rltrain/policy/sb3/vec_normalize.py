@@ -10,7 +10,7 @@ import torch
 from rltrain.errors import BadInput
 from rltrain.networks.model import Model
 from rltrain.networks.normalizers import NormalizerOptions, RunningMoments
-from rltrain.policy.sb3.pickles import Inert, numbers, read_pickle
+from rltrain.policy.sb3.archive import Inert, numbers, read_pickle
 from rltrain.policy.sb3.spaces import View
 from rltrain.spaces.observations import Observations
 

@@ -14,13 +14,13 @@ from typing import Any
 from rltrain.config.references import resolved
 from rltrain.config.secrets import hidden
 from rltrain.errors import BadInput
+from rltrain.runs.csv_files import read_rows
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.settings import spelled
-from rltrain.runs.tables import read_rows
 from rltrain.runs.trackers.interface import TrackedRun
 from rltrain.runs.trackers.ledger import Ledger
 from rltrain.runs.trackers.options import SHIPPED, Entry, name_of
-from rltrain.system.scrubbing import scrubbed
+from rltrain.system.failures import scrubbed
 from rltrain.system.server_process import ServerProcess
 
 Row = tuple[int, dict[str, float]]

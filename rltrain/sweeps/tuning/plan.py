@@ -12,7 +12,7 @@ from rltrain.config.options import Count, Natural, Options
 from rltrain.errors import BadInput, suggest
 from rltrain.reports.catalogue import StoredRun, find_runs
 from rltrain.reports.metrics import Metric, find_metric
-from rltrain.runs.tables import find_columns, number, read_cells, read_columns
+from rltrain.runs.csv_files import find_columns, number, read_cells, read_columns
 from rltrain.sweeps.job import Job
 
 if TYPE_CHECKING:

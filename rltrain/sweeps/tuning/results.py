@@ -6,7 +6,7 @@ from statistics import stdev
 from typing import Any
 
 from rltrain.reports.text import aligned, counted, printable
-from rltrain.runs.tables import write_rows
+from rltrain.runs.csv_files import write_rows
 from rltrain.runs.terminal import format_score
 from rltrain.runtime.storage import write_text
 from rltrain.sweeps.tuning.journal import TrialRecord

@@ -15,8 +15,8 @@ from rltrain.cli.hydra.sweeping.optuna_settings import Samplers, SweeperOptions
 from rltrain.cli.hydra.sweeping.ranges import Range, parse_ranges, shipped_ranges
 from rltrain.cli.hydra.sweeping.swept_jobs import SweptJobs
 from rltrain.cli.hydra.sweeping.swept_keys import count_values, refuse_runaway, samples, typed
-from rltrain.config.chosen import Chosen
 from rltrain.config.nesting import is_under, merged
+from rltrain.config.user_overrides import Chosen
 from rltrain.config.versions import VERSION, VERSION_KEY, stored_version, upgraded
 from rltrain.errors import BadInput
 from rltrain.sweeps.job import Job

@@ -12,8 +12,8 @@ from rltrain.cli.hydra.errors import hydra_errors
 from rltrain.cli.hydra.overrides import parse_one, split
 from rltrain.cli.hydra.references import plain_values
 from rltrain.cli.hydra.sweeping.swept_keys import SHARED_KEYS, Space
-from rltrain.config.chosen import Chosen
 from rltrain.config.references import literal
+from rltrain.config.user_overrides import Chosen
 from rltrain.errors import BadInput
 from rltrain.runs.folder import RunFolder, new_folder_path, remove_if_unused
 from rltrain.sweeps.folder import SweepFolder

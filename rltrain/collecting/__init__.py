@@ -1,0 +1,1 @@
+"""Playing the training envs, a round at a time."""

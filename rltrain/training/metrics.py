@@ -1,0 +1,178 @@
+"""Turns what happens in the loop into metrics, records and progress."""
+
+import operator
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+from rltrain.data.episodes import Episode, means
+from rltrain.envs.logged import is_column_of, split_key
+from rltrain.envs.spec import EnvOptions
+from rltrain.runs.logs import Records
+from rltrain.runs.terminal import Terminal, format_scores
+from rltrain.runs.trackers import Tracker
+
+_WINDOW = 100  # episodes
+
+
+class Monitor:
+    """Hears of each round and evaluation, and passes that on to the records and the terminal."""
+
+    def __init__(self, records: Records, terminal: Terminal, env: EnvOptions) -> None:
+        self._records, self._terminal = records, terminal
+        self._log_keys, self._cost_key = env.log_keys, env.cost_key
+        self._recent: deque[Episode] = deque(maxlen=_WINDOW)
+        self._recent_by_task: dict[int, deque[Episode]] = {}
+        self._pending: dict[str, float] = {}  # evaluation metrics for the next log
+        self.seconds = 0.0  # trained, over all of the run's processes
+        self.logged_step = 0
+        self.listeners: list[Callable[[dict[str, float]], None]] = []  # get each log's row
+        self.owes_evaluation = False  # one is due at this step, and its scores have yet to come
+        self.write: Callable[[Callable[[], None]], None] = operator.call  # see `RunFolder.write`
+
+    def check_records(self, step: int) -> None:
+        """Raise `BadInput` if a CSV file can no longer be read up to the loaded `step`."""
+        self._records.check(step)
+
+    def add_tracker(self, tracker: Tracker) -> None:
+        """Give it each row of metrics from now on."""
+        self._records.trackers.append(tracker)
+
+    def move_to(self, folder: Path) -> None:
+        """Keep the records in another folder from now on."""
+        self._records.move_to(folder)
+
+    def written(self) -> dict[str, Any]:
+        """What each CSV file should hold."""
+        return self._records.written()
+
+    def start(self, step: int) -> None:
+        """Open the records, and start the clock."""
+        self.write(lambda: self._records.open(step, self._terminal.notify, self.logged_step))
+        self._ticked = time.perf_counter()
+        self._start_interval(step)
+
+    def add_round(self, step: int, episodes: list[Episode], seconds: Mapping[str, float]) -> None:
+        """Record a round's episodes, and the `seconds` that each of its parts took."""
+        self._tick()
+        for part, spent in seconds.items():
+            self._spent[part] += spent
+        for episode in episodes:
+            self._recent.append(episode)
+            if "task" in episode:
+                self._recent_by_task.setdefault(episode["task"], deque(maxlen=_WINDOW)).append(
+                    episode
+                )
+        if episodes:
+            self.write(lambda: self._records.add_episodes(episodes))
+        if self._terminal.progress_is_due(step):
+            self._terminal.show_progress(step, means(self._recent).get("return"))
+
+    def evaluating(self, final: bool) -> AbstractContextManager[Callable[[int, int], None]]:
+        """Gives a function that shows how many of an evaluation's episodes have finished."""
+        return self._terminal.evaluating("final evaluation" if final else "evaluation")
+
+    def add_evaluation(self, step: int, scores: dict[str, Any]) -> None:
+        """Record a periodic evaluation."""
+        self._terminal.say(f"Evaluation at step {step:,}: {format_scores(scores)}")
+        self.write(lambda: self._records.add_evaluation({"step": step, **_flat(scores)}))
+        if step:  # step 0 has no row of metrics
+            self._pending |= _as_metrics("eval", scores)
+
+    def add_rescoring(self, step: int, scores: dict[str, Any]) -> None:
+        """Say what the best policy scores since the evaluation has changed."""
+        self._terminal.say(f"best.pt, from step {step:,}, now has {format_scores(scores)}")
+
+    def add_final_evaluation(self, scores: dict[str, Any]) -> None:
+        """Record the final evaluation."""
+        self._terminal.say(f"Final evaluation: {format_scores(scores)}")
+        self._pending |= _as_metrics("final", scores)
+
+    def log(self, step: int, training: Mapping[str, float]) -> None:
+        """Write a row of metrics, with the algorithm's own in `training`."""
+        self._tick()
+        metrics = {f"episode/{name}": value for name, value in means(self._recent).items()}
+        for task, recent in sorted(self._recent_by_task.items()):
+            metrics |= {f"episode/task_{task}/{name}": x for name, x in means(recent).items()}
+        metrics |= self._pending | self._speeds(step)
+        metrics |= {f"train/{name}": value for name, value in training.items()}
+        self.write(lambda: self._records.log(step, self.seconds, metrics))
+        self._terminal.log_learning(step, training)
+        self._pending, self.logged_step = {}, step
+        self._start_interval(step)
+        self._notice_missing_keys()
+        for listener in self.listeners:
+            listener({"step": step, "time": self.seconds, **metrics})
+
+    def recent_returns(self) -> list[float]:
+        """The returns of the latest training episodes."""
+        return [episode["return"] for episode in self._recent]
+
+    def close(self) -> None:
+        """Close the records."""
+        self._records.close()
+
+    def state_dict(self) -> dict[str, Any]:
+        self.write(self._records.flush)
+        return {
+            "seconds": self.seconds,
+            "logged_step": self.logged_step,
+            "pending": self._pending,
+            "owes_evaluation": self.owes_evaluation,
+            "recent": list(self._recent),
+            "recent_by_task": {task: list(own) for task, own in self._recent_by_task.items()},
+            "records": self._records.state_dict(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.seconds, self.logged_step = state["seconds"], state["logged_step"]
+        self._pending, self.owes_evaluation = state["pending"], state.get("owes_evaluation", False)
+        self._recent = deque(state["recent"], _WINDOW)
+        self._recent_by_task = {
+            k: deque(own, _WINDOW) for k, own in state["recent_by_task"].items()
+        }
+        self._records.load_state_dict(state["records"])
+
+    def _tick(self) -> None:
+        before, self._ticked = self._ticked, time.perf_counter()
+        self.seconds += self._ticked - before
+
+    def _start_interval(self, step: int) -> None:
+        self._interval_step, self._interval_seconds = step, self.seconds
+        self._spent: dict[str, float] = defaultdict(float)
+
+    def _speeds(self, step: int) -> dict[str, float]:
+        if step == self._interval_step:
+            return {}
+        elapsed = self.seconds - self._interval_seconds
+        shares = {f"speed/{part}_share": spent / elapsed for part, spent in self._spent.items()}
+        return {"speed/steps_per_second": (step - self._interval_step) / elapsed, **shares}
+
+    def _notice_missing_keys(self) -> None:
+        columns = set[str]().union(*self._recent)
+        if columns and self._cost_key != "cost" and "cost" not in columns:
+            self._terminal.notify(f"No recent episode has reported info[{self._cost_key!r}].")
+        for key in self._log_keys if columns else ():
+            if not any(is_column_of(column, key) for column in columns):
+                name, total = split_key(key)
+                place = "".join(f"[{part!r}]" for part in name.split("."))
+                when = "as a number" if total else "at its last step"
+                self._terminal.notify(f"No recent episode has reported info{place} {when}.")
+
+
+def _flat(scores: dict[str, Any]) -> dict[str, float]:
+    fields = {field: value for field, value in scores.items() if field != "tasks"}
+    for task, own in enumerate(scores.get("tasks", [])):
+        fields |= {f"task_{task}/{field}": value for field, value in own.items()}
+    return fields
+
+
+def _as_metrics(section: str, scores: dict[str, Any]) -> dict[str, float]:
+    return {
+        f"{section}/{field.removesuffix('_mean').removesuffix('_rate')}": value
+        for field, value in _flat(scores).items()
+        if not field.endswith("episodes")
+    }
