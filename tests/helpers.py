@@ -78,8 +78,8 @@ def faulty(name):
     return f"env={ROOT / 'tests' / 'fault_envs.py'}:{name}"
 
 
-def habit(name):
-    return f"env={ROOT / 'tests' / 'habit_envs.py'}:{name}"
+def trait(name):
+    return f"env={ROOT / 'tests' / 'trait_envs.py'}:{name}"
 
 
 def feature(name):

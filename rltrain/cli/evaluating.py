@@ -15,7 +15,7 @@ from rltrain.config.secrets import hidden
 from rltrain.config.versions import notices_of_old_rules
 from rltrain.data.episodes import Constraint
 from rltrain.envs.cameras import filmed_envs, shown_envs
-from rltrain.envs.spec import EnvOptions, Use, working_in
+from rltrain.envs.spec import EnvContext, EnvOptions, working_in
 from rltrain.errors import BadInput
 from rltrain.policy.trained import Policy, load
 from rltrain.runs import provenance
@@ -28,7 +28,7 @@ from rltrain.runtime.devices import checked_device, gpu_arithmetic
 from rltrain.runtime.seeds import Seeds
 from rltrain.runtime.transfer import HOST, Replica
 from rltrain.training.envs import evaluation_envs, require_same_spaces
-from rltrain.training.evaluate import Evaluator, Filming, Scores, evaluation_starts
+from rltrain.training.evaluate import Evaluator, Scores, VideoRecorder, evaluation_starts
 from rltrain.training.offline import architecture_in
 from rltrain.training.sizes import refuse_too_many_envs
 
@@ -110,7 +110,7 @@ def _play(
             with closing(filmed):
                 require_same_spaces(filmed, architecture)
                 playing = actor, device, seeds, deterministic, command.video_seconds or 60
-                for file in Filming(filmed, cameras, *playing).film(video, final=True):
+                for file in VideoRecorder(filmed, cameras, *playing).film(video, final=True):
                     terminal.say(f"Wrote {file}")
             seeds.seed_globals()
         if command.render:
@@ -118,9 +118,9 @@ def _play(
             cleanup.callback(envs.close)
             require_same_spaces(envs, architecture)
         else:
-            use = Use(starts, needs_cost=bool(origin["constraint"]))
+            context = EnvContext(starts, needs_cost=bool(origin["constraint"]))
             envs = evaluation_envs(
-                env, episodes, architecture, device, cleanup, terminal.notify, use
+                env, episodes, architecture, device, cleanup, terminal.notify, context
             )
         cap, limit = command.length_cap or origin["length_cap"], origin["constraint"]
         scoring = deterministic, cap, limit and Constraint(**limit)

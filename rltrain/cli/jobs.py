@@ -6,7 +6,7 @@ from typing import Any
 
 from rltrain.cli.hydra.overrides import split
 from rltrain.cli.output import print_summary
-from rltrain.config.user_overrides import Chosen
+from rltrain.config.user_overrides import UserOverrides
 from rltrain.errors import BadInput
 from rltrain.runtime import ranks
 from rltrain.sweeps.folder import SweepFolder
@@ -18,7 +18,7 @@ def make_request(
     values: dict[str, Any],
     words: Sequence[str],
     overrides: Sequence[str],
-    chosen: Chosen | None = None,
+    chosen: UserOverrides | None = None,
 ) -> Request:
     """The request for a run that is no job of a sweep."""
     request = requests.make_request(values, words, [split(word)[0] for word in overrides], chosen)

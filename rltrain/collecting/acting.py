@@ -13,7 +13,7 @@ from rltrain.envs.agents.rows import games_of
 from rltrain.envs.vector.interface import VectorEnv
 from rltrain.errors import RunFailure
 from rltrain.networks.actor import Actor
-from rltrain.runtime.transfer import Shipment, Staged
+from rltrain.runtime.transfer import BatchedTransfer, Staged
 from rltrain.spaces.actions import without_a_choice
 from rltrain.spaces.observations import MASK, Arrays
 
@@ -49,8 +49,8 @@ class Acting:
         self._action, self._sample = rows(*actor.head.layout), rows(*actor.head.layout)
         self._log_prob = rows([], torch.float32)
         self._outputs = self._action, self._sample, self._log_prob
-        self._inputs_sent = Shipment([*self._obs.values(), self._noise])
-        self._outputs_sent = Shipment(self._outputs)
+        self._inputs_sent = BatchedTransfer([*self._obs.values(), self._noise])
+        self._outputs_sent = BatchedTransfer(self._outputs)
         self._run = compiler.add(self.act) if compiler else self.act
         self._run_choose: Callable[[], None] = self.choose
         self.others = Others(actor, games, pool) if (games := games_of(envs)) else None

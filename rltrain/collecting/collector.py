@@ -10,14 +10,14 @@ import torch
 from rltrain.algorithms.parts.exploration import Sampling
 from rltrain.collecting.acting import Acting
 from rltrain.collecting.fused import RecordedRounds
-from rltrain.collecting.self_play import Pool
+from rltrain.collecting.self_play import OpponentPool
 from rltrain.collecting.stepped import DirectRounds
 from rltrain.compile.compiler import Compiler
 from rltrain.data.episodes import Episode, EpisodeTally
 from rltrain.data.rollout import Rollout, RolloutBuffer
 from rltrain.envs.agents.rows import instances_in
 from rltrain.envs.checks.faults import check_round, quick_check
-from rltrain.envs.vector.interface import CannotRestore, Outcome, VectorEnv
+from rltrain.envs.vector.interface import CannotRestore, StepResult, VectorEnv
 from rltrain.envs.vector.tensor_steps import NotRecordable
 from rltrain.runtime import ranks
 from rltrain.runtime.seeds import Seeds
@@ -38,7 +38,7 @@ class Collector:
         rollout_steps: int,
         training_device: torch.device,
         scheduled_steps: int = 0,
-        pool: Pool | None = None,
+        pool: OpponentPool | None = None,
     ) -> None:
         """`scheduled_steps` is the length of the run, if the env has a schedule."""
         self._pool, self._instances = pool, instances_in(envs)
@@ -186,7 +186,7 @@ class Collector:
                 acting.forget(row)
         self.seconds = {"envs": in_envs, "acting": in_acting}
 
-    def _count_step(self, t: int, outcome: Outcome) -> list[int]:
+    def _count_step(self, t: int, outcome: StepResult) -> list[int]:
         """Store a step's rewards and flags, and score it. Returns the rows that start anew."""
         buffer, shaped = self._buffer, outcome.training_reward
         buffer.episode_start.array[t] = self._episode_start

@@ -11,9 +11,9 @@ from rltrain.collecting.acting import Acting
 from rltrain.compile.compiler import Compiler
 from rltrain.compile.recording import each
 from rltrain.data.rollout import RolloutBuffer
-from rltrain.envs.vector.interface import Outcome, VectorEnv
+from rltrain.envs.vector.interface import StepResult, VectorEnv
 from rltrain.envs.vector.tensor_steps import NotRecordable, TensorSteps
-from rltrain.runtime.transfer import Shipment, Staged
+from rltrain.runtime.transfer import BatchedTransfer, Staged
 from rltrain.spaces.observations import MASK, Arrays, zeros
 
 
@@ -35,7 +35,7 @@ class RecordedRounds:
         self._results = {
             path: Staged(rows, dtype, device) for path, dtype in self._steps.result_dtypes.items()
         }
-        self._results_sent = Shipment(self._results.values())
+        self._results_sent = BatchedTransfer(self._results.values())
         # An env may amplify rounding over many steps, so two are compared with eager torch.
         stand_in = partial(self.play_round, 2) if buffer.steps > 2 else None
         self._run = compiler.add(self.play_round, checked_by=stand_in)
@@ -51,7 +51,7 @@ class RecordedRounds:
             self._run.fall_back(f"gives way to stepping the env from Python, because {reason}")
         return self._run.is_compiled()
 
-    def play(self, obs: Arrays, noises: Iterator[np.ndarray]) -> list[Outcome]:
+    def play(self, obs: Arrays, noises: Iterator[np.ndarray]) -> list[StepResult]:
         """Play the drawn round from `obs`. Each outcome shows the last step's observations."""
         for key, rows in self._obs.items():
             rows.copy_(obs[key])

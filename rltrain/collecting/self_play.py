@@ -30,7 +30,7 @@ def to_drop(steps: list[int]) -> int:
     return min(gaps, key=gaps.__getitem__, default=steps[0])
 
 
-class Pool(PolicyPlayer):
+class OpponentPool(PolicyPlayer):
     """Plays each episode with one of the learner's snapshots, which are known by their step."""
 
     def __init__(self, actor: Actor, games: AgentEnvs) -> None:

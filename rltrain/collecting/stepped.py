@@ -16,7 +16,7 @@ from rltrain.collecting.acting import Acting
 from rltrain.compile.compiler import Compiler
 from rltrain.data.rollout import RolloutBuffer
 from rltrain.envs.restore.journal import JournaledEnvs
-from rltrain.envs.vector.interface import Outcome, VectorEnv
+from rltrain.envs.vector.interface import StepResult, VectorEnv
 from rltrain.envs.vector.serial import SerialEnvs
 
 _FEWEST_STEPS = 8  # of a round; for fewer, working in bulk costs more than it saves
@@ -27,7 +27,7 @@ class Stretch(NamedTuple):
 
     first: int  # the round's step at which it begins
     rewards: np.ndarray  # of the plain steps, `[steps, envs]`
-    outcome: Outcome | None  # None if the round ended first
+    outcome: StepResult | None  # None if the round ended first
 
 
 def can_play_directly(

@@ -12,7 +12,7 @@ from rltrain.compile import self_check
 from rltrain.compile.cuda_graph import GraphedStep, capture
 from rltrain.compile.program import DIFFERED, Program
 from rltrain.compile.recording import Recording, Step, involves_users, record
-from rltrain.compile.self_check import Outcome
+from rltrain.compile.self_check import CheckResult
 from rltrain.compile.trace import Untraceable
 
 T = TypeVar("T")
@@ -48,7 +48,7 @@ class Compiler:
         self.programs.append(Program(step, name, checked_by))
         return self.programs[-1]
 
-    def add_chore(self, chore: Callable[[T], None], device: torch.device) -> Callable[[T], None]:
+    def capture_graph(self, work: Callable[[T], None], device: torch.device) -> Callable[[T], None]:
         """For small work around the steps, where only a GPU's many launches are worth saving.
 
         It becomes a CUDA graph in its first call, and serves while it gets the same argument.
@@ -61,11 +61,11 @@ class Compiler:
                 graph[1]()
             elif graph is None and device in self._graphs_on:
                 with torch.cuda.device(device):
-                    graph = argument, capture(partial(chore, argument), warm_ups=1)
+                    graph = argument, capture(partial(work, argument), warm_ups=1)
             else:
-                chore(argument)
+                work(argument)
 
-        return run if device.type == "cuda" else chore
+        return run if device.type == "cuda" else work
 
     def compile(
         self,
@@ -154,7 +154,7 @@ class Compiler:
         """Build and check the program's code. Raises `CannotCompile`."""
         code = _build(recording, fuse)
 
-        def check(make_up_inputs: bool) -> Outcome:
+        def check(make_up_inputs: bool) -> CheckResult:
             checked = program.step, code, recording
             if program.checked_by:
                 shorter = record(program.checked_by)
@@ -163,15 +163,15 @@ class Compiler:
 
         def passes_on_real_inputs() -> bool:
             # If eager torch refuses them too, the call itself is about to raise that error.
-            is_wrong = check(make_up_inputs=False) is Outcome.FAILED
+            is_wrong = check(make_up_inputs=False) is CheckResult.FAILED
             self.checks[program.name] = FAILED if is_wrong else PASSED
             return not is_wrong
 
         if program.name not in self.checks:
             outcome = check(make_up_inputs=True)
-            words = {Outcome.FAILED: FAILED, Outcome.NO_INPUTS: AT_FIRST_CALL}
+            words = {CheckResult.FAILED: FAILED, CheckResult.NO_INPUTS: AT_FIRST_CALL}
             self.checks[program.name] = words.get(outcome, PASSED)
-            program.owes_a_check = outcome is not Outcome.PASSED
+            program.owes_a_check = outcome is not CheckResult.PASSED
         if self.checks[program.name] == FAILED:
             raise CannotCompile(DIFFERED)
         program.use(code, recording if watch else None, passes_on_real_inputs)

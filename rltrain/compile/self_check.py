@@ -32,7 +32,7 @@ Key = tuple[int, int]  # of a part: its tensor's place in `Recording.written`, a
 _RAN = (-1, 0)  # stands for whether the code ran at all
 
 
-class Outcome(enum.Enum):
+class CheckResult(enum.Enum):
     PASSED = enum.auto()
     FAILED = enum.auto()
     PARTLY_PASSED = enum.auto()  # these inputs gave some parameter no gradient, or only rounding
@@ -45,7 +45,7 @@ def outcome(
     recording: Recording,
     make_up_inputs: bool = True,
     coarse: bool = False,
-) -> Outcome:
+) -> CheckResult:
     """How `code` compares with the eager `step`.
 
     With `make_up_inputs`, tensors that still hold only zeros, such as an empty replay, get seeded
@@ -57,7 +57,7 @@ def outcome(
     tolerance = COARSE_TOLERANCE if coarse else TOLERANCE
     # For each part, its change in a trial where it differed, and its largest where it agreed.
     differed, agreed = dict[Key, float](), dict[Key, float]()
-    result, trials, unjudged = Outcome.NO_INPUTS, 0, set[Key]()
+    result, trials, unjudged = CheckResult.NO_INPUTS, 0, set[Key]()
     try:
         # Whole numbers may be indices, so try smaller ones if eager torch refuses them.
         for seed, whole_below in enumerate([4] * TRIALS + [2] * TRIALS + [1] * TRIALS):
@@ -74,14 +74,14 @@ def outcome(
             # A trial that left out an update says nothing about it.
             doubted = differed.keys() - unjudged
             if any(agreed.get(key, -1.0) < 0.01 * differed[key] for key in doubted):
-                result = Outcome.FAILED
+                result = CheckResult.FAILED
             elif inputs.all_learned(agreed) and unjudged <= agreed.keys():
-                return Outcome.PASSED
+                return CheckResult.PASSED
             else:
-                result = Outcome.PARTLY_PASSED
+                result = CheckResult.PARTLY_PASSED
             trials += 1
             wants_more = make_up_inputs and inputs.are_small and trials < TRIALS // 2
-            if trials == TRIALS or (result is Outcome.PARTLY_PASSED and not wants_more):
+            if trials == TRIALS or (result is CheckResult.PARTLY_PASSED and not wants_more):
                 break
         return result
     finally:

@@ -16,7 +16,7 @@ COMMAND_KEYS = {"dir": None, "resume": False, "time_limit": None, "jobs": None}
 
 
 @dataclass(frozen=True)
-class Chosen:
+class UserOverrides:
     """The keys whose values come from the user's words and files."""
 
     keys: Sequence[KeyPath]

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from rltrain.data.episodes import Episode
-from rltrain.runtime.transfer import Shipment, Staged
+from rltrain.runtime.transfer import BatchedTransfer, Staged
 from rltrain.spaces.observations import Layout
 
 
@@ -110,7 +110,7 @@ class RolloutBuffer:
         self.truncated = column([], torch.bool)
         self.episode_start = column([], torch.bool)
         self.present = column([], torch.bool) if absent_rows else None
-        self._always_sent = Shipment(columns)
+        self._always_sent = BatchedTransfer(columns)
         self.carry = torch.zeros(envs, carry_size, device=device) if carry_size else None
         shape = steps, envs, feature_size
         self.features = torch.zeros(shape, device=device) if feature_size else None

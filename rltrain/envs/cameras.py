@@ -11,7 +11,7 @@ import torch
 
 from rltrain.envs.making import make_envs
 from rltrain.envs.single import env_makers
-from rltrain.envs.spec import EnvOptions, Use
+from rltrain.envs.spec import EnvContext, EnvOptions
 from rltrain.envs.vector.atari import native_env
 from rltrain.envs.vector.interface import VectorEnv
 from rltrain.envs.video import Window, require_display
@@ -114,10 +114,10 @@ def filmed_envs(
         cameras.append(AtariCamera(env, options) if atari else Camera(env))
         return cameras[-1]
 
-    use = Use(first_seeds=first_seeds or range(options.num_envs))
-    envs = make_envs(options, torch.device("cpu"), history, wrap=behind_a_camera, use=use)
+    context = EnvContext(first_seeds=first_seeds or range(options.num_envs))
+    envs = make_envs(options, torch.device("cpu"), history, wrap=behind_a_camera, context=context)
     try:
-        envs.reset(use.first_seeds[: options.num_envs])
+        envs.reset(context.first_seeds[: options.num_envs])
         for camera in cameras:
             camera.frame()
     except BaseException:
@@ -132,8 +132,8 @@ def shown_envs(
     """Envs that play in their own window, or if they have none, the first of them in ours."""
     require_display()
     if all(maker.can_render("human") and not maker.atari for maker in env_makers(options)):
-        shown, use = _rendering(options, "human"), Use(first_seeds=first_seeds)
-        return make_envs(shown, torch.device("cpu"), history, use=use)
+        shown, context = _rendering(options, "human"), EnvContext(first_seeds=first_seeds)
+        return make_envs(shown, torch.device("cpu"), history, context=context)
     envs, cameras = filmed_envs(options, history, first_seeds)
     cameras[0].screen = Window()
     return envs

@@ -10,7 +10,7 @@ import numpy as np
 from rltrain.data.episodes import FIELDS, SUCCESS_KEYS, is_success
 from rltrain.envs.vector import columns
 from rltrain.envs.vector.columns import as_cost
-from rltrain.envs.vector.interface import Outcome
+from rltrain.envs.vector.interface import StepResult
 from rltrain.spaces.observations import without_tensors
 
 LEFT = "@left"  # among the columns of an agent that has ended: larger if it stayed longer
@@ -169,7 +169,7 @@ class BatchLog(InfoLog):
         super().__init__(keys, count)
         self._is_on = bool(keys)
 
-    def read(self, info: Mapping[str, Any], outcome: Outcome) -> None:
+    def read(self, info: Mapping[str, Any], outcome: StepResult) -> None:
         """Count a step, and put the columns of each episode that ended in its last info."""
         if not self._is_on:
             return

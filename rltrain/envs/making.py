@@ -15,7 +15,7 @@ from rltrain.envs.checks.normalizers import check_normalizers
 from rltrain.envs.checks.reset_probe import probe
 from rltrain.envs.restore.journal import JournaledEnvs, SingleEnvs
 from rltrain.envs.single import Wrap, env_makers, make_serial, unwrapped
-from rltrain.envs.spec import EnvOptions, Use
+from rltrain.envs.spec import EnvContext, EnvOptions
 from rltrain.envs.vector.atari import AtariEnvs
 from rltrain.envs.vector.batched import BatchedEnvs
 from rltrain.envs.vector.foreign import EnvPool, adapted, autoreset_mode
@@ -42,7 +42,7 @@ def make_envs(
     notify: Notify = _ignore,
     try_first: bool = False,
     wrap: Wrap = unwrapped,
-    use: Use | None = None,
+    context: EnvContext | None = None,
     helpers: int = 0,
 ) -> VectorEnv:
     """Make the envs. `device` is for a batched env, and `history` names parts to add.
@@ -51,15 +51,15 @@ def make_envs(
     `trials` settles each `auto` beforehand. Here it means no isolation, and that this process
     steps the envs together with so many `helpers`.
     """
-    maker, use = env_makers(options)[0], use or Use()
+    maker, context = env_makers(options)[0], context or EnvContext()
     envs: VectorEnv
     if maker.atari:  # it stacks its own frames
         arguments = {"kwargs": resolved(options.kwargs, "env.kwargs")}
         envs = AtariEnvs(options.model_copy(update=arguments), available_cores(), wrap)
     elif maker.batched:
-        envs = _batched_envs(options, device, notify, try_first, wrap, use)
+        envs = _batched_envs(options, device, notify, try_first, wrap, context)
     else:
-        envs = _single_envs(options, notify, wrap, use, helpers)
+        envs = _single_envs(options, notify, wrap, context, helpers)
     game: object = envs.actions
     if isinstance(game, Game):  # it stacks each agent's frames
         envs = _agent_envs(envs, game, options)
@@ -100,7 +100,12 @@ def _keys_for_agents(options: EnvOptions) -> list[str]:
 
 
 def _batched_envs(
-    options: EnvOptions, device: torch.device, notify: Notify, try_first: bool, wrap: Wrap, use: Use
+    options: EnvOptions,
+    device: torch.device,
+    notify: Notify,
+    try_first: bool,
+    wrap: Wrap,
+    context: EnvContext,
 ) -> VectorEnv:
     maker = env_makers(options)[0]
 
@@ -124,7 +129,7 @@ def _batched_envs(
             options.num_envs,
             *reading,
             notify,
-            use=use,
+            context=context,
             seed_bits=options.seed_bits,
             schedule=options.schedule,
             log_keys=options.log_keys,
@@ -137,7 +142,7 @@ def _batched_envs(
 
 
 def _single_envs(
-    options: EnvOptions, notify: Notify, wrap: Wrap, use: Use, helpers: int
+    options: EnvOptions, notify: Notify, wrap: Wrap, context: EnvContext, helpers: int
 ) -> VectorEnv:
     tasks = len(options.specs())
     count = math.ceil(options.num_envs / tasks) * tasks
@@ -152,10 +157,10 @@ def _single_envs(
         workers = count
     singles: SingleEnvs
     if workers:
-        singles = WorkerEnvs(options, count, min(workers, count), notify, use)
+        singles = WorkerEnvs(options, count, min(workers, count), notify, context)
     elif helpers:
-        singles = WorkerEnvs(options, count, helpers, notify, use, takes_a_share=True)
+        singles = WorkerEnvs(options, count, helpers, notify, context, takes_a_share=True)
     else:
-        singles = make_serial(options, range(count), notify, wrap, use)
+        singles = make_serial(options, range(count), notify, wrap, context)
     envs = JournaledEnvs(singles, options.replay_limit if options.replay_actions else 0)
     return TaskEnvs(envs, tasks) if tasks > 1 else envs

@@ -18,7 +18,7 @@ from rltrain.envs.finding import find_env
 from rltrain.envs.layers import is_stock
 from rltrain.envs.logged import LoggedInfo
 from rltrain.envs.shipped import print_mujoco_warnings
-from rltrain.envs.spec import EnvOptions, EnvSpec, Use, env_name, working_in
+from rltrain.envs.spec import EnvContext, EnvOptions, EnvSpec, env_name, working_in
 from rltrain.envs.user_code import as_declared, find_target, invoke
 from rltrain.envs.vector.interface import TooManyInstances
 from rltrain.envs.vector.serial import SerialEnvs
@@ -41,10 +41,10 @@ def make_serial(
     numbers: range,
     notify: Callable[[str], None],
     wrap: Wrap = unwrapped,
-    use: Use | None = None,
+    context: EnvContext | None = None,
 ) -> SerialEnvs:
     """Some of a run's envs. Env i plays task `i % tasks`."""
-    makers, envs, tables = env_makers(options), list[gym.Env](), Tables(options, use, notify)
+    makers, envs, tables = env_makers(options), list[gym.Env](), Tables(options, context, notify)
 
     def make(number: int) -> gym.Env:
         env = makers[number % len(makers)].make()
@@ -76,7 +76,7 @@ def make_serial(
             *reading,
             notify,
             numbers[0],
-            use=use,
+            context=context,
             seed_bits=options.seed_bits,
             schedule=options.schedule,
             make_again=make if wrap is unwrapped else None,

@@ -90,7 +90,7 @@ class Task(Options):
 
 
 @dataclass(frozen=True)
-class Use:
+class EnvContext:
     """What the maker of a vector of envs knows about it, beyond the `env` section."""
 
     first_seeds: Sequence[int] = ()  # a reset that we need early takes these, and is then played

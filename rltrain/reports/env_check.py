@@ -13,17 +13,17 @@ import torch
 
 from rltrain.data.episodes import FIELDS, EpisodeTally
 from rltrain.envs import goals
-from rltrain.envs.agents.adapter import Table
+from rltrain.envs.agents.adapter import MultiAgentAdapter
 from rltrain.envs.agents.drivers import Report
 from rltrain.envs.agents.rows import games_of, instances_in
 from rltrain.envs.checks import trials
-from rltrain.envs.checks.traits import Habits
+from rltrain.envs.checks.traits import EnvTraits
 from rltrain.envs.layers import Relay, layers_of
 from rltrain.envs.making import make_envs
 from rltrain.envs.restore.checksums import listed
 from rltrain.envs.restore.own_state import is_offered
 from rltrain.envs.single import env_makers
-from rltrain.envs.spec import EnvOptions, Use
+from rltrain.envs.spec import EnvContext, EnvOptions
 from rltrain.envs.vector.batched import BatchedEnvs
 from rltrain.envs.vector.interface import VectorEnv, random_actions
 from rltrain.envs.vector.tensor_steps import (
@@ -66,17 +66,17 @@ def check_env(options: EnvOptions) -> Findings:
     def inspected(env: Any) -> Any:
         inspectors.append(_Inspector(env, options.cost_key, findings))
         for layer in layers_of(env):
-            if isinstance(layer, Table):
+            if isinstance(layer, MultiAgentAdapter):
                 layer.watch = partial(inspectors[-1].look_at_agent, layer.env)
         return inspectors[-1]
 
     count = 2 if env_makers(options)[0].batched else 1
-    habits = trials.habits_of(options, _SIDE_BY_SIDE_STEPS, _SECONDS / 2)
-    _report_habits(habits, options, findings)
+    traits = trials.traits_of(options, _SIDE_BY_SIDE_STEPS, _SECONDS / 2)
+    _report_habits(traits, options, findings)
     options = options.model_copy(update={"num_envs": count, "workers": 0, "isolate": False})
     cpu, notify = torch.device("cpu"), findings.notes.append
-    use = Use(range(count), progress=0.0)
-    with closing(make_envs(options, cpu, (), notify, True, inspected, use)) as envs:
+    context = EnvContext(range(count), progress=0.0)
+    with closing(make_envs(options, cpu, (), notify, True, inspected, context)) as envs:
         findings.observations, findings.actions = str(envs.observations), str(envs.actions)
         findings.agents = str(games.roster) if (games := games_of(envs)) else ""
         if goals.has_goals(envs.observations):
@@ -99,28 +99,28 @@ def check_env(options: EnvOptions) -> Findings:
     return findings
 
 
-def _report_habits(habits: Habits, options: EnvOptions, findings: Findings) -> None:
+def _report_habits(traits: EnvTraits, options: EnvOptions, findings: Findings) -> None:
     shares = "Two instances share state: playing one changed the episode of the other"
-    if habits.shares_across_processes:
+    if traits.shares_across_processes:
         findings.faults["shared"] = (
             f"{shares}, even from another process. Give each its own server, port or file. "
             "Or set env.num_envs=1, and evaluation will take turns on it."
         )
-    elif habits.shares_state and options.isolate is True:
+    elif traits.shares_state and options.isolate is True:
         findings.notes.append(f"{shares}. env.isolate=true keeps them apart.")
-    elif habits.shares_state:
+    elif traits.shares_state:
         findings.faults["shared"] = (
             f"{shares}. Look for a global, a class attribute or a simulator's default client. "
             "Or give each instance its own process, with env.isolate=true."
         )
-    if habits.only_one:
+    if traits.only_one:
         findings.notes.append(
             "A second instance could not be made. Set env.num_envs=1, and evaluation will take "
             "turns on it. If each needs a process of its own, set env.isolate=true."
         )
-    if habits.remembers:
+    if traits.remembers:
         findings.notes.append(
-            f"The env keeps {listed(habits.remembers)} from one episode to the next. An exact "
+            f"The env keeps {listed(traits.remembers)} from one episode to the next. An exact "
             "resume needs that in state_dict(), or for a curriculum in env.schedule. For a list "
             "of scenarios, set eval.env.num_envs=1."
         )

@@ -174,7 +174,7 @@ def _rows(count: int) -> str:
     return f"{count:,} row{'s' * (count != 1)}"
 
 
-class RecordFile:
+class CsvLog:
     """Knows what it has written, and never overwrites anything else without keeping a copy."""
 
     def __init__(self, path: Path) -> None:

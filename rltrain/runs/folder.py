@@ -16,7 +16,7 @@ from rltrain.errors import BadInput, RunFailure
 from rltrain.runs import recovery
 from rltrain.runtime import storage
 from rltrain.runtime.storage import DamagedFile
-from rltrain.system.folder_handle import Anchor
+from rltrain.system.folder_handle import FolderHandle
 from rltrain.system.locks import Lock
 
 T = TypeVar("T")
@@ -206,20 +206,20 @@ class Claim:
 
     def __init__(self, path: Path) -> None:
         self.path, self._lock = path, Lock(path / LOCK_FILE)
-        self._anchor = Anchor(path)
+        self._handle = FolderHandle(path)
         try:
             self._lock.acquire()
         except BaseException:
-            self._anchor.close()
+            self._handle.close()
             raise
 
     def is_in_place(self) -> bool:
         """Whether `path` still leads to the folder."""
-        return self._anchor.is_at(self.path)
+        return self._handle.is_at(self.path)
 
     def follow(self) -> bool:
         """Point `path` at the folder that was moved. False if it is nowhere to be found."""
-        found = self._anchor.find()
+        found = self._handle.find()
         self.path = found or self.path
         return found is not None
 
@@ -244,4 +244,4 @@ class Claim:
     def release(self, remove_file: bool = False) -> None:
         """Give the folder up."""
         self._lock.release(remove_file and self.is_in_place())
-        self._anchor.close()
+        self._handle.close()

@@ -5,17 +5,17 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from rltrain.runs.csv_log import FIRST_COLUMNS, RecordFile, Written
+from rltrain.runs.csv_log import FIRST_COLUMNS, CsvLog, Written
 from rltrain.runs.tensorboard import EventFile
 from rltrain.runs.trackers import Tracker
 
 
-class Records:
+class Logs:
     """Writes what a run logs. Call `open` first."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._files = {name: RecordFile(folder / name) for name in FIRST_COLUMNS}
+        self._files = {name: CsvLog(folder / name) for name in FIRST_COLUMNS}
         self._events: EventFile | None = None
         self.trackers: list[Tracker] = []  # beside TensorBoard
 
@@ -92,7 +92,7 @@ class Records:
             file.written = Written(**known)
 
 
-class NoRecords(Records):
+class NoLogs(Logs):
     """For a rank that does not lead."""
 
     def __init__(self) -> None:

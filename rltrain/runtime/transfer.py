@@ -45,7 +45,7 @@ class Staged:
             self._host.copy_(self.tensor, non_blocking=self._pinned and not wait)
 
 
-class Shipment:
+class BatchedTransfer:
     """Staged tensors that cross together. A GPU copies in order, so only the last is waited for."""
 
     def __init__(self, parts: Iterable[Staged]) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rltrain.config.user_overrides import Chosen
+from rltrain.config.user_overrides import UserOverrides
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.terminal import format_score
 from rltrain.runtime.stopping import Stop
@@ -21,7 +21,7 @@ class Job:
     overrides: list[str] = field(default_factory=list)  # that composed it
     environment: dict[str, str] = field(default_factory=dict)  # Hydra's job.env_set
     finished: bool = False  # its folder holds the finished run of this very config
-    chosen: Chosen | None = None  # the values that are the user's; None if all of them stand
+    chosen: UserOverrides | None = None  # the values that are the user's; None if all of them stand
     referee: Callable[[dict[str, float]], bool] | None = None  # at each log; False stops the job
 
     def typed_keys(self) -> list[str]:

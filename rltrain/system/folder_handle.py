@@ -14,7 +14,7 @@ if sys.platform == "darwin":
 _LONGEST_PATH_ON_MACOS = 1024
 
 
-class Anchor:
+class FolderHandle:
     """Holds a folder open, so that it can be told from another one that takes its name."""
 
     def __init__(self, folder: Path) -> None:

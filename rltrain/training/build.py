@@ -12,7 +12,7 @@ import torch
 
 from rltrain.collecting.acting import Acting
 from rltrain.collecting.collector import Collector
-from rltrain.collecting.self_play import Pool
+from rltrain.collecting.self_play import OpponentPool
 from rltrain.collecting.stepped import can_play_directly
 from rltrain.compile.compiler import Compiler
 from rltrain.data.episodes import EpisodeTally
@@ -27,7 +27,7 @@ from rltrain.networks.layers import use_bf16
 from rltrain.policy.files import snapshot
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.runs.folder import RunFolder
-from rltrain.runs.logs import NoRecords, Records
+from rltrain.runs.logs import Logs, NoLogs
 from rltrain.runs.terminal import Terminal
 from rltrain.runtime import devices, ranks
 from rltrain.runtime.devices import DeviceOptions, gpu_arithmetic
@@ -35,7 +35,7 @@ from rltrain.runtime.seeds import Seeds
 from rltrain.runtime.transfer import Replica
 from rltrain.training.config import Config
 from rltrain.training.envs import envs_beside, training_envs
-from rltrain.training.evaluate import Evaluator, Filming, evaluation_starts, is_deterministic
+from rltrain.training.evaluate import Evaluator, VideoRecorder, evaluation_starts, is_deterministic
 from rltrain.training.learner import Learner, make_learner
 from rltrain.training.metrics import Monitor
 from rltrain.training.offline import Pacer, closed_envs, env_row
@@ -111,7 +111,7 @@ def build(
         eval_envs = envs_beside(training, config, *making, cleanup)
         prepare = collector.lend_envs if collector and eval_envs is envs else None
         evaluator = _evaluator(config, eval_envs, learner, placement, seeds, terminal, prepare)
-    filming = _filming(config, placement, seeds, cleanup)
+    video_recorder = _filming(config, placement, seeds, cleanup)
     if collector and not checkpoints.exist():  # else the resume starts the episodes
         collector.start()
     atari_threads = envs.count if _is_atari(config) else 0
@@ -123,9 +123,9 @@ def build(
         compiler=learner.compiler,
         replica=placement.replica,
         evaluator=evaluator,
-        filming=filming,
+        video_recorder=video_recorder,
         collector=collector or Pacer(config.algo.rollout_steps),
-        monitor=Monitor(Records(folder.path) if ranks.leads() else NoRecords(), terminal, run.env),
+        monitor=Monitor(Logs(folder.path) if ranks.leads() else NoLogs(), terminal, run.env),
         scoreboard=scoreboard,
         checkpoints=checkpoints,
         folder=folder,
@@ -175,14 +175,14 @@ def _evaluator(
 
 def _filming(
     config: Config, placement: _Placement, seeds: Seeds, cleanup: ExitStack
-) -> Filming | None:
+) -> VideoRecorder | None:
     if not config.run.eval.video:
         return None
     starts = evaluation_starts(seeds, len(config.eval_env.specs()), final=False)
     filmed, cameras = filmed_envs(config.eval_env, config.run.network.history(), starts)
     cleanup.callback(filmed.close)
     playing = placement.replica.module, placement.inference, seeds, _is_deterministic(config)
-    return Filming(filmed, cameras, *playing, config.run.eval.video_seconds)
+    return VideoRecorder(filmed, cameras, *playing, config.run.eval.video_seconds)
 
 
 def _collector(
@@ -192,7 +192,7 @@ def _collector(
     placement: _Placement,
     seeds: Seeds,
     steps: int,
-    pool: Pool | None,
+    pool: OpponentPool | None,
 ) -> Collector:
     algorithm, algo, inference = learner.algorithm, config.algo, placement.inference
     # Random warm-up steps have no features, and on another device they would have to cross.
@@ -224,10 +224,10 @@ def _record_rounds(
 
 def _pool(
     envs: VectorEnv, learner: Learner, folder: RunFolder, scoreboard: Scoreboard
-) -> Pool | None:
+) -> OpponentPool | None:
     if not ((games := games_of(envs)) and games.options.opponent == SELF):
         return None
-    pool = Pool(learner.algorithm.model.actor, games)
+    pool = OpponentPool(learner.algorithm.model.actor, games)
     pool.on_change = partial(mirror_pool, folder, scoreboard.snapshot)
     return pool
 

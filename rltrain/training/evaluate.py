@@ -13,7 +13,7 @@ from rltrain.config.options import Count, Natural, Options, Positive, described
 from rltrain.data.episodes import COLUMNS, Constraint, Episode, EpisodeTally, means
 from rltrain.envs.agents.rows import instances_in, scored_tasks
 from rltrain.envs.cameras import AtariCamera, Camera
-from rltrain.envs.vector.interface import Outcome, VectorEnv
+from rltrain.envs.vector.interface import StepResult, VectorEnv
 from rltrain.envs.video import Video
 from rltrain.errors import RunFailure
 from rltrain.networks.actor import Actor
@@ -166,7 +166,7 @@ class Evaluator:
         return [ended.get(env) or tally.finish(env, {}) for env in range(wanted)]
 
 
-def _check_finite(outcome: Outcome, keys: list[str]) -> None:
+def _check_finite(outcome: StepResult, keys: list[str]) -> None:
     fields = {f"observation {key!r}": outcome.next_obs[key] for key in keys}
     for name, values in (fields | {"reward": outcome.reward, "cost": outcome.cost}).items():
         if values is not None and not all_finite(values):
@@ -191,7 +191,7 @@ def _scores(episodes: list[Episode], constraint: Constraint | None) -> Scores:
     return scores
 
 
-class Filming:
+class VideoRecorder:
     """Plays an episode of each task, from the first start of an evaluation."""
 
     def __init__(

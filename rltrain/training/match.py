@@ -11,7 +11,7 @@ from rltrain.compile.compiler import Compiler
 from rltrain.data.episodes import Episode
 from rltrain.envs.agents.rows import games_of
 from rltrain.envs.agents.seating import sides_of
-from rltrain.envs.spec import RANDOM, EnvOptions, Use
+from rltrain.envs.spec import RANDOM, EnvContext, EnvOptions
 from rltrain.networks.model import Model
 from rltrain.runtime.seeds import Seeds
 from rltrain.runtime.transfer import HOST
@@ -46,8 +46,8 @@ def play_pair(model: Model, other: Model | None, name: str, rules: Rules) -> lis
     episodes = math.ceil(rules.episodes / seatings) * seatings
     rules.seeds.seed_globals()
     with ExitStack() as cleanup:
-        use = Use(evaluation_starts(rules.seeds, env.num_envs, final=True))
-        envs = evaluation_envs(env, episodes, architecture, HOST, cleanup, rules.notify, use)
+        context = EnvContext(evaluation_starts(rules.seeds, env.num_envs, final=True))
+        envs = evaluation_envs(env, episodes, architecture, HOST, cleanup, rules.notify, context)
         acting, games, compiler = Acting(model.actor, envs, HOST), games_of(envs), Compiler()
         assert acting.others
         assert games

@@ -11,7 +11,7 @@ from typing import Any
 from rltrain.data.episodes import Episode, means
 from rltrain.envs.logged import is_column_of, split_key
 from rltrain.envs.spec import EnvOptions
-from rltrain.runs.logs import Records
+from rltrain.runs.logs import Logs
 from rltrain.runs.terminal import Terminal, format_scores
 from rltrain.runs.trackers import Tracker
 
@@ -21,7 +21,7 @@ _WINDOW = 100  # episodes
 class Monitor:
     """Hears of each round and evaluation, and passes that on to the records and the terminal."""
 
-    def __init__(self, records: Records, terminal: Terminal, env: EnvOptions) -> None:
+    def __init__(self, records: Logs, terminal: Terminal, env: EnvOptions) -> None:
         self._records, self._terminal = records, terminal
         self._log_keys, self._cost_key = env.log_keys, env.cost_key
         self._recent: deque[Episode] = deque(maxlen=_WINDOW)

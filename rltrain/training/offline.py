@@ -25,7 +25,7 @@ from rltrain.errors import BadInput, RunFailure
 from rltrain.networks.actor_critic import Architecture
 from rltrain.runtime.transfer import HOST
 from rltrain.training.config import NO_ENV, Config
-from rltrain.training.envs import known_habits
+from rltrain.training.envs import known_traits
 
 Notify = Callable[[str], None]
 
@@ -133,7 +133,7 @@ def _sample_env(config: Config, cleanup: ExitStack) -> tuple[VectorEnv | None, A
         return raw
 
     is_wanted = config.run.check_data and config.needs_env()
-    if is_wanted and (config.algo.offline or known_habits(env).allow_neighbours()):
+    if is_wanted and (config.algo.offline or known_traits(env).allow_neighbours()):
         with suppress(RunFailure):
             envs = make_envs(env.model_copy(update=_ONE_HERE), HOST, wrap=keep)
             return cleanup.enter_context(closing(envs)), made[0]

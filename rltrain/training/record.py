@@ -14,13 +14,13 @@ from rltrain.config.secrets import hidden
 from rltrain.datasets.writing import Episode
 from rltrain.envs.making import make_envs
 from rltrain.envs.spec import EnvOptions
-from rltrain.envs.vector.interface import Outcome, episode_seed
+from rltrain.envs.vector.interface import StepResult, episode_seed
 from rltrain.errors import BadInput
 from rltrain.policy.trained import Policy
 from rltrain.runtime.seeds import Seeds
 from rltrain.runtime.transfer import HOST
 from rltrain.spaces.observations import MASK, Arrays, as_array
-from rltrain.training.envs import known_habits, require_same_spaces
+from rltrain.training.envs import known_traits, require_same_spaces
 from rltrain.training.offline import architecture_in
 
 _MOST_ENVS = 8  # each holds an unfinished episode in memory
@@ -51,7 +51,7 @@ class Recorder:
             raise BadInput("A data set is of one agent, so a PettingZoo policy cannot be recorded.")
         self._needs = architecture_in(options, model.architecture, policy.origin)
         self._options, self._episodes, self._watched = options, episodes, list[Any]()
-        alone = options.isolate is True or not known_habits(options).allow_neighbours()
+        alone = options.isolate is True or not known_traits(options).allow_neighbours()
         few = {"num_envs": 1 if alone else min(episodes, _MOST_ENVS), "workers": 0}
         few["isolate"] = False  # the recording needs each observation as the env gives it
         history = model.architecture.network.history()
@@ -121,7 +121,7 @@ class Recorder:
         self._add_observation(episode, env, obs, "first")
         return episode
 
-    def _add_step(self, episode: Episode, env: int, action: Any, outcome: Outcome) -> None:
+    def _add_step(self, episode: Episode, env: int, action: Any, outcome: StepResult) -> None:
         episode.actions.append(action)
         episode.rewards.append(float(outcome.reward[env]))
         self._add_observation(episode, env, outcome.next_obs, "latest")

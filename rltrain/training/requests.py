@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from rltrain.config.nesting import merged
-from rltrain.config.user_overrides import Chosen
+from rltrain.config.user_overrides import UserOverrides
 from rltrain.config.versions import ADDED_KEYS, with_old_behaviour
 from rltrain.envs.spec import env_file, env_name, names_atari
 from rltrain.errors import BadInput
@@ -32,7 +32,7 @@ def make_request(
     values: dict[str, Any],
     words: Sequence[str],
     typed_keys: Collection[str],
-    chosen: Chosen | None = None,
+    chosen: UserOverrides | None = None,
 ) -> Request:
     """Validate the `values` that the command `words` has composed.
 
@@ -80,7 +80,7 @@ def _with_moved_class(stored: dict[str, Any], values: dict[str, Any]) -> dict[st
     return merged(stored, {"algo": {"_target_": now}}) if moved else stored
 
 
-def inherited(config: Config, chosen: Chosen) -> dict[str, Any]:
+def inherited(config: Config, chosen: UserOverrides) -> dict[str, Any]:
     """The `env`, `network` and `algo` keys with which the weights fit, and are not lost at once."""
     source, origin = read_outline(Path(str(config.run.init_from)))
     keys = config.algo.model_dump()
@@ -124,7 +124,7 @@ def inherited(config: Config, chosen: Chosen) -> dict[str, Any]:
     return {"env": env, "network": network, "algo": algo}
 
 
-def _env_keys(stored: Mapping[str, Any], config: Config, chosen: Chosen) -> dict[str, Any]:
+def _env_keys(stored: Mapping[str, Any], config: Config, chosen: UserOverrides) -> dict[str, Any]:
     """Those that change what the policy sees or does, although the spaces stay the same."""
     keys = ["action_scale", *(["frame_padding"] if config.run.env.frame_stack else [])]
     env = {key: stored[key] for key in keys if key in stored and not chosen.holds("env", key)}

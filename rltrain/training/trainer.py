@@ -20,7 +20,7 @@ from rltrain.runtime.seeds import GlobalGenerators
 from rltrain.runtime.state import StateGroup
 from rltrain.runtime.stopping import Stop, StopRequests
 from rltrain.runtime.transfer import Replica
-from rltrain.training.evaluate import EvalOptions, Evaluator, Filming, Scores
+from rltrain.training.evaluate import EvalOptions, Evaluator, Scores, VideoRecorder
 from rltrain.training.metrics import Monitor
 from rltrain.training.offline import Pacer
 from rltrain.training.scoreboard import Scoreboard
@@ -38,7 +38,7 @@ class Trainer:
     compiler: Compiler
     replica: Replica
     evaluator: Evaluator | None
-    filming: Filming | None
+    video_recorder: VideoRecorder | None
     monitor: Monitor
     scoreboard: Scoreboard
     checkpoints: Checkpoints
@@ -145,9 +145,9 @@ class Trainer:
         """Keep an evaluation as a row of `eval.csv`, and as a candidate for `best.pt`."""
         self.monitor.add_evaluation(self.step, scores)
         self.folder.write(lambda: self.scoreboard.add(self.step, scores))
-        if videos and (filming := self.filming):
+        if videos and (video_recorder := self.video_recorder):
             name = f"videos/{self.step:012d}.mp4"
-            self.folder.write(lambda: filming.save(videos, self.folder.path / name))
+            self.folder.write(lambda: video_recorder.save(videos, self.folder.path / name))
 
     def log(self) -> None:
         """Write a row of metrics."""
@@ -199,8 +199,8 @@ class Trainer:
         count = self.eval.final_episodes if final else self.eval.episodes
         with self.monitor.evaluating(final) as self.evaluator.on_progress:
             scores, videos = self.evaluator.evaluate(count, final=final, stop=stop), []
-        if scores and self.filming and not (final and self.eval.every):
-            videos = self.filming.play(final=False, stop=stop)
+        if scores and self.video_recorder and not (final and self.eval.every):
+            videos = self.video_recorder.play(final=False, stop=stop)
             scores = scores if videos else {}
         if not scores:
             generators.load_state_dict(before)

@@ -5,7 +5,7 @@ from hypothesis import given, note, settings
 from hypothesis import strategies as st
 
 from rltrain.compile.native.building import optimized
-from rltrain.compile.native.running import Plan
+from rltrain.compile.native.running import Executable
 from rltrain.compile.recording import record
 from tests.compile.native_helpers import OTHER_SYSTEMS, RUNNABLE, as_step, assert_like_eager
 from tests.compile.random_programs import LINES, random_inputs, random_program
@@ -38,7 +38,7 @@ def test_a_random_program_does_what_eager_torch_does(machine, seed, length):
 @given(seed=SEEDS)
 def test_a_random_program_builds_for_other_systems_and_calls_no_library(system, seed):
     machine, (inputs, _, function) = OTHER_SYSTEMS[system], drawn(seed, 20)
-    plan = Plan(optimized(record(as_step(function, inputs)[0]), machine), machine)
+    plan = Executable(optimized(record(as_step(function, inputs)[0]), machine), machine)
     words = [line.split() for line in machine.assembly(plan.module.source()).splitlines()]
     assert any(line[:1] in (["ret"], ["retq"]) for line in words)
     called = {line[1].lstrip("_") for line in words if line[:1] in (["bl"], ["callq"])}

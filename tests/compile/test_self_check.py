@@ -13,7 +13,7 @@ from rltrain.compile.cuda_graph import GraphedStep
 from rltrain.compile.native.building import build as build_native
 from rltrain.compile.recorder import Recorder
 from rltrain.compile.recording import record
-from rltrain.compile.self_check import Outcome
+from rltrain.compile.self_check import CheckResult
 from rltrain.compile.torch_private import current_dispatch_mode, storage_id
 from rltrain.runtime.optimizer import Adam
 from tests.helpers import train_rounds
@@ -58,13 +58,13 @@ def test_a_wrong_gradient_of_any_parameter_is_caught(
         step = next(p.step for p in built.compiler.programs if "learn" in p.name)
         recording = record(step)
         code = GraphedStep(recording, fuse=False) if device == "cuda" else build_native(recording)
-        assert self_check.outcome(step, code, recording) is not Outcome.FAILED
+        assert self_check.outcome(step, code, recording) is not CheckResult.FAILED
         written, missed = set(map(storage_id, recording.written)), []
         factors = {x: factor for x, factor in factors.items() if storage_id(x) in written}
         assert factors.keys() >= {x for x in names if x.requires_grad}
         for (parameter, factor), wrong in zip(factors.items(), itertools.cycle([0.0, -1.0, 1.05])):
             factor.fill_(wrong)
-            if self_check.outcome(step, code, recording) is not Outcome.FAILED:
+            if self_check.outcome(step, code, recording) is not CheckResult.FAILED:
                 missed.append(names.get(parameter))
             factor.fill_(1.0)
     assert len(factors) >= 6

@@ -1,4 +1,4 @@
-"""Data with the habits of users' own files."""
+"""Data with the traits of users' own files."""
 
 import json
 import sys

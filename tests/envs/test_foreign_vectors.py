@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from tests.helpers import BRIEF, HISTORY, QUICK, column, habit, info, rows, small
+from tests.helpers import BRIEF, HISTORY, QUICK, column, info, rows, small, trait
 
 VECTORS = [
     *(f"{{mode:{mode}}}" for mode in ("NextStep", "SameStep", "Disabled")),
@@ -14,8 +14,8 @@ VECTORS = [
 def vector(kwargs):
     if kwargs == "sb3":
         pytest.importorskip("stable_baselines3")
-        return [habit("sb3_vector")]
-    return [habit("gymnasium_vector"), f"env.kwargs={kwargs}"]
+        return [trait("sb3_vector")]
+    return [trait("gymnasium_vector"), f"env.kwargs={kwargs}"]
 
 
 @pytest.mark.parametrize("kwargs", VECTORS)
@@ -48,7 +48,7 @@ def test_no_reset_step_counts_in_a_score(cli, kwargs):
 
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
 def test_an_evaluation_skips_no_scenario_of_a_vector_env(cli, mode):
-    words = habit("vector_of"), f"env.kwargs={{name:Days,mode:{mode}}}", "eval.env.num_envs=1"
+    words = trait("vector_of"), f"env.kwargs={{name:Days,mode:{mode}}}", "eval.env.num_envs=1"
     cli(*words, *QUICK, "eval.every=0", "dir=run")
     assert info("run")["final_evaluation"]["return_mean"] == pytest.approx(1)
 

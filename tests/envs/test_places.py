@@ -6,11 +6,11 @@ import gymnasium as gym
 import pytest
 
 import rltrain
-from tests.habit_envs import Walk
 from tests.helpers import QUICK, column, info
+from tests.trait_envs import Walk
 
 SHOP = """
-from tests.habit_envs import Walk
+from tests.trait_envs import Walk
 {}
 
 class Shop(Walk):

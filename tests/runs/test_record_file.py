@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rltrain.errors import BadInput
-from rltrain.runs.csv_log import RecordFile, Written
+from rltrain.runs.csv_log import CsvLog, Written
 from tests.helpers import rows
 from tests.resaving import HARMLESS, LOSSY, UNREADABLE
 
@@ -27,7 +27,7 @@ KNOWLEDGE = pytest.mark.parametrize("released", [False, True], ids=["today", "0.
 
 @pytest.fixture
 def live():
-    file = RecordFile(PATH)
+    file = CsvLog(PATH)
     file.notices = []
     file.open(0, file.notices.append)
     for row in ROWS:
@@ -38,7 +38,7 @@ def live():
 
 def resume(written, released=False, step=96, path=PATH, more=(NEXT,)):
     """Go on as a resume does, and return the notices."""
-    file, notices = RecordFile(path), []
+    file, notices = CsvLog(path), []
     file.written = Written(written.rows) if released else written
     file.check(step)
     file.open(step, notices.append)
@@ -136,7 +136,7 @@ def test_a_file_that_is_deleted_during_training_comes_back(live):
 
 @given(st.lists(st.text(' ,;"\r\n\t\0\ufeff=-1é', max_size=6), min_size=2, max_size=2))
 def test_any_text_of_an_env_passes_for_the_runs_own(tmp_path_factory, notes):
-    file = RecordFile(path := tmp_path_factory.mktemp("text") / "episodes.csv")
+    file = CsvLog(path := tmp_path_factory.mktemp("text") / "episodes.csv")
     file.open(0, print)
     episode = {"step": 1, "env": 0, "return": -1.0, "length": 1, "note": notes[0]}
     file.append([episode])

@@ -88,7 +88,7 @@ def test_a_resume_reuses_the_checks(cli, monkeypatch):
 
 def test_the_check_changes_nothing_in_a_run(cli, monkeypatch):
     cli(*LONG_ENOUGH)
-    monkeypatch.setattr(self_check, "outcome", lambda *x, **named: self_check.Outcome.PASSED)
+    monkeypatch.setattr(self_check, "outcome", lambda *x, **named: self_check.StepResult.PASSED)
     cli(*LONG_ENOUGH, "dir=unchecked")
     assert_close(weights("run"), weights("unchecked"), rtol=0, atol=0)
 

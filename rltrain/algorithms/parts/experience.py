@@ -55,7 +55,7 @@ class Experience(Batches):
         self._run_store: Callable[[Rollout], None] = self._store
         # With ranks the normalisers talk to each other, and a column's `read` is free Python.
         if ranks.count() == 1 and not columns:
-            self._run_store = setup.compiler.add_chore(self._store, device)
+            self._run_store = setup.compiler.capture_graph(self._store, device)
 
     def add(self, rollout: Rollout) -> Iterator[int]:
         """Store a round. Then yield the number of each update that is due, with fresh draws."""

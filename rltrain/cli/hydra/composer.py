@@ -23,7 +23,7 @@ from rltrain.cli.hydra.overrides import GROUPS, choice_name, for_hydra, split
 from rltrain.cli.hydra.plugins import tune_plugins
 from rltrain.cli.hydra.presets import candidates
 from rltrain.cli.hydra.references import plain_values
-from rltrain.config.user_overrides import Chosen
+from rltrain.config.user_overrides import UserOverrides
 from rltrain.config.versions import VERSION, stored_version, upgraded
 from rltrain.envs.spec import game_named, names_atari
 from rltrain.errors import BadInput, suggest
@@ -126,7 +126,7 @@ class Composer:
         with hydra_errors():
             return layers(self.hydra, PRIMARY, overrides)
 
-    def chosen(self, config: DictConfig, overrides: Sequence[str]) -> Chosen | None:
+    def chosen(self, config: DictConfig, overrides: Sequence[str]) -> UserOverrides | None:
         """Which values of `config` the user chose. `overrides` are those that were typed."""
         if not any(config.get(key) for key in ("resume", "init_from")):
             return None  # nothing else lays a claim to the values, and tracing them is slow

@@ -5,10 +5,12 @@ from collections.abc import Collection, Iterator, Sequence
 from rltrain.cli.hydra.internals import Layer
 from rltrain.cli.hydra.overrides import GROUPS, parse_one, split
 from rltrain.config.nesting import KeyPath, paths
-from rltrain.config.user_overrides import Chosen, overlap
+from rltrain.config.user_overrides import UserOverrides, overlap
 
 
-def trace(layers: Sequence[Layer], overrides: Sequence[str], named: Collection[str]) -> Chosen:
+def trace(
+    layers: Sequence[Layer], overrides: Sequence[str], named: Collection[str]
+) -> UserOverrides:
     """The keys that the user set last. `named` are the groups that the user chose by name."""
     setters: dict[KeyPath, str] = {}  # the group of the user's file that has set each key
     for layer in layers:
@@ -22,7 +24,7 @@ def trace(layers: Sequence[Layer], overrides: Sequence[str], named: Collection[s
     keys = [path for path, group in setters.items() if group != "preset"]
     keys += [("preset",)] if "preset" in named else []
     keys += [path for word in overrides for path in _typed_paths(word)]
-    return Chosen(keys, [path for path, group in setters.items() if group == "preset"])
+    return UserOverrides(keys, [path for path, group in setters.items() if group == "preset"])
 
 
 def _typed_paths(word: str) -> Iterator[KeyPath]:

@@ -8,7 +8,7 @@ from rltrain.compile.native.passes.arranging import arrange_products
 from rltrain.compile.native.passes.inlining import inline
 from rltrain.compile.native.passes.merging import merge
 from rltrain.compile.native.passes.pruning import prune
-from rltrain.compile.native.running import NativeFunction, Plan
+from rltrain.compile.native.running import Executable, NativeFunction
 from rltrain.compile.recording import Recording, Step, record
 
 
@@ -23,7 +23,7 @@ def optimized(recording: Recording, machine: Machine) -> Program:
 def build(recording: Recording, machine: Machine | None = None) -> NativeFunction:
     """The recorded function as machine code, by default for this machine."""
     machine = machine or Machine.host()
-    return NativeFunction(Plan(optimized(recording, machine), machine))
+    return NativeFunction(Executable(optimized(recording, machine), machine))
 
 
 def show(step: Step) -> str:

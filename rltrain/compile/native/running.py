@@ -20,7 +20,7 @@ from rltrain.compile.trace import found, replaced
 _Call = tuple[str | TorchCall, tuple[int, ...]]  # a stretch's name or torch's call, and the turns
 
 
-class Plan:
+class Executable:
     """A program as LLVM's source, and the order of the calls that run it."""
 
     def __init__(self, program: Program, machine: Machine) -> None:
@@ -45,7 +45,7 @@ class Plan:
 class NativeFunction:
     """A recorded function as machine code. Calling it does what the function did."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Executable) -> None:
         self.arena = plan.arena
         self._program = plan.program  # it keeps alive the tensors whose addresses the code holds
         self._engine = plan.machine.load(plan.module.source())

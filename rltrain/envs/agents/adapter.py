@@ -11,7 +11,7 @@ from rltrain.envs.agents.describing import Game, Notify, describe_game
 from rltrain.envs.agents.drivers import Report, driver_for, refuse_late
 from rltrain.envs.layers import Relay
 from rltrain.envs.logged import AgentLog
-from rltrain.envs.spec import EnvOptions, Use
+from rltrain.envs.spec import EnvContext, EnvOptions
 from rltrain.envs.vector.columns import as_cost
 from rltrain.envs.vector.interface import episode_seed
 from rltrain.errors import BadInput, RunFailure
@@ -25,7 +25,7 @@ REWARD, COST, TERMINATED, TRUNCATED, ACTS = range(5)
 OF_AGENTS = "@agents"  # among the `FIELDS` of a game's last info: the columns of each agent
 
 
-class Table(Relay, gym.Env):
+class MultiAgentAdapter(Relay, gym.Env):
     """Its observation has a row for each agent, and its action is a joint one of `Game`.
 
     An agent's row is written when it is to move and when it ends, which `NEWS` tells.
@@ -185,11 +185,11 @@ class Table(Relay, gym.Env):
 class Tables:
     """The first instance shows the `game`, which the others then share."""
 
-    def __init__(self, options: EnvOptions, use: Use | None, notify: Notify) -> None:
-        use = use or Use()
-        if options.central_critic == "auto" and not use.reads_state:
+    def __init__(self, options: EnvOptions, context: EnvContext | None, notify: Notify) -> None:
+        context = context or EnvContext()
+        if options.central_critic == "auto" and not context.reads_state:
             options = options.model_copy(update={"central_critic": False})
-        self._options, self._seeds, self._notify = options, use.first_seeds, notify
+        self._options, self._seeds, self._notify = options, context.first_seeds, notify
         self.game: Game | None = None
 
     def seat(self, env: Any, number: int) -> gym.Env:
@@ -201,13 +201,13 @@ class Tables:
                 "tasks. Name one env with env=."
             )
         seed = episode_seed(self._seeds[number] if self._seeds else 0, options.seed_bits)
-        table = Table(env, options, seed, self._notify, self.game)
+        table = MultiAgentAdapter(env, options, seed, self._notify, self.game)
         self.game = table.game
         return MoveLimit(table, options.max_episode_steps) if options.max_episode_steps else table
 
 
 class MoveLimit(gym.wrappers.TimeLimit):
-    """`env.max_episode_steps` for a `Table`. It counts the moves of the game."""
+    """`env.max_episode_steps` for a `MultiAgentAdapter`. It counts the moves of the game."""
 
     def step(self, action: Any) -> Any:
         if not action[0]:

@@ -26,7 +26,7 @@ _LARGEST_STATE = 100_000  # numbers; `auto` leaves out a larger one, such as a w
 
 
 class Game(Options):
-    """A game's spaces. As the actions of a `Table`, it stands for the moves of all agents.
+    """A game's spaces. As `MultiAgentAdapter`'s actions, it stands for all agents' moves.
 
     One joint action is a flag, 0 for a game that waits, and then each agent's flat action.
     """

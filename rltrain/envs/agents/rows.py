@@ -11,7 +11,13 @@ from rltrain.envs.agents.describing import Game
 from rltrain.envs.agents.seating import Player, lineups_for
 from rltrain.envs.agents.seats import Seats
 from rltrain.envs.spec import EnvOptions
-from rltrain.envs.vector.interface import Core, Ends, Outcome, VectorEnv, allocate_outcome
+from rltrain.envs.vector.interface import (
+    Core,
+    GameStep,
+    StepResult,
+    VectorEnv,
+    allocate_step_result,
+)
 from rltrain.errors import RunFailure
 from rltrain.spaces.agents import blank
 from rltrain.spaces.observations import Arrays
@@ -50,7 +56,7 @@ class AgentEnvs:
         self._generator = np.random.default_rng(0)
         self._ended: dict[int, list[dict[str, Any]]] = {}  # last infos that are yet to be told
         self._awaited = np.full(seats, -1)  # the row of a seat whose move has had no answer yet
-        self._outcome = allocate_outcome(self.observations, self.count)
+        self._outcome = allocate_step_result(self.observations, self.count)
         for key, part in self.observations.parts.items():
             self._outcome.obs[key][:] = self._outcome.next_obs[key][:] = blank(part)
         self._costs, self._outcome.cost = np.zeros(self.count), None
@@ -66,7 +72,7 @@ class AgentEnvs:
         self._play(games & ~self._has_a_learner_to_move(), restarts=True)
         return self._show()
 
-    def step(self, actions: Any, only: Sequence[int] | None = None) -> Outcome:
+    def step(self, actions: Any, only: Sequence[int] | None = None) -> StepResult:
         """Make the learners' moves, and all others up to their next."""
         outcome, games = self._outcome, np.ones(self.games, bool)
         if only is not None:  # an episode that ended before the learner's first move comes first
@@ -89,7 +95,7 @@ class AgentEnvs:
         for game, info in told.items():
             earned[game] = info.pop(_EARNED, 0.0)
         reward, cost = earned.T
-        outcome.of_games = Ends(reward, None if outcome.cost is None else cost, told)
+        outcome.of_games = GameStep(reward, None if outcome.cost is None else cost, told)
         self._show()
         return outcome
 

@@ -9,7 +9,7 @@ from dataclasses import astuple, dataclass, field
 
 import numpy as np
 
-from rltrain.envs.restore.checksums import Marks, differing
+from rltrain.envs.restore.checksums import StateChecksums, differing
 from rltrain.envs.restore.journal import SingleEnvs
 from rltrain.envs.vector.interface import random_actions
 from rltrain.errors import RunFailure
@@ -23,7 +23,7 @@ _NEIGHBOURS_PACE = 3  # its steps for each of ours, so that a shared clock runs 
 
 
 @dataclass(frozen=True)
-class Habits:
+class EnvTraits:
     """What a trial has shown. An env that was not tried has none."""
 
     shares_state: bool = False  # playing one instance changes the episodes of another
@@ -36,19 +36,19 @@ class Habits:
         """Whether several instances in one process play what a single one would."""
         return not (self.shares_state or self.only_one or self.remembers)
 
-    def __or__(self, other: "Habits") -> "Habits":
-        """The habits of two tasks together."""
-        return Habits(*(a or b for a, b in zip(astuple(self), astuple(other), strict=True)))
+    def __or__(self, other: "EnvTraits") -> "EnvTraits":
+        """The traits of two tasks together."""
+        return EnvTraits(*(a or b for a, b in zip(astuple(self), astuple(other), strict=True)))
 
 
 @dataclass
 class _Episode:
     seen: list[bytes] = field(default_factory=list)  # everything that each step returned
-    early_marks: Marks = field(default_factory=dict)
+    early_checksums: StateChecksums = field(default_factory=dict)
     gave_cost: bool = False
 
 
-def try_out(make: Open, steps: int, seconds: float) -> Habits:
+def try_out(make: Open, steps: int, seconds: float) -> EnvTraits:
     """Play an episode alone, and again beside a second instance, for `steps` at most.
 
     Each play starts from a new instance, so an env that only remembers does not seem to share.
@@ -64,16 +64,16 @@ def try_out(make: Open, steps: int, seconds: float) -> Habits:
         try:
             beside = _play(env, steps, neighbour=neighbour)
         except RunFailure:
-            beside = _Episode(early_marks=alone.early_marks)
+            beside = _Episode(early_checksums=alone.early_checksums)
     shares_state = False
     if neighbour and beside.seen != alone.seen:
         with closing(_seeded(make)) as env:  # unless it does not even repeat itself
             shares_state = _play(env, steps).seen == alone.seen
     # What differs between two new instances, such as a time, is no memory of an episode.
-    volatile = differing(alone.early_marks, beside.early_marks)
-    kept = differing(alone.early_marks, again.early_marks)
-    remembers = [name for name in kept if name in alone.early_marks and name not in volatile]
-    return Habits(shares_state, False, neighbour is None, remembers, alone.gave_cost)
+    volatile = differing(alone.early_checksums, beside.early_checksums)
+    kept = differing(alone.early_checksums, again.early_checksums)
+    remembers = [name for name in kept if name in alone.early_checksums and name not in volatile]
+    return EnvTraits(shares_state, False, neighbour is None, remembers, alone.gave_cost)
 
 
 def _seeded(make: Open) -> SingleEnvs:
@@ -98,7 +98,7 @@ def _play(
         episode.gave_cost |= outcome.cost is not None and bool(np.isfinite(outcome.cost).all())
         last = ended or step == steps or time.monotonic() > deadline
         if step == _EARLY or (last and step < _EARLY):
-            (episode.early_marks,) = env.marks()
+            (episode.early_checksums,) = env.checksums()
         if last:
             break
     return episode

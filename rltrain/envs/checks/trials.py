@@ -10,10 +10,10 @@ import numpy as np
 import torch
 
 from rltrain.envs.agents.rows import instances_in
-from rltrain.envs.checks.traits import FIRST_SEED, Habits, try_out
+from rltrain.envs.checks.traits import FIRST_SEED, EnvTraits, try_out
 from rltrain.envs.finding import is_in_process_only
 from rltrain.envs.single import env_makers, make_serial
-from rltrain.envs.spec import EnvOptions, Use
+from rltrain.envs.spec import EnvContext, EnvOptions
 from rltrain.envs.vector.interface import VectorEnv, random_actions
 from rltrain.envs.vector.workers import WorkerEnvs, ask_a_spare_worker
 from rltrain.errors import BadInput, RunFailure, suggest
@@ -23,17 +23,17 @@ _FEWEST_STEPS = 20_000  # a shorter run is over before workers have paid for the
 _SLOW_VECTOR_STEP, _SLOW_ENV_STEP, _WORTH_STARTING = 600e-6, 50e-6, 3.0  # seconds
 
 
-def habits_of(options: EnvOptions, steps: int = 64, seconds: float = 2.0) -> Habits:
+def traits_of(options: EnvOptions, steps: int = 64, seconds: float = 2.0) -> EnvTraits:
     """Try each of a user's single envs in a spare process, which leaves no trace in this one.
 
     A trial that fails shows nothing: the run itself then meets that fault, and reports it.
     """
     makers, ids = env_makers(options), [spec.id for spec in options.specs()]
-    found = Habits()
+    found = EnvTraits()
     for task in map(ids.index, options.ids()):
         if makers[task].batched or makers[task].atari or makers[task].stock:
             continue
-        own = ask_a_spare_worker(options, "try_out", options, task, steps, seconds) or Habits()
+        own = ask_a_spare_worker(options, "try_out", options, task, steps, seconds) or EnvTraits()
         if own.shares_state:
             alone = options.model_copy(update={"tasks": options.tasks[task : task + 1]})
             own = replace(own, shares_across_processes=_shares_apart(alone, steps, seconds))
@@ -45,7 +45,9 @@ def _shares_apart(options: EnvOptions, steps: int, seconds: float) -> bool:
     """Whether two instances disturb each other even from processes of their own."""
 
     def instance() -> WorkerEnvs:
-        return WorkerEnvs(options, 1, 1, lambda notice: None, Use([FIRST_SEED], progress=0.0))
+        return WorkerEnvs(
+            options, 1, 1, lambda notice: None, EnvContext([FIRST_SEED], progress=0.0)
+        )
 
     with suppress(BadInput, RunFailure):
         return try_out(instance, steps, seconds).shares_state

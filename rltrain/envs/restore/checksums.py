@@ -16,7 +16,7 @@ import numpy as np
 from rltrain.envs.layers import Relay, is_stock, layers_of
 from rltrain.spaces.observations import without_tensors
 
-Marks = dict[str, int]  # by the name of an attribute, such as `Maze.level`
+StateChecksums = dict[str, int]  # by the name of an attribute, such as `Maze.level`
 
 # An env may hold a whole data set, so of a large value only a sample counts.
 _MOST_VALUES, _MOST_ELEMENTS, _DEEPEST = 2_000, 65_536, 5
@@ -32,7 +32,7 @@ _NO_STATE = (
 )
 
 
-def marks_of(env: Any) -> Marks:
+def state_checksums(env: Any) -> StateChecksums:
     """A checksum of each attribute of the env and its wrappers. A stock env needs none.
 
     Class attributes count too, and the globals that its methods name. Native objects do not.
@@ -40,30 +40,30 @@ def marks_of(env: Any) -> Marks:
     layers = [layer for layer in layers_of(env) if not isinstance(layer, Relay)]
     if all(is_stock(type(layer).__module__) for layer in layers):
         return {}
-    marks = Marks()
+    checksums = StateChecksums()
     for layer in layers:
         if type(layer).__name__ in _BOOKKEEPERS:
             continue
         for name, value in _attributes(layer).items():
             label, seen = f"{type(layer).__name__}.{name}", set(map(id, layers))
             for piece in islice(_pieces(value, seen, _DEEPEST), _MOST_VALUES):
-                marks[label] = zlib.crc32(piece, marks.get(label, 0))
-    return marks
+                checksums[label] = zlib.crc32(piece, checksums.get(label, 0))
+    return checksums
 
 
 def checksum(value: Any) -> int:
-    """Of one value, as a mark is."""
+    """Of one value, as an attribute's is."""
     return zlib.crc32(b"".join(islice(_pieces(value, set(), _DEEPEST), _MOST_VALUES)))
 
 
-def differing(one: Marks, other: Marks) -> list[str]:
+def differing(one: StateChecksums, other: StateChecksums) -> list[str]:
     """The names of the attributes whose values differ. One that is missing counts as None."""
     none = zlib.crc32(b"None")
     return [name for name in one | other if one.get(name, none) != other.get(name, none)]
 
 
-def doubt_about(saved: list[Marks] | None, restored: list[Marks]) -> str | None:
-    """Why envs with the `restored` marks may not be where they were, or None if they are."""
+def doubt_about(saved: list[StateChecksums] | None, restored: list[StateChecksums]) -> str | None:
+    """Why envs with the `restored` checksums may not be where they were, or None if they are."""
     if saved is None:
         return _UNMARKED if any(restored) else None
     pairs = zip(saved, restored, strict=True)

@@ -6,8 +6,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from rltrain.data.episodes import added_in_order
-from rltrain.envs.restore.checksums import Marks, doubt_about
-from rltrain.envs.vector.interface import NEXT_EPISODE, CannotRestore, Core, Envs, Outcome
+from rltrain.envs.restore.checksums import StateChecksums, doubt_about
+from rltrain.envs.vector.interface import NEXT_EPISODE, CannotRestore, Core, Envs, StepResult
 from rltrain.errors import RunFailure
 from rltrain.spaces.observations import Arrays
 
@@ -30,7 +30,7 @@ class SingleEnvs(Envs, Protocol):
 
     def load_own_states(self, states: Sequence[Any]) -> None: ...
 
-    def marks(self) -> list[Marks]: ...
+    def checksums(self) -> list[StateChecksums]: ...
 
     def rewind(self) -> None: ...
 
@@ -61,11 +61,11 @@ class JournaledEnvs:
             self._restart(keys, progress)  # else they are at that start already
         return self._obs
 
-    def step(self, actions: np.ndarray, only: Sequence[int] | None = None) -> Outcome:
+    def step(self, actions: np.ndarray, only: Sequence[int] | None = None) -> StepResult:
         """Step the envs, and note the actions."""
         return self.note(actions, self.envs.step(actions, only))
 
-    def note(self, actions: np.ndarray, outcome: Outcome) -> Outcome:
+    def note(self, actions: np.ndarray, outcome: StepResult) -> StepResult:
         """Note a step that `envs` have taken, and hand its outcome on."""
         self._log.append(actions.copy())
         self._returns = self._returns + outcome.reward
@@ -96,7 +96,7 @@ class JournaledEnvs:
             self.envs.rewind()
 
     def state_dict(self) -> dict[str, Any]:
-        """Each episode's key and actions or its env's own state, and marks to check them by."""
+        """Each episode's key and actions or its env's own state, and checksums to check them by."""
         states, ages = self.envs.own_states(), [self._now - began for began in self._began]
         replayed = [age for age, state in zip(ages, states, strict=True) if state is None]
         if replayed and not self._longest:
@@ -104,17 +104,17 @@ class JournaledEnvs:
         if max(replayed, default=0) > self._longest:
             raise CannotRestore(f"an episode was longer than env.replay_limit={self._longest:_}")
         episodes = {"keys": self._keys, "progress": self._progress, "ages": ages, "own": states}
-        checks = {"obs": self._obs, "returns": self._returns, "marks": self.envs.marks()}
+        checks = {"obs": self._obs, "returns": self._returns, "marks": self.envs.checksums()}
         return episodes | checks | {"actions": np.array(self._actions_needed())}
 
     def restore(self, state: dict[str, Any]) -> Arrays:
         """Go back to mid-episode. Sets `doubt` if anything in an env may not have come back."""
         self._restore(state, replay_under=[bool(own and not own["whole"]) for own in state["own"]])
-        self.doubt = doubt_about(state.get("marks"), self.envs.marks())
+        self.doubt = doubt_about(state.get("marks"), self.envs.checksums())
         if self.doubt and self._longest and "marks" in state and all(state["own"]):
             # Such a state may hold only a level, and leave the episode to a replay.
             self._restore(state, replay_under=[True] * self.count)
-            self.doubt = doubt_about(state["marks"], self.envs.marks())
+            self.doubt = doubt_about(state["marks"], self.envs.checksums())
         return self._obs
 
     def close(self) -> None:

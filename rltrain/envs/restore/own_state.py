@@ -5,7 +5,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from rltrain.envs.agents.adapter import Table
+from rltrain.envs.agents.adapter import MultiAgentAdapter
 from rltrain.envs.layers import layers_of
 from rltrain.envs.logged import InfoLog, LoggedInfo
 from rltrain.envs.vector.interface import CannotRestore
@@ -53,8 +53,8 @@ def _logs(env: gym.Env) -> list[InfoLog]:
     return [layer.log for layer in layers_of(env) if isinstance(layer, LoggedInfo)]
 
 
-def _table(env: gym.Env) -> Table | None:
-    return next((layer for layer in layers_of(env) if isinstance(layer, Table)), None)
+def _table(env: gym.Env) -> MultiAgentAdapter | None:
+    return next((layer for layer in layers_of(env) if isinstance(layer, MultiAgentAdapter)), None)
 
 
 def _time_limits(env: gym.Env) -> list[Any]:

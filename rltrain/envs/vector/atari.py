@@ -9,7 +9,7 @@ import numpy as np
 from rltrain.config.options import Count, Natural, Options, Share, parse
 from rltrain.envs.single import Wrap, unwrapped
 from rltrain.envs.spec import EnvOptions, EnvSpec, env_name
-from rltrain.envs.vector.interface import CannotRestore, Core, Outcome
+from rltrain.envs.vector.interface import CannotRestore, Core, StepResult
 from rltrain.envs.wrappers.sb3_atari import Sb3Atari
 from rltrain.errors import BadInput
 from rltrain.spaces.actions import describe_actions
@@ -112,7 +112,7 @@ class AtariEnvs:
         self._lives, self._lived[:] = info["lives"], 0
         return {"obs": screens}
 
-    def step(self, actions: np.ndarray, only: Sequence[int] | None = None) -> Outcome:
+    def step(self, actions: np.ndarray, only: Sequence[int] | None = None) -> StepResult:
         if self._fire is not None:
             actions = np.where(self._lived < _FIRE_STEPS, self._fire, actions)
         screens, reward, game_over, truncated, info = self._env.step(actions.astype(np.int64))
@@ -123,7 +123,7 @@ class AtariEnvs:
         # After a game's end, the count is already that of the next game.
         lost_life, self._lives = (info["lives"] < self._lives) & ~ended, info["lives"]
         self._lived = np.where(lost_life | ended, 0, self._lived + 1)
-        return Outcome(
+        return StepResult(
             next_obs={"obs": last_screens},
             obs={"obs": screens},
             reward=reward.astype(float),

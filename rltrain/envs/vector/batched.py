@@ -12,12 +12,12 @@ from gymnasium.vector import AutoresetMode
 from rltrain.envs.logged import BatchLog
 from rltrain.envs.masks import MaskSource
 from rltrain.envs.restore import own_state
-from rltrain.envs.restore.checksums import doubt_about, marks_of
+from rltrain.envs.restore.checksums import doubt_about, state_checksums
 from rltrain.envs.schedule import ScheduledAttributes, Setting
-from rltrain.envs.spec import Use
+from rltrain.envs.spec import EnvContext
 from rltrain.envs.vector import columns
 from rltrain.envs.vector.foreign import autoreset_mode
-from rltrain.envs.vector.interface import CannotRestore, Core, Outcome, random_actions
+from rltrain.envs.vector.interface import CannotRestore, Core, StepResult, random_actions
 from rltrain.errors import BadInput, RunFailure
 from rltrain.spaces.actions import describe_actions
 from rltrain.spaces.describing import describe_observations
@@ -48,7 +48,7 @@ class BatchedEnvs:
         action_mask: str | bool,
         notify: Callable[[str], None],
         *,
-        use: Use | None = None,
+        context: EnvContext | None = None,
         seed_bits: int = 32,
         schedule: Mapping[str, Setting] | None = None,
         log_keys: Sequence[str] = (),
@@ -57,7 +57,7 @@ class BatchedEnvs:
             if not hasattr(env, name):
                 raise BadInput(f"The vector env has no {name}. Set it to one env's space.")
         self.env, self._cost_key, self.count = env, cost_key, count
-        self._use, self._seed_bits = use or Use(), seed_bits
+        self._use, self._seed_bits = context or EnvContext(), seed_bits
         self.core: Core = self
         self._log = BatchLog(log_keys, count)
         self.doubt: str | None = None
@@ -92,7 +92,7 @@ class BatchedEnvs:
             self.obs, self._unplayed = self.observe(*self._reset(seeds[0])), seeds[0]
         return self.obs
 
-    def step(self, actions: Any, only: Sequence[int] | None = None) -> Outcome:
+    def step(self, actions: Any, only: Sequence[int] | None = None) -> StepResult:
         """Step every env, whatever `only` says."""
         outcome, has_final_obs = self.step_unchecked(actions)
         if not has_final_obs and (outcome.truncated & ~outcome.terminated).any():
@@ -117,14 +117,17 @@ class BatchedEnvs:
                 self._load(copy.deepcopy(self._first_state))
 
     def state_dict(self) -> dict[str, Any]:
-        """The env's own state, and marks to check it by."""
-        return self._own_state() | {"marks": [marks_of(self.env)], "totals": self._log.totals}
+        """The env's own state, and checksums to check it by."""
+        return self._own_state() | {
+            "marks": [state_checksums(self.env)],
+            "totals": self._log.totals,
+        }
 
     def restore(self, state: dict[str, Any]) -> Arrays:
         """Load the env's own state. Sets `doubt` if anything in it may not have come back."""
         self._load(state)
         self._log.totals = state.get("totals", {})
-        self.doubt = doubt_about(state.get("marks"), [marks_of(self.env)])
+        self.doubt = doubt_about(state.get("marks"), [state_checksums(self.env)])
         return self.obs
 
     def _own_state(self) -> dict[str, Any]:
@@ -162,7 +165,7 @@ class BatchedEnvs:
             raise BadInput("The vector env's reset() should return (observations, info).")
         return result
 
-    def step_unchecked(self, actions: Any) -> tuple[Outcome, bool]:
+    def step_unchecked(self, actions: Any) -> tuple[StepResult, bool]:
         """The outcome, and whether the env gave `final_obs`."""
         actions = self.nested(actions)
         try:
@@ -186,7 +189,7 @@ class BatchedEnvs:
 
     def outcome_of(
         self, obs: Arrays, reward: Any, terminated: Any, truncated: Any, info: Info
-    ) -> Outcome:
+    ) -> StepResult:
         """Count a step that has left the env at `obs`, which also stands in for `next_obs`."""
         self._check_masks()
         terminated = self._column("terminated", terminated, bool)
@@ -194,7 +197,7 @@ class BatchedEnvs:
         ended = np.flatnonzero(terminated | truncated).tolist()
         self.obs, self._unplayed = obs, None
         last_infos = columns.last_infos(info, ended, self.count)
-        outcome = Outcome(
+        outcome = StepResult(
             next_obs=obs,
             obs=obs,
             reward=self._column("reward", reward, float),
@@ -208,7 +211,7 @@ class BatchedEnvs:
         self._log.read(info, outcome)
         return outcome
 
-    def _mark_resets(self, outcome: Outcome) -> None:
+    def _mark_resets(self, outcome: StepResult) -> None:
         """The step after an episode's end only resets that env, so nothing may count it."""
         absent, outcome.present = self._resetting, ~self._resetting
         outcome.reward[absent], outcome.terminated[absent], outcome.truncated[absent] = 0, 0, 0

@@ -31,7 +31,7 @@ class TooManyInstances(BadInput):
 
 
 @dataclass(slots=True)
-class Ends:
+class GameStep:
     """What the scores need of one step of each game."""
 
     reward: np.ndarray
@@ -41,7 +41,7 @@ class Ends:
 
 
 @dataclass(slots=True)
-class Outcome:
+class StepResult:
     """One step of every env. The arrays are valid until the next step."""
 
     next_obs: Arrays  # what the step led to: an episode's true last observation if it ended
@@ -53,9 +53,9 @@ class Outcome:
     last_infos: dict[int, dict[str, Any]]  # by env, for the episodes that ended
     training_reward: np.ndarray | None = None  # if it is not the reward that scores count
     present: np.ndarray | None = None  # false where an env spent the step on its reset
-    of_games: Ends | None = None  # where rows are agents, an episode is that of a whole game
+    of_games: GameStep | None = None  # where rows are agents, an episode is that of a whole game
 
-    def scored(self) -> "Outcome | Ends":
+    def scored(self) -> "StepResult | GameStep":
         """The step with a row for each instance of the env."""
         return self.of_games or self
 
@@ -76,7 +76,7 @@ class Envs(Protocol):
     def reset(self, seeds: Sequence[int]) -> Arrays:
         """Start an episode for each seed. With too few, the other envs may be left alone."""
 
-    def step(self, actions: Any, only: Sequence[int] | None = None) -> Outcome:
+    def step(self, actions: Any, only: Sequence[int] | None = None) -> StepResult:
         """Take one action in each env.
 
         With `only`, the other envs may be left alone, and their results mean nothing. An env whose
@@ -111,15 +111,15 @@ class VectorEnv(Envs, Protocol):
         """Go back to mid-episode and return what to act on, or raise `CannotRestore`."""
 
 
-def allocate_outcome(
+def allocate_step_result(
     observations: Observations, count: int, zeros: Callable[..., np.ndarray] = np.zeros
-) -> Outcome:
+) -> StepResult:
     def rows() -> Arrays:
         return {key: zeros((count, *p.shape), p.dtype) for key, p in observations.parts.items()}
 
     numbers = [zeros((count,), dtype) for dtype in (float, float, bool, bool)]
     reward, cost, terminated, truncated = numbers
-    return Outcome(rows(), rows(), reward, cost, terminated, truncated, {})
+    return StepResult(rows(), rows(), reward, cost, terminated, truncated, {})
 
 
 def random_actions(envs: Envs, obs: Arrays, generator: np.random.Generator) -> Any:

@@ -16,11 +16,16 @@ import numpy as np
 from rltrain.envs.layers import layers_of
 from rltrain.envs.masks import MaskSource
 from rltrain.envs.restore import own_state
-from rltrain.envs.restore.checksums import Marks, marks_of
+from rltrain.envs.restore.checksums import StateChecksums, state_checksums
 from rltrain.envs.schedule import ScheduledAttributes, Setting
-from rltrain.envs.spec import Use
+from rltrain.envs.spec import EnvContext
 from rltrain.envs.vector.columns import as_cost
-from rltrain.envs.vector.interface import NEXT_EPISODE, Outcome, allocate_outcome, episode_seed
+from rltrain.envs.vector.interface import (
+    NEXT_EPISODE,
+    StepResult,
+    allocate_step_result,
+    episode_seed,
+)
 from rltrain.envs.wrappers.adapters import OLD_API
 from rltrain.errors import BadInput, RunFailure
 from rltrain.spaces.actions import describe_actions
@@ -44,7 +49,7 @@ class SerialEnvs:
         notify: Callable[[str], None] = lambda notice: None,
         first_number: int = 0,
         *,
-        use: Use | None = None,
+        context: EnvContext | None = None,
         seed_bits: int = 32,
         schedule: Mapping[str, Setting] | None = None,
         make_again: Callable[[int], gym.Env] | None = None,
@@ -52,7 +57,11 @@ class SerialEnvs:
     ) -> None:
         """`first_number` is what messages call `envs[0]`. `make_again` takes such a number."""
         self.envs, self.count, self.device = list(envs), len(envs), None
-        self._use, self._seed_bits, self._make_again = use or Use(), seed_bits, make_again
+        self._use, self._seed_bits, self._make_again = (
+            context or EnvContext(),
+            seed_bits,
+            make_again,
+        )
         self.progress, self._schedule = self._use.progress, schedule or {}
         self._scheduled = [ScheduledAttributes(env, self._schedule) for env in envs if schedule]
         self._early: dict[int, tuple[int, float, Any]] = {}  # resets that are yet to be played
@@ -71,9 +80,9 @@ class SerialEnvs:
                 "env.action_mask=false."
             )
         self._shapes_checked = False
-        self.write_to(allocate_outcome(self.observations, self.count))
+        self.write_to(allocate_step_result(self.observations, self.count))
 
-    def write_to(self, outcome: Outcome) -> None:
+    def write_to(self, outcome: StepResult) -> None:
         """Put the results of each step and reset in these arrays."""
         self._outcome, self._costs = replace(outcome, cost=None), outcome.cost
         parts = {key: p for key, p in self.observations.parts.items() if p.path is not None}
@@ -86,7 +95,7 @@ class SerialEnvs:
             self._reset(index, progress[index] if progress else self.progress)
         return self._outcome.obs
 
-    def step(self, actions: np.ndarray, only: Sequence[int] | None = None) -> Outcome:
+    def step(self, actions: np.ndarray, only: Sequence[int] | None = None) -> StepResult:
         """Step every env and reset those that end, or step `only` some and reset none."""
         outcome = self._cleared_outcome()
         self._step_each(self.actions.for_envs(actions), range(self.count) if only is None else only)
@@ -106,7 +115,7 @@ class SerialEnvs:
 
     def step_plainly(
         self, actions: np.ndarray, rows: np.ndarray, rewards: list[float]
-    ) -> Outcome | None:
+    ) -> StepResult | None:
         """A faster `step`, for envs that have `plain_rows`. Pass those as `rows`.
 
         In a *plain* step no env ends or reports a cost. That only changes `rows`, adds each
@@ -136,9 +145,9 @@ class SerialEnvs:
             return self._go_on()
         return None
 
-    def marks(self) -> list[Marks]:
+    def checksums(self) -> list[StateChecksums]:
         """For each env, checksums of its attributes."""
-        return [marks_of(env) for env in self.envs]
+        return [state_checksums(env) for env in self.envs]
 
     def rewind(self) -> None:
         """Replace the envs by new ones, if they may have kept something from their episodes."""
@@ -165,7 +174,7 @@ class SerialEnvs:
         for env in self.envs:
             env.close()
 
-    def _cleared_outcome(self) -> Outcome:
+    def _cleared_outcome(self) -> StepResult:
         outcome = self._outcome
         outcome.last_infos = {}
         if outcome.cost is not None:
@@ -180,7 +189,7 @@ class SerialEnvs:
                 self._raise(index, "step", error)
             self._store_any(index, result)
 
-    def _go_on(self) -> Outcome:
+    def _go_on(self) -> StepResult:
         """After a step of every env, start a new episode in each that has ended."""
         outcome = self._outcome
         for key, rows in outcome.obs.items():

@@ -25,7 +25,7 @@ from rltrain.compile.trace import (
 from rltrain.compile.user_frames import has_branches, users_line
 from rltrain.envs.restore import own_state
 from rltrain.envs.vector.batched import BatchedEnvs
-from rltrain.envs.vector.interface import Outcome, VectorEnv, random_actions
+from rltrain.envs.vector.interface import StepResult, VectorEnv, random_actions
 from rltrain.errors import RunFailure
 from rltrain.runtime.seeds import GlobalGenerators
 from rltrain.spaces.observations import MASK, Arrays
@@ -111,7 +111,7 @@ class TensorSteps:
         named = {"reward": reward, "terminated": terminated, "truncated": truncated, "info": info}
         return obs, next_obs, dict(_columns(named, envs.count)) | {("ended",): ended}
 
-    def outcome(self, obs: Arrays, results: Mapping[Path, np.ndarray]) -> Outcome:
+    def outcome(self, obs: Arrays, results: Mapping[Path, np.ndarray]) -> StepResult:
         """One step's results, once they are on the host. The env is at `obs` by now."""
         named: dict[str, Any] = {"info": {}}
         for (*sections, key), rows in results.items():

@@ -11,12 +11,17 @@ from typing import Any
 import numpy as np
 
 from rltrain.data.episodes import FIELDS, SUCCESS_KEYS, is_success
-from rltrain.envs.checks.traits import FIRST_SEED, Habits, seed_globals, try_out
-from rltrain.envs.restore.checksums import Marks
+from rltrain.envs.checks.traits import FIRST_SEED, EnvTraits, seed_globals, try_out
+from rltrain.envs.restore.checksums import StateChecksums
 from rltrain.envs.sending import unpack_definitions
 from rltrain.envs.single import make_serial
-from rltrain.envs.spec import EnvOptions, Use
-from rltrain.envs.vector.interface import CannotRestore, Outcome, allocate_outcome, episode_seed
+from rltrain.envs.spec import EnvContext, EnvOptions
+from rltrain.envs.vector.interface import (
+    CannotRestore,
+    StepResult,
+    allocate_step_result,
+    episode_seed,
+)
 from rltrain.errors import BadInput, RunFailure
 from rltrain.spaces.actions import Actions
 from rltrain.spaces.observations import Observations
@@ -36,7 +41,7 @@ class SharedArrays:
         for _ in range(2):  # the first pass only finds the size
             self._size = 0
             self.actions = self._zeros(example.shape, action_dtype)
-            self.outcome = allocate_outcome(observations, count, self._zeros)
+            self.outcome = allocate_step_result(observations, count, self._zeros)
             if self._memory is None:
                 self._memory = map_shared_memory(file, self._size)
 
@@ -71,18 +76,21 @@ class Worker:
             sys.path[:] = path
             unpack_definitions(definitions, self._lifetime)
 
-    def try_out(self, options: EnvOptions, task: int, steps: int, seconds: float) -> Habits:
+    def try_out(self, options: EnvOptions, task: int, steps: int, seconds: float) -> EnvTraits:
         def instance() -> Any:
-            return make_serial(options, range(task, task + 1), lambda notice: None, use=first)
+            return make_serial(options, range(task, task + 1), lambda notice: None, context=first)
 
-        first = Use(first_seeds=[FIRST_SEED] * (task + 1), progress=0.0)
+        first = EnvContext(first_seeds=[FIRST_SEED] * (task + 1), progress=0.0)
         return try_out(instance, steps, seconds)
 
-    def make(self, options: EnvOptions, numbers: range, use: Use) -> Any:
-        if use.first_seeds:
-            self._seed_globals_by(use.first_seeds[numbers[0]])
+    def make(self, options: EnvOptions, numbers: range, context: EnvContext) -> Any:
+        if context.first_seeds:
+            self._seed_globals_by(context.first_seeds[numbers[0]])
         notices = list[str]()
-        self._envs, self._numbers = make_serial(options, numbers, notices.append, use=use), numbers
+        self._envs, self._numbers = (
+            make_serial(options, numbers, notices.append, context=context),
+            numbers,
+        )
         return self._envs.observations, self._envs.actions, notices
 
     def share(self, memory: Address, count: int) -> None:
@@ -91,7 +99,9 @@ class Worker:
         assert whole.cost is not None
         next_obs, obs = ({k: v[own] for k, v in x.items()} for x in (whole.next_obs, whole.obs))
         flags = whole.terminated[own], whole.truncated[own]
-        self._envs.write_to(Outcome(next_obs, obs, whole.reward[own], whole.cost[own], *flags, {}))
+        self._envs.write_to(
+            StepResult(next_obs, obs, whole.reward[own], whole.cost[own], *flags, {})
+        )
         self._actions = shared.actions[own]
 
     def reset(self, keys: Sequence[int], progress: Sequence[float]) -> None:
@@ -111,8 +121,8 @@ class Worker:
     def load_own_states(self, states: Sequence[Any]) -> None:
         self._envs.load_own_states(states)
 
-    def marks(self) -> list[Marks]:
-        return self._envs.marks()
+    def checksums(self) -> list[StateChecksums]:
+        return self._envs.checksums()
 
     def rewind(self) -> None:
         self._envs.rewind()

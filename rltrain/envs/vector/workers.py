@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from rltrain.config.options import seconds
-from rltrain.envs.restore.checksums import Marks
+from rltrain.envs.restore.checksums import StateChecksums
 from rltrain.envs.sending import pack_definitions
-from rltrain.envs.spec import EnvOptions, Use
+from rltrain.envs.spec import EnvContext, EnvOptions
 from rltrain.envs.vector import worker
-from rltrain.envs.vector.interface import Outcome, TooManyInstances
+from rltrain.envs.vector.interface import StepResult, TooManyInstances
 from rltrain.errors import BadInput, RunFailure
 from rltrain.spaces.observations import Arrays
 from rltrain.system.server_process import ServerProcess
@@ -41,12 +41,12 @@ class WorkerEnvs:
         count: int,
         workers: int,
         notify: Callable[[str], None],
-        use: Use | None = None,
+        context: EnvContext | None = None,
         takes_a_share: bool = False,
     ) -> None:
         """With `takes_a_share`, this process steps some of the envs instead of waiting."""
-        use, definitions = use or Use(), pack_definitions(options)
-        self.count, self.device, self.progress = count, None, use.progress
+        context, definitions = context or EnvContext(), pack_definitions(options)
+        self.count, self.device, self.progress = count, None, context.progress
         shares = min(workers + 1, count) if takes_a_share else workers
         edges = [count * share // shares for share in range(shares + 1)]
         with ExitStack() as cleanup, new_shared_memory() as (memory, files):
@@ -58,7 +58,7 @@ class WorkerEnvs:
                 )
                 cleanup.callback(self._workers[-1].end)
             self._ask_all("prepare", lambda own: (sys.path, definitions))
-            spaces = self._ask_all("make", lambda own: (options, own, use))
+            spaces = self._ask_all("make", lambda own: (options, own, context))
             self.observations, self.actions, notices = spaces[0]
             if any(other[:2] != spaces[0][:2] for other in spaces):
                 raise BadInput("The envs, or the tasks, need equal spaces. Wrap them to match.")
@@ -75,7 +75,7 @@ class WorkerEnvs:
         self._ask_all("reset", lambda own: tuple(each[own.start : own.stop] for each in columns))
         return self._outcome.obs
 
-    def step(self, actions: np.ndarray, only: Sequence[int] | None = None) -> Outcome:
+    def step(self, actions: np.ndarray, only: Sequence[int] | None = None) -> StepResult:
         def arguments(own: range) -> tuple[list[int] | None, float]:
             stepped = None if only is None else [env - own.start for env in only if env in own]
             return stepped, self.progress
@@ -94,8 +94,10 @@ class WorkerEnvs:
     def load_own_states(self, states: Sequence[Any]) -> None:
         self._ask_all("load_own_states", lambda own: (states[own.start : own.stop],))
 
-    def marks(self) -> list[Marks]:
-        return [marks for own in self._ask_all("marks", lambda own: ()) for marks in own]
+    def checksums(self) -> list[StateChecksums]:
+        return [
+            checksums for own in self._ask_all("checksums", lambda own: ()) for checksums in own
+        ]
 
     def rewind(self) -> None:
         self._ask_all("rewind", lambda own: ())

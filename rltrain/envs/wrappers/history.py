@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rltrain.envs.vector.interface import Outcome, VectorEnv
+from rltrain.envs.vector.interface import StepResult, VectorEnv
 from rltrain.spaces.actions import Actions, BoxActions, NestedActions
 from rltrain.spaces.observations import (
     PREVIOUS_ACTION,
@@ -61,7 +61,7 @@ class HistoryEnvs:
             rows[:] = self._first[key]
         return self._envs.reset(seeds) | self._now
 
-    def step(self, actions: Any, only: Sequence[int] | None = None) -> Outcome:
+    def step(self, actions: Any, only: Sequence[int] | None = None) -> StepResult:
         outcome = self._envs.step(actions, only)
         latest = {START: 0, PREVIOUS_ACTION: actions, PREVIOUS_REWARD: self._own(outcome.reward)}
         for key, rows in self._now.items():

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rltrain.envs.vector.interface import Outcome, VectorEnv
+from rltrain.envs.vector.interface import StepResult, VectorEnv
 from rltrain.errors import BadInput
 from rltrain.spaces.observations import Arrays, Part, as_tensor, zeros
 
@@ -41,7 +41,7 @@ class StackedEnvs:
             self._start(key, slice(None), obs)
         return obs | self._stacks
 
-    def step(self, actions: Any, only: Sequence[int] | None = None) -> Outcome:
+    def step(self, actions: Any, only: Sequence[int] | None = None) -> StepResult:
         outcome = self._envs.step(actions, only)
         ended = outcome.starting()
         for key, stack in self._stacks.items():

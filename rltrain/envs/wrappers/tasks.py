@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rltrain.envs.vector.interface import Outcome, VectorEnv
+from rltrain.envs.vector.interface import StepResult, VectorEnv
 from rltrain.spaces.observations import TASK, Arrays, task_part
 
 
@@ -22,7 +22,7 @@ class TaskEnvs:
     def reset(self, seeds: Sequence[int]) -> Arrays:
         return self._envs.reset(seeds) | self._task
 
-    def step(self, actions: np.ndarray, only: Sequence[int] | None = None) -> Outcome:
+    def step(self, actions: np.ndarray, only: Sequence[int] | None = None) -> StepResult:
         outcome = self._envs.step(actions, only)
         return replace(
             outcome, obs=outcome.obs | self._task, next_obs=outcome.next_obs | self._task

@@ -19,7 +19,7 @@ from rltrain.policy.sb3.vec_normalize import VecNormalize
 from rltrain.spaces.actions import Actions, BoxActions
 from rltrain.spaces.observations import Observations
 
-Plan = Callable[..., Architecture]  # from a head, any ensemble, and keys of `network`
+ArchitectureMaker = Callable[..., Architecture]  # from a head, any ensemble, and keys of `network`
 _SAC_LOG_STD_RANGE = [-20.0, 2.0]
 _SAC_CLIP_MEAN = 2.0
 _TD3_NOISE = 0.1  # for sampled actions. Their own noise is stored as a pickle
@@ -69,7 +69,7 @@ def convert(
     return model
 
 
-def _actor_critic(layers: Layers, plan: Plan, head: HeadOptions) -> ActorCritic:
+def _actor_critic(layers: Layers, plan: ArchitectureMaker, head: HeadOptions) -> ActorCritic:
     trunk = layers.sequence("mlp_extractor.shared_net")  # before version 1.8
     actor = [*trunk, *layers.sequence("mlp_extractor.policy_net"), layers.one("action_net")]
     critic = [*trunk, *layers.sequence("mlp_extractor.value_net"), layers.one("value_net")]
@@ -91,7 +91,7 @@ def _actor_critic(layers: Layers, plan: Plan, head: HeadOptions) -> ActorCritic:
     return model
 
 
-def _q_network(layers: Layers, plan: Plan, epsilon: float) -> Model:
+def _q_network(layers: Layers, plan: ArchitectureMaker, epsilon: float) -> Model:
     network = layers.sequence("q_net.q_net") or [layers.one("q_net.q_net.0")]
     model = Model(plan(HeadOptions(kind="greedy", noise=epsilon), hidden=_widths(network)))
     last = _fill_body(layers, model.actor.body, "q_net.features_extractor", network)
@@ -99,7 +99,7 @@ def _q_network(layers: Layers, plan: Plan, epsilon: float) -> Model:
     return model
 
 
-def _actor_q(layers: Layers, plan: Plan, archive: Archive) -> ActorQ:
+def _actor_q(layers: Layers, plan: ArchitectureMaker, archive: Archive) -> ActorQ:
     if archive.family() in ("SAC", "TQC"):
         is_clipped = "actor.mu.0.weight" in layers.weights
         head = HeadOptions(

@@ -16,7 +16,7 @@ from rltrain.cli.hydra.sweeping.ranges import Range, parse_ranges, shipped_range
 from rltrain.cli.hydra.sweeping.swept_jobs import SweptJobs
 from rltrain.cli.hydra.sweeping.swept_keys import count_values, refuse_runaway, samples, typed
 from rltrain.config.nesting import is_under, merged
-from rltrain.config.user_overrides import Chosen
+from rltrain.config.user_overrides import UserOverrides
 from rltrain.config.versions import VERSION, VERSION_KEY, stored_version, upgraded
 from rltrain.errors import BadInput
 from rltrain.sweeps.job import Job
@@ -48,7 +48,7 @@ class ComposedCandidates:
         if default := stored.get("default"):
             # Version 1 stored only trials, which differ from the default in the keys that vary.
             keys = [tuple(key.split(".")) for key in varied if key not in GROUPS]
-            stale = Chosen([] if "version" in stored else keys)
+            stale = UserOverrides([] if "version" in stored else keys)
             self._stored_default = stale.over(upgraded(default), self.default.values)
             self.default = self._composed([], "default")
         seeds = _seeds(varied.pop("seed")) if "seed" in varied else []

@@ -13,7 +13,7 @@ from rltrain.cli.hydra.overrides import parse_one, split
 from rltrain.cli.hydra.references import plain_values
 from rltrain.cli.hydra.sweeping.swept_keys import SHARED_KEYS, Space
 from rltrain.config.references import literal
-from rltrain.config.user_overrides import Chosen
+from rltrain.config.user_overrides import UserOverrides
 from rltrain.errors import BadInput
 from rltrain.runs.folder import RunFolder, new_folder_path, remove_if_unused
 from rltrain.sweeps.folder import SweepFolder
@@ -39,7 +39,7 @@ class SweptJobs:
         self.config.hydra.overrides.task = literal(self.space.overrides)
         self.config.hydra.mode = RunMode.MULTIRUN
         self.kind: str = sweeper._target_.rpartition(".")[2]
-        self._composed: dict[tuple[str, ...], tuple[DictConfig, Chosen | None]] = {}
+        self._composed: dict[tuple[str, ...], tuple[DictConfig, UserOverrides | None]] = {}
 
     def job(self, overrides: Sequence[str], name: str | None = None) -> Job:
         """The job that `overrides` compose. By default it is named by what varies."""
@@ -52,7 +52,7 @@ class SweptJobs:
         name = name or self.space.name(overrides, values.get("seed"))
         return Job(name, values, list(overrides), environment, chosen=chosen)
 
-    def _compose(self, overrides: Sequence[str]) -> tuple[DictConfig, Chosen | None]:
+    def _compose(self, overrides: Sequence[str]) -> tuple[DictConfig, UserOverrides | None]:
         """Composing is slow beside a short run, so jobs that differ in the seed alone share it."""
         others = tuple(word for word in overrides if not word.startswith("++seed="))
         if others not in self._composed:

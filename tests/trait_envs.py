@@ -1,4 +1,4 @@
-"""Small envs with the habits of real ones. Only one of them imports torch, when it is played."""
+"""Small envs with the traits of real ones. Only one of them imports torch, when it is played."""
 
 import os
 from pathlib import Path
