@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from rltrain.cli.api import RunResult, train
     from rltrain.policy import load
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["RunResult", "load", "train"]
 
 _HOMES = {"RunResult": "rltrain.cli.api", "load": "rltrain.policy", "train": "rltrain.cli.api"}

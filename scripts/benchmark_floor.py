@@ -94,11 +94,11 @@ def operations(config: Config) -> float:
     with built_from(config) as built:
         trainer = built.trainer
         while trainer.step < trainer.algorithm.exploration.warmup_steps:
-            trainer.algorithm.update(trainer.collector.collect()[0], 0.0)
+            trainer.algorithm.update(trainer.collector.collect(), 0.0)
         first = trainer.step
         with FlopCounterMode(display=False) as counter:
             while trainer.step < first + 2:  # a delayed actor learns in every second step
-                trainer.algorithm.update(trainer.collector.collect()[0], 0.0)
+                trainer.algorithm.update(trainer.collector.collect(), 0.0)
         return counter.get_total_flops() / (trainer.step - first)
 
 

@@ -7,9 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rltrain.collecting.players import Others, PolicyPlayer
+from rltrain.collecting.players import OtherPlayers, other_players
 from rltrain.compile.compiler import Compiler
-from rltrain.envs.agents.rows import games_of
 from rltrain.envs.vector.interface import VectorEnv
 from rltrain.errors import RunFailure
 from rltrain.networks.actor import Actor
@@ -30,9 +29,9 @@ class Acting:
         device: torch.device,
         compiler: Compiler | None = None,
         keep_features: bool = False,
-        pool: PolicyPlayer | None = None,
+        others: OtherPlayers | None = None,
     ) -> None:
-        """`pool` plays the opponents in a game with `env.opponent=self`."""
+        """In a game, `others` are by default those that the `env` section names."""
 
         def rows(shape: Any, dtype: torch.dtype) -> Staged:
             return Staged([envs.count, *shape], dtype, device, via_host=envs.device is None)
@@ -51,17 +50,19 @@ class Acting:
         self._outputs = self._action, self._sample, self._log_prob
         self._inputs_sent = BatchedTransfer([*self._obs.values(), self._noise])
         self._outputs_sent = BatchedTransfer(self._outputs)
+        self._decision = self._action.array, self._sample.array, self._log_prob.array
         self._run = compiler.add(self.act) if compiler else self.act
         self._run_choose: Callable[[], None] = self.choose
-        self.others = Others(actor, games, pool) if (games := games_of(envs)) else None
-        if compiler and self.others:
+        self.others = others or other_players(actor, envs)
+        if compiler:
             self.others.add_to(compiler)
 
     def __call__(self, obs: Arrays, noise: np.ndarray | float) -> Decision:
         """No noise gives the most likely actions."""
         self._send(obs, noise)
         self._run()
-        return self._decision()
+        self._outputs_sent.download()
+        return self._decision
 
     def play(self, obs: Arrays, noise: np.ndarray | float) -> Any:
         """Only the env's actions, which is faster where nothing learns."""
@@ -74,13 +75,7 @@ class Acting:
         """Let the compiler compile `play` too. On a GPU that would save little, and is left out."""
         if self.carry.device.type == "cpu":
             self._run_choose = compiler.add(self.choose)
-        if self.others:
-            self.others.add_to(compiler)
-
-    def take_seats(self, deterministic: bool = False) -> None:
-        """In a game, have the other agents played. Call it after the weights have changed."""
-        if self.others:
-            self.others.take_seats(deterministic)
+        self.others.add_to(compiler)
 
     def impose(self, obs: Arrays, samples: np.ndarray) -> Decision:
         """Take `samples` instead of asking the policy. They have no log-probability."""
@@ -88,7 +83,8 @@ class Acting:
         self._sample.tensor.copy_(torch.from_numpy(samples))
         self._action.tensor.copy_(self.actor.head.to_env(self._sample.tensor))
         self._log_prob.tensor.zero_()
-        return self._decision()
+        self._outputs_sent.download()
+        return self._decision
 
     def forget(self, env: int | slice = slice(None)) -> None:
         """Call when an episode starts."""
@@ -134,14 +130,10 @@ class Acting:
     def _send(self, obs: Arrays, noise: np.ndarray | float) -> None:
         self.check_mask(obs)
         for key, staged in self._obs.items():
-            staged.array[:] = obs[key]
-        self._noise.array[:] = noise
+            staged.array[...] = obs[key]
+        self._noise.array[...] = noise
         self._inputs_sent.upload()
 
     def _remember(self, carry: Tensor) -> None:
         if self.actor.body.carry_size:
             self.carry.copy_(carry)
-
-    def _decision(self) -> Decision:
-        self._outputs_sent.download()
-        return self._action.array, self._sample.array, self._log_prob.array

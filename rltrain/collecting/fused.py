@@ -1,34 +1,35 @@
-"""Acts, steps a torch env and stores, for a whole round, in one compiled call."""
+"""Collects a torch env's whole round in one compiled call, which acts, steps and stores."""
 
-from collections.abc import Iterator
 from functools import partial
+from time import perf_counter
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from rltrain.collecting.acting import Acting
-from rltrain.compile.compiler import Compiler
+from rltrain.collecting.stepped import SteppedCollector
 from rltrain.compile.recording import each
-from rltrain.data.rollout import RolloutBuffer
-from rltrain.envs.vector.interface import StepResult, VectorEnv
 from rltrain.envs.vector.tensor_steps import NotRecordable, TensorSteps
 from rltrain.runtime.transfer import BatchedTransfer, Staged
-from rltrain.spaces.observations import MASK, Arrays, zeros
+from rltrain.spaces.observations import MASK, zeros
 
 
-class RecordedRounds:
-    """Fills a rollout's observations and samples. The collector stores and scores the rest."""
+class FusedCollector(SteppedCollector):
+    """For an env with `tensor_step`. A warm-up, and a round that is not compiled, are stepped."""
 
-    def __init__(
-        self, envs: VectorEnv, acting: Acting, buffer: RolloutBuffer, compiler: Compiler
-    ) -> None:
+    def __post_init__(self) -> None:
         """Raises `NotRecordable`."""
-        self._steps, self._acting, self._buffer = TensorSteps(envs), acting, buffer
+        super().__post_init__()
+        envs, acting, buffer = self.envs, self.acting, self._buffer
+        if self.scheduled_steps:
+            raise NotRecordable("env.schedule changes it from Python")
+        if buffer.steps > 1 and self.exploration.follows_episodes():
+            raise NotRecordable("the exploration noise has to know when an episode starts")
+        self._steps = TensorSteps(envs)
         device, rows = acting.carry.device, [buffer.steps, envs.count]
         if not envs.device == device == buffer.sample.tensor.device:
             raise NotRecordable("it is not on the device that the run learns on")
-        self._obs = {k: zeros(envs.count, p, device) for k, p in envs.observations.parts.items()}
+        parts = envs.observations.parts
+        self._current = {key: zeros(envs.count, part, device) for key, part in parts.items()}
         self._actor_keys = list(envs.observations.for_actor().parts)
         self._noise = Staged([*rows, acting.actor.head.size], torch.float32, device)
         self._draws = torch.stack([torch.zeros_like(self._steps.example_draws)] * buffer.steps)
@@ -37,11 +38,31 @@ class RecordedRounds:
         }
         self._results_sent = BatchedTransfer(self._results.values())
         # An env may amplify rounding over many steps, so two are compared with eager torch.
-        stand_in = partial(self.play_round, 2) if buffer.steps > 2 else None
-        self._run = compiler.add(self.play_round, checked_by=stand_in)
+        stand_in = partial(self.play_steps, 2) if buffer.steps > 2 else None
+        self._run = self.compiler.add(self.play_steps, checked_by=stand_in)
 
-    def draw(self) -> bool:
-        """Draw the env's numbers for a round. False if it has to be stepped from Python instead."""
+    def _play_round(self, progress: float) -> None:
+        if self.step < self.exploration.warmup_steps or not self._draw_for_the_env():
+            super()._play_round(progress)
+            return
+        started, buffer = perf_counter(), self._buffer
+        for key, rows in self._current.items():
+            rows.copy_(self._obs[key])
+        noises = self.exploration.noises(buffer.steps, self._episode_start, progress)
+        for t, noise in enumerate(noises):
+            self._noise.array[t] = noise
+        self._noise.upload()
+        self._run()
+        self._results_sent.download()
+        for masks in buffer.obs[MASK].tensor if MASK in buffer.obs else ():
+            self.acting.check_mask({MASK: masks})
+        self.seconds = {"envs": perf_counter() - started, "acting": 0.0}  # one call does both
+        for t in range(buffer.steps):
+            results = {path: staged.array[t] for path, staged in self._results.items()}
+            self._store_result(t, self._steps.result_of(self._current, results))
+
+    def _draw_for_the_env(self) -> bool:
+        """Draw its random numbers for a round. False if it has to be stepped from Python."""
         self._run.look(record_again=False)
         if not self._run.is_compiled():  # it would be no faster
             return False
@@ -51,25 +72,8 @@ class RecordedRounds:
             self._run.fall_back(f"gives way to stepping the env from Python, because {reason}")
         return self._run.is_compiled()
 
-    def play(self, obs: Arrays, noises: Iterator[np.ndarray]) -> list[StepResult]:
-        """Play the drawn round from `obs`. Each outcome shows the last step's observations."""
-        for key, rows in self._obs.items():
-            rows.copy_(obs[key])
-        for t, noise in enumerate(noises):
-            self._noise.array[t] = noise
-        self._noise.upload()
-        self._run()
-        self._results_sent.download()
-        for masks in self._buffer.obs[MASK].tensor if MASK in obs else ():
-            self._acting.check_mask({MASK: masks})
-        columns = {path: staged.array for path, staged in self._results.items()}
-        return [
-            self._steps.outcome(self._obs, {path: rows[t] for path, rows in columns.items()})
-            for t in range(self._buffer.steps)
-        ]
-
     @torch.no_grad()
-    def play_round(self, steps: int | None = None) -> None:
+    def play_steps(self, steps: int | None = None) -> None:
         """Take every step of a round, or its first `steps`. Runs compiled."""
         buffer = self._buffer
         columns: dict[object, Tensor] = {
@@ -88,8 +92,8 @@ class RecordedRounds:
         )
 
     def _play_step(self, row: dict[object, Tensor]) -> None:
-        actor, seen = self._acting.actor, {key: self._obs[key] for key in self._actor_keys}
-        features, carry = actor.see(seen, self._acting.carry)
+        actor, seen = self.acting.actor, {key: self._current[key] for key in self._actor_keys}
+        features, carry = actor.see(seen, self.acting.carry)
         actions, sample, log_prob = actor.decide(features, seen, row["noise"])
         obs, next_obs, results = self._steps.step(actions, row["draws"])
         for name, value in {"sample": sample, "log_prob": log_prob, "features": features}.items():
@@ -97,9 +101,9 @@ class RecordedRounds:
                 row[name].copy_(value)
         for path, value in results.items():
             row[path].copy_(value)
-        for key, current in self._obs.items():
+        for key, current in self._current.items():
             row["obs", key].copy_(current)
             row["next_obs", key].copy_(next_obs[key])
             current.copy_(obs[key])
         if actor.body.carry_size:
-            self._acting.carry.copy_(carry.where(~results["ended",][:, None], 0.0))
+            self.acting.carry.copy_(carry.where(~results["ended",][:, None], 0.0))

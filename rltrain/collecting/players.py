@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 
 from rltrain.compile.compiler import Compiler
-from rltrain.envs.agents.rows import AgentEnvs
+from rltrain.envs.agents.rows import AgentEnvs, games_of
 from rltrain.envs.agents.seating import Player
 from rltrain.envs.spec import RANDOM, SELF
+from rltrain.envs.vector.interface import VectorEnv
 from rltrain.errors import BadInput, RunFailure
 from rltrain.networks.actor import Actor
 from rltrain.networks.deployed import Deployed
@@ -99,8 +100,29 @@ class PolicyPlayer(Player):
         self.weights.copy_(state["weights"])
 
 
-class Others:
-    """Who plays beside and against `actor` in `games`, as their `env` section says.
+class OtherPlayers:
+    """Whoever plays beside and against the policy. In an env of one agent, that is nobody."""
+
+    def add_to(self, compiler: Compiler) -> None:
+        """Let the compiler compile their acting."""
+
+    def take_seats(self, deterministic: bool = False) -> None:
+        """Join the games. Those who are copies of the policy take its current weights."""
+
+    def start_round(self, step: int) -> None:
+        """Called before each round of training."""
+        self.take_seats()
+
+    def state_dict(self) -> dict[str, Any]:
+        """What they keep even if the episodes cannot be restored. The games save the rest."""
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Load that."""
+
+
+class GamePlayers(OtherPlayers):
+    """The teammates and opponents that the `env` section of `games` names.
 
     Without a `pool` of past selves, `env.opponent=self` is the actor as it is now.
     """
@@ -117,13 +139,11 @@ class Others:
             self.opponent = player_of(_saved_opponent(Path(str(name))), name, games)
 
     def add_to(self, compiler: Compiler) -> None:
-        """Let the compiler compile the acting of each."""
         for player in (self.teammate, self.opponent):
             if isinstance(player, PolicyPlayer):
                 player.add_to(compiler)
 
     def take_seats(self, deterministic: bool = False) -> None:
-        """Sit down at the games, with the actor's current weights."""
         self._games.teammate, self._games.opponent = self.teammate, self.opponent
         for player in self._selves:
             player.weights.copy_(weights_of(self._actor))
@@ -132,6 +152,11 @@ class Others:
     def _another_self(self) -> PolicyPlayer:
         self._selves.append(PolicyPlayer(self._actor, self._games))
         return self._selves[-1]
+
+
+def other_players(actor: Actor, envs: VectorEnv) -> OtherPlayers:
+    """Those who play with `actor` in `envs`."""
+    return GamePlayers(actor, games) if (games := games_of(envs)) else OtherPlayers()
 
 
 def player_of(model: Model, name: object, games: AgentEnvs) -> PolicyPlayer:

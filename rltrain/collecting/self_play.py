@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from rltrain.collecting.players import PolicyPlayer, weights_of
+from rltrain.collecting.players import GamePlayers, PolicyPlayer, weights_of
 from rltrain.envs.agents.rows import AgentEnvs
 from rltrain.maths.ratings import FIRST_RATING, expected_score
 from rltrain.networks.actor import Actor
+from rltrain.runs.folder import RunFolder
+from rltrain.runtime.storage import save_tensors
 from rltrain.spaces.observations import Arrays
 
 _RATING_STEP = 4.0  # Elo's K. A run plays thousands of games between two snapshots.
@@ -41,10 +43,9 @@ class OpponentPool(PolicyPlayer):
         # It also has those that were dropped, until their episodes end.
         self._snapshots = {0: _Snapshot(weights_of(actor), self.rating)}
         self._playing = np.zeros(games.games, np.int64)  # the snapshot in each game
-        self.on_change: Callable[[list[int]], None] = lambda steps: None
 
-    def keep_up(self, step: int) -> None:
-        """Take a snapshot if one is due. Call it before each round."""
+    def snapshot_if_due(self, step: int) -> None:
+        """Take a snapshot if one is due."""
         every = self._options.every
         if step // every > self.steps[-1] // every:
             self.steps.append(step)
@@ -53,8 +54,6 @@ class OpponentPool(PolicyPlayer):
                 self.steps.remove(to_drop(self.steps))
             needed = {*self.steps, *self._playing.tolist()}
             self._snapshots = {own: x for own, x in self._snapshots.items() if own in needed}
-        if step == self.steps[-1]:
-            self.on_change(self.steps)
 
     def begin(self, game: int, generator: np.random.Generator) -> None:
         super().begin(game, generator)
@@ -92,3 +91,40 @@ class OpponentPool(PolicyPlayer):
         self.rating, self.steps = state["rating"], list(state["steps"])
         kept = state["snapshots"].items()
         self._snapshots = {step: _Snapshot(own.clone(), rating) for step, (own, rating) in kept}
+
+
+class SelfPlay(GamePlayers):
+    """Opponents from a pool, whose snapshots are also files in the run's folder, for `match`."""
+
+    def __init__(
+        self,
+        actor: Actor,
+        games: AgentEnvs,
+        pool: OpponentPool,
+        folder: RunFolder,
+        policy_file: Callable[[int], dict[str, Any]],
+    ) -> None:
+        """`policy_file` gives the contents of a policy file with the current weights, at a step."""
+        super().__init__(actor, games, pool)
+        self._pool, self._folder, self._policy_file = pool, folder, policy_file
+
+    def start_round(self, step: int) -> None:
+        self._pool.snapshot_if_due(step)
+        if step == self._pool.steps[-1]:
+            self._folder.write(self._write_snapshots)
+        self.take_seats()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"pool": self._pool.members()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._pool.load_members(state["pool"])
+
+    def _write_snapshots(self) -> None:
+        """Write the newest, and remove those that the pool has dropped."""
+        folder, steps = self._folder.path / "snapshots", self._pool.steps
+        kept = [folder / f"{step:012d}.pt" for step in steps]
+        folder.mkdir(exist_ok=True)
+        save_tensors(kept[-1], "policy", self._policy_file(steps[-1]))
+        for file in set(folder.glob("[0-9]" * 12 + ".pt")) - set(kept):
+            file.unlink()

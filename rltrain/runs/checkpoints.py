@@ -11,6 +11,8 @@ from typing import Annotated, Any
 
 from rltrain.config.options import Count, Duration, Options, described, seconds
 from rltrain.maths.schedules import passes_multiple
+from rltrain.runs.folder import RunFolder
+from rltrain.runs.migrations import upgraded_checkpoint
 from rltrain.runtime import ranks
 from rltrain.runtime.storage import DamagedFile, load_tensors, save_tensors
 from rltrain.runtime.transfer import on_the_host
@@ -26,18 +28,18 @@ class CheckpointOptions(Options):
 class Checkpoints:
     """Saves and loads a run's checkpoints, and knows when the next is due."""
 
-    def __init__(self, run_folder: Path, options: CheckpointOptions) -> None:
-        self._folder = run_folder / "checkpoints"
-        self._options = options
+    def __init__(self, run: RunFolder, options: CheckpointOptions, config: dict[str, Any]) -> None:
+        """Each checkpoint keeps a copy of `config`, and one of the run's `run.json`."""
+        self._run, self._options, self._config = run, options, config
         self._seconds = seconds(options.every) if isinstance(options.every, str) else 0.0
-        self._saved_at = time.monotonic()
-        self._all_lost = False
-        self.config: dict[str, Any] | None = None  # each checkpoint keeps a copy of it
-        self.loaded_config: dict[str, Any] | None = None  # the copy in the one that was loaded
+        self._saved_at, self._all_lost = time.monotonic(), False
 
-    def move_to(self, run_folder: Path) -> None:
-        """Go on in another folder. If that has no checkpoint, one is due at once."""
-        self._folder = run_folder / "checkpoints"
+    @property
+    def _folder(self) -> Path:
+        return self._run.path / "checkpoints"
+
+    def replace_if_lost(self) -> None:
+        """If the folder has no checkpoint any more, make one due at once."""
         self._all_lost = ranks.count() == 1 and not self.exist()  # ranks would have to agree
 
     def exist(self) -> bool:
@@ -54,25 +56,17 @@ class Checkpoints:
         late = time.monotonic() - self._saved_at >= self._seconds
         return bool(ranks.pooled([True] if late else []))
 
-    def save(self, step: int, state: dict[str, Any], info: dict[str, Any] | None = None) -> None:
-        """Write this rank's `state` as the checkpoint of `step`, and remove old checkpoints.
-
-        `info` is the run's `run.json`, of which the checkpoint keeps a copy.
-        """
-        self._folder.mkdir(exist_ok=True)
-        state = on_the_host(state, scratch=self._folder)
-        own, contents = _own_part(self._folder / f"{step:012d}.pt"), {"step": step, "state": state}
-        contents |= {"config": self.config, "info": info}
-        if not ranks.leads():
-            save_tensors(own, "checkpoint", contents)
-        ranks.wait_for_all()
-        if ranks.leads():
-            save_tensors(own, "checkpoint", contents)
-            self._remove_old(step)
+    def save(self, step: int, state: dict[str, Any]) -> None:
+        """Write this rank's `state` as the checkpoint of `step`, and remove old checkpoints."""
+        if ranks.count() == 1:
+            self._run.write(lambda: self._write(step, state))
+        else:  # one rank alone cannot try again
+            self._run.path = ranks.from_leader(self._run.locate)
+            self._write(step, state)
         self._saved_at, self._all_lost = time.monotonic(), False
 
     def load_newest(self, notify: Callable[[str], None]) -> dict[str, Any] | None:
-        """The state in the newest checkpoint that is whole, or None if none was ever written."""
+        """The contents of the newest whole checkpoint, or None if none was ever written."""
         damaged: list[Path] = []
         for name in ranks.from_leader(lambda: [path.name for path in self._newest_first()]):
             contents = _load_if_whole(_own_part(self._folder / name))
@@ -82,14 +76,25 @@ class Checkpoints:
             for newer in damaged if ranks.leads() else ():
                 notify(f"The checkpoint {newer.name} is damaged; going on from {name}.")
                 newer.replace(newer.with_suffix(".damaged"))  # or it would count toward `keep`
-            self.loaded_config = contents.get("config")
-            return {"attributes": {}, "compiler": {}} | contents["state"]  # version 1 lacks them
+            return upgraded_checkpoint(contents)
         if damaged:
             raise DamagedFile(
                 f"Every checkpoint in {self._folder} is damaged, or is not an rltrain checkpoint. "
                 "Restore one, or start a new run in another dir."
             )
         return None
+
+    def _write(self, step: int, state: dict[str, Any]) -> None:
+        self._folder.mkdir(exist_ok=True)
+        own = _own_part(self._folder / f"{step:012d}.pt")
+        contents = {"step": step, "state": on_the_host(state, scratch=self._folder)}
+        contents |= {"config": self._config, "info": self._run.info}
+        if not ranks.leads():
+            save_tensors(own, "checkpoint", contents)
+        ranks.wait_for_all()
+        if ranks.leads():
+            save_tensors(own, "checkpoint", contents)
+            self._remove_old(step)
 
     def _newest_first(self) -> list[Path]:
         return sorted((p for p in self._folder.glob("*.pt") if p.stem.isdecimal()), reverse=True)

@@ -5,7 +5,7 @@ import io
 import math
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -31,34 +31,6 @@ class UnreadableTable(BadInput):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), self._parts
-
-
-class Table:
-    """A CSV file that grows a row at a time. Call `rewind` before the first `append`."""
-
-    def __init__(self, path: Path, first_columns: Sequence[str]) -> None:
-        self.path = path
-        self.length = 0
-        self._columns = list(first_columns)
-
-    def rewind(self, length: int) -> None:
-        """Keep only the first `length` rows of the file, which need not exist."""
-        kept = list(islice(read_rows(self.path), length)) if length else []
-        self._columns = list(dict.fromkeys(chain(*kept[:1], self._columns)))
-        cells = [[row.get(name) for name in self._columns] for row in kept]
-        with replacing(self.path) as file:
-            file.write(encode([self._columns, *cells]))
-        self.length = len(kept)
-
-    def append(self, rows: Sequence[Row]) -> None:
-        """Add rows, and a column for each new name."""
-        columns, cells = as_cells(self._columns, rows)
-        if columns != self._columns:
-            self._columns = columns
-            self.rewind(self.length)
-        with when_free(self.path, lambda: self.path.open("ab")) as file:
-            file.write(encode(cells))
-        self.length += len(rows)
 
 
 def write_rows(path: Path, rows: Sequence[Row]) -> None:

@@ -36,7 +36,7 @@ _WHOLE_ROWS_AND_A_CUT_ONE = re.compile(rb"(?:\d+,[^\r\n]*\n)*+(?:[\d\0][^\r\n]*)
 
 @dataclass(frozen=True)
 class Written:
-    """What a run has written to a file. A checkpoint from rltrain 0.1.0 knows only `rows`."""
+    """What a run has written to a file. None stands for what is not known."""
 
     rows: int = 0
     columns: list[str] | None = None
@@ -142,7 +142,7 @@ def _is_numeric(path: Path, column: str) -> bool:
 
 
 def _could_be_ours(path: Path, columns: list[str], rows: int) -> bool:
-    """Whether a run may have written these columns, for a checkpoint that does not know."""
+    """Whether a run may have written these columns, if it is not known which it wrote."""
     if path.name == "episodes.csv":
         return not rows or "discounted_return" in columns
     return all(_is_numeric(path, column) for column in columns)

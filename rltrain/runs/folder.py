@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import yaml
 
@@ -19,8 +19,6 @@ from rltrain.runtime.storage import DamagedFile
 from rltrain.system.folder_handle import FolderHandle
 from rltrain.system.locks import Lock
 
-T = TypeVar("T")
-
 _OUR_FILES = (
     *("config.yaml", "metrics.csv", "episodes.csv", "eval.csv", "train.log", "curve.png"),
     *("last.pt", "best.pt", "checkpoints", "tensorboard", "trackers.json"),
@@ -31,9 +29,14 @@ LOCK_FILE = ".lock"
 
 
 class RunFolder:
-    """The folder of one run. While it is claimed, `path` follows it if it is moved."""
+    """The folder of one run. While it is claimed, `path` follows it if it is moved.
 
-    def __init__(self, path: Path) -> None:
+    So a writer reads `path` anew each time, inside `write`.
+    """
+
+    def __init__(self, path: Path, read_only: bool = False) -> None:
+        """With `read_only`, which is for the ranks that do not lead, `write` does nothing."""
+        self._read_only = read_only
         self.shown = path  # as the user wrote it
         self.path = path.absolute()  # an env may change the working directory
         self.info: dict[str, Any] | None = None  # run.json, once its claimant has written it
@@ -102,13 +105,14 @@ class RunFolder:
             self.on_move(notice)
         return self.path
 
-    def write(self, action: Callable[[], T]) -> T:
+    def write(self, action: Callable[[], object]) -> None:
         """Do `action`, which writes to the folder. It is repeated if the folder vanishes in it."""
         pauses = iter(_PAUSES)
-        while True:
+        while not self._read_only:
             try:
                 self.locate()
-                return action()
+                action()
+                return
             except OSError as error:
                 if error.errno not in _VANISHED or not (pause := next(pauses, None)):
                     raise
@@ -143,6 +147,8 @@ class RunFolder:
 
     def update_info(self, **fields: Any) -> None:
         """Change these fields of `run.json`. A damaged file is kept as `run.damaged.json`."""
+        if self._read_only:
+            return
         self.locate()
         info = self.info or {}
         if not self.info and self.holds_run():
@@ -156,7 +162,7 @@ class RunFolder:
 
     def write_config(self, values: dict[str, Any]) -> None:
         """Write `config.yaml`."""
-        storage.write_text(self.config_file, config_text(values))
+        self.write(lambda: storage.write_text(self.config_file, config_text(values)))
 
 
 def config_text(values: dict[str, Any]) -> str:

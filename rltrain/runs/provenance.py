@@ -3,8 +3,10 @@
 import hashlib
 import os
 import platform
+import shlex
 import subprocess
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -13,10 +15,22 @@ import psutil
 import torch
 
 import rltrain
-from rltrain.config.secrets import fingerprint
+from rltrain.config.secrets import fingerprint, hidden_in_words, secrets_of
 from rltrain.system.resources import cpu_name
 
 _PACKAGES = ("torch", "gymnasium", "numpy", "hydra-core", "ale-py", "mujoco", "box2d")
+
+
+def process(
+    command: Sequence[str], config: Mapping[str, Any], training: torch.device
+) -> dict[str, Any]:
+    """What this process was started with, when, and on what."""
+    return {
+        "command": shlex.join(["rltrain", *hidden_in_words(command, secrets_of(config))]),
+        "started": datetime.now(UTC).isoformat(timespec="seconds"),
+        "versions": versions(),
+        "hardware": hardware(training),
+    }
 
 
 def versions() -> dict[str, str]:

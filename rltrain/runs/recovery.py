@@ -49,7 +49,7 @@ def check_info(info: dict[str, Any], path: Path) -> None:
 def info_in_checkpoint(folder: Path) -> dict[str, Any] | None:
     """`run.json` as it was at the newest whole checkpoint, or None without one.
 
-    Checkpoints from rltrain 0.1.0 hold no copy. Then `resolved` has only the number of ranks.
+    If the checkpoint holds no copy, `resolved` has only the number of ranks.
     """
     if (contents := newest_checkpoint(folder)) is None:
         return None

@@ -37,7 +37,7 @@ def sampling_notice(sampled: Any, deterministic: Any) -> str | None:
 
 
 def _are_scores(value: Any) -> bool:
-    """They may come from a `run.json` that is older, or was edited."""
+    """They may come from a `run.json` that lacks them, or was edited."""
     fields = ("episodes", "return_mean", "return_std")
     has_numbers = isinstance(value, Mapping) and all(
         type(value.get(field)) in (int, float) for field in fields

@@ -9,8 +9,6 @@ import socket
 import time
 from collections.abc import Mapping
 from pathlib import Path
-
-# mypy: disable-error-code="import-untyped"
 from typing import Any
 
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
@@ -24,7 +22,7 @@ from rltrain.runs.settings import learning_settings, spelled
 _PREFIX = "events.out.tfevents."
 # TensorBoard keeps the first settings that it reads. So they have a file of their own, which
 # sorts first, and which a resume replaces.
-_FILE = "events.out.tfevents.0000000000.hparams"
+_HPARAMS_FILE = "events.out.tfevents.0000000000.hparams"
 
 
 class EventFile:
@@ -82,7 +80,7 @@ def write_hparams(folder: Path, config: Mapping[str, Any]) -> None:
     # With no trial id, the row is named after the run, and two runs never share one.
     event = Event(wall_time=time.time(), summary=hparams_pb(columns, trial_id=""))
     (folder / "tensorboard").mkdir(exist_ok=True)
-    with (folder / "tensorboard" / _FILE).open("wb") as file:
+    with (folder / "tensorboard" / _HPARAMS_FILE).open("wb") as file:
         RecordWriter(file).write(event.SerializeToString())
 
 

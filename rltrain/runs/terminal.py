@@ -1,6 +1,5 @@
 """Notices and progress, on standard error and in `train.log`."""
 
-import operator
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,6 +14,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from rltrain.runs.folder import RunFolder
 from rltrain.system.console import OutlivingItsReader
 from rltrain.system.failures import scrubbed
 
@@ -33,19 +33,16 @@ class Terminal:
         self._console = Console(
             file=file, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True
         )
-        self._log_file: Path | None = None
-        self._write: Callable[[Callable[[], None]], None] = operator.call
+        self._folder: RunFolder | None = None
         self._unlogged: list[str] = []
         self._noticed: set[str] = set()
         self._bar: Bar | None = None
         self._share: float | None = None  # of the training that is done, if there is any
         self._total, self._next_learning_line = 0, 0.0
 
-    def log_to(
-        self, path: Path, write: Callable[[Callable[[], None]], None] = operator.call
-    ) -> None:
-        """Copy all lines to `path`, those from before this call too. `write` makes each write."""
-        self._log_file, self._write = path, write
+    def log_to(self, folder: RunFolder) -> None:
+        """Copy all lines to the folder's `train.log`, those from before this call too."""
+        self._folder = folder
         self._flush_log()
 
     def log(self, text: str) -> None:
@@ -151,13 +148,13 @@ class Terminal:
             self._bar.show(self._share, self._texts)
 
     def _flush_log(self) -> None:
-        self._write(self._append_to_log)
+        if folder := self._folder:
+            folder.write(lambda: self._append_to(folder.path / "train.log"))
 
-    def _append_to_log(self) -> None:
-        if self._log_file:
-            with self._log_file.open("a", encoding="utf-8", errors="backslashreplace") as file:
-                file.writelines(self._unlogged)
-            self._unlogged.clear()
+    def _append_to(self, path: Path) -> None:
+        with path.open("a", encoding="utf-8", errors="backslashreplace") as file:
+            file.writelines(self._unlogged)
+        self._unlogged.clear()
 
 
 def short_name(field: str) -> str:

@@ -1,7 +1,7 @@
 """The processes of one run under `torchrun`. A run without it is a group of one.
 
 Every rank has to call the same functions in the same order. Rank 0 leads: it alone writes the
-run's records and evaluates.
+run's files and evaluates.
 """
 
 import functools
@@ -17,7 +17,6 @@ from torch import Tensor
 
 from rltrain.compile.recording import on_host
 from rltrain.errors import RunFailure
-from rltrain.runtime import ranks
 from rltrain.system.resources import usable_cores
 
 T = TypeVar("T")
@@ -121,4 +120,4 @@ def available_cores() -> int:
 
 def cores_of_rank() -> int:
     """This rank's share of `available_cores`."""
-    return max(available_cores() // ranks.on_this_machine()[1], 1)
+    return max(available_cores() // on_this_machine()[1], 1)

@@ -74,6 +74,10 @@ class Stop:
     exit_status: int
 
 
+class Stopped(Exception):
+    """Ends the training or an evaluation, at a point from which the run can be saved."""
+
+
 class EnvHangs(Interrupted):
     """A stop has given up waiting for an env, so the round cannot be finished and saved."""
 

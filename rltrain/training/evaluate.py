@@ -19,6 +19,7 @@ from rltrain.errors import RunFailure
 from rltrain.networks.actor import Actor
 from rltrain.runtime import ranks
 from rltrain.runtime.seeds import Seeds
+from rltrain.runtime.stopping import Stopped
 from rltrain.spaces.observations import all_finite
 
 Scores = dict[str, Any]  # the fields of `rltrain eval --json`
@@ -47,10 +48,6 @@ def is_deterministic(setting: bool | Literal["auto"], has_cost_limit: bool) -> b
 def evaluation_starts(seeds: Seeds, count: int, final: bool) -> list[int]:
     """The seeds of an evaluation's first `count` episodes."""
     return seeds.integers(count, "final evaluation" if final else "evaluation")
-
-
-class _CutShort(Exception):
-    """A stop was asked for during an evaluation."""
 
 
 class Evaluator:
@@ -88,7 +85,7 @@ class Evaluator:
         def scores() -> Scores:
             try:
                 return self._evaluate(count, final, stop)
-            except _CutShort:
+            except Stopped:
                 return {}
 
         return ranks.from_leader(scores)
@@ -103,12 +100,12 @@ class Evaluator:
         count = math.ceil(count / tasks) * tasks
         starts = evaluation_starts(self._seeds, math.ceil(count / width) * width, final)
         self._prepare()
-        self._acting.take_seats(self._deterministic)
+        self._acting.others.take_seats(self._deterministic)
         episodes: list[Episode] = []
 
         def at_each_step(ended: int) -> None:
             if stop():
-                raise _CutShort
+                raise Stopped
             self.on_progress(len(episodes) + ended, count)
 
         for first in range(0, count, width):
@@ -144,11 +141,11 @@ class Evaluator:
         for _ in range(self._length_cap):
             at_each_step(len(ended))
             noise = 0.0 if self._deterministic else head.draw_noise(generator, [self._envs.count])
-            outcome = self._envs.step(self._acting.play(obs, noise), only=playing)
-            obs = outcome.obs
-            _check_finite(outcome, floats)
-            scored = outcome.scored()
-            for row in outcome.starting() if outcome.of_games else ():  # an agent may join late
+            result = self._envs.step(self._acting.play(obs, noise), only=playing)
+            obs = result.obs
+            _check_finite(result, floats)
+            scored = result.scored()
+            for row in result.starting() if result.of_games else ():  # an agent may join late
                 self._acting.forget(row)
             tally.add(scored.reward, scored.cost)
             for env, info in scored.last_infos.items():
@@ -166,9 +163,9 @@ class Evaluator:
         return [ended.get(env) or tally.finish(env, {}) for env in range(wanted)]
 
 
-def _check_finite(outcome: StepResult, keys: list[str]) -> None:
-    fields = {f"observation {key!r}": outcome.next_obs[key] for key in keys}
-    for name, values in (fields | {"reward": outcome.reward, "cost": outcome.cost}).items():
+def _check_finite(result: StepResult, keys: list[str]) -> None:
+    fields = {f"observation {key!r}": result.next_obs[key] for key in keys}
+    for name, values in (fields | {"reward": result.reward, "cost": result.cost}).items():
         if values is not None and not all_finite(values):
             raise RunFailure(f"An evaluation env gave NaN or infinity in its {name}.")
 
@@ -220,11 +217,11 @@ class VideoRecorder:
             camera.screen = video
         return videos if self._player.evaluate(len(videos), final=final, stop=stop) else []
 
-    def save(self, videos: Sequence[Video], path: Path) -> list[Path]:
+    @staticmethod
+    def save(videos: Sequence[Video], path: Path) -> list[Path]:
         """With several tasks, each has a file, whose name ends in its number."""
         paths = [path.with_stem(f"{path.stem}-task{task}") for task in range(len(videos))]
         paths = paths if len(paths) > 1 else [path]
-        if ranks.leads():
-            for video, own_path in zip(videos, paths, strict=True):
-                video.save(own_path)
+        for video, own_path in zip(videos, paths, strict=True):
+            video.save(own_path)
         return paths

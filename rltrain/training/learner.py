@@ -1,7 +1,7 @@
 """Makes a run's algorithm, on the device that suits the amount of its arithmetic."""
 
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,11 +17,12 @@ from rltrain.envs.agents.rows import games_of, instances_in
 from rltrain.envs.vector.interface import VectorEnv
 from rltrain.errors import BadInput
 from rltrain.networks.actor_critic import Model
+from rltrain.networks.layers import use_bf16
 from rltrain.networks.user_modules import EXAMPLE_ROWS, UserModule, example
 from rltrain.runtime import devices, ranks
 from rltrain.runtime.devices import DeviceOptions
 from rltrain.runtime.seeds import Seeds
-from rltrain.runtime.transfer import HOST
+from rltrain.runtime.transfer import HOST, Replica
 from rltrain.training.config import Config
 from rltrain.training.offline import data_of
 
@@ -37,61 +38,26 @@ class Work:
     update: int  # for the forward pass of one batch through the whole model
 
 
-def measure_work(model: Model, device: torch.device, envs: int, batch_size: int) -> Work:
-    """Count the products that the actor really runs, and estimate the critics' from their weights.
-
-    A convolution uses each weight at many positions: a critic's, as often as the actor's.
-    """
-    actor, observations = model.actor, model.architecture.observations.for_actor()
-    obs = {
-        key: example(observations.parts[key]).to(device, dtype)
-        for key, (_, dtype) in observations.layouts().items()
-    }
-    noise = torch.zeros(EXAMPLE_ROWS, actor.head.size, device=device)
-    carry = torch.zeros(EXAMPLE_ROWS, actor.body.carry_size, device=device)
-    with torch.no_grad(), _Products() as counted:
-        actor(obs, noise, carry)
-    in_actor = (counted.dense + counted.convolved) // EXAMPLE_ROWS
-
-    (all_dense, all_kernels), (dense, kernels) = _weights(model), _weights(actor)
-    uses = counted.convolved / EXAMPLE_ROWS / kernels if kernels else 1
-    in_critics = all_dense - dense + round((all_kernels - kernels) * uses)
-    return Work(acting=in_actor * envs, update=(in_actor + in_critics) * batch_size)
-
-
-class _Products(DispatchMode):
-    """Adds up multiply-adds. torch's own FlopCounterMode takes seconds to import what it needs."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.dense = self.convolved = 0
-
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = op(*args, **(kwargs or {}))
-        if op.overloadpacket in _PRODUCTS:
-            self.dense += result.numel() * args[-1].shape[-2]
-        elif op.overloadpacket is _aten.convolution:
-            self.convolved += result.numel() * args[1].shape[1:].numel()
-        return result
-
-
-def _weights(module: nn.Module) -> tuple[int, int]:
-    """The number of weights outside convolutions, and in them."""
-    convolutions = [m for m in module.modules() if isinstance(m, nn.Conv1d | nn.Conv2d | nn.Conv3d)]
-    kernels = sum(convolution.weight.numel() for convolution in convolutions)
-    return sum(parameter.numel() for parameter in module.parameters()) - kernels, kernels
-
-
 @dataclass(frozen=True)
 class Learner:
-    """An algorithm, with where and how it learns."""
+    """An algorithm, with where it learns and acts."""
 
     algorithm: Algorithm
     compiler: Compiler  # holds its updates, not yet compiled
-    device: torch.device
+    device: torch.device  # on which it learns
+    inference: torch.device
+    env_device: torch.device  # for a batched env
+    replica: Replica  # of the actor, on `inference`
     precision: str
+    threads: int
     work: Work
     banner_rows: dict[str, str]
+
+    def configure_torch(self, cleanup: ExitStack) -> None:
+        """Change torch's process-wide settings until `cleanup` puts them back."""
+        cleanup.enter_context(devices.using_threads(self.threads))
+        if "cuda" in (self.device.type, self.inference.type):
+            cleanup.enter_context(devices.gpu_arithmetic(self.precision))
 
 
 def make_learner(
@@ -142,7 +108,17 @@ def make_learner(
             raise BadInput(f"{config.algo.name} ignores data. Take its batches from open_source.")
         setup.seeds.seed_globals()
         _notice_training_layers(algorithm, notify)
-        return Learner(algorithm, setup.compiler, device, precision, work, rows)
+
+        inference = env_device = devices.env_device(options, device)
+        if envs.device is None:  # else their tensors stay where they are
+            inference = devices.inference_device(options, device, work.acting)
+        replica = Replica(algorithm.model.actor, device, inference)
+        if inference.type != device.type:  # a CPU may have to emulate it
+            use_bf16(replica.module, False)
+        cpu_acting_work = work.acting if inference.type == "cpu" else 0
+        threads = devices.thread_count(options, device, work.update, cpu_acting_work)
+        places = device, inference, env_device
+        return Learner(algorithm, setup.compiler, *places, replica, precision, threads, work, rows)
 
     if devices.may_leave_the_gpu_idle(options, envs.device):
         with suppress(BadInput):  # a replay may fit on the GPU only; any other error comes again
@@ -169,3 +145,48 @@ def _notice_training_layers(algorithm: Algorithm, notify: Callable[[str], None])
             "Your module runs in evaluation mode, so its dropout is off and its batch norm keeps "
             "its statistics. nn.LayerNorm works as usual."
         )
+
+
+def measure_work(model: Model, device: torch.device, envs: int, batch_size: int) -> Work:
+    """Count the products that the actor really runs, and estimate the critics' from their weights.
+
+    A convolution uses each weight at many positions: a critic's, as often as the actor's.
+    """
+    actor, observations = model.actor, model.architecture.observations.for_actor()
+    obs = {
+        key: example(observations.parts[key]).to(device, dtype)
+        for key, (_, dtype) in observations.layouts().items()
+    }
+    noise = torch.zeros(EXAMPLE_ROWS, actor.head.size, device=device)
+    carry = torch.zeros(EXAMPLE_ROWS, actor.body.carry_size, device=device)
+    with torch.no_grad(), _Products() as counted:
+        actor(obs, noise, carry)
+    in_actor = (counted.dense + counted.convolved) // EXAMPLE_ROWS
+
+    (all_dense, all_kernels), (dense, kernels) = _weights(model), _weights(actor)
+    uses = counted.convolved / EXAMPLE_ROWS / kernels if kernels else 1
+    in_critics = all_dense - dense + round((all_kernels - kernels) * uses)
+    return Work(acting=in_actor * envs, update=(in_actor + in_critics) * batch_size)
+
+
+class _Products(DispatchMode):
+    """Adds up multiply-adds. torch's own FlopCounterMode takes seconds to import what it needs."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.dense = self.convolved = 0
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = op(*args, **(kwargs or {}))
+        if op.overloadpacket in _PRODUCTS:
+            self.dense += result.numel() * args[-1].shape[-2]
+        elif op.overloadpacket is _aten.convolution:
+            self.convolved += result.numel() * args[1].shape[1:].numel()
+        return result
+
+
+def _weights(module: nn.Module) -> tuple[int, int]:
+    """The number of weights outside convolutions, and in them."""
+    convolutions = [m for m in module.modules() if isinstance(m, nn.Conv1d | nn.Conv2d | nn.Conv3d)]
+    kernels = sum(convolution.weight.numel() for convolution in convolutions)
+    return sum(parameter.numel() for parameter in module.parameters()) - kernels, kernels

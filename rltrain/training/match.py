@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 from rltrain.collecting.acting import Acting
-from rltrain.collecting.players import player_of
+from rltrain.collecting.players import GamePlayers, player_of
 from rltrain.compile.compiler import Compiler
 from rltrain.data.episodes import Episode
 from rltrain.envs.agents.rows import games_of
@@ -48,12 +48,13 @@ def play_pair(model: Model, other: Model | None, name: str, rules: Rules) -> lis
     with ExitStack() as cleanup:
         context = EnvContext(evaluation_starts(rules.seeds, env.num_envs, final=True))
         envs = evaluation_envs(env, episodes, architecture, HOST, cleanup, rules.notify, context)
-        acting, games, compiler = Acting(model.actor, envs, HOST), games_of(envs), Compiler()
-        assert acting.others
+        games, compiler = games_of(envs), Compiler()
         assert games
+        others = GamePlayers(model.actor, games)
         if other:
-            acting.others.opponent = opponent = player_of(other, name, games)
+            others.opponent = opponent = player_of(other, name, games)
             opponent.deterministic = rules.deterministic
+        acting = Acting(model.actor, envs, HOST, others=others)
         acting.add_play_to(compiler)
         compiler.compile_or_say_why("Playing", rules.notify)
         scoring = rules.deterministic, rules.length_cap, None, rules.notify

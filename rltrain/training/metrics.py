@@ -1,11 +1,9 @@
-"""Turns what happens in the loop into metrics, records and progress."""
+"""Turns what happens in the loop into metrics, logs and progress."""
 
-import operator
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from pathlib import Path
 from typing import Any
 
 from rltrain.data.episodes import Episode, means
@@ -13,16 +11,15 @@ from rltrain.envs.logged import is_column_of, split_key
 from rltrain.envs.spec import EnvOptions
 from rltrain.runs.logs import Logs
 from rltrain.runs.terminal import Terminal, format_scores
-from rltrain.runs.trackers import Tracker
 
 _WINDOW = 100  # episodes
 
 
 class Monitor:
-    """Hears of each round and evaluation, and passes that on to the records and the terminal."""
+    """Hears of each round and evaluation, and passes that on to the logs and the terminal."""
 
-    def __init__(self, records: Logs, terminal: Terminal, env: EnvOptions) -> None:
-        self._records, self._terminal = records, terminal
+    def __init__(self, logs: Logs, terminal: Terminal, env: EnvOptions) -> None:
+        self.logs, self._terminal = logs, terminal
         self._log_keys, self._cost_key = env.log_keys, env.cost_key
         self._recent: deque[Episode] = deque(maxlen=_WINDOW)
         self._recent_by_task: dict[int, deque[Episode]] = {}
@@ -30,33 +27,15 @@ class Monitor:
         self.seconds = 0.0  # trained, over all of the run's processes
         self.logged_step = 0
         self.listeners: list[Callable[[dict[str, float]], None]] = []  # get each log's row
-        self.owes_evaluation = False  # one is due at this step, and its scores have yet to come
-        self.write: Callable[[Callable[[], None]], None] = operator.call  # see `RunFolder.write`
-
-    def check_records(self, step: int) -> None:
-        """Raise `BadInput` if a CSV file can no longer be read up to the loaded `step`."""
-        self._records.check(step)
-
-    def add_tracker(self, tracker: Tracker) -> None:
-        """Give it each row of metrics from now on."""
-        self._records.trackers.append(tracker)
-
-    def move_to(self, folder: Path) -> None:
-        """Keep the records in another folder from now on."""
-        self._records.move_to(folder)
-
-    def written(self) -> dict[str, Any]:
-        """What each CSV file should hold."""
-        return self._records.written()
 
     def start(self, step: int) -> None:
-        """Open the records, and start the clock."""
-        self.write(lambda: self._records.open(step, self._terminal.notify, self.logged_step))
+        """Open the logs, and start the clock."""
+        self.logs.open(step, self.logged_step, self._terminal.notify)
         self._ticked = time.perf_counter()
         self._start_interval(step)
 
     def add_round(self, step: int, episodes: list[Episode], seconds: Mapping[str, float]) -> None:
-        """Record a round's episodes, and the `seconds` that each of its parts took."""
+        """Log a round's episodes, and the `seconds` that each of its parts took."""
         self._tick()
         for part, spent in seconds.items():
             self._spent[part] += spent
@@ -67,7 +46,7 @@ class Monitor:
                     episode
                 )
         if episodes:
-            self.write(lambda: self._records.add_episodes(episodes))
+            self.logs.add_rows("episodes.csv", episodes)
         if self._terminal.progress_is_due(step):
             self._terminal.show_progress(step, means(self._recent).get("return"))
 
@@ -76,9 +55,9 @@ class Monitor:
         return self._terminal.evaluating("final evaluation" if final else "evaluation")
 
     def add_evaluation(self, step: int, scores: dict[str, Any]) -> None:
-        """Record a periodic evaluation."""
+        """Log a periodic evaluation."""
         self._terminal.say(f"Evaluation at step {step:,}: {format_scores(scores)}")
-        self.write(lambda: self._records.add_evaluation({"step": step, **_flat(scores)}))
+        self.logs.add_rows("eval.csv", [{"step": step, **_flat(scores)}])
         if step:  # step 0 has no row of metrics
             self._pending |= _as_metrics("eval", scores)
 
@@ -87,7 +66,7 @@ class Monitor:
         self._terminal.say(f"best.pt, from step {step:,}, now has {format_scores(scores)}")
 
     def add_final_evaluation(self, scores: dict[str, Any]) -> None:
-        """Record the final evaluation."""
+        """Log the final evaluation."""
         self._terminal.say(f"Final evaluation: {format_scores(scores)}")
         self._pending |= _as_metrics("final", scores)
 
@@ -99,7 +78,7 @@ class Monitor:
             metrics |= {f"episode/task_{task}/{name}": x for name, x in means(recent).items()}
         metrics |= self._pending | self._speeds(step)
         metrics |= {f"train/{name}": value for name, value in training.items()}
-        self.write(lambda: self._records.log(step, self.seconds, metrics))
+        self.logs.add_metrics(step, self.seconds, metrics)
         self._terminal.log_learning(step, training)
         self._pending, self.logged_step = {}, step
         self._start_interval(step)
@@ -111,30 +90,21 @@ class Monitor:
         """The returns of the latest training episodes."""
         return [episode["return"] for episode in self._recent]
 
-    def close(self) -> None:
-        """Close the records."""
-        self._records.close()
-
     def state_dict(self) -> dict[str, Any]:
-        self.write(self._records.flush)
         return {
             "seconds": self.seconds,
             "logged_step": self.logged_step,
             "pending": self._pending,
-            "owes_evaluation": self.owes_evaluation,
             "recent": list(self._recent),
             "recent_by_task": {task: list(own) for task, own in self._recent_by_task.items()},
-            "records": self._records.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.seconds, self.logged_step = state["seconds"], state["logged_step"]
-        self._pending, self.owes_evaluation = state["pending"], state.get("owes_evaluation", False)
-        self._recent = deque(state["recent"], _WINDOW)
+        self._pending, self._recent = state["pending"], deque(state["recent"], _WINDOW)
         self._recent_by_task = {
             k: deque(own, _WINDOW) for k, own in state["recent_by_task"].items()
         }
-        self._records.load_state_dict(state["records"])
 
     def _tick(self) -> None:
         before, self._ticked = self._ticked, time.perf_counter()

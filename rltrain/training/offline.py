@@ -1,4 +1,4 @@
-"""What stands in for the training envs and their collector when a run learns from data alone."""
+"""A run's recorded data, and the schedule and spaces of a run that learns from nothing else."""
 
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing, suppress
@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from rltrain.algorithms.td3_bc import TD3BCOptions
-from rltrain.data.episodes import Episode
+from rltrain.collecting.interface import Inexact
 from rltrain.data.rollout import Rollout, RolloutBuffer
 from rltrain.datasets.checking import EnvFacts, check_scale
 from rltrain.datasets.contents import DataSet
@@ -32,21 +32,19 @@ Notify = Callable[[str], None]
 _ONE_HERE = {"num_envs": 1, "workers": 0, "isolate": False}
 
 
-class Pacer:
-    """Takes the collector's place. Its rounds have no envs, and each step is an update."""
+class OfflineSchedule:
+    """The `Collector` of a run without training envs. Its rounds only make updates due."""
 
-    restarted = False
-
-    def __init__(self, rollout_steps: int) -> None:
+    def __init__(self, updates: int) -> None:
+        """Each round has so many `updates`, and `step` counts them."""
         self.step, self.seconds = 0, {"envs": 0.0}
-        self.inexact: str | None = None
-        empty = RolloutBuffer(rollout_steps, 0, {}, ([], torch.float32), 0, HOST, False)
-        self._round = empty.upload()
+        self.inexact: Inexact | None = None
+        self._round = RolloutBuffer(updates, 0, {}, ([], torch.float32), 0, HOST, False).upload()
 
-    def collect(self, progress: float = 0.0) -> tuple[Rollout, list[Episode]]:
-        """An empty round, `[rollout_steps, 0]`, in which no episode ends."""
+    def collect(self, progress: float = 0.0) -> Rollout:
+        """A round of no envs, `[updates, 0]`."""
         self.step += len(self._round.reward)
-        return self._round, []
+        return self._round
 
     def needs_the_policy(self) -> bool:
         """Never: only evaluations act."""
@@ -87,12 +85,6 @@ def closed_envs(config: Config, notify: Notify) -> VectorEnv:
         if is_npz(data) and not config.needs_env():
             notify(f"Without an env, the actions are those that the data spans: {envs.actions}.")
         return cleanup.enter_context(closing(envs))
-
-
-def env_row(config: Config) -> dict[str, str]:
-    """The banner's row about the env."""
-    use = "for evaluation alone" if config.run.eval.episodes else "not played"
-    return {"env": f"{config.run.env.id}, {use}; steps counts updates"}
 
 
 def data_of(config: Config, envs: VectorEnv, notify: Notify) -> DataSet | None:

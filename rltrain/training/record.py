@@ -26,7 +26,7 @@ from rltrain.training.offline import architecture_in
 _MOST_ENVS = 8  # each holds an unfinished episode in memory
 
 
-class _Witness(gym.Wrapper):
+class _RawObservations(gym.Wrapper):
     """Keeps what a single env shows, before we stack frames, drop text or round to float32."""
 
     def reset(self, **arguments: Any) -> Any:
@@ -56,7 +56,7 @@ class Recorder:
         few["isolate"] = False  # the recording needs each observation as the env gives it
         history = model.architecture.network.history()
         self.envs = make_envs(options.model_copy(update=few), HOST, history, wrap=self._watch)
-        self._model, self._is_single = model, isinstance(self._watched[0], _Witness)
+        self._model, self._is_single = model, isinstance(self._watched[0], _RawObservations)
 
     def spaces(self) -> tuple[gym.Space, gym.Space]:
         """Those of the recorded observations and actions. Raises if the policy does not fit."""
@@ -100,20 +100,20 @@ class Recorder:
                 noise = 0.0 if deterministic else head.draw_noise(generator, [envs.count])
                 actions = acting.play(obs, noise)
                 taken = envs.actions.for_envs(as_array(actions))
-                outcome = envs.step(actions, only=list(playing))
-                obs = outcome.obs
+                result = envs.step(actions, only=list(playing))
+                obs = result.obs
                 for env, episode in list(playing.items()):
-                    self._add_step(episode, env, taken[env], outcome)
-                    if env in outcome.last_infos:
-                        episode.terminated = bool(outcome.terminated[env])
-                        episode.truncated = bool(outcome.truncated[env])
+                    self._add_step(episode, env, taken[env], result)
+                    if env in result.last_infos:
+                        episode.terminated = bool(result.terminated[env])
+                        episode.truncated = bool(result.truncated[env])
                         yield playing.pop(env)
                     elif len(episode.rewards) == length_cap:
                         episode.truncated = True
                         yield playing.pop(env)
 
     def _watch(self, env: Any) -> Any:
-        self._watched.append(_Witness(env) if isinstance(env, gym.Env) else env)
+        self._watched.append(_RawObservations(env) if isinstance(env, gym.Env) else env)
         return self._watched[-1]
 
     def _start(self, env: int, seed: int, obs: Arrays) -> Episode:
@@ -121,14 +121,14 @@ class Recorder:
         self._add_observation(episode, env, obs, "first")
         return episode
 
-    def _add_step(self, episode: Episode, env: int, action: Any, outcome: StepResult) -> None:
+    def _add_step(self, episode: Episode, env: int, action: Any, result: StepResult) -> None:
         episode.actions.append(action)
-        episode.rewards.append(float(outcome.reward[env]))
-        self._add_observation(episode, env, outcome.next_obs, "latest")
+        episode.rewards.append(float(result.reward[env]))
+        self._add_observation(episode, env, result.next_obs, "latest")
 
-    def _add_observation(self, episode: Episode, env: int, obs: Arrays, witnessed: str) -> None:
+    def _add_observation(self, episode: Episode, env: int, obs: Arrays, which: str) -> None:
         if self._is_single:
-            episode.observations.append(getattr(self._watched[env], witnessed))
+            episode.observations.append(getattr(self._watched[env], which))
         else:
             episode.observations.append(np.array(as_array(obs["obs"])[env]))
         if MASK in obs and self.envs.observations.parts[MASK].path is None:

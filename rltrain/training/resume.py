@@ -1,10 +1,11 @@
 """Going on with a run: which changes may apply, and loading its checkpoint."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from rltrain.config.changes import SCORING, Changes, differences, may_change
+from rltrain.collecting.interface import Inexact
+from rltrain.config.changes import RESOLVING, SCORING, Changes, differences, may_change
 from rltrain.config.nesting import is_under, leaves
 from rltrain.config.secrets import hidden, secrets_of
 from rltrain.config.versions import upgraded
@@ -12,6 +13,7 @@ from rltrain.envs.spec import env_file, env_name
 from rltrain.errors import BadInput
 from rltrain.runs import provenance
 from rltrain.runs.folder import RunFolder
+from rltrain.runs.migrations import why_rounding_differs
 from rltrain.runs.stored_config import is_cut_from
 from rltrain.runs.terminal import Terminal
 from rltrain.runtime import ranks
@@ -58,11 +60,15 @@ def has_nothing_to_do(config: Config, info: Mapping[str, Any], changes: Changes)
 
 def restore(
     trainer: Trainer, config: Config, info: Mapping[str, Any], changes: Changes, terminal: Terminal
-) -> None:
-    """Load the newest checkpoint, and say how the run goes on. Adds edits to `changes`."""
-    if state := trainer.checkpoints.load_newest(terminal.notify):
+) -> dict[str, Any]:
+    """Load the newest checkpoint, and say how the run goes on.
+
+    `info` is the run's run.json, and the result is this resume's entry in it. Edits that were made
+    in config.yaml are added to `changes`.
+    """
+    if checkpoint := trainer.checkpoints.load_newest(terminal.notify):
         try:
-            trainer.state().load_state_dict(state)
+            trainer.state().load_state_dict(checkpoint["state"])
         except (KeyError, RuntimeError) as error:
             raise BadInput(
                 f"The checkpoint does not fit the run's config and env: {error}\n"
@@ -73,8 +79,8 @@ def restore(
             f"The checkpoints of {trainer.folder.shown} are gone, and starting again would "
             "overwrite its results. Restore them, or start a new run in another dir."
         )
-    if copy := trainer.checkpoints.loaded_config:
-        changes |= _edits(copy, config, changes, trainer.folder, terminal)
+    if checkpoint and checkpoint["config"]:
+        changes |= _edits(checkpoint["config"], config, changes, trainer.folder, terminal)
     if any(is_under(key, *SCORING) for key in changes):
         trainer.scoreboard.outdate()
     if trainer.step > trainer.steps or (info["status"] == "finished" and trainer.is_done()):
@@ -82,22 +88,54 @@ def restore(
             f"The run is at step {trainer.step:,} already, so the change would have no effect. "
             "To train on, raise steps (and eval.stop_at, if it ended there)."
         )
-    trainer.monitor.check_records(trainer.step)
+    trainer.monitor.logs.check(trainer.step)
 
-    if ranks.leads() and (damage := trainer.folder.damage_of_info()):
+    if damage := trainer.folder.damage_of_info():
         terminal.notify(f"{damage}. It is written again from the checkpoint.")
-    own = trainer.collector.inexact or trainer.attributes.doubt
-    trainer.collector.inexact = next(iter(ranks.pooled([own] if own else [])), None)
-    if state and (why := trainer.collector.inexact):
-        how = "not exactly: the envs start new episodes" if trainer.collector.restarted else _DOUBT
-        terminal.say(f"Resuming at step {trainer.step:,}, but {how}, because {why}.")
-    elif state:
+    why_not = _say_how_it_goes_on(trainer, bool(checkpoint), terminal)
+    if rounding := why_rounding_differs(info["resolved"]):
+        terminal.notify(f"The run goes on, but not bit for bit: {rounding}.")
+    why_not = why_not or rounding
+    if "training" not in info["resolved"]:
+        why_not = why_not or "run.json was damaged, and with it what each auto had become"
+    _notice_changes(config, info, changes, terminal.notify)
+    return {"step": trainer.step, "changes": changes, "exact": not why_not, "why_not": why_not}
+
+
+def choices_to_keep(info: Mapping[str, Any], changes: Changes) -> dict[str, Any]:
+    """What each `auto` became before a resume. A changed key asks to decide that one again."""
+    if "device.training" in changes or "device.inference" in changes:
+        return {}  # the others follow from these
+    changed = {key.rpartition(".")[2] for key in changes if is_under(key, *RESOLVING)}
+    return {name: x for name, x in info.get("resolved", {}).items() if name not in changed}
+
+
+def _say_how_it_goes_on(trainer: Trainer, has_checkpoint: bool, terminal: Terminal) -> str | None:
+    """Returns the reason, if any rank may not go on exactly."""
+    doubt = trainer.attributes.doubt
+    own = trainer.collector.inexact or (Inexact(doubt) if doubt else None)
+    for inexact in ranks.pooled([own] if own else []):
+        how = "not exactly: the envs start new episodes" if inexact.episodes_restarted else _DOUBT
+        terminal.say(f"Resuming at step {trainer.step:,}, but {how}, because {inexact.reason}.")
+        return inexact.reason
+    if has_checkpoint:
         terminal.say(f"Resuming at step {trainer.step:,}.")
     else:
         terminal.say("The run has no checkpoint yet, so it starts again.")
+    return None
+
+
+def _notice_changes(
+    config: Config, info: Mapping[str, Any], changes: Changes, notify: Callable[[str], None]
+) -> None:
     if "steps" in changes and any(key.endswith(".end") for key, _ in leaves(config.stored())):
-        terminal.notify("steps has changed, so the schedules are stretched over the new total.")
-    provenance.notice_changes(config.run.env.files(), info["env_files"], terminal.notify)
+        notify("steps has changed, so the schedules are stretched over the new total.")
+    provenance.notice_changes(config.run.env.files(), info["env_files"], notify)
+    provenance.notice_variables(info, notify)
+    # A resume may renew a secret. But one that only looks like a secret may change the env.
+    for key, (was, now) in changes.items():
+        if was == now:  # they differ in what is hidden
+            notify(f"The secret in {key} has changed. The run goes on with the new one.")
 
 
 def _edits(

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from rltrain.config.changes import RESOLVING
 from rltrain.config.nesting import is_under
 from rltrain.config.options import seconds
+from rltrain.config.references import variables_of
 from rltrain.config.secrets import remember_secrets
 from rltrain.errors import BadInput, RunFailure
 from rltrain.runs import provenance
@@ -24,7 +24,7 @@ from rltrain.runtime import ranks
 from rltrain.runtime.stopping import EnvHangs, Stop, StopRequests
 from rltrain.system.console import quoted
 from rltrain.system.failures import scrubbed
-from rltrain.training import resume, start
+from rltrain.training import resume
 from rltrain.training.build import Built, build
 from rltrain.training.compiling import compile_run
 from rltrain.training.config import Config
@@ -69,23 +69,16 @@ def check(request: Request) -> None:
 
 def rehearse(config: Config) -> None:
     """Raise the errors that only this machine and a real env can show. Writes nothing."""
-    fewest = config.run.env.model_copy(
-        update={"num_envs": len(config.run.env.specs()), "workers": 0, "isolate": False}
-    )
-    one_eval_env = config.eval_env.model_copy(
-        update={"num_envs": 1, "workers": 0, "isolate": False}
-    )
+    here = {"workers": 0, "isolate": False}
+    fewest = config.run.env.model_copy(update=here | {"num_envs": len(config.run.env.specs())})
     config = replace(
-        config, run=config.run.model_copy(update={"env": fewest}), eval_env=one_eval_env
+        config,
+        run=config.run.model_copy(update={"env": fewest}),
+        eval_env=config.eval_env.model_copy(update=here | {"num_envs": 1}),
     )
+    folder = RunFolder(Path(config.run.dir or "").expanduser(), read_only=True)
     with ExitStack() as cleanup:
-        build(
-            config,
-            RunFolder(Path(config.run.dir or "").expanduser()),
-            Terminal(quiet=True),
-            cleanup,
-            {},
-        )
+        build(config, folder, Terminal(quiet=True), cleanup, {})
 
 
 def train(request: Request) -> Run:
@@ -99,45 +92,30 @@ def train(request: Request) -> Run:
         ranks.joined(),
         ExitStack() as cleanup,
     ):
-        folder, earlier = _claim(request, cleanup)
+        folder, earlier = _claim(request, cleanup)  # `earlier` is the run.json of a resumed run
         changes = resume.changes_between(request.stored, config) if request.stored else {}
-        tracking = Tracking(config.stored(), folder, terminal)
+        tracking = Tracking(config.stored(), folder, terminal) if ranks.leads() else None
         if earlier and resume.has_nothing_to_do(config, earlier, changes):
-            if not (
-                ranks.leads() and tracking.complete(earlier["step"], bool(changes), stops.poll)
-            ):
+            if not (tracking and tracking.complete(earlier["step"], bool(changes), stops.poll)):
                 terminal.say(f"{folder.shown} has already finished. To train on, raise steps.")
             return Run(folder.shown, earlier)
         if earlier:
             resume.check_ranks(earlier, folder.shown)
 
-        resolved = _choices_to_keep(earlier.get("resolved", {}), changes)
-        built = build(config, folder, terminal, cleanup, resolved)
+        kept = resume.choices_to_keep(earlier, changes)
+        built = build(config, folder, terminal, cleanup, kept)
+        trainer = built.trainer
         remember_secrets(config.stored())
-        built.trainer.checkpoints.config = config.stored()
-        if request.stored:
-            resume.restore(built.trainer, config, earlier, changes, terminal)
-            provenance.notice_variables(earlier, terminal.notify)
-            start.notice_secrets(changes, terminal)
-        terminal.say(start.banner(built, config, folder))
-        start.notice_unused_keys(built, config, request.typed_keys, terminal)
-        keep = bool(resolved) and "device.compile" not in changes
-        compiled = compile_run(built, config, earlier.get("resolved", {}), terminal, keep)
+        resumed = resume.restore(trainer, config, earlier, changes, terminal) if earlier else None
+        _announce(built, request, terminal)
+        kept = {} if "device.compile" in changes else kept
+        resolved = built.resolved | compile_run(built.compiler, config, kept, terminal)
 
         if request.callback:
-            built.trainer.monitor.listeners.append(_calling_back(request, built.trainer, stops))
-        stops.watch(folder.path / "stop")
-        if not ranks.leads():
-            built.trainer.monitor.start(built.trainer.step)
-            with terminal.showing_progress(built.trainer.step, built.trainer.steps):
-                built.trainer.run(stops)
-            return Run(folder.shown, ranks.from_leader(dict), stops.poll())
-        _settle_in(folder, built.trainer, config, stops, terminal)
-        folder.update_info(
-            **start.run_info(built, config, request.command, compiled, earlier, changes),
-            sampled=None,
-        )
-        is_saved = _run(built, config, stops, terminal, tracking)
+            trainer.monitor.listeners.append(_calling_back(request, trainer, stops))
+        _settle_in(trainer, config, stops, terminal)
+        folder.update_info(**_start_info(trainer, request, earlier, resumed), resolved=resolved)
+        is_saved = _run(trainer, config, stops, terminal, tracking)
         title = run.label or f"{config.algo.name} on {run.env.name()}"
         try:
             folder.write(lambda: draw_curve(folder.path, title))
@@ -147,53 +125,77 @@ def train(request: Request) -> Run:
 
 
 def _claim(request: Request, cleanup: ExitStack) -> tuple[RunFolder, dict[str, Any]]:
-    """The run's folder, which the leader holds, and its run.json if the run goes on."""
-    config, resume = request.config, request.stored is not None
-    claimed: list[RunFolder] = []
-
-    def claim() -> tuple[Path, dict[str, Any]]:
+    """The run's folder, which only the leading rank may write to, and any run.json in it."""
+    config, resumes = request.config, request.stored is not None
+    folder = RunFolder(Path(config.run.dir or "").expanduser())
+    if ranks.leads():
         if config.run.dir is None:
             folder = RunFolder(new_folder_path(f"{config.algo.name}-{config.run.env.name()}"))
             cleanup.callback(remove_if_unused, folder.path)
-        else:
-            folder = RunFolder(Path(config.run.dir).expanduser())
-        cleanup.enter_context(folder.claimed(resume=resume))
-        claimed.append(folder)
-        return folder.shown, folder.read_info() if resume else {}
-
-    path, earlier = ranks.from_leader(claim)
-    return claimed[0] if claimed else RunFolder(path), earlier
+        cleanup.enter_context(folder.claimed(resume=resumes))
+    path, info = ranks.from_leader(lambda: (folder.shown, folder.read_info() if resumes else {}))
+    return (folder if ranks.leads() else RunFolder(path, read_only=True)), info
 
 
-def _settle_in(
-    folder: RunFolder, trainer: Trainer, config: Config, stops: StopRequests, terminal: Terminal
-) -> None:
-    """Have all that writes to the folder follow it, if it is moved or has to be made again."""
+def _announce(built: Built, request: Request, terminal: Terminal) -> None:
+    """Say what is about to be trained, and which of the typed keys have no effect on it."""
+    config, trainer = request.config, built.trainer
+    heading = f"rltrain: {config.algo.name} for {trainer.steps:,} steps, seed {config.run.seed}"
+    rows = (f"  {name:<13} {value}" for name, value in built.banner_rows.items())
+    terminal.say("\n".join([heading, *rows]))
+    architecture = trainer.algorithm.model.architecture
+    unused = {
+        f"algo.{key}": why for key, why in config.algo.unused_keys(architecture.actions).items()
+    }
+    if architecture.observations.tasks() < 2:
+        unused["network.task_embedding"] = "there is one task"
+    if not (config.run.env.opponent or config.eval_env.opponent):
+        unused["env.teams"] = "all agents learn together. For a contest, add env.opponent=self"
+    for section, reason in (unused | config.unused_keys()).items():
+        for key in request.typed_keys:
+            if is_under(key, section):
+                terminal.notify(f"{key} has no effect, because {reason}.")
+    for notice in config.notices():
+        terminal.notify(notice)
+
+
+def _start_info(
+    trainer: Trainer, request: Request, earlier: Mapping[str, Any], resumed: dict[str, Any] | None
+) -> dict[str, Any]:
+    """What `run.json` says of a run that has just started, or has just been `resumed`."""
+    config = request.config
+    process = provenance.process(request.command, config.stored(), trainer.replica.source)
+    info = {"status": "running", "step": trainer.step, "label": config.run.label}
+    info |= dict.fromkeys(["final_evaluation", "best_evaluation", "sampled", "error"])
+    if resumed:
+        return info | {"resumes": [*earlier["resumes"], resumed | process]}
+    files = [provenance.source_file(file) for file in config.run.env.files()]
+    read = {"env_files": files, "variables": variables_of(config.stored())}
+    return info | process | read | {"resumes": []}
+
+
+def _settle_in(trainer: Trainer, config: Config, stops: StopRequests, terminal: Terminal) -> None:
+    """Watch the folder's stop file, and fill the folder again if it is moved or deleted."""
+    folder = trainer.folder
 
     def follow(notice: str) -> None:
         stops.watch(folder.path / "stop")
-        terminal.log_to(folder.path / "train.log", folder.write)
-        trainer.move_to(folder.path)
+        trainer.checkpoints.replace_if_lost()
+        trainer.monitor.logs.flush()
         terminal.say(f"Note: {notice}", "yellow")
         if folder.info:
             folder.update_info()
             _write_start_files(trainer, config)
 
-    folder.on_move, trainer.monitor.write = follow, folder.write
+    stops.watch(folder.path / "stop")
+    folder.on_move = follow
 
 
 def _write_start_files(trainer: Trainer, config: Config) -> None:
-    trainer.folder.write_config(config.stored())
-    write_hparams(trainer.folder.path, config.stored())
+    folder = trainer.folder
+    folder.write_config(config.stored())
+    folder.write(lambda: write_hparams(folder.path, config.stored()))
     trainer.scoreboard.write_best()  # the file may be from after the checkpoint
-
-
-def _choices_to_keep(resolved: Mapping[str, Any], changes: Collection[str]) -> dict[str, Any]:
-    """What each `auto` became before a resume. A changed key asks to decide that one again."""
-    if "device.training" in changes or "device.inference" in changes:
-        return {}  # the others follow from these
-    changed = {key.rpartition(".")[2] for key in changes if is_under(key, *RESOLVING)}
-    return {name: choice for name, choice in resolved.items() if name not in changed}
 
 
 def _calling_back(
@@ -222,17 +224,21 @@ def _only_sampling_differs(config: Config) -> bool:
 
 
 def _run(
-    built: Built, config: Config, stops: StopRequests, terminal: Terminal, tracking: Tracking
+    trainer: Trainer,
+    config: Config,
+    stops: StopRequests,
+    terminal: Terminal,
+    tracking: Tracking | None,
 ) -> bool:
     """Train, and record in `run.json` how that ended. Returns whether the run is saved."""
-    trainer, folder = built.trainer, built.trainer.folder
-    first_step = trainer.step
-    folder.write(lambda: _write_start_files(trainer, config))
-    terminal.log_to(folder.path / "train.log", folder.write)
+    folder, first_step = trainer.folder, trainer.step
+    _write_start_files(trainer, config)
+    terminal.log_to(folder)
     try:
         trainer.monitor.start(trainer.step)
-        tracking.start(trainer.monitor.logged_step)
-        trainer.monitor.add_tracker(tracking)
+        if tracking:
+            tracking.start(trainer.monitor.logged_step)
+            trainer.monitor.logs.trackers.append(tracking)
         with terminal.showing_progress(trainer.step, trainer.steps):
             stop = trainer.run(stops)
     except BaseException as error:
@@ -256,12 +262,9 @@ def _run(
             terminal.notify(
                 "time_limit has passed without a new step. Raise it, or shorten the evaluations."
             )
-        final = trainer.scoreboard.final_at(trainer.step)
-        sampled = (
-            sampled_scores(trainer.monitor.recent_returns())
-            if _only_sampling_differs(config)
-            else None
-        )
+        final, sampled = trainer.scoreboard.final_at(trainer.step), None
+        if _only_sampling_differs(config):
+            sampled = sampled_scores(trainer.monitor.recent_returns())
         if gap := sampling_notice(sampled, final):
             command = f"rltrain eval {quoted(str(folder.shown))} deterministic=false"
             terminal.notify(f"{gap} To score it as it samples: {command}")
@@ -275,7 +278,8 @@ def _run(
         )
         return True
     finally:
-        trainer.monitor.close()
+        trainer.monitor.logs.close()
         status = (folder.info or {}).get("status", "running")
         with suppress(OSError):  # as above
-            tracking.close("failed" if status == "running" else status, stops.poll)
+            if tracking:
+                tracking.close("failed" if status == "running" else status, stops.poll)

@@ -1,43 +1,51 @@
-"""What a run's evaluations have shown, and its policy files."""
+"""When a run is evaluated, what its evaluations have shown, and the policy files they choose."""
 
 import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
 from rltrain.data.episodes import Constraint
+from rltrain.envs.video import Video
+from rltrain.maths.schedules import passes_multiple
 from rltrain.networks.model import Model
 from rltrain.policy.files import model_of
 from rltrain.policy.trained import Policy
+from rltrain.runs.folder import RunFolder
 from rltrain.runtime import ranks
+from rltrain.runtime.seeds import GlobalGenerators
+from rltrain.runtime.stopping import Stopped, StopRequests
 from rltrain.runtime.storage import save_tensors
+from rltrain.runtime.transfer import Replica
+from rltrain.training.evaluate import EvalOptions, Evaluator, Scores, VideoRecorder
+from rltrain.training.metrics import Monitor
 
 
 class Scoreboard:
-    """Keeps the latest, best and final evaluation, and writes `best.pt` and `last.pt`.
-
-    `snapshot` gives the contents of a policy file for the current weights, at a step.
-    """
+    """Keeps the latest, best and final evaluation, and writes `best.pt` and `last.pt`."""
 
     def __init__(
-        self, folder: Path, snapshot: Callable[[int], dict[str, Any]], limit: Constraint | None
+        self,
+        folder: RunFolder,
+        policy_file: Callable[[int, Scores | None], dict[str, Any]],
+        limit: Constraint | None,
     ) -> None:
-        self._folder, self.snapshot, self._limit = folder, snapshot, limit
-        self.latest: dict[str, float] | None = None
-        self.final: dict[str, float] | None = None
-        self.best: dict[str, float] | None = None
+        """`policy_file` makes a file's contents from the current weights, a step and scores."""
+        self._folder, self._policy_file, self._limit = folder, policy_file, limit
+        self.latest: Scores | None = None
+        self.final: Scores | None = None
+        self.best: Scores | None = None
         self._best_policy: dict[str, Any] | None = None
-        self.is_outdated = False  # `best` is from before the evaluation changed
+        self.is_outdated = False  # `best` is from before a resume changed the evaluation
 
-    def add(self, step: int, scores: dict[str, float]) -> None:
-        """Record an evaluation, and write `best.pt` if it is the best so far."""
+    def add(self, step: int, scores: Scores) -> None:
+        """Take an evaluation, and write `best.pt` if it is the best so far."""
         self.latest = scores = {"step": step, **scores}
         # A tie goes to the policy that has trained longer.
-        if self.best is None or self._rank(scores) >= self._rank(self.best):
-            self.best, self._best_policy = scores, self.snapshot(step)
-            if ranks.leads():
-                self.write_best()
+        if self.best is None or self._merit(scores) >= self._merit(self.best):
+            self.best, self._best_policy = scores, self.policy_file(step)
+            self.write_best()
 
     def outdate(self) -> None:
         """The evaluation has changed, so no score so far can be compared with new ones."""
@@ -56,39 +64,43 @@ class Scoreboard:
         finally:
             model.load_state_dict(own)
 
-    def rescore(self, step: int, scores: dict[str, float]) -> None:
+    def rescore(self, step: int, scores: Scores) -> None:
         """Give the best policy new scores, inside `best_weights_in`."""
         self.best = None
         self.add(step, scores)
         self.latest, self.is_outdated = None, False
 
-    def has_reached(self, goal: float | None) -> bool:
+    def has_reached(self, goal: float) -> bool:
         """Whether the latest evaluation has that return, inside any cost limit."""
-        return self.latest is not None and goal is not None and self._rank(self.latest) >= (0, goal)
+        return self.latest is not None and self._merit(self.latest) >= (0, goal)
 
-    def final_at(self, step: int) -> dict[str, float] | None:
+    def final_at(self, step: int) -> Scores | None:
         """The final evaluation, unless the run has trained on since."""
         return self.final if self.final and self.final["step"] == step else None
 
-    def move_to(self, folder: Path) -> None:
-        """Write the policy files to another folder from now on."""
-        self._folder = folder
-
-    def write_best(self) -> None:
-        """Make `best.pt` hold the best policy so far, or remove it if there is none."""
-        if self._best_policy is None:
-            (self._folder / "best.pt").unlink(missing_ok=True)
-        else:
-            save_tensors(self._folder / "best.pt", "policy", self._best_policy)
-
-    def write_last(self, step: int) -> None:
-        """Write the current weights to `last.pt`."""
-        save_tensors(self._folder / "last.pt", "policy", self.snapshot(step))
+    def policy_file(self, step: int) -> dict[str, Any]:
+        """The contents of a policy file with the current weights."""
+        return self._policy_file(step, self.final_at(step) or self.latest)
 
     def current_policy(self, step: int) -> Policy:
         """A copy of the policy as it is now. Using it changes nothing in the run."""
-        contents = self.snapshot(step)
+        contents = self.policy_file(step)
         return Policy(model_of(contents), copy.deepcopy(contents["origin"]))
+
+    def write_best(self) -> None:
+        """Make `best.pt` hold the best policy so far, or remove it if there is none."""
+        folder, best = self._folder, self._best_policy
+        if best is None:
+            folder.write(lambda: (folder.path / "best.pt").unlink(missing_ok=True))
+        else:
+            folder.write(lambda: save_tensors(folder.path / "best.pt", "policy", best))
+
+    def write_last(self, step: int) -> None:
+        """Write the current weights to `last.pt`."""
+        folder = self._folder
+        folder.write(
+            lambda: save_tensors(folder.path / "last.pt", "policy", self.policy_file(step))
+        )
 
     def state_dict(self) -> dict[str, Any]:
         scores = {"latest": self.latest, "final": self.final, "best": self.best}
@@ -96,10 +108,99 @@ class Scoreboard:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         # A rank's file may be from a later save at the same step, which the leader never finished.
-        own = state["latest"], state["final"], state["best"], state.get("is_outdated", False)
+        own = state["latest"], state["final"], state["best"], state["is_outdated"]
         self.latest, self.final, self.best, self.is_outdated = ranks.from_leader(lambda: own)
         self._best_policy = copy.deepcopy(state["best_policy"])  # it outlives the mapped file
 
-    def _rank(self, scores: dict[str, float]) -> tuple[float, float]:
+    def _merit(self, scores: Scores) -> tuple[float, float]:
         """Inside a cost limit the return counts, and outside it the distance to the limit."""
         return -self._limit.excess(scores) if self._limit else 0.0, scores["return_mean"]
+
+
+@dataclass(kw_only=True)
+class EvalSchedule:
+    """Evaluates a run. If a stop cuts that short, it raises `Stopped` and leaves no trace."""
+
+    options: EvalOptions
+    evaluator: Evaluator | None  # None with eval.episodes=0
+    video_recorder: VideoRecorder | None
+    model: Model
+    replica: Replica  # the model's actor, as the evaluator plays it
+    scoreboard: Scoreboard
+    monitor: Monitor
+    folder: RunFolder
+    is_fine_tuning: bool  # the run starts from a policy, which best.pt has to beat
+    is_due: bool = False  # a periodic evaluation has yet to finish at this step
+
+    def score_starting_policy(self, step: int, stops: StopRequests) -> None:
+        """Evaluate what later policies have to beat: an outdated `best.pt`, or `init_from`."""
+        board, final = self.scoreboard, not self.options.every  # on the same starts as those
+        if self.evaluator and board.is_outdated:
+            try:
+                with board.best_weights_in(self.model) as best_step:
+                    scores, _ = self._play(final, stops)
+                    self.monitor.add_rescoring(best_step, scores)
+                    board.rescore(best_step, scores)
+            finally:
+                self.replica.sync()
+        elif self.evaluator and self.is_fine_tuning and not (step or board.best):
+            self._keep(step, *self._play(final, stops))
+
+    def note_round(self, before: int, step: int) -> None:
+        """Set `is_due` after the round that went from `before` to `step`."""
+        self.is_due = passes_multiple(before, step, self.options.every)
+
+    def run_periodic(self, step: int, stops: StopRequests) -> None:
+        """Run a periodic evaluation, unless this step has had one."""
+        latest = self.scoreboard.latest
+        if self.evaluator and not (latest and latest["step"] == step):
+            self._keep(step, *self._play(False, stops))
+        self.is_due = False
+
+    def lacks_final(self, step: int) -> bool:
+        """Whether a run that ends at `step` still needs its final evaluation."""
+        return self.evaluator is not None and not self.scoreboard.final_at(step)
+
+    def run_final(self, step: int, stops: StopRequests) -> None:
+        """Run the final evaluation. It chooses `best.pt` only in a run without periodic ones."""
+        if self.options.every:
+            self.run_periodic(step, stops)
+        scores, videos = self._play(True, stops)
+        self.monitor.add_final_evaluation(scores)
+        self.scoreboard.final = {"step": step, **scores}
+        if not self.options.every:
+            self._keep(step, scores, videos)
+
+    def has_reached_goal(self) -> bool:
+        """Whether the latest evaluation has reached `eval.stop_at`."""
+        return (goal := self.options.stop_at) is not None and self.scoreboard.has_reached(goal)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"is_due": self.is_due}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.is_due = state["is_due"] and bool(self.options.every)  # a resume may turn them off
+
+    def _play(self, final: bool, stops: StopRequests) -> tuple[Scores, list[Video]]:
+        assert self.evaluator
+        self.replica.sync()  # the rounds of a warm-up do not
+        generators = GlobalGenerators()  # an env may draw from them
+        before = generators.state_dict()
+        count = self.options.final_episodes if final else self.options.episodes
+        with self.monitor.evaluating(final) as self.evaluator.on_progress:
+            scores, videos = self.evaluator.evaluate(count, final=final, stop=stops.poll), []
+        if scores and self.video_recorder and not (final and self.options.every):
+            videos = self.video_recorder.play(final=False, stop=stops.poll)
+            scores = scores if videos else {}
+        if not scores:
+            generators.load_state_dict(before)
+            raise Stopped
+        return scores, videos
+
+    def _keep(self, step: int, scores: Scores, videos: list[Video]) -> None:
+        """Make an evaluation a row of `eval.csv` and a candidate for `best.pt`."""
+        self.monitor.add_evaluation(step, scores)
+        self.scoreboard.add(step, scores)
+        if videos:
+            name = f"videos/{step:012d}.mp4"
+            self.folder.write(lambda: VideoRecorder.save(videos, self.folder.path / name))

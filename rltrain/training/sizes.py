@@ -1,10 +1,9 @@
 """Refuses a run that is too large for the machine, and names the keys at fault."""
 
-import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Concatenate, ParamSpec, TypeVar
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -19,9 +18,6 @@ from rltrain.networks.extractors import joint_parts
 from rltrain.runtime.memory import format_bytes
 from rltrain.system.resources import free_memory
 from rltrain.training.config import Config
-
-Rest = ParamSpec("Rest")
-Result = TypeVar("Result")
 
 _GATES = {None: 0, "rnn": 1, "gru": 3, "lstm": 4}
 _LAYERS = ("network.hidden", "network.critic_hidden", "algo.critic.count")
@@ -47,23 +43,17 @@ def refuse_too_many_envs(options: EnvOptions, count: int, key: str = "env.num_en
         )
 
 
-def refusing_what_does_not_fit(
-    build: Callable[Concatenate[Config, Rest], Result],
-) -> Callable[Concatenate[Config, Rest], Result]:
-    """Make `build` raise `BadInput` for a lack of memory, whether foreseen or met."""
-
-    @functools.wraps(build)
-    def checked(config: Config, /, *args: Rest.args, **kwargs: Rest.kwargs) -> Result:
-        _refuse_needs(config, _least_needs(config))
-        try:
-            return build(config, *args, **kwargs)
-        except (MemoryError, RuntimeError) as error:
-            # Torch has no type for the CPU's allocator failing.
-            if not (isinstance(error, MemoryError) or "allocate" in str(error)):
-                raise
-            raise _too_large(config) from None
-
-    return checked
+@contextmanager
+def refusing_what_does_not_fit(config: Config) -> Iterator[None]:
+    """Raise `BadInput` for a lack of memory, whether it is foreseen or met inside the block."""
+    _refuse_needs(config, _least_needs(config))
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        # Torch has no type for the CPU's allocator failing.
+        if not (isinstance(error, MemoryError) or "allocate" in str(error)):
+            raise
+        raise _too_large(config) from None
 
 
 def refuse_large_observations(config: Config, envs: VectorEnv) -> None:

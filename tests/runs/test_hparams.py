@@ -6,6 +6,7 @@ from tensorboard.context import RequestContext
 from tensorboard.plugins.base_plugin import TBContext
 from tensorboard.plugins.hparams import api_pb2, backend_context, list_session_groups
 
+from rltrain.runs.folder import RunFolder
 from rltrain.runs.logs import Logs
 from tests.helpers import info
 from tests.stored_runs import stored_run
@@ -29,8 +30,8 @@ def tab(folder):
 def test_each_run_has_one_row_with_its_latest_settings_and_results(cli):
     for name in ("resumed", "twin"):
         stored_run(f"runs/{name}")
-    restarted = Logs(stored_run("runs/restarted"))  # as after a kill before the first save
-    restarted.open(0)
+    restarted = Logs(RunFolder(stored_run("runs/restarted")))  # as if killed before its first save
+    restarted.open(0, 0, print)
     restarted.close()
     cli("resume", "runs/resumed", "steps=192", "algo.lr={start:0.05,end:0.01}")
     rows = tab("runs")

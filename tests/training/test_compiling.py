@@ -12,14 +12,10 @@ from rltrain.compile import self_check
 from rltrain.compile.native import building
 from rltrain.compile.native.operations import OPERATIONS
 from rltrain.networks.encoders import Flatten
-from rltrain.runtime.devices import DeviceOptions
 from rltrain.training.compiling import wants_compiling
 from tests.helpers import QUICK, ROOT, info, weights
 from tests.user_modules import Thawing
 
-AUTO = DeviceOptions(
-    inference="auto", training="auto", compile="auto", precision="fp32", threads="auto"
-)
 LONG_ENOUGH = (
     *("env=CartPole-v1", *QUICK, "steps=1000", "algo.rollout_steps=500", "algo.batch_size=500"),
     "dir=run",
@@ -27,14 +23,13 @@ LONG_ENOUGH = (
 
 
 def test_auto_compiles_all_but_tiny_runs_and_keeps_its_choice_on_resume():
-    assert not wants_compiling(AUTO, 999, {})
-    assert wants_compiling(AUTO, 1_000, {})
-    assert not wants_compiling(AUTO, 1_000, {"compile": False})
+    assert not wants_compiling("auto", 999, {})
+    assert wants_compiling("auto", 1_000, {})
+    assert not wants_compiling("auto", 1_000, {"compile": False})
 
 
 def test_compiling_needs_no_program_and_leaves_no_file(cli, monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", "")
-    monkeypatch.setenv("RLTRAIN_CACHE", str(tmp_path / "cache"))  # released, so it is accepted
     cli(*LONG_ENOUGH)
     assert info("run")["resolved"]["compile"] is True
     assert set(info("run")["resolved"]["native_checks"].values()) == {"passed"}
@@ -88,7 +83,7 @@ def test_a_resume_reuses_the_checks(cli, monkeypatch):
 
 def test_the_check_changes_nothing_in_a_run(cli, monkeypatch):
     cli(*LONG_ENOUGH)
-    monkeypatch.setattr(self_check, "outcome", lambda *x, **named: self_check.StepResult.PASSED)
+    monkeypatch.setattr(self_check, "outcome", lambda *x, **named: self_check.CheckResult.PASSED)
     cli(*LONG_ENOUGH, "dir=unchecked")
     assert_close(weights("run"), weights("unchecked"), rtol=0, atol=0)
 

@@ -22,7 +22,7 @@ def test_short_episodes_do_not_crowd_out_long_ones(build):
 @pytest.mark.parametrize("deterministic", ["true", "false"])
 def test_periodic_starts_repeat_and_the_final_ones_are_fresh(build, deterministic):
     words = "env=Pendulum-v1", "env.max_episode_steps=5", f"eval.deterministic={deterministic}"
-    evaluator = build(*words).trainer.evaluator
+    evaluator = build(*words).trainer.evaluations.evaluator
     first = evaluator.evaluate(3, final=False)
     assert evaluator.evaluate(3, final=True) != first
     assert evaluator.evaluate(3, final=False) == first
@@ -30,7 +30,9 @@ def test_periodic_starts_repeat_and_the_final_ones_are_fresh(build, deterministi
 
 def test_the_episodes_do_not_depend_on_how_many_envs_play_them(build):
     words = "env=Pendulum-v1", "env.max_episode_steps=5"
-    narrow, wide = (build(*words, f"eval.env.num_envs={n}").trainer.evaluator for n in (2, 5))
+    narrow, wide = (
+        build(*words, f"eval.env.num_envs={n}").trainer.evaluations.evaluator for n in (2, 5)
+    )
     assert narrow.evaluate(5, final=True) == pytest.approx(wide.evaluate(5, final=True))
 
 

@@ -27,7 +27,7 @@ _EARNED = "@earned"  # in a last info that is yet to be told: the reward and cos
 
 
 class AgentEnvs:
-    """A `VectorEnv` over `tables`. Its step plays on until a learner of each game is to move.
+    """A `VectorEnv` over games. Its step plays on until a learner of each game is to move.
 
     `reset` takes a seed for each game, and `only` names games. A row whose agent has left, has
     not joined yet or is not in the line-up is absent.
@@ -35,8 +35,8 @@ class AgentEnvs:
 
     absent_rows = True
 
-    def __init__(self, tables: VectorEnv, game: Game, options: EnvOptions) -> None:
-        self._tables, self.games, self.options = tables, tables.count, options
+    def __init__(self, envs: VectorEnv, game: Game, options: EnvOptions) -> None:
+        self._envs, self.games, self.options = envs, envs.count, options
         self.roster, self.lineups = game.roster, lineups_for(game.roster, options)
         self.seats = Seats(game, self.games, options.frame_stack or 1)
         self._width = max(len(lineup.learners) for lineup in self.lineups)  # rows of a game
@@ -64,7 +64,7 @@ class AgentEnvs:
     def reset(self, seeds: Sequence[int]) -> Arrays:
         """Start an episode of the first games, and play the moves before a learner's first."""
         self._generator, self._ended = np.random.default_rng(list(seeds)), {}
-        columns, games = self._tables.reset(seeds), np.arange(self.games) < len(seeds)
+        columns, games = self._envs.reset(seeds), np.arange(self.games) < len(seeds)
         for game in range(self.games):
             self._begin(game, self._started + game)
         self._started += len(seeds)
@@ -101,16 +101,16 @@ class AgentEnvs:
 
     def advance(self, progress: float) -> None:
         """Move the schedule, for the episodes that start from now."""
-        self._tables.core.advance(progress)
+        self._envs.core.advance(progress)
 
     def rewind(self) -> None:
         """Start the line-ups from the first again."""
         self._started = 0
-        self._tables.core.rewind()
+        self._envs.core.rewind()
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            "tables": self._tables.state_dict(),
+            "games": self._envs.state_dict(),
             "seats": self.seats.arrays(),
             "lineups": self._lineup,
             "ended": self._ended,
@@ -119,12 +119,12 @@ class AgentEnvs:
         }
 
     def restore(self, state: dict[str, Any]) -> Arrays:
-        self._tables.restore(state["tables"])
-        self.doubt, self._ended = self._tables.core.doubt, state["ended"]
+        self._envs.restore(state["games"])
+        self.doubt, self._ended = self._envs.core.doubt, state["ended"]
         for game, number in enumerate(state["lineups"]):
             self._line_up(game, number)
         for name, values in self.seats.arrays().items():
-            values[:] = state["seats"].get(name, 0)
+            values[:] = state["seats"][name]
         self._generator.bit_generator.state = state["generator"]
         for player, own in zip((self.teammate, self.opponent), state["players"], strict=True):
             player.load_state_dict(own)
@@ -139,7 +139,7 @@ class AgentEnvs:
         return f"{self.roster}; all learn{hint}"
 
     def close(self) -> None:
-        self._tables.close()
+        self._envs.close()
 
     def _play(self, games: np.ndarray, restarts: bool) -> None:
         """Move in `games` until a learner is to move. With `restarts`, on into a new episode."""
@@ -148,7 +148,7 @@ class AgentEnvs:
                 return
             self._let_others_move(games)
             joint = np.column_stack([games.astype(np.float32), self._moves.reshape(self.games, -1)])
-            told = self._tables.step(joint, None if restarts else np.flatnonzero(games).tolist())
+            told = self._envs.step(joint, None if restarts else np.flatnonzero(games).tolist())
             if told.cost is not None:
                 self._outcome.cost = self._costs
             self._answer(*self.seats.hear(told.next_obs, games))

@@ -22,9 +22,9 @@ StateChecksums = dict[str, int]  # by the name of an attribute, such as `Maze.le
 _MOST_VALUES, _MOST_ELEMENTS, _DEEPEST = 2_000, 65_536, 5
 # They only watch the env.
 _BOOKKEEPERS = ("RecordEpisodeStatistics", "Monitor", "VecMonitor", "LoggedInfo", "StandardStep")
-_UNMARKED = (
-    "the checkpoint is from rltrain 0.1.0, which kept nothing to check the env's attributes by. "
-    "A level or the like that the env keeps between episodes needs state_dict()"
+_UNKNOWN = (
+    "the checkpoint has no checksums of the env's attributes. A level or the like that the env "
+    "keeps between episodes needs state_dict()"
 )
 _NO_STATE = (
     *(type, ModuleType, FunctionType, logging.Logger, io.IOBase),
@@ -65,11 +65,9 @@ def differing(one: StateChecksums, other: StateChecksums) -> list[str]:
 def doubt_about(saved: list[StateChecksums] | None, restored: list[StateChecksums]) -> str | None:
     """Why envs with the `restored` checksums may not be where they were, or None if they are."""
     if saved is None:
-        return _UNMARKED if any(restored) else None
+        return _UNKNOWN if any(restored) else None
     pairs = zip(saved, restored, strict=True)
-    names = dict.fromkeys(name for pair in pairs for name in differing(*pair))
-    # An earlier checkpoint has marks of `StandardStep`.
-    if not (lost := [name for name in names if name.partition(".")[0] not in _BOOKKEEPERS]):
+    if not (lost := list(dict.fromkeys(name for pair in pairs for name in differing(*pair)))):
         return None
     return (
         f"{listed(lost)} did not come back as it was. If episodes depend on that, cover it in the "

@@ -1,6 +1,6 @@
 """Brings envs back to mid-episode, by playing their episodes again."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from rltrain.data.episodes import added_in_order
 from rltrain.envs.restore.checksums import StateChecksums, doubt_about
 from rltrain.envs.vector.interface import NEXT_EPISODE, CannotRestore, Core, Envs, StepResult
+from rltrain.envs.vector.serial import SerialEnvs
 from rltrain.errors import RunFailure
 from rltrain.spaces.observations import Arrays
 
@@ -63,28 +64,27 @@ class JournaledEnvs:
 
     def step(self, actions: np.ndarray, only: Sequence[int] | None = None) -> StepResult:
         """Step the envs, and note the actions."""
-        return self.note(actions, self.envs.step(actions, only))
+        return self._note(actions, self.envs.step(actions, only))
 
-    def note(self, actions: np.ndarray, outcome: StepResult) -> StepResult:
-        """Note a step that `envs` have taken, and hand its outcome on."""
-        self._log.append(actions.copy())
-        self._returns = self._returns + outcome.reward
-        self._now += 1
-        for env in outcome.last_infos:
-            self._keys[env] += NEXT_EPISODE
-            self._progress[env] = self.envs.progress
-            self._began[env], self._returns[env] = self._now, 0.0
-        if self._now % _TRIM_EVERY == 0:
-            self._log = self._actions_needed()
-        return outcome
+    def plain_rows(self) -> np.ndarray | None:
+        """The array of observations, if the envs offer `step_while_plain`."""
+        return self.envs.plain_rows() if isinstance(self.envs, SerialEnvs) else None
 
-    def note_plain_steps(self, actions: np.ndarray, rewards: np.ndarray) -> None:
-        """Note several steps, `[steps, envs, ...]`, in which no episode ended."""
-        self._log.extend(actions.copy())
-        self._returns = added_in_order(self._returns, rewards)
-        before, self._now = self._now, self._now + len(rewards)
-        if before // _TRIM_EVERY != self._now // _TRIM_EVERY:
-            self._log = self._actions_needed()
+    def step_while_plain(
+        self, act: Callable[[], np.ndarray], actions: np.ndarray
+    ) -> tuple[np.ndarray, StepResult | None]:
+        """As that of `SerialEnvs`, with a row of rewards for each plain step.
+
+        `actions` has a row for each step that may be taken, which `act` fills.
+        """
+        assert isinstance(self.envs, SerialEnvs)
+        flat, result = self.envs.step_while_plain(act, len(actions))
+        rewards = np.array(flat, float).reshape(-1, self.count)
+        if flat:
+            self._log.extend(actions[: len(rewards)].copy())
+            self._returns = added_in_order(self._returns, rewards)
+            self._count_steps(len(rewards))
+        return rewards, result and self._note(actions[len(rewards)], result)
 
     def advance(self, progress: float) -> None:
         """Move the schedule, for the episodes that start from now."""
@@ -104,21 +104,36 @@ class JournaledEnvs:
         if max(replayed, default=0) > self._longest:
             raise CannotRestore(f"an episode was longer than env.replay_limit={self._longest:_}")
         episodes = {"keys": self._keys, "progress": self._progress, "ages": ages, "own": states}
-        checks = {"obs": self._obs, "returns": self._returns, "marks": self.envs.checksums()}
+        checks = {"obs": self._obs, "returns": self._returns, "checksums": self.envs.checksums()}
         return episodes | checks | {"actions": np.array(self._actions_needed())}
 
     def restore(self, state: dict[str, Any]) -> Arrays:
         """Go back to mid-episode. Sets `doubt` if anything in an env may not have come back."""
         self._restore(state, replay_under=[bool(own and not own["whole"]) for own in state["own"]])
-        self.doubt = doubt_about(state.get("marks"), self.envs.checksums())
-        if self.doubt and self._longest and "marks" in state and all(state["own"]):
+        self.doubt = doubt_about(state["checksums"], self.envs.checksums())
+        if self.doubt and self._longest and state["checksums"] and all(state["own"]):
             # Such a state may hold only a level, and leave the episode to a replay.
             self._restore(state, replay_under=[True] * self.count)
-            self.doubt = doubt_about(state["marks"], self.envs.checksums())
+            self.doubt = doubt_about(state["checksums"], self.envs.checksums())
         return self._obs
 
     def close(self) -> None:
         self.envs.close()
+
+    def _note(self, actions: np.ndarray, result: StepResult) -> StepResult:
+        self._log.append(actions.copy())
+        self._returns = self._returns + result.reward
+        self._count_steps(1)
+        for env in result.last_infos:
+            self._keys[env] += NEXT_EPISODE
+            self._progress[env] = self.envs.progress
+            self._began[env], self._returns[env] = self._now, 0.0
+        return result
+
+    def _count_steps(self, steps: int) -> None:
+        self._now += steps
+        if self._now % _TRIM_EVERY < steps:
+            self._log = self._actions_needed()
 
     def _restart(self, keys: list[int], progress: list[float]) -> None:
         self._keys, self._progress, self._log = list(keys), list(progress), []
@@ -131,7 +146,7 @@ class JournaledEnvs:
         replayed = [env for env, own in enumerate(state["own"]) if own is None]
         if replayed and not self._longest:
             raise CannotRestore("env.replay_actions is false")
-        starts = state["keys"], state.get("progress", [0.0] * self.count)
+        starts = state["keys"], state["progress"]
         self._restart(*starts)
         self._replay_under_states(state, starts, replay_under)
         self.envs.load_own_states(state["own"])
@@ -167,9 +182,9 @@ class JournaledEnvs:
             range(len(state["actions"]), 0, -1), state["actions"], strict=True
         ):
             if playing := [env for env in replayed if state["ages"][env] >= steps_left]:
-                outcome = self.envs.step(actions, playing)
-                returns[playing] += outcome.reward[playing]
-                if outcome.last_infos:
+                result = self.envs.step(actions, playing)
+                returns[playing] += result.reward[playing]
+                if result.last_infos:
                     raise CannotRestore(_NOT_REPEATED)
         return returns
 

@@ -119,15 +119,15 @@ class BatchedEnvs:
     def state_dict(self) -> dict[str, Any]:
         """The env's own state, and checksums to check it by."""
         return self._own_state() | {
-            "marks": [state_checksums(self.env)],
+            "checksums": [state_checksums(self.env)],
             "totals": self._log.totals,
         }
 
     def restore(self, state: dict[str, Any]) -> Arrays:
         """Load the env's own state. Sets `doubt` if anything in it may not have come back."""
         self._load(state)
-        self._log.totals = state.get("totals", {})
-        self.doubt = doubt_about(state.get("marks"), [state_checksums(self.env)])
+        self._log.totals = state["totals"]
+        self.doubt = doubt_about(state["checksums"], [state_checksums(self.env)])
         return self.obs
 
     def _own_state(self) -> dict[str, Any]:
@@ -145,7 +145,7 @@ class BatchedEnvs:
             raise CannotRestore(f"the env's load_state_dict() raised {error!r}") from error
         parts = self.observations.parts
         self.obs = {key: self._as_ours(state["obs"][key], parts[key].dtype) for key in parts}
-        self._resetting = state.get("resetting", np.zeros(self.count, bool))
+        self._resetting = state["resetting"]
         self._unplayed = None
 
     def close(self) -> None:

@@ -57,12 +57,9 @@ class SerialEnvs:
     ) -> None:
         """`first_number` is what messages call `envs[0]`. `make_again` takes such a number."""
         self.envs, self.count, self.device = list(envs), len(envs), None
-        self._use, self._seed_bits, self._make_again = (
-            context or EnvContext(),
-            seed_bits,
-            make_again,
-        )
-        self.progress, self._schedule = self._use.progress, schedule or {}
+        self._context = context or EnvContext()
+        self._seed_bits, self._make_again = seed_bits, make_again
+        self.progress, self._schedule = self._context.progress, schedule or {}
         self._scheduled = [ScheduledAttributes(env, self._schedule) for env in envs if schedule]
         self._early: dict[int, tuple[int, float, Any]] = {}  # resets that are yet to be played
         self._cost_key, self._first_number = cost_key, first_number
@@ -82,68 +79,74 @@ class SerialEnvs:
         self._shapes_checked = False
         self.write_to(allocate_step_result(self.observations, self.count))
 
-    def write_to(self, outcome: StepResult) -> None:
+    def write_to(self, result: StepResult) -> None:
         """Put the results of each step and reset in these arrays."""
-        self._outcome, self._costs = replace(outcome, cost=None), outcome.cost
+        self._result, self._costs = replace(result, cost=None), result.cost
         parts = {key: p for key, p in self.observations.parts.items() if p.path is not None}
-        self._next_obs = [(_picker(part), outcome.next_obs[key]) for key, part in parts.items()]
+        self._next_obs = [(_picker(part), result.next_obs[key]) for key, part in parts.items()]
 
     def reset(self, seeds: Sequence[int], progress: Sequence[float] = ()) -> Arrays:
         """Start the episodes with these keys, each at its own `progress` if that is given."""
         for index, key in enumerate(seeds):
             self._keys[index] = key
             self._reset(index, progress[index] if progress else self.progress)
-        return self._outcome.obs
+        return self._result.obs
 
     def step(self, actions: np.ndarray, only: Sequence[int] | None = None) -> StepResult:
         """Step every env and reset those that end, or step `only` some and reset none."""
-        outcome = self._cleared_outcome()
+        result = self._cleared_result()
         self._step_each(self.actions.for_envs(actions), range(self.count) if only is None else only)
         if only is None:
-            return self._go_on()
+            return self._reset_the_ended()
         # An ended env keeps an observation that can still be acted on.
-        going = [index for index in only if index not in outcome.last_infos]
-        for key, rows in outcome.obs.items():
-            rows[going] = outcome.next_obs[key][going]
-        return outcome
+        going = [index for index in only if index not in result.last_infos]
+        for key, rows in result.obs.items():
+            rows[going] = result.next_obs[key][going]
+        return result
 
     def plain_rows(self) -> np.ndarray | None:
         """The observations to act on, if they are one array that the envs give as it is."""
         (pick, _), *others = self._next_obs
-        rows, *ours = self._outcome.obs.values()
+        rows, *ours = self._result.obs.values()
         return None if pick or others or ours else rows
 
-    def step_plainly(
-        self, actions: np.ndarray, rows: np.ndarray, rewards: list[float]
-    ) -> StepResult | None:
-        """A faster `step`, for envs that have `plain_rows`. Pass those as `rows`.
+    def step_while_plain(
+        self, act: Callable[[], np.ndarray], steps: int
+    ) -> tuple[list[float], StepResult | None]:
+        """Take up to `steps` steps with the actions of `act`, for envs that have `plain_rows`.
 
-        In a *plain* step no env ends or reports a cost. That only changes `rows`, adds each
-        env's reward to `rewards` and returns None. Any other step returns its outcome.
+        In a *plain* step no env ends or reports a cost, so it only changes those rows. Returns
+        the rewards of the plain steps in a row, and the result of any other step that ended them.
         """
         if not self._shapes_checked:
-            return self.step(actions)
-        own_actions, cost_key = self.actions.for_envs(actions), self._cost_key
-        for index, env in enumerate(self.envs):
-            try:
-                result: Any = env.step(own_actions[index])
-            except Exception as error:
-                self._raise(index, "step", error)
-            try:
-                obs, reward, terminated, truncated, info = result
-                if not (terminated or truncated or cost_key in info) and type(reward) in _NUMBERS:
-                    rows[index] = obs
-                    rewards.append(reward)
-                    continue
-            except _UNSTORABLE:
-                pass  # the usual way converts it, or says what is wrong
-            self._cleared_outcome()
-            for earlier in reversed(range(index)):
-                self._store(earlier, rows[earlier], rewards.pop(), False, False, {})
-            self._store_any(index, result)
-            self._step_each(own_actions, range(index + 1, self.count))
-            return self._go_on()
-        return None
+            return [], self.step(act())
+        rows: Any = self.plain_rows()
+        rewards, cost_key = list[float](), self._cost_key
+        for _ in range(steps):
+            own_actions = self.actions.for_envs(act())
+            for index, env in enumerate(self.envs):
+                try:
+                    returned: Any = env.step(own_actions[index])
+                except Exception as error:
+                    self._raise(index, "step", error)
+                try:
+                    obs, reward, terminated, truncated, info = returned
+                    if (
+                        not (terminated or truncated or cost_key in info)
+                        and type(reward) in _NUMBERS
+                    ):
+                        rows[index] = obs
+                        rewards.append(reward)
+                        continue
+                except _UNSTORABLE:
+                    pass  # the usual way converts it, or says what is wrong
+                self._cleared_result()
+                for earlier in reversed(range(index)):
+                    self._store(earlier, rows[earlier], rewards.pop(), False, False, {})
+                self._store_any(index, returned)
+                self._step_each(own_actions, range(index + 1, self.count))
+                return rewards, self._reset_the_ended()
+        return rewards, None
 
     def checksums(self) -> list[StateChecksums]:
         """For each env, checksums of its attributes."""
@@ -152,7 +155,7 @@ class SerialEnvs:
     def rewind(self) -> None:
         """Replace the envs by new ones, if they may have kept something from their episodes."""
         offers_state = any(map(own_state.is_offered, layers_of(self.envs[0])))
-        if self._make_again and (self._use.remembers or offers_state):
+        if self._make_again and (self._context.remembers or offers_state):
             self._early.clear()
             for index, env in enumerate(self.envs):
                 env.close()
@@ -174,82 +177,82 @@ class SerialEnvs:
         for env in self.envs:
             env.close()
 
-    def _cleared_outcome(self) -> StepResult:
-        outcome = self._outcome
-        outcome.last_infos = {}
-        if outcome.cost is not None:
-            outcome.cost[:] = 0.0
-        return outcome
+    def _cleared_result(self) -> StepResult:
+        result = self._result
+        result.last_infos = {}
+        if result.cost is not None:
+            result.cost[:] = 0.0
+        return result
 
     def _step_each(self, own_actions: list[Any], indices: Sequence[int]) -> None:
         for index in indices:
             try:
-                result = self.envs[index].step(own_actions[index])
+                returned = self.envs[index].step(own_actions[index])
             except Exception as error:
                 self._raise(index, "step", error)
-            self._store_any(index, result)
+            self._store_any(index, returned)
 
-    def _go_on(self) -> StepResult:
+    def _reset_the_ended(self) -> StepResult:
         """After a step of every env, start a new episode in each that has ended."""
-        outcome = self._outcome
-        for key, rows in outcome.obs.items():
-            rows[:] = outcome.next_obs[key]
-        for index in outcome.last_infos:
+        result = self._result
+        for key, rows in result.obs.items():
+            rows[:] = result.next_obs[key]
+        for index in result.last_infos:
             self._keys[index] += NEXT_EPISODE
             self._reset(index, self.progress)
-        return outcome
+        return result
 
-    def _store_any(self, index: int, result: Any) -> None:
+    def _store_any(self, index: int, returned: Any) -> None:
         try:
-            self._store(index, *result)
+            self._store(index, *returned)
         except _UNSTORABLE:
-            self._store_converted(index, result)
+            self._store_converted(index, returned)
 
-    def _store_converted(self, index: int, result: Any) -> None:
+    def _store_converted(self, index: int, returned: Any) -> None:
         """The slow way, for tensors that NumPy does not take as they are."""
         try:
-            self._store(index, *without_tensors(result))
+            self._store(index, *without_tensors(returned))
         except _MALFORMED as error:
             if isinstance(error, OddMask):
                 raise
-            cost = f" and any info[{self._cost_key!r}]" if self._use.needs_cost else ""
+            cost = f" and any info[{self._cost_key!r}]" if self._context.needs_cost else ""
             raise RunFailure(
                 f"{self._name(index)}'s step() should return (observation, reward, terminated, "
                 "truncated, info), with an observation in its space and with numbers for the "
-                f"reward{cost}. It returned {result!r:.300} ({error})."
+                f"reward{cost}. It returned {returned!r:.300} ({error})."
             ) from None
 
     def _store(
         self, index: int, obs: Any, reward: Any, terminated: Any, truncated: Any, info: Any
     ) -> None:
-        outcome = self._outcome
+        result = self._result
         if not self._shapes_checked:  # once: a row of another shape may broadcast silently
             self.observations.flatten(obs)
             self._shapes_checked = True
         for pick, rows in self._next_obs:
             rows[index] = pick(obs) if pick else obs
         # A slice is slower than an index, but takes an array of one number.
-        outcome.reward[index if isinstance(reward, float) else slice(index, index + 1)] = reward
-        outcome.terminated[index if terminated is False else slice(index, index + 1)] = terminated
-        outcome.truncated[index if truncated is False else slice(index, index + 1)] = truncated
+        result.reward[index if isinstance(reward, float) else slice(index, index + 1)] = reward
+        result.terminated[index if terminated is False else slice(index, index + 1)] = terminated
+        result.truncated[index if truncated is False else slice(index, index + 1)] = truncated
         if self._cost_key in info:
             costs, cost = self._costs, info[self._cost_key]
             assert costs is not None
             if isinstance(cost, float):
-                outcome.cost, costs[index] = costs, cost
+                result.cost, costs[index] = costs, cost
             elif (number := as_cost(cost)) is not None:
-                outcome.cost, costs[index] = costs, number
-            elif self._use.needs_cost:  # this raises, or gives a NaN that a later check finds
-                outcome.cost, costs[index] = costs, cost
+                result.cost, costs[index] = costs, number
+            elif self._context.needs_cost:  # this raises, or gives a NaN that a later check finds
+                result.cost, costs[index] = costs, cost
         if terminated or truncated:
-            outcome.last_infos[index] = {key: _last_value(value) for key, value in info.items()}
+            result.last_infos[index] = {key: _last_value(value) for key, value in info.items()}
         if self._masks.outside:  # an env need not have one when it has terminated
             mask = terminated or self._masks.read_row(self.envs[index], info)
-            outcome.next_obs[MASK][index] = mask
+            result.next_obs[MASK][index] = mask
 
     def _first_info(self, index: int) -> dict[str, Any]:
         """The info of an env's first reset, whose episode is kept to be played."""
-        seeds = self._use.first_seeds
+        seeds = self._context.first_seeds
         self._keys[index] = key = seeds[self._first_number + index] if seeds else 0
         obs, info = self._start(index, self.progress)
         self._early[index] = key, self.progress, (copy.deepcopy(without_tensors(obs)), info)
@@ -262,9 +265,9 @@ class SerialEnvs:
         else:
             obs, info = self._start(index, progress)
         for key, row in self.observations.flatten(obs).items():
-            self._outcome.obs[key][index] = row[0]
+            self._result.obs[key][index] = row[0]
         if self._masks.outside:
-            self._outcome.obs[MASK][index] = self._masks.read_row(self.envs[index], info)
+            self._result.obs[MASK][index] = self._masks.read_row(self.envs[index], info)
 
     def _start(self, index: int, progress: float) -> tuple[Any, dict[str, Any]]:
         try:

@@ -111,7 +111,7 @@ class TensorSteps:
         named = {"reward": reward, "terminated": terminated, "truncated": truncated, "info": info}
         return obs, next_obs, dict(_columns(named, envs.count)) | {("ended",): ended}
 
-    def outcome(self, obs: Arrays, results: Mapping[Path, np.ndarray]) -> StepResult:
+    def result_of(self, obs: Arrays, results: Mapping[Path, np.ndarray]) -> StepResult:
         """One step's results, once they are on the host. The env is at `obs` by now."""
         named: dict[str, Any] = {"info": {}}
         for (*sections, key), rows in results.items():

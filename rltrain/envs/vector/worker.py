@@ -30,7 +30,7 @@ from rltrain.system.shared_memory import Address, map_shared_memory
 
 
 class SharedArrays:
-    """The actions and the outcome of all envs, laid out alike in every process."""
+    """The actions and the result of all envs, laid out alike in every process."""
 
     def __init__(
         self, file: Address, observations: Observations, actions: Actions, count: int
@@ -41,7 +41,7 @@ class SharedArrays:
         for _ in range(2):  # the first pass only finds the size
             self._size = 0
             self.actions = self._zeros(example.shape, action_dtype)
-            self.outcome = allocate_step_result(observations, count, self._zeros)
+            self.result = allocate_step_result(observations, count, self._zeros)
             if self._memory is None:
                 self._memory = map_shared_memory(file, self._size)
 
@@ -95,7 +95,7 @@ class Worker:
 
     def share(self, memory: Address, count: int) -> None:
         shared = SharedArrays(memory, self._envs.observations, self._envs.actions, count)
-        own, whole = slice(self._numbers.start, self._numbers.stop), shared.outcome
+        own, whole = slice(self._numbers.start, self._numbers.stop), shared.result
         assert whole.cost is not None
         next_obs, obs = ({k: v[own] for k, v in x.items()} for x in (whole.next_obs, whole.obs))
         flags = whole.terminated[own], whole.truncated[own]
@@ -111,9 +111,9 @@ class Worker:
 
     def step(self, only: Sequence[int] | None, progress: float) -> Any:
         self._envs.progress = progress
-        outcome = self._envs.step(self._actions, only)
-        infos = {self._numbers[env]: _sendable(info) for env, info in outcome.last_infos.items()}
-        return infos, outcome.cost is not None
+        result = self._envs.step(self._actions, only)
+        infos = {self._numbers[env]: _sendable(info) for env, info in result.last_infos.items()}
+        return infos, result.cost is not None
 
     def own_states(self) -> list[Any]:
         return self._envs.own_states()

@@ -67,13 +67,13 @@ class WorkerEnvs:
             shared = worker.SharedArrays(memory, self.observations, self.actions, count)
             self._ask_all("share", lambda own: (memory, count))
             self._cleanup = cleanup.pop_all()
-        self._actions, self._costs = shared.actions, shared.outcome.cost
-        self._outcome = replace(shared.outcome, cost=None)
+        self._actions, self._costs = shared.actions, shared.result.cost
+        self._result = replace(shared.result, cost=None)
 
     def reset(self, seeds: Sequence[int], progress: Sequence[float] = ()) -> Arrays:
         columns = seeds, progress or [self.progress] * len(seeds)
         self._ask_all("reset", lambda own: tuple(each[own.start : own.stop] for each in columns))
-        return self._outcome.obs
+        return self._result.obs
 
     def step(self, actions: np.ndarray, only: Sequence[int] | None = None) -> StepResult:
         def arguments(own: range) -> tuple[list[int] | None, float]:
@@ -81,12 +81,12 @@ class WorkerEnvs:
             return stepped, self.progress
 
         self._actions[:] = actions
-        self._outcome.last_infos = {}
+        self._result.last_infos = {}
         for last_infos, has_cost in self._ask_all("step", arguments):
-            self._outcome.last_infos |= last_infos
+            self._result.last_infos |= last_infos
             if has_cost:
-                self._outcome.cost = self._costs
-        return self._outcome
+                self._result.cost = self._costs
+        return self._result
 
     def own_states(self) -> list[Any]:
         return [state for own in self._ask_all("own_states", lambda own: ()) for state in own]

@@ -10,7 +10,7 @@ from hypothesis.extra.numpy import arrays
 from torch.testing import assert_close
 from torch.utils._pytree import tree_map_only
 
-from rltrain.collecting.stepped import DirectRounds
+from rltrain.compile.program import Program
 from rltrain.data.episodes import EpisodeTally
 from rltrain.errors import RunFailure
 from tests.helpers import mixed, toy
@@ -58,15 +58,15 @@ def state_of(collector):
 def test_a_direct_round_is_the_round_of_single_steps_bit_for_bit(build, monkeypatch, name):
     built = build(*CASES[name])
     direct = collector_of(built)
-    assert built.compiler.checks == {"DirectRounds.act_and_store": "passed"}
-    monkeypatch.setattr(build, "can_play_directly", lambda *run: False)
+    assert built.compiler.checks == {"DirectCollector.act_and_store": "passed"}
+    monkeypatch.setattr("rltrain.training.build.can_collect_directly", lambda *run: False)
     stepped, ended = collector_of(build(*CASES[name])), []
     for _ in range(20):  # past the step at which the journal is trimmed
-        (expected, episodes), (actual, own_episodes) = stepped.collect(), direct.collect()
+        expected, actual = stepped.collect(), direct.collect()
         assert_close(vars(actual), vars(expected), rtol=0, atol=0)
-        assert own_episodes == episodes
+        assert actual.episodes == expected.episodes
         assert state_of(direct) == state_of(stepped)
-        ended += episodes
+        ended += expected.episodes
     assert len(ended) >= 8
     assert ("cost" in ended[-1]) == (IRREGULAR in CASES[name])
 
@@ -90,7 +90,7 @@ def test_scoring_in_bulk_rounds_as_scoring_each_step_does(rewards):
     ],
 )
 def test_a_fault_in_a_plain_step_is_reported(build, monkeypatch, fault, message):
-    monkeypatch.setattr(DirectRounds, "is_compiled", lambda self: True)
+    monkeypatch.setattr(Program, "is_compiled", lambda self: True)
     built = build(toy("Faulty"), f"env.kwargs.fault={fault}", "env.kwargs.at=4", "env.workers=0")
     with pytest.raises(RunFailure, match=message):
         built.trainer.collector.collect()
@@ -109,4 +109,4 @@ def test_a_fault_in_a_plain_step_is_reported(build, monkeypatch, fault, message)
 def test_other_runs_go_a_step_at_a_time(build, words):
     names = [program.name for program in build(*words).compiler.programs]
     assert "Acting.act" in names
-    assert "DirectRounds.act_and_store" not in names
+    assert "DirectCollector.act_and_store" not in names

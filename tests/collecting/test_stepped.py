@@ -21,10 +21,12 @@ COLUMNS = (
 def test_two_short_rollouts_equal_one_long_one(build, env, network):
     words = f"env={env}", f"network={network}", "env.max_episode_steps=11"
     short = build(*words, "algo.rollout_steps=15").trainer.collector
-    long_rollout, long_episodes = build(*words, "algo.rollout_steps=30").trainer.collector.collect()
+    long_rollout = build(*words, "algo.rollout_steps=30").trainer.collector.collect()
+    long_episodes = long_rollout.episodes
     episodes = []
     for half in (slice(0, 15), slice(15, 30)):
-        rollout, ended = short.collect()
+        rollout = short.collect()
+        ended = rollout.episodes
         episodes += ended
         for name in COLUMNS:
             value = getattr(long_rollout, name)
@@ -36,7 +38,8 @@ def test_two_short_rollouts_equal_one_long_one(build, env, network):
 
 def test_a_rollout_is_raw_and_exact(build):
     words = "env.max_episode_steps=3", "algo.rollout_steps=5", "algo.gamma=0.5"
-    rollout, episodes = build(toy("Counter"), *words).trainer.collector.collect()
+    rollout = build(toy("Counter"), *words).trainer.collector.collect()
+    episodes = rollout.episodes
     assert rollout.obs["obs"][:, 0, 0].tolist() == [0, 1, 2, 0, 1]
     assert rollout.next_obs["obs"][:, 0, 0].tolist() == [1, 2, 3, 1, 2]
     assert rollout.truncated[:, 0].tolist() == [False, False, True, False, False]
@@ -49,4 +52,4 @@ def test_a_rollout_is_raw_and_exact(build):
 @pytest.mark.parametrize("squash", ["true", "false"])
 def test_the_stored_sample_is_from_before_the_clip_or_tanh(build, squash):
     collector = build(toy("Reach"), f"algo.squash={squash}").trainer.collector
-    assert torch.any(collector.collect()[0].sample.abs() > 1)
+    assert torch.any(collector.collect().sample.abs() > 1)

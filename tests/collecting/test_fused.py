@@ -34,9 +34,9 @@ CASES = {
 
 
 def compile_rounds(built):
-    built.compiler.programs[:] = [p for p in built.compiler.programs if "play_round" in p.name]
+    built.compiler.programs[:] = [p for p in built.compiler.programs if "play_steps" in p.name]
     built.compiler.compile()
-    assert built.compiler.checks == {"RecordedRounds.play_round": "passed"}
+    assert built.compiler.checks == {"FusedCollector.play_steps": "passed"}
     return built.trainer.collector
 
 
@@ -45,10 +45,9 @@ def test_a_recorded_round_is_the_round_of_single_steps(build, name):
     stepped = build(*CASES[name]).trainer.collector
     recorded, ended = compile_rounds(build(*CASES[name])), []
     while len(ended) < 8:
-        (expected, episodes), (actual, own_episodes) = stepped.collect(), recorded.collect()
+        expected, actual = stepped.collect(), recorded.collect()
         assert_close(vars(actual), vars(expected), rtol=1e-4, atol=1e-4)
-        assert_close(own_episodes, episodes, rtol=1e-4, atol=1e-4)
-        ended += episodes
+        ended += expected.episodes
     assert recorded.seconds["acting"] == 0 < stepped.seconds["acting"]
     if BOARD[0] in CASES[name]:
         assert {"success", "cost", "effort.moves:sum"} <= ended[0].keys()
@@ -59,7 +58,7 @@ def test_a_run_resumes_exactly(cli):
     cli(*words, "dir=unbroken")
     assert rltrain.train(*words, "dir=run", callback=lambda _: False).info["step"] == 32
     assert "not exactly" not in cli("resume", "run").err
-    assert "RecordedRounds.play_round" in info("run")["resolved"]["native_checks"]
+    assert "FusedCollector.play_steps" in info("run")["resolved"]["native_checks"]
     assert_close(weights("run"), weights("unbroken"), rtol=0, atol=0)
     assert rows("run/episodes.csv") == rows("unbroken/episodes.csv")
 
@@ -81,8 +80,8 @@ def test_a_run_resumes_exactly(cli):
 def test_what_cannot_be_recorded_is_stepped_from_python(build, capsys, words, cause):
     built = build(*words)
     assert cause in " ".join(capsys.readouterr().err.split())
-    assert not any("play_round" in program.name for program in built.compiler.programs)
-    assert built.trainer.collector.collect()[1]
+    assert not any("play_steps" in program.name for program in built.compiler.programs)
+    assert built.trainer.collector.collect().episodes
 
 
 BREAKING_THE_RULES = {
@@ -104,9 +103,11 @@ def test_an_env_gives_the_rewards_of_its_own_step(build, capsys, name):
     for compiles in (False, True):
         built = build(tensor_env(name))
         if compiles:
-            built.compiler.programs[:] = [p for p in built.compiler.programs if "round" in p.name]
+            built.compiler.programs[:] = [
+                p for p in built.compiler.programs if "play_steps" in p.name
+            ]
             built.compiler.compile(on_fallback=reasons.append)
-        rewards.append([built.trainer.collector.collect()[0].reward.clone() for _ in range(12)])
+        rewards.append([built.trainer.collector.collect().reward.clone() for _ in range(12)])
     assert_close(*rewards)
     said = " ".join([*reasons, *capsys.readouterr().err.split()])
     if name in BREAKING_THE_RULES:

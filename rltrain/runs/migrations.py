@@ -1,0 +1,58 @@
+"""Brings the checkpoints and the `run.json` of older formats to today's, as they are loaded."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from rltrain.runtime.state import from_plain, to_plain
+
+_RENAMED = {  # compiled functions
+    "DirectRounds.act_and_store": "DirectCollector.act_and_store",
+    "RecordedRounds.play_round": "FusedCollector.play_steps",
+}
+
+
+def upgraded_checkpoint(contents: dict[str, Any]) -> dict[str, Any]:
+    """The contents of a checkpoint of any version, in today's."""
+    if contents["format_version"] >= 3:
+        return contents
+    state = {"attributes": {}, "compiler": {}} | contents["state"]  # new in version 2
+    monitor, collector = state["monitor"], state["collector"]
+    state["evaluations"] = {"is_due": monitor.get("owes_evaluation", False)}
+    state["scoreboard"].setdefault("is_outdated", False)
+    # The first checkpoints have only the number of rows in each file.
+    logs = monitor["records"]
+    state["logs"] = logs.get("written", {name: {"rows": rows} for name, rows in logs.items()})
+    state["compiler"] = {_RENAMED.get(name, name): x for name, x in state["compiler"].items()}
+    if "envs" in collector:
+        collector["envs"] = to_plain(_upgraded_envs(from_plain(collector["envs"])))
+    return {"config": None} | contents | {"state": state}
+
+
+def why_rounding_differs(resolved: Mapping[str, Any]) -> str | None:
+    """Why a run with this `resolved` in its run.json cannot go on bit for bit, if it cannot."""
+    on_the_cpu = any(resolved.get(key, "").startswith("cpu") for key in ("training", "inference"))
+    if resolved.get("compile") and on_the_cpu and "native_checks" not in resolved:  # AOTInductor
+        return "it started on an earlier release's compiler, which rounded differently"
+    return None
+
+
+def _upgraded_envs(state: dict[str, Any]) -> dict[str, Any]:
+    """The state of a vector of envs, which holds that of the vector inside it."""
+    if "envs" in state:  # stacked frames, or a history
+        return state | {"envs": _upgraded_envs(state["envs"])}
+    if "tables" in state:  # games
+        seats = {"unscored": 0} | state["seats"]
+        return state | {"games": _upgraded_envs(state["tables"]), "seats": seats}
+    count = len(next(iter(state["obs"].values())))
+    added: dict[str, Any]
+    if "ages" in state:  # single envs
+        added = {"progress": [0.0] * count}
+    else:  # a batched env
+        added = {"totals": {}, "resetting": np.zeros(count, bool)}
+    checksums = state.get("marks") and [
+        {name: x for name, x in own.items() if not name.startswith("StandardStep.")}
+        for own in state["marks"]
+    ]
+    return added | state | {"checksums": checksums}
