@@ -32,7 +32,7 @@ def ratios() -> dict[str, dict[str, float]]:
 
 def draw(path: Path) -> None:
     workloads = ratios()
-    figure = Figure(figsize=(8.4, 3.1), dpi=160, layout="constrained")
+    figure = Figure(figsize=(9.6, 3.3), dpi=160, layout="constrained")
     axes = figure.subplots()
     for place, (peer, (name, colour)) in enumerate(PEERS.items()):
         bars = {
@@ -49,7 +49,7 @@ def draw(path: Path) -> None:
             bbox=_BEHIND_A_LABEL,
         )
     axes.axhline(1, color="#555555", lw=0.8, ls="--", zorder=0, label="as fast as the peer")
-    axes.set_xticks(range(len(workloads)), workloads, size=9)
+    axes.set_xticks(range(len(workloads)), workloads, size=8.5)
     axes.set_ylabel("rltrain's steps a second,\nas a multiple of the peer's", size=9)
     axes.margins(x=0.04, y=0.08)
     axes.spines[["top", "right"]].set_visible(False)
