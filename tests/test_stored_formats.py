@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import rltrain
+from rltrain.config.migrations import ADDED_KEYS, upgraded
 from rltrain.config.nesting import is_under, leaves
-from rltrain.config.versions import ADDED_KEYS, upgraded
 from rltrain.training.config import read_config
 from tests.helpers import ROOT, column, compose, info, rows
 
@@ -141,7 +141,7 @@ def released_configs():
 
 
 def test_every_key_since_the_release_has_its_old_value():
-    """If this fails, add the key to ADDED_KEYS in rltrain/config/versions.py."""
+    """If this fails, add the key to ADDED_KEYS in rltrain/config/migrations.py."""
     configs = {stored["algo"]["name"]: stored for stored in released_configs()}
     assert len(configs) == 7
     for algo, stored in configs.items():

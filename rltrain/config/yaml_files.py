@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from rltrain.config.limits import MOST_FILE_BYTES, MOST_FILE_VALUES, MOST_LEVELS
-from rltrain.config.versions import stored_version
+from rltrain.config.migrations import stored_version
 from rltrain.errors import BadInput
 from rltrain.system.console import show
 

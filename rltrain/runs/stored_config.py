@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from rltrain.config.migrations import SECTIONS, stored_version, upgraded
 from rltrain.config.references import from_literal
-from rltrain.config.versions import SECTIONS, stored_version, upgraded
 from rltrain.config.yaml_files import read_yaml
 from rltrain.errors import BadInput
 from rltrain.runs.folder import RunFolder, config_text

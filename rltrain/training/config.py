@@ -9,11 +9,11 @@ from pydantic import AfterValidator
 
 from rltrain.algorithms.interface import Algorithm, AlgorithmOptions
 from rltrain.config.limits import refuse_past_bounds
+from rltrain.config.migrations import VERSION, VERSION_KEY, fitted, notices_of_old_rules
 from rltrain.config.nesting import leaves
 from rltrain.config.options import Count, Duration, Natural, Options, described, keys_of, parse
 from rltrain.config.sb3_names import SB3_NAMES
 from rltrain.config.user_overrides import COMMAND_KEYS
-from rltrain.config.versions import VERSION, VERSION_KEY, fitted, notices_of_old_rules
 from rltrain.datasets.loading import is_npz
 from rltrain.envs.spec import RANDOM, SELF, EnvOptions, absolute_name, env_file, names_atari
 from rltrain.envs.user_code import find_target

@@ -4,9 +4,9 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from rltrain.config.migrations import ADDED_KEYS, with_old_behaviour
 from rltrain.config.nesting import merged
 from rltrain.config.user_overrides import UserOverrides
-from rltrain.config.versions import ADDED_KEYS, with_old_behaviour
 from rltrain.envs.spec import env_file, env_name, names_atari
 from rltrain.errors import BadInput
 from rltrain.networks.actor import Architecture

@@ -9,7 +9,7 @@ import torch
 import yaml
 
 from rltrain.cli.hydra.composer import Composer
-from rltrain.config import versions
+from rltrain.config import migrations
 from rltrain.config.changes import differences
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.stored_config import read_stored_config
@@ -32,7 +32,7 @@ def write(path, text):
 
 def test_the_config_has_a_version_and_the_checkpoint_has_a_copy(cli):
     cli("env=CartPole-v1", *QUICK, "dir=run")
-    assert config()["config_version"] == versions.VERSION
+    assert config()["config_version"] == migrations.VERSION
     assert torch.load(max(Path("run/checkpoints").iterdir()))["config"] == config()
     write("run/config.yaml", yaml.safe_dump(config() | {"config_version": 99}))
     assert "Upgrade rltrain" in cli("resume", "run", expect=2).err
@@ -40,8 +40,8 @@ def test_the_config_has_a_version_and_the_checkpoint_has_a_copy(cli):
 
 
 def test_a_key_that_an_old_config_lacks_gets_its_old_value(cli, monkeypatch):
-    monkeypatch.setitem(versions.ADDED_KEYS, "algo.double_q", False)  # the default is true
-    monkeypatch.setitem(versions.ADDED_KEYS, "algo.epochs", 1)  # another algorithm's
+    monkeypatch.setitem(migrations.ADDED_KEYS, "algo.double_q", False)  # the default is true
+    monkeypatch.setitem(migrations.ADDED_KEYS, "algo.epochs", 1)  # another algorithm's
     shutil.copytree(OLD_RUN, "run")
     old = config()
     del old["algo"]["double_q"]
@@ -103,7 +103,7 @@ def test_a_config_cut_anywhere_gives_way_to_the_checkpoints_copy(cli):
     whole, values = Path("run/config.yaml").read_bytes(), config()
     for length in (*range(0, len(whole), 61), *range(len(whole) - 12, len(whole))):
         Path("run/config.yaml").write_bytes(whole[:length])
-        assert read_stored_config(RunFolder(Path("run"))) == versions.upgraded(values), length
+        assert read_stored_config(RunFolder(Path("run"))) == migrations.upgraded(values), length
     Path("run/config.yaml").write_bytes(whole[: whole.index(b"\nnetwork:") + 1])
     assert "the checkpoint's copy is used" in cli("resume", "run", "steps=128").err
     assert config() == values | {"steps": 128}
@@ -126,7 +126,7 @@ def test_a_spoiled_config_without_a_copy_is_refused_and_left_alone(cli, spoil, c
 
 
 def test_an_old_run_without_a_config_goes_on_by_its_first_command(cli, monkeypatch):
-    monkeypatch.setitem(versions.ADDED_KEYS, "algo.double_q", False)
+    monkeypatch.setitem(migrations.ADDED_KEYS, "algo.double_q", False)
     shutil.copytree(OLD_RUN, "run")
     Path("run/config.yaml").unlink()
     assert "repeat the run's command" in cli("resume", "run", expect=2).err
@@ -143,7 +143,7 @@ def test_an_edit_of_the_config_applies_and_is_recorded(cli):
 
 
 def test_a_users_yaml_outlives_a_key_that_its_class_has_gained(monkeypatch):
-    monkeypatch.setitem(versions.ADDED_KEYS, "algo.epochs", 4)
+    monkeypatch.setitem(migrations.ADDED_KEYS, "algo.epochs", 4)
     values = Composer([]).values(["env=CartPole-v1"])
     del values["algo"]["epochs"]
     assert read_config(values).algo.epochs == 4

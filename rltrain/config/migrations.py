@@ -1,0 +1,171 @@
+"""The version of a stored config, and how an older one keeps its meaning."""
+
+import copy
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from rltrain.config.nesting import dropped_by_replacing
+from rltrain.errors import BadInput
+
+VERSION_KEY = "config_version"
+VERSION = 3  # a config of version 1 does not name its version
+SECTIONS = ("algo", "env", "network", "device", "eval", "log", "checkpoint")
+_FIRST_KEYS = {"steps", "seed", "dir", "resume", "label", "init_from", "time_limit", "jobs"}
+
+
+def _old_nesting(values: Mapping[str, Any]) -> str:
+    """Version 1 replaced nested kwargs. Where that dropped none, it equals today's merging."""
+    return "replace" if _dropped_kwargs(values) else "merge"
+
+
+# Each key that was added since version 1, with the value that behaves as rltrain did without it.
+# That need not be today's default. The value may be a whole section, or a function of the config.
+ADDED_KEYS: dict[str, Any] = {
+    "data": None,
+    "check_data": lambda values: not values.get("data"),
+    "algo.actor_wait": 0,
+    "algo.anchor": False,
+    "algo.anchoring": {"slack": 0.02, "rate": 1e-4},
+    "algo.data_share": 0.5,
+    "algo.sampler": None,
+    "algo.prioritized": False,
+    "algo.priorities": {"exponent": 0.3, "correction": {"start": 0.4, "end": 1.0, "fraction": 1.0}},
+    "algo.hindsight": False,
+    "algo.goals": {"strategy": "future", "share": 0.8},
+    "algo.context_length": None,
+    "algo.burn_in": 8,
+    "algo.cost_limit": None,
+    "algo.constraint": None,
+    "algo.constraint.margin": 0.0,
+    "algo.critic.quantiles": None,
+    "algo.critic.dropped": 0,
+    "algo.head": {
+        "atoms": None,
+        "support": 10.0,
+        "quantiles": None,
+        "duelling": False,
+        "noise": 0.0,
+    },
+    "algo.entropy_share": 0.5,
+    "algo.pink_noise": False,
+    "env.nested_kwargs": _old_nesting,
+    "env.frame_padding": "reset",
+    "env.action_scale": None,
+    "env.isolate": False,
+    "env.schedule": {},
+    "env.workdir": None,
+    "env.seed_bits": 32,
+    "env.running_normalizers": "allow",
+    "env.central_critic": "auto",
+    "env.opponent": None,
+    "env.learners": [],
+    "env.teams": [],
+    "env.pool": {"size": 10, "every": 20_000, "latest": 0.5},
+    "log.to": [],
+    "log.project": None,
+    "log.tags": [],
+}
+
+
+def stored_version(values: Mapping[str, Any]) -> int | None:
+    """The version of a config that a run has stored, or None for one that a person wrote."""
+    if VERSION_KEY not in values:
+        return 1 if values.keys() >= {*_FIRST_KEYS, *SECTIONS, "preset"} else None
+    version = values[VERSION_KEY]
+    if type(version) is not int or version < 1:
+        raise BadInput(f"{VERSION_KEY}={version} is not a version. It is set by rltrain itself.")
+    if version > VERSION:
+        raise BadInput(
+            f"The config has {VERSION_KEY} {version}, but this rltrain reads up to {VERSION}. "
+            "Upgrade rltrain."
+        )
+    return version
+
+
+def upgraded(values: Mapping[str, Any]) -> dict[str, Any]:
+    """A stored config in today's version. It gains other algorithms' keys too: see `fitted`."""
+    return _filled(values, ADDED_KEYS) | {VERSION_KEY: VERSION}
+
+
+def upgraded_env(section: Mapping[str, Any]) -> dict[str, Any]:
+    """The `env` section that a policy file has stored, in today's version."""
+    return _filled({"env": section}, [key for key in ADDED_KEYS if key.startswith("env.")])["env"]
+
+
+def fitted(values: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
+    """`values` without a version, and with just those added keys that are `known` to the run.
+
+    So the YAML of a user's algorithm still works when the class that it builds on gains a key.
+    """
+    result = _filled(values, [key for key in ADDED_KEYS if key in known])
+    if stored_version(values):
+        for key in ADDED_KEYS.keys() - set(known):
+            section, name = _place(result, key)
+            if section and section.get(name) == _old_value(key, values):
+                section.pop(name, None)
+    result.pop(VERSION_KEY, None)
+    return result
+
+
+def with_old_behaviour(values: Mapping[str, Any], keys: Collection[str]) -> dict[str, Any]:
+    """`values`, with each of the added `keys` that it has set back to its old value."""
+    result = copy.deepcopy(dict(values))
+    for key in keys:
+        section, name = _place(result, key)
+        if section and name in section:
+            section[name] = _old_value(key, values)
+    return result
+
+
+def notices_of_old_rules(values: Mapping[str, Any]) -> list[str]:
+    """Say where a config keeps an old behaviour that gives a wrong result."""
+    lost = _dropped_kwargs(values) if values["env"]["nested_kwargs"] == "replace" else []
+    notice = (
+        f"env.tasks or eval.env drops {', '.join(lost)} from the kwargs, and so makes another "
+        "env. That is env.nested_kwargs=replace, which a run from rltrain 0.1.0 keeps. "
+        "A new run merges them."
+    )
+    return [notice] if lost else []
+
+
+def _dropped_kwargs(values: Mapping[str, Any]) -> list[str]:
+    """The nested `env.kwargs` that a task or `eval.env` would lose if it replaced mappings."""
+
+    def kwargs(section: Any) -> Mapping[str, Any]:
+        return _mapping(_mapping(section).get("kwargs"))
+
+    def tasks(section: Mapping[str, Any]) -> list[Any]:
+        return section["tasks"] if isinstance(section.get("tasks"), list) else []
+
+    env, held_out = _mapping(values.get("env")), _mapping(_mapping(values.get("eval")).get("env"))
+    pairs = [(env, held_out), *((task, held_out) for task in tasks(env))]
+    pairs += [(base, task) for base in (env, held_out) for task in (*tasks(env), *tasks(held_out))]
+    dropped = (key for pair in pairs for key in dropped_by_replacing(*map(kwargs, pair)))
+    return list(dict.fromkeys(dropped))
+
+
+def _filled(values: Mapping[str, Any], keys: Collection[str]) -> dict[str, Any]:
+    result = copy.deepcopy(dict(values))
+    for key in keys:
+        section, name = _place(result, key)
+        if section is not None and name not in section:
+            section[name] = _old_value(key, values)
+    return result
+
+
+def _old_value(key: str, values: Mapping[str, Any]) -> Any:
+    value = ADDED_KEYS[key]
+    return value(values) if callable(value) else copy.deepcopy(value)
+
+
+def _place(values: dict[str, Any], key: str) -> tuple[dict[str, Any] | None, str]:
+    """The section that `key` belongs in, if the config has it, and the key's name there."""
+    *parents, name = key.split(".")
+    section: Any = values
+    for parent in parents:
+        section = _mapping(section).get(parent)
+    return section if isinstance(section, dict) else None, name
+
+
+def _mapping(value: Any) -> Mapping[str, Any]:
+    return value if isinstance(value, Mapping) else {}
