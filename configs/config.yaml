@@ -34,6 +34,7 @@ env:
   action_mask: auto  # auto, an observation or info key, or false
   workers: auto  # processes that step the envs; 0 for none; auto where they pay
   isolate: auto  # a process for each instance; auto where a trial shows that they share state
+  force_trial: false  # try the env out even with isolate=false, for a notice if it shares state
   timeout: 10m  # a worker that takes longer over a step ends the run; null waits for ever
   replay_actions: true  # resume in mid-episode by replaying it; false for envs with side effects
   replay_limit: 30_000  # steps; a longer episode is not replayed
@@ -44,6 +45,7 @@ env:
   schedule: {}  # attributes to set before each episode: NAME: a number, or {start, end, fraction}
   workdir: null  # the folder that the env runs in; null becomes the one that the run starts in
   seed_bits: 31  # the size of the seeds that reset() gets: 31, or 32
+  adapt_same_step: true  # false gives no adapter to a vector env that declares same-step resets
   running_normalizers: refuse  # wrappers such as NormalizeObservation: refuse, or allow
   central_critic: auto  # several agents: critics also see state(); auto where the env has one
   opponent: null  # several agents: null lets all learn; or self, random, a run or a policy file

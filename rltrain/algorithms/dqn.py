@@ -41,8 +41,8 @@ class DQNOptions(OffPolicyOptions):
     target_every: Count
     double_q: bool
     loss: Literal["squared", "huber"]
-    head: ValueHeadOptions | None = None  # optional, for programs from before these keys
-    cost_limit: NonNegative | None = None  # only to be refused with the reason
+    head: ValueHeadOptions
+    cost_limit: NonNegative | None  # only to be refused with the reason
 
     def unused_keys(self, actions: Actions) -> dict[str, str]:
         unused = super().unused_keys(actions) | {"critic_lr": "DQN has one network"}
@@ -81,7 +81,7 @@ class DQN:
         _check(options, setup)
         self.options = options
         head = HeadOptions(kind="greedy", noise=value_at(options.epsilon, 1.0))
-        values = options.head if options.head and not options.head.is_plain() else None
+        values = None if options.head.is_plain() else options.head
         architecture = setup.architecture(options, head).model_copy(update={"value_head": values})
         self.model = setup.start(self.model_type(architecture))
         actor = self.model.actor

@@ -67,7 +67,7 @@ class AlgorithmOptions(Options):
     reward_clip: Positive | None
     reward_scale: Positive
     optimizer: AdamOptions
-    actor_wait: Natural = 0  # optional, for programs from before this key
+    actor_wait: Natural
 
     def with_waiting_actor(self, steps: int) -> Self:
         """The options that a run of `steps` is built with: `actor_wait` has become part of `lr`."""

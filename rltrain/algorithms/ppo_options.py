@@ -37,7 +37,7 @@ class PPOOptions(AlgorithmOptions):
     context_length: Count | None
     cost_limit: NonNegative | None
     constraint: ConstraintOptions
-    pink_noise: bool = False  # optional, for programs from before this key
+    pink_noise: bool
 
     def limit(self) -> Constraint | None:
         """The constraint that `cost_limit` sets, if any."""

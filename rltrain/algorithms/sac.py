@@ -38,8 +38,8 @@ class SACOptions(AnchoredOptions):
     target_entropy: float | None
     min_log_std: float
     max_log_std: float
-    entropy_share: Fraction = 0.5  # optional, for programs from before these keys
-    pink_noise: bool = False
+    entropy_share: Fraction
+    pink_noise: bool
 
     def unused_keys(self, actions: Actions) -> dict[str, str]:
         """Keys that have no effect in this run, each with the reason."""

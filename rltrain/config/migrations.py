@@ -1,14 +1,18 @@
-"""The version of a stored config, and how an older one keeps its meaning."""
+"""The version of a stored config, and how an older one keeps its meaning.
+
+`upgraded` is called where a stored config is loaded. A config that a person wrote gets nothing
+from here.
+"""
 
 import copy
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from rltrain.config.nesting import dropped_by_replacing
 from rltrain.errors import BadInput
 
 VERSION_KEY = "config_version"
-VERSION = 3  # a config of version 1 does not name its version
+VERSION = 4  # a config of version 1 does not name its version
 SECTIONS = ("algo", "env", "network", "device", "eval", "log", "checkpoint")
 _FIRST_KEYS = {"steps", "seed", "dir", "resume", "label", "init_from", "time_limit", "jobs"}
 
@@ -18,8 +22,14 @@ def _old_nesting(values: Mapping[str, Any]) -> str:
     return "replace" if _dropped_kwargs(values) else "merge"
 
 
+def _has_wide_seeds(values: Mapping[str, Any]) -> bool:
+    """Up to version 3, `env.seed_bits=32` also marked a run that keeps its env of version 1."""
+    return values["env"].get("seed_bits") == 32
+
+
 # Each key that was added since version 1, with the value that behaves as rltrain did without it.
-# That need not be today's default. The value may be a whole section, or a function of the config.
+# That need not be today's default. The value may be a whole section, or a function of the config
+# that has been given the keys above it.
 ADDED_KEYS: dict[str, Any] = {
     "data": None,
     "check_data": lambda values: not values.get("data"),
@@ -55,6 +65,8 @@ ADDED_KEYS: dict[str, Any] = {
     "env.schedule": {},
     "env.workdir": None,
     "env.seed_bits": 32,
+    "env.adapt_same_step": lambda values: not _has_wide_seeds(values),
+    "env.force_trial": _has_wide_seeds,
     "env.running_normalizers": "allow",
     "env.central_critic": "auto",
     "env.opponent": None,
@@ -82,8 +94,13 @@ def stored_version(values: Mapping[str, Any]) -> int | None:
     return version
 
 
+def is_stored(values: Mapping[str, Any]) -> bool:
+    """Whether a whole config goes back to a stored one, and not only to YAML files and words."""
+    return VERSION_KEY in values and bool(stored_version(values))
+
+
 def upgraded(values: Mapping[str, Any]) -> dict[str, Any]:
-    """A stored config in today's version. It gains other algorithms' keys too: see `fitted`."""
+    """A stored config in today's version. It gains other algorithms' keys too: see `trimmed`."""
     return _filled(values, ADDED_KEYS) | {VERSION_KEY: VERSION}
 
 
@@ -92,13 +109,14 @@ def upgraded_env(section: Mapping[str, Any]) -> dict[str, Any]:
     return _filled({"env": section}, [key for key in ADDED_KEYS if key.startswith("env.")])["env"]
 
 
-def fitted(values: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
-    """`values` without a version, and with just those added keys that are `known` to the run.
+def trimmed(values: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
+    """`values` without a version, and without the keys that `upgraded` gave it in vain.
 
-    So the YAML of a user's algorithm still works when the class that it builds on gains a key.
+    Those are other algorithms' keys. Only the algorithm's class tells which ones are `known`, and
+    loading a config does not import that.
     """
-    result = _filled(values, [key for key in ADDED_KEYS if key in known])
-    if stored_version(values):
+    result = copy.deepcopy(dict(values))
+    if is_stored(values):
         for key in ADDED_KEYS.keys() - set(known):
             section, name = _place(result, key)
             if section and section.get(name) == _old_value(key, values):
@@ -107,13 +125,17 @@ def fitted(values: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
     return result
 
 
-def with_old_behaviour(values: Mapping[str, Any], keys: Collection[str]) -> dict[str, Any]:
-    """`values`, with each of the added `keys` that it has set back to its old value."""
+def for_lost_config(values: Mapping[str, Any], is_chosen: Callable[..., bool]) -> dict[str, Any]:
+    """A command's `values`, for a run that has checkpoints but no config.
+
+    Checkpoints have held a copy since version 2. So this run is of version 1, and each added key
+    gets its old value, unless `is_chosen(*path)` says that the user has set it.
+    """
     result = copy.deepcopy(dict(values))
-    for key in keys:
+    for key in ADDED_KEYS:
         section, name = _place(result, key)
-        if section and name in section:
-            section[name] = _old_value(key, values)
+        if section and name in section and not is_chosen(*key.split(".")):
+            section[name] = _old_value(key, result)
     return result
 
 
@@ -149,7 +171,7 @@ def _filled(values: Mapping[str, Any], keys: Collection[str]) -> dict[str, Any]:
     for key in keys:
         section, name = _place(result, key)
         if section is not None and name not in section:
-            section[name] = _old_value(key, values)
+            section[name] = _old_value(key, result)
     return result
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, WrapValidator
 
@@ -50,6 +50,7 @@ Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
+Switch = Annotated[bool | Literal["auto"], described("auto, true or false")]
 Duration = Annotated[str, BeforeValidator(_duration)]
 
 OptionsT = TypeVar("OptionsT", bound=Options)
@@ -60,10 +61,12 @@ def parse(
     values: Mapping[str, Any],
     section: str = "",
     other_keys: Sequence[str] = (),
+    if_missing: str = "",
 ) -> OptionsT:
     """Validate `values`, or raise `BadInput` with a line for each key that is wrong.
 
     `other_keys` are those of other sections, to suggest for a key in the wrong place.
+    `if_missing` says what to do about keys that lack a value.
     """
     try:
         return model.model_validate(values)
@@ -71,6 +74,8 @@ def parse(
         prefix = f"{section}." if section else ""
         known = [*keys_of(model, prefix), *other_keys]
         lines = [_explain(problem, prefix, known) for problem in error.errors()]
+        if if_missing and any(problem["type"] == "missing" for problem in error.errors()):
+            lines.append(if_missing)
         raise BadInput("\n".join(lines)) from None
 
 

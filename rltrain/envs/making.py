@@ -116,7 +116,7 @@ def _batched_envs(
     with ExitStack() as cleanup:
         cleanup.callback(getattr(env, "close", lambda: None))
         check_normalizers(env, options, notify)
-        if not (options.is_from_first_release() and autoreset_mode(env) == AutoresetMode.SAME_STEP):
+        if options.adapt_same_step or autoreset_mode(env) != AutoresetMode.SAME_STEP:
             env = adapted(env, (lambda seed: make(seed=seed)) if maker.takes_seed() else None)
         if isinstance(env, EnvPool) and env.ignores_seeds:
             notify(

@@ -11,7 +11,7 @@ import gymnasium as gym
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from rltrain.config.nesting import merged
-from rltrain.config.options import Count, Duration, Natural, Options, Positive, described
+from rltrain.config.options import Count, Duration, Natural, Options, Positive, Switch, described
 from rltrain.data.episodes import COLUMNS
 from rltrain.envs.layers import is_stock
 from rltrain.envs.schedule import Setting
@@ -125,18 +125,19 @@ class EnvOptions(Options):
     id: EnvId | None
     num_envs: Count
     kwargs: dict[str, Any]
-    nested_kwargs: Literal["merge", "replace"] = "merge"
+    nested_kwargs: Literal["merge", "replace"]
     max_episode_steps: Count | None
     wrappers: list[Call]
     frame_stack: Count | None
     frame_padding: Annotated[
         Literal["reset", "zero"] | dict[str, list[float]],
         described("reset, zero, or a list of numbers for each key"),
-    ] = "reset"
-    action_scale: Positive | None = None
+    ]
+    action_scale: Positive | None
     action_mask: Annotated[str | Literal[False], described("auto, a key or false")]
     workers: Annotated[Natural | Literal["auto"], described("auto or a count")]
-    isolate: Annotated[bool | Literal["auto"], described("auto, true or false")] = "auto"
+    isolate: Switch
+    force_trial: bool
     timeout: Duration | None
     replay_actions: bool
     replay_limit: Count
@@ -145,19 +146,20 @@ class EnvOptions(Options):
     privileged: list[str]
     tasks: list[Annotated[Task, BeforeValidator(lambda t: {"id": t} if isinstance(t, str) else t)]]
 
-    schedule: dict[str, Setting] = Field(default_factory=dict)
-    workdir: Annotated[str, AfterValidator(_absolute_path)] | None = None
-    seed_bits: Literal[31, 32] = 31
-    running_normalizers: Literal["refuse", "allow"] = "refuse"
-    central_critic: Annotated[bool | Literal["auto"], described("auto, true or false")] = "auto"
-    opponent: Annotated[str, AfterValidator(_opponent)] | None = None
-    learners: list[AgentName] = Field(default_factory=list)
-    teams: list[list[AgentName]] = Field(default_factory=list)
-    pool: PoolOptions = PoolOptions()
+    schedule: dict[str, Setting]
+    workdir: Annotated[str, AfterValidator(_absolute_path)] | None
+    seed_bits: Literal[31, 32]
+    adapt_same_step: bool
+    running_normalizers: Literal["refuse", "allow"]
+    central_critic: Switch
+    opponent: Annotated[str, AfterValidator(_opponent)] | None
+    learners: list[AgentName]
+    teams: list[list[AgentName]]
+    pool: PoolOptions
 
     def is_from_first_release(self) -> bool:
-        """Whether the run started under rltrain 0.1.0, as its seeds show. It keeps that env."""
-        return self.seed_bits == 32
+        """Stands in for `force_trial` until its last caller has followed."""
+        return self.force_trial
 
     def specs(self) -> list[EnvSpec]:
         """One for each task; a run without `tasks` has one."""

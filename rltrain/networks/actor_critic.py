@@ -149,10 +149,3 @@ class ActorQ(Model):
         if not isinstance(head, BoxHead) or action.size != head.size:
             raise BadInput(f"{action} is not an action of {self.architecture.actions}.")
         return head.bounds.inverse(torch.from_numpy(action).float().reshape(1, -1))
-
-
-def make_model(architecture: Architecture) -> Model:
-    """The model that rltrain's own algorithms build for an architecture."""
-    if architecture.head.kind == "greedy":  # its actor gives the values of the actions
-        return Model(architecture)
-    return ActorQ(architecture) if architecture.ensemble else ActorCritic(architecture)

@@ -22,8 +22,8 @@ class EnsembleOptions(Options):
     sharing: Literal["none", "first_layer", "trunk"]
     atoms: Annotated[Count, Field(ge=2)] | None
     support: Positive
-    quantiles: Count | None = None  # optional, for policies from before these keys
-    dropped: Natural = 0
+    quantiles: Count | None
+    dropped: Natural
 
     def critic_head(self) -> CriticHead:
         """A new head of the kind that these keys ask for."""

@@ -8,7 +8,7 @@ from rltrain.envs.finding import importable_id
 from rltrain.envs.user_code import find_target
 from rltrain.errors import BadInput
 from rltrain.networks.actor import Architecture
-from rltrain.networks.actor_critic import ActorCritic, ActorQ, make_model
+from rltrain.networks.actor_critic import ActorCritic, ActorQ
 from rltrain.networks.model import Model
 from rltrain.networks.residual import ResidualActorQ
 
@@ -45,10 +45,8 @@ def describe(model: Model) -> Description:
     return Description(kind=_name_of(kind), arguments=arguments)
 
 
-def rebuild(description: Description | None, architecture: Architecture) -> Model:
-    """A new model as described. This imports any user code. Format 1 has no description."""
-    if description is None:
-        return make_model(architecture)
+def rebuild(description: Description, architecture: Architecture) -> Model:
+    """A new model as described. This imports any user code."""
     kind = _OWN_MODELS.get(description.kind) or find_target({"_target_": description.kind})
     if not (isinstance(kind, type) and issubclass(kind, Model)):
         raise BadInput(f"The policy was trained as {description.kind}, which is no longer a Model.")

@@ -20,6 +20,7 @@ from rltrain.networks.actor import Architecture
 from rltrain.networks.heads import HeadOptions
 from rltrain.networks.model import Model
 from rltrain.policy.descriptions import Description, describe, rebuild
+from rltrain.policy.migrations import upgraded
 from rltrain.policy.sb3.archive import point_to_import
 from rltrain.runtime.storage import DamagedFile, load_tensors
 
@@ -36,7 +37,7 @@ _USUAL_NOISE = 0.1
 
 class _Contents(NamedTuple):
     architecture: Architecture
-    description: Description | None
+    description: Description
     weights: dict[str, Any]
     origin: dict[str, Any]
 
@@ -57,7 +58,7 @@ def read_model(
     """The model and the origin of a policy file or run folder. User code needs `trust_code`."""
     file = _policy_file(path, checkpoint)
     architecture, description, weights, origin = _read(file, with_secrets=trust_code)
-    modules = architecture.network.user_modules() + (description.user_code() if description else [])
+    modules = architecture.network.user_modules() + description.user_code()
     if modules and not trust_code:
         raise BadInput(
             f"The policy is built on {', '.join(modules)}, so loading it runs that code. "
@@ -79,14 +80,9 @@ def model_of(contents: dict[str, Any]) -> Model:
     return model
 
 
-def _blank_model(description: Description | None, architecture: Architecture) -> Model:
+def _blank_model(description: Description, architecture: Architecture) -> Model:
     with torch.random.fork_rng(devices=[]):  # initialising would move the caller's generator
         return rebuild(description, architecture)
-
-
-def read_architecture(path: Path) -> Architecture:
-    """The architecture of a policy file or run folder. It imports nothing."""
-    return read_outline(path)[0]
 
 
 def read_outline(path: Path) -> tuple[Architecture, dict[str, Any]]:
@@ -158,13 +154,14 @@ def _read(file: Path, with_secrets: bool = False) -> _Contents:
     if with_secrets:
         contents = _with_secrets(contents, file)
     try:
+        contents = upgraded(contents)
         return _Contents(
             parse(Architecture, contents["architecture"]),
-            parse(Description, contents["model"]) if "model" in contents else None,
+            parse(Description, contents["model"]),
             contents["weights"],
             contents["origin"],
         )
-    except (BadInput, KeyError) as error:
+    except (BadInput, KeyError, TypeError, ValueError) as error:
         raise DamagedFile(f"{file} does not hold a whole policy: {error}") from None
 
 

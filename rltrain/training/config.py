@@ -9,7 +9,13 @@ from pydantic import AfterValidator
 
 from rltrain.algorithms.interface import Algorithm, AlgorithmOptions
 from rltrain.config.limits import refuse_past_bounds
-from rltrain.config.migrations import VERSION, VERSION_KEY, fitted, notices_of_old_rules
+from rltrain.config.migrations import (
+    VERSION,
+    VERSION_KEY,
+    is_stored,
+    notices_of_old_rules,
+    trimmed,
+)
 from rltrain.config.nesting import leaves
 from rltrain.config.options import Count, Duration, Natural, Options, described, keys_of, parse
 from rltrain.config.sb3_names import SB3_NAMES
@@ -25,6 +31,10 @@ from rltrain.runtime.devices import DeviceOptions
 from rltrain.training.evaluate import EvalOptions
 
 NO_ENV = "unnamed"  # the env's id in a run that has only data
+_TO_INHERIT = (
+    "Set each in the algorithm's YAML file. Or let that file take them from the algorithm that it "
+    "builds on, as in `defaults: [ppo, _self_]`."
+)
 
 
 def _absolute(path: str) -> str:
@@ -42,8 +52,8 @@ class RunOptions(Options):
     resume: Annotated[Literal["auto", False], described("auto or false")]
     label: str | None
     init_from: Annotated[str, AfterValidator(_absolute)] | None
-    data: Annotated[str, AfterValidator(_path_or_id)] | None = None
-    check_data: bool = True
+    data: Annotated[str, AfterValidator(_path_or_id)] | None
+    check_data: bool
     time_limit: Duration | None
     jobs: Count | None
     preset: str | None
@@ -122,11 +132,12 @@ def read_config(values: Mapping[str, Any]) -> Config:
     algorithm = find_algorithm(values.get("algo"))
     algo_keys = keys_of(algorithm.options_type, "algo.")
     known = [*keys_of(RunOptions), *algo_keys]
-    values = fitted(values, known)
+    advice = "" if is_stored(values) else _TO_INHERIT
+    values = trimmed(values, known)
     _refuse_sb3_names(values, known)
     run = parse(RunOptions, values, other_keys=algo_keys)
     section = run.algo | {"_target_": absolute_name(run.algo["_target_"])}
-    algo = parse(algorithm.options_type, section, "algo", other_keys=keys_of(RunOptions))
+    algo = parse(algorithm.options_type, section, "algo", keys_of(RunOptions), if_missing=advice)
     if run.data and not (run.env.id or run.env.tasks):
         run = run.model_copy(update={"env": run.env.model_copy(update={"id": NO_ENV})})
     # Against itself a policy wins as often as it loses, which would say nothing of its strength.

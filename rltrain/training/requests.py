@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from rltrain.config.migrations import ADDED_KEYS, with_old_behaviour
+from rltrain.config.migrations import for_lost_config
 from rltrain.config.nesting import merged
 from rltrain.config.user_overrides import UserOverrides
 from rltrain.envs.spec import env_file, env_name, names_atari
@@ -47,9 +47,7 @@ def make_request(
         values = _with_workdir(values, before.run.env.workdir)
         return Request(read_config(values), words, typed_keys, before)
     if resumes and chosen and any(folder.path.glob("checkpoints/*.pt")):
-        # They hold no copy of the config, so the run is of version 1.
-        untouched = [key for key in ADDED_KEYS if not chosen.holds(*key.split("."))]
-        values = with_old_behaviour(values, untouched)
+        values = for_lost_config(values, chosen.holds)
     config = read_config(values)
     if not (resumes or config.run.env.is_stock()):
         config = read_config(values := _with_workdir(values, str(Path.cwd())))

@@ -2,6 +2,7 @@
 
 import shlex
 import shutil
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -11,14 +12,29 @@ import yaml
 from rltrain.cli.hydra.composer import Composer
 from rltrain.config import migrations
 from rltrain.config.changes import differences
+from rltrain.envs.making import make_envs
+from rltrain.errors import BadInput
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.stored_config import read_stored_config
+from rltrain.runtime.transfer import HOST
+from rltrain.spaces.observations import MASK
 from rltrain.training.config import read_config
 from tests.helpers import QUICK, ROOT, compose, info
 
 OLD_RUN = ROOT / "tests" / "fixtures" / "format-1" / "dqn-stacked"
 GLOBAL = "# @package _global_\n"
 SHORT = "algo.rollout_steps=4", "eval.episodes=0", "steps=32"
+MASKED_VECTOR = """
+import gymnasium as gym
+
+class Masked(gym.Wrapper):
+    def action_masks(self):
+        return [True, True]
+
+def make(num_envs):
+    makers = [lambda: Masked(gym.make("CartPole-v1"))] * num_envs
+    return gym.vector.SyncVectorEnv(makers, autoreset_mode="SameStep")
+"""
 
 
 def config(folder="run"):
@@ -142,11 +158,42 @@ def test_an_edit_of_the_config_applies_and_is_recorded(cli):
     assert info("run")["resumes"][0]["changes"] == {"steps": [96, 128]}
 
 
-def test_a_users_yaml_outlives_a_key_that_its_class_has_gained(monkeypatch):
-    monkeypatch.setitem(migrations.ADDED_KEYS, "algo.epochs", 4)
+def test_a_users_yaml_that_lacks_a_key_gets_the_fix_and_no_old_value():
     values = Composer([]).values(["env=CartPole-v1"])
-    del values["algo"]["epochs"]
-    assert read_config(values).algo.epochs == 4
+    del values["algo"]["pink_noise"]
+    with pytest.raises(BadInput, match=r"algo.pink_noise needs a value.\n.*defaults: \[ppo"):
+        read_config(values)
+    assert read_config(migrations.upgraded(values)).algo.pink_noise is False
+
+
+def test_only_a_stored_config_may_hold_another_algorithms_key():
+    with pytest.raises(BadInput, match=r"Unknown key algo\.prioritized"):
+        compose("algo=ppo", "env=CartPole-v1", "algo.prioritized=false")
+
+
+@pytest.mark.parametrize(
+    ("fixture", "seed_bits", "is_old"),
+    [
+        ("format-1/dqn-stacked", None, True),
+        ("format-2/dqn-prioritized", 32, True),  # as a run of format 1 that was resumed since
+        ("format-2/dqn-prioritized", 31, False),
+    ],
+)
+def test_a_stored_run_keeps_its_trial_and_its_lack_of_adapters(fixture, seed_bits, is_old):
+    stored = config(OLD_RUN.parents[1] / fixture)
+    stored["env"] |= {"seed_bits": seed_bits} if seed_bits else {}
+    env = read_config(migrations.upgraded(stored)).run.env
+    assert (env.force_trial, env.adapt_same_step) == (is_old, not is_old)
+
+
+@pytest.mark.parametrize(
+    ("word", "adapts"), [("env.seed_bits=32", True), ("env.adapt_same_step=false", False)]
+)
+def test_only_its_own_key_takes_a_vector_envs_adapter_away(word, adapts):
+    """The adapter is what finds the masks of the envs inside a vector."""
+    write("masked.py", MASKED_VECTOR)
+    with closing(make_envs(compose("env=./masked.py:make", word).run.env, HOST)) as envs:
+        assert (MASK in envs.observations.parts) == adapts
 
 
 def test_a_nan_among_the_kwargs_is_no_change():

@@ -30,8 +30,8 @@ class AnchoredOptions(ConstrainedOptions):
 
     fixed_keys = (*ConstrainedOptions.fixed_keys, "anchor")
 
-    anchor: bool = False  # optional, for programs from before these keys
-    anchoring: AnchoringOptions = AnchoringOptions(slack=0.02, rate=1e-4)
+    anchor: bool
+    anchoring: AnchoringOptions
 
     def unused_keys(self, actions: Actions) -> dict[str, str]:
         """Keys that have no effect in this run, each with the reason."""

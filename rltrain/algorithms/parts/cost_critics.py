@@ -28,8 +28,8 @@ class ConstrainedOptions(ActorQOptions):
     fixed_keys = (*ActorQOptions.fixed_keys, *ConstraintOptions.fixed_keys)
     handles_memory = True
 
-    cost_limit: NonNegative | None = None  # optional, for programs from before these keys
-    constraint: ConstraintOptions | None = None
+    cost_limit: NonNegative | None
+    constraint: ConstraintOptions | None
 
     def limit(self) -> Constraint | None:
         """The constraint that `cost_limit` sets, if any."""

@@ -42,7 +42,7 @@ class ConstraintOptions(Options):
     kd: NonNegative
     delay: Count
     smoothing: Fraction
-    margin: Fraction = 0.4
+    margin: Fraction
 
     def unused_keys(self) -> dict[str, str]:
         """The keys that the chosen rule and estimate do not read, each with the reason."""

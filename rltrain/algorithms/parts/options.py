@@ -26,15 +26,14 @@ class OffPolicyOptions(AlgorithmOptions):
     updates_per_step: Positive
     n_step: Count
     tau: Share
-    # Optional, for programs from before these keys.
-    sampler: Call | None = None
-    prioritized: bool = False
-    priorities: PriorityOptions = PriorityOptions(exponent=0.0, correction=0.0)
-    hindsight: bool = False
-    goals: GoalOptions = GoalOptions(strategy="future", share=0.0)
-    context_length: Count | None = None
-    burn_in: Natural = 0
-    data_share: Share = 0.5
+    sampler: Call | None
+    prioritized: bool
+    priorities: PriorityOptions
+    hindsight: bool
+    goals: GoalOptions
+    context_length: Count | None
+    burn_in: Natural
+    data_share: Share
 
     def unused_keys(self, actions: Actions) -> dict[str, str]:
         """Keys that have no effect in this run, each with the reason."""
