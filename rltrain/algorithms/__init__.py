@@ -13,8 +13,7 @@ from rltrain.algorithms.parts.exploration import Sampling
 from rltrain.algorithms.parts.options import OffPolicyOptions
 from rltrain.algorithms.parts.q_critics import ActorQOptions, QCritics, make_actor_q, make_critics
 from rltrain.algorithms.parts.rewards import Rewards
-from rltrain.algorithms.ppo import PPO
-from rltrain.algorithms.ppo_options import PPOOptions
+from rltrain.algorithms.ppo import PPO, PPOOptions
 from rltrain.algorithms.sac import SAC, SACOptions
 from rltrain.algorithms.td3 import TD3, TD3Options
 from rltrain.algorithms.td3_bc import TD3BC, TD3BCOptions

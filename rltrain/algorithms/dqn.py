@@ -21,8 +21,7 @@ from rltrain.maths.distributions import Greedy
 from rltrain.maths.losses import ERRORS
 from rltrain.maths.schedules import Scheduled, passes_multiple, value_at
 from rltrain.networks.actor import Actor
-from rltrain.networks.bounds import is_bounded_box
-from rltrain.networks.heads import GreedyHead, HeadOptions
+from rltrain.networks.heads import GreedyHead, HeadOptions, is_bounded_box
 from rltrain.networks.model import Model
 from rltrain.networks.value_head import NoisyGreedy, ValueHead, ValueHeadOptions
 from rltrain.runtime.optimizer import Adam, Target, flat_gradients

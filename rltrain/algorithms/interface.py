@@ -9,7 +9,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from rltrain.algorithms.parts.exploration import Sampling
+from rltrain.algorithms.parts.exploration import PinkSampling, Sampling
 from rltrain.compile.compiler import Compiler
 from rltrain.config.options import Count, Natural, Options, Positive, Share, described
 from rltrain.data.batch import Batch
@@ -23,18 +23,17 @@ from rltrain.networks.actor import Architecture
 from rltrain.networks.critics import EnsembleOptions
 from rltrain.networks.encoders import is_convolved
 from rltrain.networks.extractors import check_encoder_keys
-from rltrain.networks.heads import HeadOptions
+from rltrain.networks.heads import Head, HeadOptions
 from rltrain.networks.layers import use_bf16
 from rltrain.networks.model import Model
 from rltrain.networks.normalizers import NormalizerOptions
 from rltrain.networks.options import NetworkOptions
-from rltrain.policy.descriptions import describe
-from rltrain.policy.files import take_weights
+from rltrain.policy.files import describe, take_weights
 from rltrain.runtime.draws import Draws
 from rltrain.runtime.optimizer import AdamOptions
 from rltrain.runtime.seeds import Seeds
 from rltrain.runtime.state import Stateful
-from rltrain.spaces.actions import Actions
+from rltrain.spaces.actions import Actions, BoxActions
 from rltrain.spaces.agents import Roster
 from rltrain.spaces.observations import Observations
 
@@ -172,6 +171,12 @@ class Setup:
             values_cost=options.limit() is not None,
             agents=self.agents,
         )
+
+    def sampling(self, head: Head, pink: bool, warmup_steps: int = 0) -> Sampling:
+        """The exploration of a policy that samples, with the noise of `algo.pink_noise`."""
+        if pink and not isinstance(self.actions, BoxActions):
+            raise BadInput(f"algo.pink_noise needs continuous actions, not {self.actions}.")
+        return (PinkSampling if pink else Sampling)(head, self.num_envs, self.seeds, warmup_steps)
 
     def start(self, model: ModelT) -> ModelT:
         """Give a new model the weights of any `init_from`, and place it."""

@@ -7,25 +7,72 @@ from torch import Tensor
 
 from rltrain.algorithms.interface import AlgorithmOptions, Setup
 from rltrain.algorithms.parts.advantages import Advantages
-from rltrain.algorithms.parts.costs import Costs
-from rltrain.algorithms.parts.pink_noise import policy_sampling
+from rltrain.algorithms.parts.costs import ConstraintOptions, Costs
 from rltrain.algorithms.parts.rewards import Rewards
-from rltrain.algorithms.ppo_options import PPOOptions, choose_head, plan_windows
-from rltrain.data.minibatches import PADDING, Minibatch
+from rltrain.config.options import Count, NonNegative, Positive, Share
+from rltrain.data.episodes import Constraint
+from rltrain.data.minibatches import PADDING, Minibatch, Windows
 from rltrain.data.rollout import Rollout
+from rltrain.errors import BadInput
 from rltrain.maths.losses import approximate_kl, clipped_surrogate, squared_error
 from rltrain.maths.moments import explained_variance, standardize, weighted_moments
+from rltrain.maths.schedules import Scheduled
 from rltrain.networks.actor_critic import ActorCritic
+from rltrain.networks.heads import HeadOptions, is_bounded_box
 from rltrain.runtime import ranks
 from rltrain.runtime.memory import sparing_zeros
 from rltrain.runtime.optimizer import Adam, flat_gradients
 from rltrain.runtime.state import StateGroup
 from rltrain.runtime.tensor_groups import Averages, Hyperparameters
 from rltrain.runtime.transfer import copying_each
+from rltrain.spaces.actions import Actions, BoxActions
+from rltrain.spaces.nesting import leaves_of
 from rltrain.spaces.observations import TASK
 
+_USUAL_CONTEXT = 16
 _KL_MARGIN = 1.5
 _VALUE_LOSSES = "value_loss", "cost_value_loss"  # by the critic's column
+
+
+class PPOOptions(AlgorithmOptions):
+    """The keys that PPO adds. `configs/algo/ppo.yaml` explains each."""
+
+    fixed_keys = (
+        *(*AlgorithmOptions.fixed_keys, "squash", "initial_log_std"),
+        *ConstraintOptions.fixed_keys,
+    )
+    handles_memory = True
+
+    epochs: Count
+    gae_lambda: Share
+    clip_range: Scheduled
+    entropy_weight: Scheduled
+    value_weight: NonNegative
+    normalize_advantage: bool
+    target_kl: Positive | None
+    kl_stops_critic: bool
+    squash: bool
+    initial_log_std: float
+    context_length: Count | None
+    cost_limit: NonNegative | None
+    constraint: ConstraintOptions
+    pink_noise: bool
+
+    def limit(self) -> Constraint | None:
+        """The constraint that `cost_limit` sets, if any."""
+        if self.cost_limit is None:
+            return None
+        return Constraint(self.cost_limit, self.gamma if self.constraint.discounted else None)
+
+    def unused_keys(self, actions: Actions) -> dict[str, str]:
+        unused = super().unused_keys(actions)
+        if self.target_kl is None:
+            unused["kl_stops_critic"] = "algo.target_kl is not set"
+        if not _boxes_in(actions):
+            unused["squash"] = unused["initial_log_std"] = "the actions are discrete"
+        if self.cost_limit is None:
+            return unused | {"constraint": "algo.cost_limit is not set"}
+        return unused | {f"constraint.{k}": why for k, why in self.constraint.unused_keys().items()}
 
 
 class PPO:
@@ -38,11 +85,11 @@ class PPO:
     model_type: ClassVar[type[ActorCritic]] = ActorCritic
 
     def __init__(self, options: PPOOptions, setup: Setup) -> None:
-        self.options, self.windows, limit = options, plan_windows(options, setup), options.limit()
-        distribution = choose_head(options, setup.actions)
+        self.options, self.windows, limit = options, _plan_windows(options, setup), options.limit()
+        distribution = _choose_head(options, setup.actions)
         architecture = setup.architecture(options, distribution, may_share=True)
         self.model = model = setup.start(self.model_type(architecture))
-        self.exploration = policy_sampling(model.actor.head, setup, options.pink_noise)
+        self.exploration = setup.sampling(model.actor.head, options.pink_noise)
         self.rewards = Rewards(options, setup, model)
         self.costs = limit and Costs(
             limit, options.constraint, options.gamma, setup, model, actor_wait=options.actor_wait
@@ -230,3 +277,39 @@ class PPO:
         for costs in self._limits.values():
             metrics |= costs.metrics()
         return metrics
+
+
+def _choose_head(options: PPOOptions, actions: Actions) -> HeadOptions:
+    """The distribution that PPO gives these actions."""
+    if not _boxes_in(actions):
+        return HeadOptions(kind="categorical")
+    if options.squash and not all(map(is_bounded_box, _boxes_in(actions))):
+        raise BadInput("algo.squash=true needs bounds on every action. Use algo.squash=false.")
+    return HeadOptions(
+        kind="squashed_gaussian" if options.squash else "gaussian",
+        initial_log_std=options.initial_log_std,
+    )
+
+
+def _boxes_in(actions: Actions) -> list[BoxActions]:
+    return [leaf.actions for leaf in leaves_of(actions) if isinstance(leaf.actions, BoxActions)]
+
+
+def _plan_windows(options: PPOOptions, setup: Setup) -> Windows:
+    """How rounds are cut into minibatches. Without memory, a window is one step."""
+    steps, size = options.rollout_steps, options.batch_size
+    context = options.context_length or min(_USUAL_CONTEXT, steps, size)
+    if not setup.network.memory:
+        context = 1
+    elif context > steps:
+        raise BadInput(
+            f"algo.context_length={context} is longer than a rollout, which has {steps} steps. "
+            "Lower it, or raise algo.rollout_steps."
+        )
+    windows = Windows(steps, setup.num_envs, context, size)
+    if size > steps * setup.num_envs:
+        setup.notify(f"algo.batch_size is cut to {steps * setup.num_envs}, the steps in a round.")
+    elif size % context:
+        used = context * windows.shape[1]
+        setup.notify(f"algo.batch_size becomes {used}, a whole number of contexts of {context}.")
+    return windows

@@ -9,9 +9,8 @@ from torch import Tensor, nn
 
 from rltrain.algorithms.interface import AlgorithmOptions, Setup
 from rltrain.algorithms.parts.anchor import AnchoredOptions, anchors
-from rltrain.algorithms.parts.cost_critics import cost_critics
+from rltrain.algorithms.parts.costs import cost_critics
 from rltrain.algorithms.parts.experience import open_source
-from rltrain.algorithms.parts.pink_noise import policy_sampling
 from rltrain.algorithms.parts.q_critics import delayed_actor, make_actor_q, make_critics
 from rltrain.config.options import Fraction, NonNegative
 from rltrain.data.batch import Batch
@@ -77,9 +76,7 @@ class SAC:
         head = HeadOptions(kind="categorical") if self._is_discrete else head
         self.model = make_actor_q(options, setup, head, self.model_type)
         actor, size = self.model.actor, self.model.actor.head.size
-        self.exploration = policy_sampling(
-            actor.head, setup, options.pink_noise, options.warmup_steps
-        )
+        self.exploration = setup.sampling(actor.head, options.pink_noise, options.warmup_steps)
         self.experience = open_source(options, setup, self.model)
         self.critics = make_critics(self.model, options, setup, self.experience.draws)
         self.limits = cost_critics(self.model, options, setup, self.experience.draws)

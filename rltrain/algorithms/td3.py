@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rltrain.algorithms.interface import AlgorithmOptions, Setup
 from rltrain.algorithms.parts.anchor import AnchoredOptions, anchors
-from rltrain.algorithms.parts.cost_critics import cost_critics
+from rltrain.algorithms.parts.costs import cost_critics
 from rltrain.algorithms.parts.experience import open_source
 from rltrain.algorithms.parts.exploration import ActionNoise, NoiseOptions
 from rltrain.algorithms.parts.q_critics import QCritics, delayed_actor, make_actor_q

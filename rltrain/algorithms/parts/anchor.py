@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from rltrain.algorithms.interface import Setup
-from rltrain.algorithms.parts.cost_critics import ConstrainedOptions
+from rltrain.algorithms.parts.costs import ConstrainedOptions
 from rltrain.config.options import Options, Positive, Share
 from rltrain.data.batch import Batch
 from rltrain.maths.distributions import Categorical, Distribution

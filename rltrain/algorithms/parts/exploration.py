@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 import numpy as np
+import torch
 
 from rltrain.config.options import NonNegative, Options, Share
 from rltrain.errors import BadInput
@@ -11,6 +12,9 @@ from rltrain.maths.schedules import Scheduled, value_at
 from rltrain.networks.heads import Head
 from rltrain.runtime.seeds import Seeds
 from rltrain.spaces.observations import MASK, Arrays, as_array
+
+# What is left of each series after a step. They fade in a quarter of a step to 1,024 steps.
+_KEPT = np.exp(-4.0 / 4.0 ** np.arange(7))[:, None, None]
 
 
 class NoiseOptions(Options):
@@ -94,3 +98,32 @@ class ActionNoise(Sampling):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self._drift[:], self._level[:] = state["drift"], state["level"]
+
+
+class PinkSampling(Sampling):
+    """Samples the policy with pink noise (Eberhard et al., 2023), whose power falls as 1 / f.
+
+    It is the sum of Ornstein-Uhlenbeck series whose time scales are evenly spaced in the log. Each
+    single step's noise is standard normal, so log-probabilities stay true.
+    """
+
+    def __init__(self, head: Head, envs: int, seeds: Seeds, warmup_steps: int = 0) -> None:
+        super().__init__(head, envs, seeds, warmup_steps)
+        self._series = self.generator.standard_normal((len(_KEPT), envs, head.size))
+
+    def noise(self, episode_start: np.ndarray, progress: float) -> np.ndarray:
+        """The next noise of each env. An episode's is independent of the one before."""
+        kept = _KEPT * ~episode_start[:, None]
+        fresh = self.generator.standard_normal(self._series.shape)
+        self._series = kept * self._series + np.sqrt(1 - kept**2) * fresh
+        return self._series.sum(0) / np.sqrt(len(_KEPT))
+
+    def state_dict(self) -> dict[str, Any]:
+        """The generator and the series."""
+        return super().state_dict() | {"series": torch.from_numpy(self._series)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Load in place. A run may switch to pink noise when it resumes."""
+        super().load_state_dict(state)
+        if "series" in state:
+            self._series = state["series"].numpy(force=True).copy()

@@ -10,8 +10,7 @@ from torch import Tensor
 from rltrain.errors import BadInput
 from rltrain.maths.distributions import Distribution, SideBySide
 from rltrain.maths.losses import squared_error
-from rltrain.networks.bounds import Bounds, is_bounded_box
-from rltrain.networks.heads import BoxHead, Head, HeadOptions, NestedHead
+from rltrain.networks.heads import Bounds, BoxHead, Head, HeadOptions, NestedHead, is_bounded_box
 from rltrain.runtime import ranks
 from rltrain.spaces.actions import Actions, BoxActions
 from rltrain.spaces.nesting import leaves_of

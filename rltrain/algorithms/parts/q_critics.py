@@ -16,9 +16,8 @@ from rltrain.maths.distributions import pick
 from rltrain.maths.ensembles import Reduction, member_weights, random_subset
 from rltrain.maths.losses import ERRORS
 from rltrain.networks.actor_critic import ActorQ
-from rltrain.networks.bounds import is_bounded_box
 from rltrain.networks.critics import EnsembleOptions, QEnsemble
-from rltrain.networks.heads import BoxHead, HeadOptions
+from rltrain.networks.heads import BoxHead, HeadOptions, is_bounded_box
 from rltrain.runtime.draws import Draws, as_uniform
 from rltrain.runtime.optimizer import Adam, Target, flat_gradients
 from rltrain.runtime.state import StateGroup
