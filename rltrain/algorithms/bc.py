@@ -1,6 +1,6 @@
 """Behaviour cloning: the policy learns to take the recorded actions."""
 
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import numpy as np
 import torch
@@ -10,21 +10,22 @@ from rltrain.algorithms.interface import AlgorithmOptions, Setup
 from rltrain.algorithms.parts.exploration import Sampling
 from rltrain.algorithms.parts.imitation import Imitation, imitating_head
 from rltrain.algorithms.parts.recorded import open_steps
-from rltrain.config.options import Count, Fraction
+from rltrain.config.options import Count, Fraction, Positive, Share, Switch, Unused
 from rltrain.data.rollout import Rollout
 from rltrain.errors import BadInput
 from rltrain.maths.losses import weighted_mean
+from rltrain.maths.schedules import Scheduled
 from rltrain.networks.memory import unroll
 from rltrain.networks.model import Model
 from rltrain.runtime.draws import Draws
 from rltrain.runtime.optimizer import Adam, flat_gradients
 from rltrain.runtime.state import StateGroup
 from rltrain.runtime.tensor_groups import Averages, Hyperparameters
-from rltrain.spaces.actions import Actions
 from rltrain.spaces.observations import MASK
 
 _USUAL_CONTEXT = 16
 _HELD_OUT_BATCHES = 16  # at most, for each logged loss
+_FOR_REWARDS = Unused("cloning reads no rewards")
 
 
 class BCOptions(AlgorithmOptions):
@@ -34,13 +35,13 @@ class BCOptions(AlgorithmOptions):
     handles_memory = True
     offline = True
 
+    gamma: Annotated[Share, _FOR_REWARDS]
+    critic_lr: Annotated[Scheduled | None, _FOR_REWARDS]
+    normalize_reward: Annotated[Switch, _FOR_REWARDS]
+    reward_clip: Annotated[Positive | None, _FOR_REWARDS]
+    reward_scale: Annotated[Positive, _FOR_REWARDS]
     held_out: Fraction
     context_length: Count | None
-
-    def unused_keys(self, actions: Actions) -> dict[str, str]:
-        """Keys that have no effect in this run, each with the reason."""
-        keys = "gamma", "critic_lr", "normalize_reward", "reward_clip", "reward_scale"
-        return super().unused_keys(actions) | dict.fromkeys(keys, "cloning reads no rewards")
 
 
 class BC:

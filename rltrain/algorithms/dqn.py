@@ -4,7 +4,7 @@ Rainbow is a config of it.
 """
 
 from collections.abc import Iterable, Mapping
-from typing import ClassVar, Literal, cast
+from typing import Annotated, ClassVar, Literal, cast
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from rltrain.algorithms.interface import AlgorithmOptions, Setup
 from rltrain.algorithms.parts.experience import open_source
 from rltrain.algorithms.parts.exploration import Sampling
 from rltrain.algorithms.parts.options import OffPolicyOptions
-from rltrain.config.options import Count, NonNegative
+from rltrain.config.options import Count, NonNegative, Unused
 from rltrain.data.rollout import Rollout
 from rltrain.errors import BadInput
 from rltrain.maths.distributions import Greedy
@@ -27,7 +27,7 @@ from rltrain.networks.value_head import NoisyGreedy, ValueHead, ValueHeadOptions
 from rltrain.runtime.optimizer import Adam, Target, flat_gradients
 from rltrain.runtime.state import StateGroup
 from rltrain.runtime.tensor_groups import Averages, Hyperparameters
-from rltrain.spaces.actions import Actions, DiscreteActions
+from rltrain.spaces.actions import DiscreteActions
 
 
 class DQNOptions(OffPolicyOptions):
@@ -36,20 +36,19 @@ class DQNOptions(OffPolicyOptions):
     fixed_keys = (*OffPolicyOptions.fixed_keys, "head")
     handles_memory, has_critic = True, False
 
+    critic_lr: Annotated[Scheduled | None, Unused("DQN has one network")]
     epsilon: Scheduled
     target_every: Count
     double_q: bool
-    loss: Literal["squared", "huber"]
+    loss: Annotated[
+        Literal["squared", "huber"],
+        Unused(
+            "atoms and quantiles have losses of their own",
+            lambda algo: algo.head.atoms or algo.head.quantiles,
+        ),
+    ]
     head: ValueHeadOptions
     cost_limit: NonNegative | None  # only to be refused with the reason
-
-    def unused_keys(self, actions: Actions) -> dict[str, str]:
-        unused = super().unused_keys(actions) | {"critic_lr": "DQN has one network"}
-        if self.head and (self.head.atoms or self.head.quantiles):
-            unused["loss"] = "atoms and quantiles have losses of their own"
-        if self.head and not self.head.atoms:
-            unused["head.support"] = "algo.head.atoms is not set"
-        return unused
 
 
 class EpsilonGreedy(Sampling):

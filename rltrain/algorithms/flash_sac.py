@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import torch
@@ -11,15 +11,14 @@ from torch import Tensor
 from rltrain.algorithms.interface import AlgorithmOptions, Setup
 from rltrain.algorithms.parts.exploration import Sampling
 from rltrain.algorithms.sac import SAC, SACOptions
-from rltrain.config.options import Count, Positive
+from rltrain.config.options import Count, Positive, Unused
 from rltrain.data.batch import Batch
 from rltrain.errors import BadInput
 from rltrain.maths.losses import soft_policy_loss
 from rltrain.networks.actor_critic import ActorQ
 from rltrain.networks.heads import Head
 from rltrain.networks.residual import ResidualActorQ, batch_statistics
-from rltrain.runtime.optimizer import flat_gradients
-from rltrain.spaces.actions import Actions, BoxActions
+from rltrain.spaces.actions import BoxActions
 
 
 class FlashSACOptions(SACOptions):
@@ -27,17 +26,16 @@ class FlashSACOptions(SACOptions):
 
     handles_memory = False  # the rows of a run that have no step would spoil batch statistics
 
-    target_std: Positive
-    noise_hold: Count
-
-    def unused_keys(self, actions: Actions) -> dict[str, str]:
-        """Keys that have no effect in this run, each with the reason."""
-        unused = super().unused_keys(actions)
-        if self.target_entropy is not None or not self.learn_temperature:
-            unused["target_std"] = "the temperature is fixed, or algo.target_entropy is set"
-        if self.pink_noise:
-            unused["noise_hold"] = "algo.pink_noise takes its place"
-        return unused
+    target_std: Annotated[
+        Positive,
+        Unused(
+            "the temperature is fixed, or algo.target_entropy is set",
+            lambda algo: algo.target_entropy is not None or not algo.learn_temperature,
+        ),
+    ]
+    noise_hold: Annotated[
+        Count, Unused("algo.pink_noise takes its place", lambda algo: algo.pink_noise)
+    ]
 
 
 class HeldSampling(Sampling):
@@ -107,14 +105,11 @@ class FlashSAC(SAC):
             drawn = self._act(_both(batch), torch.cat([self.noise, self.next_noise]))
         action, log_prob = (part[:rows] for part in drawn)
         losses = soft_policy_loss(log_prob, self.critics.score(batch.obs, action), temperature)
-        for costs in self.limits.values():
-            losses = costs.penalize(losses, batch.obs, action)
-        loss, entropy = batch.mean(losses), -batch.mean(log_prob).detach()
-        (gradient,) = flat_gradients(loss, self.optimizer)
-        norm = self.optimizer.step(gradient, self.schedules["lr"])
+        stepped = self.step_actor(batch, losses, action, self.noise)
+        entropy = -batch.mean(log_prob).detach()
         self.model.rescale_actor()
         self._learn_temperature(entropy)
-        self.metrics.add(actor_loss=loss, grad_norm=norm, entropy=entropy, temperature=temperature)
+        self.metrics.add(**stepped, entropy=entropy, temperature=temperature)
 
     def _learn_critics(self, batch: Batch) -> Tensor:
         critics, rows, lr = self.critics, len(batch.reward), self.schedules["critic_lr"]
@@ -130,10 +125,9 @@ class FlashSAC(SAC):
             outputs = self.model.critic(*inputs)[:, :rows]
         self.experience.report(batch, critics.descend(batch, outputs, target, lr))
         self.model.rescale_critics()
-        critics.target.follow(self.constants["tau"])
         for costs in self.limits.values():
             costs.learn(batch, next_action, lr)
-            costs.target.follow(self.constants["tau"])
+        self.move_critics_targets()
         return temperature
 
 

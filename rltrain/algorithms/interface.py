@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Protocol, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Protocol, Self, TypeVar
 
 import torch
 from pydantic import Field
@@ -11,7 +11,16 @@ from torch import Tensor, nn
 
 from rltrain.algorithms.parts.exploration import PinkSampling, Sampling
 from rltrain.compile.compiler import Compiler
-from rltrain.config.options import Count, Natural, Options, Positive, Share, described
+from rltrain.config.options import (
+    Count,
+    Natural,
+    Needs,
+    Options,
+    Positive,
+    Share,
+    Switch,
+    find_unused,
+)
 from rltrain.data.batch import Batch
 from rltrain.data.episodes import Constraint
 from rltrain.data.rollout import Rollout
@@ -29,6 +38,7 @@ from rltrain.networks.model import Model
 from rltrain.networks.normalizers import NormalizerOptions
 from rltrain.networks.options import NetworkOptions
 from rltrain.policy.files import describe, take_weights
+from rltrain.runtime import ranks
 from rltrain.runtime.draws import Draws
 from rltrain.runtime.optimizer import AdamOptions
 from rltrain.runtime.seeds import Seeds
@@ -61,9 +71,9 @@ class AlgorithmOptions(Options):
     batch_size: Count
     rollout_steps: Count
     normalize_obs: bool
-    obs_normalizer: NormalizerOptions
-    normalize_reward: Annotated[bool | Literal["auto"], described("true, false or auto")]
-    reward_clip: Positive | None
+    obs_normalizer: Annotated[NormalizerOptions, Needs("normalize_obs")]
+    normalize_reward: Switch
+    reward_clip: Annotated[Positive | None, Needs("normalize_reward")]
     reward_scale: Positive
     optimizer: AdamOptions
     actor_wait: Natural
@@ -85,12 +95,10 @@ class AlgorithmOptions(Options):
 
     def unused_keys(self, actions: Actions) -> dict[str, str]:
         """Keys that have no effect in this run, each with the reason."""
-        unused = {}
-        if not self.normalize_obs:
-            unused["obs_normalizer"] = "algo.normalize_obs is false"
-        if not self.normalize_reward:
-            unused["reward_clip"] = "algo.normalize_reward is false"
-        return unused
+        return find_unused(self, actions, "algo.")
+
+    def check_data(self, data: DataSet) -> None:
+        """Raise `BadInput` for data that would mislead it. `check_data=false` skips this."""
 
 
 class BatchSource(Stateful, Protocol):
@@ -171,6 +179,10 @@ class Setup:
             values_cost=options.limit() is not None,
             agents=self.agents,
         )
+
+    def steps_in(self, rows: int) -> int:
+        """The run's steps that so many rows of a rollout stand for, on all ranks together."""
+        return rows // self.rows_per_step * ranks.count()
 
     def sampling(self, head: Head, pink: bool, warmup_steps: int = 0) -> Sampling:
         """The exploration of a policy that samples, with the noise of `algo.pink_noise`."""

@@ -1,7 +1,7 @@
 """Implicit Q-learning (Kostrikov et al., 2021): it never asks about an action outside the data."""
 
 import math
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import torch
 from torch import Tensor
@@ -10,9 +10,13 @@ from rltrain.algorithms.interface import AlgorithmOptions, Setup
 from rltrain.algorithms.parts.experience import open_source
 from rltrain.algorithms.parts.exploration import Sampling
 from rltrain.algorithms.parts.imitation import Imitation, imitating_head
-from rltrain.algorithms.parts.options import OfflineOptions
-from rltrain.algorithms.parts.q_critics import ActorQOptions, make_actor_q, make_critics
-from rltrain.config.options import Fraction, NonNegative, Positive
+from rltrain.algorithms.parts.q_critics import (
+    ActorQOptions,
+    CriticOptions,
+    make_actor_q,
+    make_critics,
+)
+from rltrain.config.options import Count, Fraction, NonNegative, Positive, Unused
 from rltrain.data.batch import Batch
 from rltrain.data.rollout import Rollout
 from rltrain.errors import BadInput
@@ -24,25 +28,25 @@ from rltrain.networks.heads import BoxHead, HeadOptions
 from rltrain.runtime.optimizer import Adam, flat_gradients
 from rltrain.runtime.state import StateGroup
 from rltrain.runtime.tensor_groups import Averages, Hyperparameters
-from rltrain.spaces.actions import Actions, DiscreteActions
+from rltrain.spaces.actions import DiscreteActions
 
 
-class IQLOptions(OfflineOptions, ActorQOptions):
+class IQLOptions(ActorQOptions):
     """The `algo` section of IQL."""
 
-    fixed_keys = ActorQOptions.fixed_keys
+    offline = True
 
+    critic: Annotated[
+        CriticOptions,
+        Unused(
+            "IQL always takes the critics' minimum", only=("target_reduction", "actor_reduction")
+        ),
+    ]
+    actor_delay: Annotated[Count, Unused("IQL's actor does not affect its critics")]
     expectile: Fraction
     advantage_weight: NonNegative
     normalize_advantage: bool
     max_weight: Positive
-
-    def unused_keys(self, actions: Actions) -> dict[str, str]:
-        """Keys that have no effect in this run, each with the reason."""
-        reductions = [f"critic.{key}" for key in ("target_reduction", "actor_reduction")]
-        unused = dict.fromkeys(reductions, "IQL always takes the critics' minimum")
-        unused["actor_delay"] = "IQL's actor does not affect its critics"
-        return super().unused_keys(actions) | unused
 
 
 class IQL:

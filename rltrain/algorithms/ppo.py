@@ -1,16 +1,15 @@
 """Proximal Policy Optimization (Schulman et al., 2017), with memory and a cost limit."""
 
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import torch
 from torch import Tensor
 
 from rltrain.algorithms.interface import AlgorithmOptions, Setup
 from rltrain.algorithms.parts.advantages import Advantages
-from rltrain.algorithms.parts.costs import ConstraintOptions, Costs
+from rltrain.algorithms.parts.costs import CostLimitOptions, Costs
 from rltrain.algorithms.parts.rewards import Rewards
-from rltrain.config.options import Count, NonNegative, Positive, Share
-from rltrain.data.episodes import Constraint
+from rltrain.config.options import Count, Needs, NonNegative, Positive, Share, Unused
 from rltrain.data.minibatches import PADDING, Minibatch, Windows
 from rltrain.data.rollout import Rollout
 from rltrain.errors import BadInput
@@ -25,22 +24,20 @@ from rltrain.runtime.optimizer import Adam, flat_gradients
 from rltrain.runtime.state import StateGroup
 from rltrain.runtime.tensor_groups import Averages, Hyperparameters
 from rltrain.runtime.transfer import copying_each
-from rltrain.spaces.actions import Actions, BoxActions
-from rltrain.spaces.nesting import leaves_of
+from rltrain.spaces.actions import Actions
+from rltrain.spaces.nesting import boxes_in
 from rltrain.spaces.observations import TASK
 
 _USUAL_CONTEXT = 16
 _KL_MARGIN = 1.5
 _VALUE_LOSSES = "value_loss", "cost_value_loss"  # by the critic's column
+_FOR_BOXES = Unused("the actions are discrete", for_actions=lambda actions: not boxes_in(actions))
 
 
-class PPOOptions(AlgorithmOptions):
+class PPOOptions(CostLimitOptions):
     """The keys that PPO adds. `configs/algo/ppo.yaml` explains each."""
 
-    fixed_keys = (
-        *(*AlgorithmOptions.fixed_keys, "squash", "initial_log_std"),
-        *ConstraintOptions.fixed_keys,
-    )
+    fixed_keys = (*CostLimitOptions.fixed_keys, "squash", "initial_log_std")
     handles_memory = True
 
     epochs: Count
@@ -50,29 +47,11 @@ class PPOOptions(AlgorithmOptions):
     value_weight: NonNegative
     normalize_advantage: bool
     target_kl: Positive | None
-    kl_stops_critic: bool
-    squash: bool
-    initial_log_std: float
+    kl_stops_critic: Annotated[bool, Needs("target_kl")]
+    squash: Annotated[bool, _FOR_BOXES]
+    initial_log_std: Annotated[float, _FOR_BOXES]
     context_length: Count | None
-    cost_limit: NonNegative | None
-    constraint: ConstraintOptions
     pink_noise: bool
-
-    def limit(self) -> Constraint | None:
-        """The constraint that `cost_limit` sets, if any."""
-        if self.cost_limit is None:
-            return None
-        return Constraint(self.cost_limit, self.gamma if self.constraint.discounted else None)
-
-    def unused_keys(self, actions: Actions) -> dict[str, str]:
-        unused = super().unused_keys(actions)
-        if self.target_kl is None:
-            unused["kl_stops_critic"] = "algo.target_kl is not set"
-        if not _boxes_in(actions):
-            unused["squash"] = unused["initial_log_std"] = "the actions are discrete"
-        if self.cost_limit is None:
-            return unused | {"constraint": "algo.cost_limit is not set"}
-        return unused | {f"constraint.{k}": why for k, why in self.constraint.unused_keys().items()}
 
 
 class PPO:
@@ -92,7 +71,7 @@ class PPO:
         self.exploration = setup.sampling(model.actor.head, options.pink_noise)
         self.rewards = Rewards(options, setup, model)
         self.costs = limit and Costs(
-            limit, options.constraint, options.gamma, setup, model, actor_wait=options.actor_wait
+            limit, options.keeping(), options.gamma, setup, model, actor_wait=options.actor_wait
         )
         self._limits = {"costs": self.costs} if self.costs else {}  # each adds a column of values
         self.estimator = Advantages(model, setup.num_envs, options.gamma, options.gae_lambda)
@@ -281,18 +260,14 @@ class PPO:
 
 def _choose_head(options: PPOOptions, actions: Actions) -> HeadOptions:
     """The distribution that PPO gives these actions."""
-    if not _boxes_in(actions):
+    if not boxes_in(actions):
         return HeadOptions(kind="categorical")
-    if options.squash and not all(map(is_bounded_box, _boxes_in(actions))):
+    if options.squash and not all(map(is_bounded_box, boxes_in(actions))):
         raise BadInput("algo.squash=true needs bounds on every action. Use algo.squash=false.")
     return HeadOptions(
         kind="squashed_gaussian" if options.squash else "gaussian",
         initial_log_std=options.initial_log_std,
     )
-
-
-def _boxes_in(actions: Actions) -> list[BoxActions]:
-    return [leaf.actions for leaf in leaves_of(actions) if isinstance(leaf.actions, BoxActions)]
 
 
 def _plan_windows(options: PPOOptions, setup: Setup) -> Windows:

@@ -1,66 +1,64 @@
 """Soft Actor-Critic (Haarnoja et al., 2018). FastSAC and TQC are configs of it."""
 
 import math
-from collections.abc import Iterable
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import torch
 from torch import Tensor, nn
 
+from rltrain.algorithms.actor_q import ActorQLearner, ActorQLearnerOptions
 from rltrain.algorithms.interface import AlgorithmOptions, Setup
-from rltrain.algorithms.parts.anchor import AnchoredOptions, anchors
-from rltrain.algorithms.parts.costs import cost_critics
-from rltrain.algorithms.parts.experience import open_source
-from rltrain.algorithms.parts.q_critics import delayed_actor, make_actor_q, make_critics
-from rltrain.config.options import Fraction, NonNegative
+from rltrain.config.options import Fraction, Needs, NonNegative, Unused
 from rltrain.data.batch import Batch
-from rltrain.data.rollout import Rollout
 from rltrain.errors import BadInput
 from rltrain.maths.distributions import Categorical
 from rltrain.maths.losses import soft_policy_loss
-from rltrain.networks.actor_critic import ActorQ
 from rltrain.networks.heads import HeadOptions
-from rltrain.runtime.optimizer import Adam, flat_gradients
-from rltrain.runtime.state import StateGroup
+from rltrain.runtime.optimizer import Adam
 from rltrain.runtime.tensor_groups import Averages, Hyperparameters
 from rltrain.spaces.actions import Actions, DiscreteActions
 from rltrain.spaces.observations import MASK
 
 
-class SACOptions(AnchoredOptions):
+def _is_discrete(actions: Actions) -> bool:
+    return isinstance(actions, DiscreteActions)
+
+
+_FOR_BOXES = Unused("the actions are discrete", for_actions=_is_discrete)
+
+
+class SACOptions(ActorQLearnerOptions):
     """The `algo` section of SAC."""
 
-    fixed_keys = (*AnchoredOptions.fixed_keys, "temperature", "min_log_std", "max_log_std")
+    fixed_keys = (*ActorQLearnerOptions.fixed_keys, "temperature", "min_log_std", "max_log_std")
 
     temperature: NonNegative
     learn_temperature: bool
-    target_entropy: float | None
-    min_log_std: float
-    max_log_std: float
-    entropy_share: Fraction
+    target_entropy: Annotated[
+        float | None,
+        Unused("discrete actions take algo.entropy_share instead", for_actions=_is_discrete),
+        Needs("learn_temperature"),
+    ]
+    min_log_std: Annotated[float, _FOR_BOXES]
+    max_log_std: Annotated[float, _FOR_BOXES]
+    entropy_share: Annotated[
+        Fraction,
+        Unused(
+            "continuous actions take algo.target_entropy instead",
+            for_actions=lambda actions: not _is_discrete(actions),
+        ),
+        Needs("learn_temperature"),
+    ]
     pink_noise: bool
 
-    def unused_keys(self, actions: Actions) -> dict[str, str]:
-        """Keys that have no effect in this run, each with the reason."""
-        unused = super().unused_keys(actions)
-        if isinstance(actions, DiscreteActions):
-            unused["min_log_std"] = unused["max_log_std"] = "the actions are discrete"
-            unused["target_entropy"] = "discrete actions take algo.entropy_share instead"
-        else:
-            unused["entropy_share"] = "continuous actions take algo.target_entropy instead"
-        if not self.learn_temperature:
-            unused["target_entropy"] = unused["entropy_share"] = "algo.learn_temperature is false"
-        return unused
 
-
-class SAC:
+class SAC(ActorQLearner):
     """Learns a stochastic actor that earns reward and entropy, and the weight of the entropy.
 
     With Discrete actions (Christodoulou, 2019), it takes exact means in place of samples.
     """
 
     options_type: ClassVar[type[AlgorithmOptions]] = SACOptions
-    model_type: ClassVar[type[ActorQ]] = ActorQ
 
     def __init__(self, options: SACOptions, setup: Setup) -> None:
         if options.learn_temperature and not options.temperature:
@@ -72,16 +70,11 @@ class SAC:
         self.options = options
         spread = [options.min_log_std, options.max_log_std]
         head = HeadOptions(kind="squashed_gaussian", log_std_range=spread)
-        self._is_discrete = isinstance(setup.actions, DiscreteActions)
+        self._is_discrete = _is_discrete(setup.actions)
         head = HeadOptions(kind="categorical") if self._is_discrete else head
-        self.model = make_actor_q(options, setup, head, self.model_type)
+        super().__init__(options, setup, head)
         actor, size = self.model.actor, self.model.actor.head.size
         self.exploration = setup.sampling(actor.head, options.pink_noise, options.warmup_steps)
-        self.experience = open_source(options, setup, self.model)
-        self.critics = make_critics(self.model, options, setup, self.experience.draws)
-        self.limits = cost_critics(self.model, options, setup, self.experience.draws)
-        self.optimizer = Adam(actor.parameters(), options.optimizer)
-        self.anchors = anchors(actor, self.optimizer, options, setup)
         log_temperature = torch.tensor([options.temperature]).log()
         self.temperature = setup.place(nn.ParameterDict({"log": log_temperature}))
         self.temperature_optimizer = Adam(
@@ -93,31 +86,10 @@ class SAC:
         target_entropy = options.entropy_share if self._is_discrete else target_entropy
         self.constants = Hyperparameters(setup.device, tau=options.tau, entropy=target_entropy)
         self.metrics = Averages(setup.device, ["actor_loss", "grad_norm", "entropy", "temperature"])
-        self.state = StateGroup(
-            model=self.model,
-            experience=self.experience,
-            critics=self.critics,
-            optimizer=self.optimizer,
-            temperature=self.temperature,
-            temperature_optimizer=self.temperature_optimizer,
-            metrics=self.metrics,
-            **self.limits,
-            **self.anchors,
+        self.state = self.state_with(
+            temperature=self.temperature, temperature_optimizer=self.temperature_optimizer
         )
         self.noise, self.next_noise = self.experience.draws.normal(2, options.batch_size, size)
-        self._learn = delayed_actor(options, setup, self.learn_both, self.learn_critics_only)
-
-    def update(self, rollout: Rollout, progress: float) -> None:
-        """Hand a round to the source of batches, and run the updates that are then due."""
-        for costs in self.limits.values():
-            costs.observe(rollout)
-        self.run_updates(self.experience.add(rollout), progress)
-
-    def run_updates(self, numbers: Iterable[int], progress: float) -> None:
-        """Learn from one batch for each number that the source yields."""
-        self.schedules.advance(progress)
-        for number in numbers:
-            self._learn(number)
 
     def learn_critics_only(self) -> None:
         """Update the critics from one batch. Runs compiled."""
@@ -129,29 +101,19 @@ class SAC:
         temperature = self._learn_critics(batch)
         action, log_prob = self._act(batch.obs, self.noise)
         losses = soft_policy_loss(log_prob, self.critics.score(batch.obs, action), temperature)
-        for costs in self.limits.values():
-            losses = costs.penalize(losses, batch.obs, action)
-        for anchor in self.anchors.values():
-            losses = losses + anchor.pull(batch, losses, action, self.noise)
-        loss = batch.mean(losses)
-        (gradient,) = flat_gradients(loss, self.optimizer)
-        norm = self.optimizer.step(gradient, self.schedules["lr"])
+        stepped = self.step_actor(batch, losses, action, self.noise)
         entropy = -batch.mean(log_prob)
         if self._is_discrete:  # not at `next_obs`, whose mask means nothing after a termination
             self._learn_temperature(entropy.detach(), self._largest_entropy(batch))
-        self.metrics.add(actor_loss=loss, grad_norm=norm, entropy=entropy, temperature=temperature)
+        self.metrics.add(**stepped, entropy=entropy, temperature=temperature)
 
     def _learn_critics(self, batch: Batch) -> Tensor:
         """Update the critics and the temperature, and return the temperature as it was before."""
         with torch.no_grad():
             temperature = self.temperature["log"][0].exp()
             next_action, log_prob = self._act(batch.next_obs, self.next_noise)
-        target = self.critics.targets(batch, next_action, -temperature * log_prob)
-        self.experience.report(batch, self.critics.fit(batch, target, self.schedules["critic_lr"]))
-        self.critics.target.follow(self.constants["tau"])
-        for costs in self.limits.values():
-            costs.learn(batch, next_action, self.schedules["critic_lr"])
-            costs.target.follow(self.constants["tau"])
+        self.fit_critics(batch, next_action, -temperature * log_prob)
+        self.move_critics_targets()
         if not self._is_discrete:
             self._learn_temperature(-batch.mean(log_prob))
         return temperature
@@ -175,10 +137,3 @@ class SAC:
             return distribution.log_probs.exp(), -distribution.entropy(noise)
         sample = distribution.sample(noise)
         return sample.tanh(), distribution.log_prob(sample)
-
-    def take_metrics(self) -> dict[str, float]:
-        """The metrics since the last call, and the scheduled values."""
-        metrics = self.critics.take_metrics() | self.metrics.take() | self.schedules.current
-        for part in (self.limits | self.anchors).values():
-            metrics |= part.take_metrics()
-        return metrics

@@ -1,20 +1,21 @@
 """TD3+BC (Fujimoto and Gu, 2021): TD3 on recorded data, with its actor kept near that data."""
 
 from itertools import pairwise
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rltrain.algorithms.interface import AlgorithmOptions, Setup
+from rltrain.algorithms.parts.exploration import NoiseOptions
 from rltrain.algorithms.parts.imitation import samples_of
-from rltrain.algorithms.parts.options import OfflineOptions
 from rltrain.algorithms.td3 import TD3, TD3Options
-from rltrain.config.options import NonNegative
+from rltrain.config.options import NonNegative, Unused
 from rltrain.data.batch import Batch
 from rltrain.datasets.contents import DataSet
 from rltrain.datasets.steps import RecordedSteps
+from rltrain.errors import BadInput
 from rltrain.maths.losses import squared_error
 from rltrain.networks.heads import HeadOptions
 from rltrain.runtime.optimizer import Adam, AdamOptions, flat_gradients
@@ -29,17 +30,21 @@ _ADAM = AdamOptions(epsilon=1e-8, beta1=0.9, beta2=0.999, weight_decay=0, max_gr
 _OWN_ERROR = 0.02  # about what the fit leaves of a deterministic controller
 
 
-class TD3BCOptions(OfflineOptions, TD3Options):
+class TD3BCOptions(TD3Options):
     """The `algo` section of TD3+BC."""
 
-    fixed_keys = TD3Options.fixed_keys
+    offline = True
 
+    noise: Annotated[NoiseOptions, Unused("{name} never explores", only=("kind", "min_std"))]
     q_weight: NonNegative
 
-    def unused_keys(self, actions: Actions) -> dict[str, str]:
-        """Keys that have no effect in this run, each with the reason."""
-        exploring = dict.fromkeys(["noise.kind", "noise.min_std"], f"{self.name} never explores")
-        return super().unused_keys(actions) | exploring
+    def check_data(self, data: DataSet) -> None:
+        """Refuse data whose rewards rank no action above another."""
+        if not data.rewards_vary():
+            raise BadInput(
+                f"data={data.name}: its rewards never vary between episodes, so {self.name} would "
+                "follow its critics' noise away from the data. To imitate the data, use algo=bc."
+            )
 
 
 class TD3BC(TD3):

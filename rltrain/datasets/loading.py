@@ -10,7 +10,7 @@ from rltrain.datasets.checking import Checker, EnvFacts
 from rltrain.datasets.contents import DataSet
 from rltrain.datasets.minari_files import MinariFiles
 from rltrain.datasets.npz import NpzFile
-from rltrain.envs.wrappers.history import first_value
+from rltrain.envs.wrappers.observations import first_value
 from rltrain.spaces.actions import Actions
 from rltrain.spaces.observations import (
     MASK,

@@ -149,13 +149,7 @@ def import_file(file: Path) -> ModuleType:
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, file)
         assert spec
-        assert spec.loader
-        sys.modules[name] = importlib.util.module_from_spec(spec)
-        try:
-            spec.loader.exec_module(sys.modules[name])
-        except BaseException:
-            del sys.modules[name]
-            raise
+        _run_as(name, spec)
     return sys.modules[name]
 
 
@@ -227,6 +221,10 @@ def _make_package(name: str, root: Path) -> None:
     if (root / "__init__.py").is_file():
         spec = importlib.util.spec_from_file_location(name, root / "__init__.py") or spec
     spec.submodule_search_locations = [str(root)]
+    _run_as(name, spec)
+
+
+def _run_as(name: str, spec: ModuleSpec) -> None:
     sys.modules[name] = importlib.util.module_from_spec(spec)
     try:
         if spec.loader:

@@ -22,9 +22,7 @@ from rltrain.envs.vector.foreign import EnvPool, adapted, autoreset_mode
 from rltrain.envs.vector.interface import VectorEnv
 from rltrain.envs.vector.workers import WorkerEnvs
 from rltrain.envs.wrappers.action_scale import scaled
-from rltrain.envs.wrappers.history import HistoryEnvs
-from rltrain.envs.wrappers.stacking import StackedEnvs
-from rltrain.envs.wrappers.tasks import TaskEnvs
+from rltrain.envs.wrappers.observations import HistoryEnvs, StackedEnvs, TaskEnvs
 from rltrain.errors import BadInput
 from rltrain.runtime.ranks import available_cores
 

@@ -11,7 +11,17 @@ import gymnasium as gym
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from rltrain.config.nesting import merged
-from rltrain.config.options import Count, Duration, Natural, Options, Positive, Switch, described
+from rltrain.config.options import (
+    Count,
+    Duration,
+    Natural,
+    Needs,
+    Options,
+    Positive,
+    Switch,
+    Unused,
+    described,
+)
 from rltrain.data.episodes import COLUMNS
 from rltrain.envs.layers import is_stock
 from rltrain.envs.schedule import Setting
@@ -138,9 +148,11 @@ class EnvOptions(Options):
     workers: Annotated[Natural | Literal["auto"], described("auto or a count")]
     isolate: Switch
     force_trial: bool
-    timeout: Duration | None
+    timeout: Annotated[
+        Duration | None, Unused("it only applies to env.workers", lambda env: env.workers == 0)
+    ]
     replay_actions: bool
-    replay_limit: Count
+    replay_limit: Annotated[Count, Needs("replay_actions")]
     cost_key: str
     log_keys: list[Annotated[str, AfterValidator(_free_column)]]
     privileged: list[str]
@@ -155,7 +167,7 @@ class EnvOptions(Options):
     opponent: Annotated[str, AfterValidator(_opponent)] | None
     learners: list[AgentName]
     teams: list[list[AgentName]]
-    pool: PoolOptions
+    pool: Annotated[PoolOptions, Needs("opponent", SELF)]
 
     def is_from_first_release(self) -> bool:
         """Stands in for `force_trial` until its last caller has followed."""

@@ -7,9 +7,9 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from rltrain.config.options import Count, Natural, Options, Positive
+from rltrain.config.options import Count, Natural, Needs, Options, Positive
 from rltrain.networks.body import Body, make_body
-from rltrain.networks.critic_heads import CategoricalHead, CriticHead, make_critic_head
+from rltrain.networks.critic_heads import CriticHead, make_critic_head
 from rltrain.networks.layers import MLP, EnsembleLinear, linear
 from rltrain.networks.options import NetworkOptions
 from rltrain.spaces.observations import Part
@@ -21,9 +21,9 @@ class EnsembleOptions(Options):
     count: Count
     sharing: Literal["none", "first_layer", "trunk"]
     atoms: Annotated[Count, Field(ge=2)] | None
-    support: Positive
+    support: Annotated[Positive, Needs("atoms")]
     quantiles: Count | None
-    dropped: Natural
+    dropped: Annotated[Natural, Needs("quantiles")]
 
     def critic_head(self) -> CriticHead:
         """A new head of the kind that these keys ask for."""
@@ -93,16 +93,6 @@ class QEnsemble(nn.Module):
         self.critic_head = options.critic_head() if critic_head is None else critic_head
         outputs = self.critic_head.size * (choices or 1)
         self.head = EnsembleLinear(options.count, self.members.size, outputs, 1.0, network)
-
-    @property
-    def categorical(self) -> bool:
-        """Whether the outputs are the logits of `atoms`."""
-        return isinstance(self.critic_head, CategoricalHead)
-
-    @property
-    def atoms(self) -> Tensor:
-        """The values that a categorical critic's outputs stand for."""
-        return cast(CategoricalHead, self.critic_head).atoms
 
     def forward(self, obs: Mapping[str, Tensor], actions: Tensor | None = None) -> Tensor:
         """The outputs, `[members, B, size]`, for actions in [-1, 1].

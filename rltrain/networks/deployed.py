@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from rltrain.envs.wrappers.history import first_value
+from rltrain.envs.wrappers.observations import first_value
 from rltrain.networks.actor import Actor, Architecture
 from rltrain.spaces.observations import PREVIOUS_ACTION, PREVIOUS_REWARD, START
 

@@ -2,29 +2,41 @@
 
 from typing import Annotated, Literal
 
-from rltrain.config.options import Count, Options, described
+from rltrain.config.options import Count, Options, Switch, Unused, described
 from rltrain.envs.spec import Call
 from rltrain.spaces.observations import PREVIOUS_ACTION, PREVIOUS_REWARD, START
+
+NO_MEMORY = "the network has no memory. Add network=lstm, gru or rnn"
+_FOR_MEMORY = Unused(NO_MEMORY, lambda network: not network.memory)
 
 
 class NetworkOptions(Options):
     """The keys that shape a policy's networks. `configs/config.yaml` explains each."""
 
     encoder: Literal["auto", "mlp", "cnn"]
-    hidden: list[Count]
-    critic_hidden: list[Count] | None
+    hidden: Annotated[
+        list[Count],
+        Unused(
+            "network.actor_body takes its place",
+            lambda own: own.actor_body and (own.critic_body or own.critic_hidden is not None),
+        ),
+    ]
+    critic_hidden: Annotated[
+        list[Count] | None,
+        Unused("network.critic_body takes its place", lambda own: own.critic_body),
+    ]
     activation: Literal["tanh", "relu", "elu", "gelu", "silu"]
     layer_norm: Annotated[bool | Literal["critic"], described("true, false or critic")]
-    shared: Annotated[bool | Literal["auto"], described("true, false or auto")]
+    shared: Switch
     orthogonal: bool
     critic_reads: Literal["all", "privileged"]
     task_embedding: Count
     cnn_features: Count | None
 
     memory: Literal["rnn", "gru", "lstm"] | None
-    memory_size: Count
-    memory_layers: Count
-    memory_projection: Count | None
+    memory_size: Annotated[Count, _FOR_MEMORY]
+    memory_layers: Annotated[Count, _FOR_MEMORY]
+    memory_projection: Annotated[Count | None, _FOR_MEMORY]
     start_flag: bool
     previous_action: bool
     previous_reward: bool

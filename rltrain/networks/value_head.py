@@ -10,7 +10,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from rltrain.config.options import Count, NonNegative, Options, Positive
+from rltrain.config.options import Count, Needs, NonNegative, Options, Positive
 from rltrain.maths.distributions import Distribution, Greedy
 from rltrain.networks.critic_heads import make_critic_head
 from rltrain.networks.heads import GreedyHead, HeadOptions, Shape
@@ -23,7 +23,7 @@ class ValueHeadOptions(Options):
     """The `algo.head` section of DQN."""
 
     atoms: Annotated[Count, Field(ge=2)] | None
-    support: Positive
+    support: Annotated[Positive, Needs("atoms")]
     quantiles: Count | None
     duelling: bool
     noise: NonNegative

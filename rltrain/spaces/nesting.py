@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rltrain.errors import BadInput
-from rltrain.spaces.actions import Actions, NestedActions, PlainActions, nesting_of
+from rltrain.spaces.actions import Actions, BoxActions, NestedActions, PlainActions, nesting_of
 from rltrain.spaces.observations import as_mask
 
 
@@ -39,6 +39,11 @@ class Leaf(NamedTuple):
 def leaves_of(actions: Actions) -> list[Leaf]:
     """The plain spaces, in the order in which a flat action holds them."""
     return list(_leaves(nesting_of(actions) or actions, (), 0))
+
+
+def boxes_in(actions: Actions) -> list[BoxActions]:
+    """The continuous ones among the plain spaces."""
+    return [leaf.actions for leaf in leaves_of(actions) if isinstance(leaf.actions, BoxActions)]
 
 
 def nested_batch(actions: Actions, batch: Any, convert: Callable[[Any, str], Any]) -> Any:

@@ -1,6 +1,6 @@
 """The run config: from plain values to typed, validated sections."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -16,21 +16,33 @@ from rltrain.config.migrations import (
     notices_of_old_rules,
     trimmed,
 )
-from rltrain.config.nesting import leaves
-from rltrain.config.options import Count, Duration, Natural, Options, described, keys_of, parse
+from rltrain.config.nesting import is_under, leaves
+from rltrain.config.options import (
+    Count,
+    Duration,
+    Natural,
+    Options,
+    Unused,
+    described,
+    find_unused,
+    keys_of,
+    parse,
+)
 from rltrain.config.sb3_names import SB3_NAMES
 from rltrain.config.user_overrides import COMMAND_KEYS
 from rltrain.datasets.loading import is_npz
 from rltrain.envs.spec import RANDOM, SELF, EnvOptions, absolute_name, env_file, names_atari
 from rltrain.envs.user_code import find_target
 from rltrain.errors import BadInput
-from rltrain.networks.options import NetworkOptions
+from rltrain.networks.actor import Architecture
+from rltrain.networks.options import NO_MEMORY, NetworkOptions
 from rltrain.runs.checkpoints import CheckpointOptions
 from rltrain.runs.trackers.options import LogOptions
 from rltrain.runtime.devices import DeviceOptions
 from rltrain.training.evaluate import EvalOptions
 
 NO_ENV = "unnamed"  # the env's id in a run that has only data
+_NO_DATA = "the run has no data"
 _TO_INHERIT = (
     "Set each in the algorithm's YAML file. Or let that file take them from the algorithm that it "
     "builds on, as in `defaults: [ppo, _self_]`."
@@ -53,15 +65,27 @@ class RunOptions(Options):
     label: str | None
     init_from: Annotated[str, AfterValidator(_absolute)] | None
     data: Annotated[str, AfterValidator(_path_or_id)] | None
-    check_data: bool
+    check_data: Annotated[bool, Unused(_NO_DATA, lambda run: not run.data)]
     time_limit: Duration | None
-    jobs: Count | None
+    jobs: Annotated[Count | None, Unused("this is one run, not a sweep (-m)")]
     preset: str | None
-    algo: dict[str, Any]  # the algorithm has its own type for these
+    algo: Annotated[
+        dict[str, Any],  # the algorithm has its own type for these
+        Unused(_NO_DATA, lambda run: not run.data, only=("data_share",)),
+        Unused(NO_MEMORY, lambda run: not run.network.memory, only=("context_length", "burn_in")),
+    ]
     env: EnvOptions
     network: NetworkOptions
     device: DeviceOptions
-    eval: EvalOptions
+    eval: Annotated[
+        EvalOptions,
+        Unused("eval.video is false", lambda run: not run.eval.video, only=("video_seconds",)),
+        Unused(
+            "eval.episodes=0 turns all evaluation off",
+            lambda run: not run.eval.episodes,
+            only=tuple(EvalOptions.model_fields.keys() - {"episodes"}),
+        ),
+    ]
     log: LogOptions
     checkpoint: CheckpointOptions
 
@@ -92,39 +116,33 @@ class Config:
         return not (self.algo.offline and has_spaces) or run.eval.episodes > 0
 
     def notices(self) -> list[str]:
-        """What the user should know about these settings before trusting the run's scores."""
+        """Stands in for `notices_for` until its last caller has followed."""
         return notices_of_old_rules(self.stored())
 
     def unused_keys(self) -> dict[str, str]:
-        """Keys outside `algo` that have no effect in this run, each with the reason."""
-        unused = {}
-        if self.run.eval.episodes == 0:
-            others = set(EvalOptions.model_fields) - {"episodes"}
-            unused = {f"eval.{key}": "eval.episodes=0 turns all evaluation off" for key in others}
-        elif not self.run.eval.video:
-            unused = {"eval.video_seconds": "eval.video is false"}
-        unused["jobs"] = "this is one run, not a sweep (-m)"
-        if self.run.data is None:
-            unused |= dict.fromkeys(["algo.data_share", "check_data"], "the run has no data")
+        """Stands in for `notices_for` until its last caller has followed."""
+        return find_unused(self.run, None)
+
+    def notices_for(self, architecture: Architecture, typed_keys: Collection[str]) -> list[str]:
+        """Which of the keys that the user typed have no effect, and any old rule that misleads."""
+        actions = architecture.actions
+        unused = {f"algo.{key}": why for key, why in self.algo.unused_keys(actions).items()}
+        unused |= find_unused(self.run, actions)
+        # For these, the keys of a section are not enough to tell.
+        if architecture.observations.tasks() < 2:
+            unused["network.task_embedding"] = "there is one task"
+        if not (self.run.env.opponent or self.eval_env.opponent):
+            unused["env.teams"] = "all agents learn together. For a contest, add env.opponent=self"
         if self.algo.offline:
             why = f"{self.algo.name} trains in no env. For its evaluations, see eval.env"
-            unused |= {"env.num_envs": why}
-        if self.run.env.opponent != SELF:
-            unused["env.pool"] = "env.opponent is not self"
-        network, env = self.run.network, self.run.env
-        if not network.memory:
-            keys = [f"network.memory_{key}" for key in ("size", "layers", "projection")]
-            why = "the network has no memory. Add network=lstm, gru or rnn"
-            unused |= dict.fromkeys([*keys, "algo.context_length", "algo.burn_in"], why)
-        if network.actor_body and (network.critic_body or network.critic_hidden is not None):
-            unused["network.hidden"] = "network.actor_body takes its place"
-        if network.critic_body:
-            unused["network.critic_hidden"] = "network.critic_body takes its place"
-        if env.workers == 0:
-            unused["env.timeout"] = "it only applies to env.workers"
-        if not env.replay_actions:
-            unused["env.replay_limit"] = "env.replay_actions is false"
-        return unused
+            unused["env.num_envs"] = why
+        notices = [
+            f"{key} has no effect, because {why}."
+            for section, why in unused.items()
+            for key in typed_keys
+            if is_under(key, section)
+        ]
+        return notices + notices_of_old_rules(self.stored())
 
 
 def read_config(values: Mapping[str, Any]) -> Config:

@@ -1,12 +1,9 @@
 """Keeps an actor near a slow copy of itself, so that young critics cannot undo what it knows."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
 from rltrain.algorithms.interface import Setup
-from rltrain.algorithms.parts.costs import ConstrainedOptions
 from rltrain.config.options import Options, Positive, Share
 from rltrain.data.batch import Batch
 from rltrain.maths.distributions import Categorical, Distribution
@@ -15,7 +12,6 @@ from rltrain.networks.heads import BoxHead
 from rltrain.runtime.optimizer import Adam, Target
 from rltrain.runtime.state import StateGroup
 from rltrain.runtime.tensor_groups import Averages, Hyperparameters
-from rltrain.spaces.actions import Actions
 
 
 class AnchoringOptions(Options):
@@ -25,21 +21,7 @@ class AnchoringOptions(Options):
     rate: Share
 
 
-class AnchoredOptions(ConstrainedOptions):
-    """The keys of an actor with critics that can have an anchor."""
-
-    fixed_keys = (*ConstrainedOptions.fixed_keys, "anchor")
-
-    anchor: bool
-    anchoring: AnchoringOptions
-
-    def unused_keys(self, actions: Actions) -> dict[str, str]:
-        """Keys that have no effect in this run, each with the reason."""
-        unused = super().unused_keys(actions)
-        return unused if self.anchor else unused | {"anchoring": "algo.anchor is false"}
-
-
-class Anchor:
+class Anchor(StateGroup):
     """A copy of the actor as it started, which pulls on the actor and slowly follows it.
 
     The pull is sized by the force of the actor's own loss, so the two balance at a distance of
@@ -53,7 +35,7 @@ class Anchor:
         self._copy = Target(actor, optimizer)
         self._constants = Hyperparameters(setup.device, slack=options.slack, rate=options.rate)
         self._metrics = Averages(setup.device, ["anchor_distance"])
-        self._state = StateGroup(copy=self._copy, metrics=self._metrics)
+        super().__init__(copy=self._copy, metrics=self._metrics)
 
     def pull(self, batch: Batch, losses: Tensor, action: Tensor, noise: Tensor) -> Tensor:
         """Each row's loss for its distance from the anchor, which also takes a step. Runs compiled.
@@ -76,14 +58,6 @@ class Anchor:
         """The metrics since the last call."""
         return self._metrics.take()
 
-    def state_dict(self) -> dict[str, Any]:
-        """The copy's weights, and the metrics."""
-        return self._state.state_dict()
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Load in place."""
-        self._state.load_state_dict(state)
-
     def _action(self, distribution: Distribution, noise: Tensor) -> Tensor:
         """As critics take it: in the range [-1, 1], or as the chance of each choice."""
         if isinstance(distribution, Categorical):
@@ -91,10 +65,3 @@ class Anchor:
         head = self._copy.module.head
         assert isinstance(head, BoxHead)
         return head.to_unit(distribution.sample(noise))
-
-
-def anchors(
-    actor: Actor, optimizer: Adam, options: AnchoredOptions, setup: Setup
-) -> dict[str, Anchor]:
-    """One entry if the run has an anchor, and otherwise none. Its key names its state."""
-    return {"anchor": Anchor(actor, optimizer, options.anchoring, setup)} if options.anchor else {}

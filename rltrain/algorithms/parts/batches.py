@@ -16,7 +16,6 @@ from rltrain.data.samplers import Sampler, WatchesErrors
 from rltrain.errors import RunFailure
 from rltrain.networks.memory import Remembered
 from rltrain.networks.model import Model
-from rltrain.runtime import ranks
 from rltrain.runtime.draws import Draws
 from rltrain.runtime.state import StateGroup
 from rltrain.spaces.observations import TASK
@@ -41,7 +40,7 @@ class Batches:
 
         Each of the `stages` in turn then reworks the sampler's raw batch.
         """
-        self._stages, self._rows_per_step = stages, setup.rows_per_step
+        self._stages, self._steps_in = stages, setup.steps_in
         self._options, self._normalizer = options, model.actor.normalizer
         self._device = setup.device if device is None else device
         self.rewards = Rewards(options, setup, model)
@@ -67,7 +66,7 @@ class Batches:
     def add(self, rollout: Rollout) -> Iterator[int]:
         """Count a round's steps. Then yield the number of each update that is due."""
         length, envs = rollout.reward.shape
-        envs = envs // self._rows_per_step * ranks.count()
+        envs = self._steps_in(envs)
         self.steps += length * envs
         past_warmup = min(max(self.steps - self._options.warmup_steps, 0) / envs, length)
         self._credit += past_warmup * self._options.updates_per_step

@@ -3,59 +3,85 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, Literal
 
 from torch import Tensor
 
-from rltrain.algorithms.interface import Setup
+from rltrain.algorithms.interface import AlgorithmOptions, Setup
 from rltrain.algorithms.parts.q_critics import ActorQOptions, make_critics
 from rltrain.algorithms.parts.replay_plan import COST
-from rltrain.config.options import Count, Fraction, NonNegative, Options, Positive, Share
+from rltrain.config.options import (
+    Count,
+    Fraction,
+    Needs,
+    NonNegative,
+    Options,
+    Positive,
+    Share,
+    Unused,
+)
 from rltrain.data.batch import Batch
 from rltrain.data.episodes import Constraint, Episode
 from rltrain.data.rollout import Rollout
 from rltrain.errors import BadInput
 from rltrain.networks.actor_critic import ActorCritic, ActorQ
 from rltrain.networks.normalizers import RewardNormalizer
-from rltrain.runtime import ranks
 from rltrain.runtime.draws import Draws
 from rltrain.runtime.state import StateGroup
-from rltrain.spaces.actions import Actions
 from rltrain.spaces.observations import TASK
 
 _BETA1, _BETA2, _EPSILON = 0.9, 0.999, 1e-8  # Adam's
 _LINEAR_UP_TO = 3.0  # limits
-_PID_KEYS = ["relative", "kp", "ki", "kd", "delay", "smoothing"]
 
 
 class ConstraintOptions(Options):
     """The `algo.constraint` section."""
 
-    fixed_keys: ClassVar[tuple[str, ...]] = tuple(
-        f"constraint.{key}" for key in ("discounted", "normalize_cost", "rule", "initial")
-    )
-
     discounted: bool
     normalize_cost: bool
-    window: Count
+    window: Annotated[Count, Unused("algo.constraint.ema_rate is set", lambda own: own.ema_rate)]
     ema_rate: Share
     rule: Literal["pid", "gradient"]
     initial: NonNegative
     max: Positive
-    lr: NonNegative
-    relative: bool
-    kp: NonNegative
-    ki: NonNegative
-    kd: NonNegative
-    delay: Count
-    smoothing: Fraction
+    lr: Annotated[NonNegative, Needs("rule", "gradient")]
+    relative: Annotated[bool, Needs("rule", "pid")]
+    kp: Annotated[NonNegative, Needs("rule", "pid")]
+    ki: Annotated[NonNegative, Needs("rule", "pid")]
+    kd: Annotated[NonNegative, Needs("rule", "pid")]
+    delay: Annotated[Count, Needs("rule", "pid")]
+    smoothing: Annotated[Fraction, Needs("rule", "pid")]
     margin: Fraction
 
-    def unused_keys(self) -> dict[str, str]:
-        """The keys that the chosen rule and estimate do not read, each with the reason."""
-        other_rule = ["lr"] if self.rule == "pid" else _PID_KEYS
-        unused = dict.fromkeys(other_rule, f"algo.constraint.rule is {self.rule}")
-        return unused | ({"window": "algo.constraint.ema_rate is set"} if self.ema_rate else {})
+
+class CostLimitOptions(AlgorithmOptions):
+    """The keys of an algorithm that can keep to a cost limit."""
+
+    fixed_keys = (
+        *AlgorithmOptions.fixed_keys,
+        *(f"constraint.{key}" for key in ("discounted", "normalize_cost", "rule", "initial")),
+    )
+
+    cost_limit: NonNegative | None
+    constraint: Annotated[
+        ConstraintOptions | None,
+        Needs("cost_limit"),
+    ]
+
+    def limit(self) -> Constraint | None:
+        """The constraint that `cost_limit` sets, if any."""
+        if self.cost_limit is None:
+            return None
+        return Constraint(self.cost_limit, self.gamma if self.keeping().discounted else None)
+
+    def keeping(self) -> ConstraintOptions:
+        """How a cost limit is kept: the section `constraint`, which may be null without one."""
+        if self.constraint is None:
+            raise BadInput(
+                "algo.cost_limit needs the keys of algo.constraint. Remove `constraint: null` from "
+                "the config, or copy them from configs/algo/common/constraint.yaml."
+            )
+        return self.constraint
 
 
 class Multiplier:
@@ -123,7 +149,7 @@ class Multiplier:
         return min(max(value, 0.0), self._options.max)
 
 
-class Costs:
+class Costs(StateGroup):
     """Keeps one cost limit. Its costs are one more column of values and advantages."""
 
     def __init__(
@@ -141,11 +167,11 @@ class Costs:
         # The cost swings around its target, so a target at the limit would break it half the time.
         self._multiplier = Multiplier(options, constraint.limit * (1 - options.margin))
         self._warmup_steps, self._actor_wait = warmup_steps, actor_wait
-        self._stride = setup.num_envs // setup.rows_per_step * ranks.count()
+        self._stride = setup.steps_in(setup.num_envs)
         # Unclipped, because a rare cost is many deviations large.
         self._normalizer = setup.place(RewardNormalizer(model.cost_scale, setup.num_envs, gamma))
         self._weight = model.cost_scale.unit.new_zeros(())
-        self._state = StateGroup(multiplier=self._multiplier, normalizer=self._normalizer)
+        super().__init__(multiplier=self._multiplier, normalizer=self._normalizer)
 
     def update(self, rollout: Rollout) -> Tensor:
         """Move the multiplier, and return the round's costs as the critic learns them."""
@@ -175,57 +201,24 @@ class Costs:
         cost = self._multiplier.cost
         return {"multiplier": self._multiplier.value} | ({} if cost is None else {"cost": cost})
 
-    def state_dict(self) -> dict[str, Any]:
-        return self._state.state_dict()
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._state.load_state_dict(state)
-
     def _counts(self, episode: Episode) -> bool:
         began = max(episode["step"] - episode["length"] * self._stride, 0)
         return began >= self._warmup_steps and episode["step"] > self._actor_wait
 
 
-class ConstrainedOptions(ActorQOptions):
-    """The keys of an actor with critics that can keep to a cost limit."""
-
-    fixed_keys = (*ActorQOptions.fixed_keys, *ConstraintOptions.fixed_keys)
-    handles_memory = True
-
-    cost_limit: NonNegative | None
-    constraint: ConstraintOptions | None
-
-    def limit(self) -> Constraint | None:
-        """The constraint that `cost_limit` sets, if any."""
-        if self.cost_limit is None or self.constraint is None:
-            return None
-        return Constraint(self.cost_limit, self.gamma if self.constraint.discounted else None)
-
-    def unused_keys(self, actions: Actions) -> dict[str, str]:
-        """Keys that have no effect in this run, each with the reason."""
-        unused = super().unused_keys(actions)
-        if self.cost_limit is None or self.constraint is None:
-            return unused | {"constraint": "algo.cost_limit is not set"}
-        return unused | {f"constraint.{k}": why for k, why in self.constraint.unused_keys().items()}
-
-
-class CostCritics:
+class CostCritics(StateGroup):
     """Learns the policy's discounted cost, and adds it to the actor's loss by the multiplier."""
 
     def __init__(
-        self, model: ActorQ, options: ConstrainedOptions, setup: Setup, draws: Draws
+        self, costs: Costs, model: ActorQ, options: ActorQOptions, setup: Setup, draws: Draws
     ) -> None:
-        limit = options.limit()
-        assert limit
-        assert options.constraint
-        waits = options.warmup_steps, options.actor_wait
-        self._costs = Costs(limit, options.constraint, options.gamma, setup, model, *waits)
+        self._costs = costs
         # A minimum would make the policy look safer than it is.
         means = {"target_reduction": "mean", "actor_reduction": "mean", "loss": "squared"}
         own = options.model_copy(update={"critic": options.critic.model_copy(update=means)})
         self._critics = make_critics(model, own, setup, draws, model.cost_critic)
         self.target = self._critics.target
-        self._state = StateGroup(costs=self._costs, critics=self._critics)
+        super().__init__(costs=self._costs, critics=self._critics)
 
     def observe(self, rollout: Rollout) -> None:
         """Move the multiplier by the episodes that have ended in a round."""
@@ -244,23 +237,3 @@ class CostCritics:
         """The multiplier, the estimate that moves it, and the critics' metrics."""
         own = {f"cost_{name}": value for name, value in self._critics.take_metrics().items()}
         return self._costs.metrics() | own
-
-    def state_dict(self) -> dict[str, Any]:
-        """The multiplier, the costs' scale, the optimiser and the target network."""
-        return self._state.state_dict()
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Load in place."""
-        self._state.load_state_dict(state)
-
-
-def cost_critics(
-    model: ActorQ, options: ConstrainedOptions, setup: Setup, draws: Draws
-) -> dict[str, CostCritics]:
-    """One entry if the run has a cost limit, and otherwise none. Its key names its state."""
-    if options.cost_limit is not None and options.constraint is None:
-        raise BadInput(
-            "algo.cost_limit needs the keys of algo.constraint. Remove `constraint: null` from "
-            "the config, or copy them from configs/algo/common/constraint.yaml."
-        )
-    return {"costs": CostCritics(model, options, setup, draws)} if options.limit() else {}

@@ -65,7 +65,7 @@ class Experience(Batches):
         if self._is_empty:  # on any rank, since all of them have to update together
             self._is_empty = bool(ranks.total((self.replay.newest < 0).all().int()))
         if self._is_empty:
-            self.steps += rollout.reward.numel() // self._rows_per_step * ranks.count()
+            self.steps += self._steps_in(rollout.reward.numel())
         else:
             yield from super().add(rollout)
 

@@ -1,12 +1,12 @@
 """The noise that the acting policy gets at each step."""
 
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
 
-from rltrain.config.options import NonNegative, Options, Share
+from rltrain.config.options import Needs, NonNegative, Options, Share
 from rltrain.errors import BadInput
 from rltrain.maths.schedules import Scheduled, value_at
 from rltrain.networks.heads import Head
@@ -23,7 +23,7 @@ class NoiseOptions(Options):
     kind: Literal["gaussian", "ou"]
     std: Scheduled
     min_std: NonNegative | None
-    ou_pull: Share
+    ou_pull: Annotated[Share, Needs("kind", "ou")]
 
 
 class Sampling:

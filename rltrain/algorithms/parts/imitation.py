@@ -13,7 +13,7 @@ from rltrain.maths.losses import squared_error
 from rltrain.networks.heads import Bounds, BoxHead, Head, HeadOptions, NestedHead, is_bounded_box
 from rltrain.runtime import ranks
 from rltrain.spaces.actions import Actions, BoxActions
-from rltrain.spaces.nesting import leaves_of
+from rltrain.spaces.nesting import boxes_in, leaves_of
 
 _EDGE = 1 - 1e-6  # tanh never reaches 1
 _LEAST_STD = 0.1  # less would leave a later online run nothing to explore with
@@ -22,7 +22,7 @@ _STD_RATE = 0.02  # how far each update moves the deviation toward the batch's e
 
 def imitating_head(actions: Actions) -> HeadOptions:
     """The head for learning from data. It is squashed where it can be, as SAC's and TD3's are."""
-    boxes = [leaf.actions for leaf in leaves_of(actions) if isinstance(leaf.actions, BoxActions)]
+    boxes = boxes_in(actions)
     if not boxes:
         return HeadOptions(kind="categorical")
     return HeadOptions(kind="squashed_gaussian" if all(map(is_bounded_box, boxes)) else "gaussian")

@@ -1,15 +1,16 @@
-"""The keys of the `algo` section that the off-policy and the offline algorithms share."""
+"""The keys of the `algo` section that the off-policy algorithms share, offline ones too."""
 
-from typing import ClassVar, Literal
+from typing import Annotated, Literal
 
 from rltrain.algorithms.interface import AlgorithmOptions
-from rltrain.config.options import Count, Natural, Positive, Share
+from rltrain.config.options import Count, Natural, Needs, Positive, Share, Unused
 from rltrain.data.hindsight import GoalOptions
 from rltrain.data.prioritized import PriorityOptions
 from rltrain.envs.spec import Call
-from rltrain.spaces.actions import Actions
 
-_FOR_ACTING = ("buffer_size", "warmup_steps", "updates_per_step", "data_share")
+_FOR_ACTING = Unused(
+    "{name} learns from the data alone, and steps counts its updates", lambda algo: algo.offline
+)
 
 
 class OffPolicyOptions(AlgorithmOptions):
@@ -20,37 +21,17 @@ class OffPolicyOptions(AlgorithmOptions):
         *("buffer_size", "sampler._target_", "prioritized", "hindsight"),
     )
 
-    buffer_size: Count
+    buffer_size: Annotated[Count, _FOR_ACTING]
     buffer_on: Literal["auto", "device", "host"]
-    warmup_steps: Natural
-    updates_per_step: Positive
+    warmup_steps: Annotated[Natural, _FOR_ACTING]
+    updates_per_step: Annotated[Positive, _FOR_ACTING]
     n_step: Count
     tau: Share
     sampler: Call | None
     prioritized: bool
-    priorities: PriorityOptions
+    priorities: Annotated[PriorityOptions, Needs("prioritized")]
     hindsight: bool
-    goals: GoalOptions
+    goals: Annotated[GoalOptions, Needs("hindsight")]
     context_length: Count | None
     burn_in: Natural
-    data_share: Share
-
-    def unused_keys(self, actions: Actions) -> dict[str, str]:
-        """Keys that have no effect in this run, each with the reason."""
-        unused = super().unused_keys(actions)
-        if not self.prioritized:
-            unused["priorities"] = "algo.prioritized is false"
-        if not self.hindsight:
-            unused["goals"] = "algo.hindsight is false"
-        return unused
-
-
-class OfflineOptions(OffPolicyOptions):
-    """Derive from this first, and then from the online algorithm's options."""
-
-    offline: ClassVar[bool] = True
-
-    def unused_keys(self, actions: Actions) -> dict[str, str]:
-        """Keys that have no effect in this run, each with the reason."""
-        why = f"{self.name} learns from the data alone, and steps counts its updates"
-        return super().unused_keys(actions) | dict.fromkeys(_FOR_ACTING, why)
+    data_share: Annotated[Share, _FOR_ACTING]

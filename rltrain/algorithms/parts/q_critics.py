@@ -1,15 +1,14 @@
 """Trains an ensemble of action-value critics, for an actor of continuous or discrete actions."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from collections.abc import Mapping
+from typing import Annotated, Literal
 
 import torch
 from torch import Tensor
 
 from rltrain.algorithms.interface import Setup
 from rltrain.algorithms.parts.options import OffPolicyOptions
-from rltrain.compile.recording import Step
-from rltrain.config.options import Count
+from rltrain.config.options import Count, Unused
 from rltrain.data.batch import Batch
 from rltrain.errors import BadInput
 from rltrain.maths.distributions import pick
@@ -22,7 +21,7 @@ from rltrain.runtime.draws import Draws, as_uniform
 from rltrain.runtime.optimizer import Adam, Target, flat_gradients
 from rltrain.runtime.state import StateGroup
 from rltrain.runtime.tensor_groups import Averages
-from rltrain.spaces.actions import Actions, BoxActions, DiscreteActions
+from rltrain.spaces.actions import BoxActions, DiscreteActions
 
 _TOO_MUCH_EDGE_MASS = 0.1
 
@@ -30,10 +29,20 @@ _TOO_MUCH_EDGE_MASS = 0.1
 class CriticOptions(EnsembleOptions):
     """The `algo.critic` section."""
 
-    loss: Literal["squared", "huber"]
+    loss: Annotated[
+        Literal["squared", "huber"],
+        Unused("a categorical critic learns by cross-entropy", lambda critic: critic.atoms),
+        Unused("quantiles are learned by the quantile Huber loss", lambda critic: critic.quantiles),
+    ]
     target_reduction: Literal[Reduction, "none"]
     actor_reduction: Reduction
-    subset_size: Count
+    subset_size: Annotated[
+        Count, Unused("neither reduction is subset_min", lambda critic: not critic.uses_subset())
+    ]
+
+    def uses_subset(self) -> bool:
+        """Whether either reduction takes a random subset of the members."""
+        return "subset_min" in (self.target_reduction, self.actor_reduction)
 
 
 class ActorQOptions(OffPolicyOptions):
@@ -46,20 +55,6 @@ class ActorQOptions(OffPolicyOptions):
 
     critic: CriticOptions
     actor_delay: Count
-
-    def unused_keys(self, actions: Actions) -> dict[str, str]:
-        unused, critic = super().unused_keys(actions), self.critic
-        if critic.atoms:
-            unused["critic.loss"] = "a categorical critic learns by cross-entropy"
-        else:
-            unused["critic.support"] = "algo.critic.atoms is not set"
-        if critic.quantiles:
-            unused["critic.loss"] = "quantiles are learned by the quantile Huber loss"
-        else:
-            unused["critic.dropped"] = "algo.critic.quantiles is not set"
-        if "subset_min" not in (critic.target_reduction, critic.actor_reduction):
-            unused["critic.subset_size"] = "neither reduction is subset_min"
-        return unused
 
 
 def make_actor_q(
@@ -79,8 +74,7 @@ def make_actor_q(
             "algo.critic.sharing shares layers among the critics."
         )
     critic = options.critic
-    uses_subset = "subset_min" in (critic.target_reduction, critic.actor_reduction)
-    if uses_subset and critic.subset_size > critic.count:
+    if critic.uses_subset() and critic.subset_size > critic.count:
         raise BadInput(f"algo.critic.subset_size should be at most the count, {critic.count}.")
     if setup.network.critic_body and critic.sharing == "first_layer":
         raise BadInput(
@@ -90,16 +84,7 @@ def make_actor_q(
     return setup.start(model_type(setup.architecture(options, head, ensemble)))
 
 
-def delayed_actor(
-    options: ActorQOptions, setup: Setup, both: Step, critics_only: Step
-) -> Callable[[int], None]:
-    """A function of an update's number. It runs `both` every `actor_delay`-th time, compiled."""
-    run_both = setup.compiler.add(both)
-    run_critics = setup.compiler.add(critics_only) if options.actor_delay > 1 else run_both
-    return lambda number: run_critics() if number % options.actor_delay else run_both()
-
-
-class QCritics:
+class QCritics(StateGroup):
     """The critics of an `ActorQ`, with their target network, optimiser and metrics."""
 
     def __init__(
@@ -122,7 +107,7 @@ class QCritics:
             self._edge_advice = "If SAC's entropy is the cause, lower algo.temperature."
         self._subset_draws = draws.integers(options.critic.count)
         self._metrics = Averages(setup.device)
-        self._state = StateGroup(optimizer=self.optimizer, target=self.target, sums=self._metrics)
+        super().__init__(optimizer=self.optimizer, target=self.target, sums=self._metrics)
 
     def learn(self, batch: Batch, next_action: Tensor, bonus: Tensor | float, lr: Tensor) -> None:
         """One optimiser step toward `reward + discount * (Q'(next_obs, next_action) + bonus)`."""
@@ -164,12 +149,6 @@ class QCritics:
                 + self._edge_advice
             )
         return metrics
-
-    def state_dict(self) -> dict[str, Any]:
-        return self._state.state_dict()
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._state.load_state_dict(state)
 
     def _outputs_taken(self, batch: Batch) -> Tensor:
         assert isinstance(self._head, BoxHead)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -78,7 +77,7 @@ class Recorded(Batches):
         return self.take(len(rollout.reward))
 
 
-class Mixed:
+class Mixed(StateGroup):
     """Batches whose last `algo.data_share` comes from the run's `data`, and the rest from a replay.
 
     The replay's sampler and goals apply to its own rows. Those of the data are drawn uniformly.
@@ -104,7 +103,7 @@ class Mixed:
         self.recorded = Recorded(_with_batch_size(options, recorded), own_seeds, model)
         self.online = Experience(_with_batch_size(options, self._online_rows), setup, model)
         self.draws = self.online.draws
-        self._state = StateGroup(recorded=self.recorded, online=self.online)
+        super().__init__(recorded=self.recorded, online=self.online)
 
     @property
     def steps(self) -> int:
@@ -150,14 +149,6 @@ class Mixed:
         weight = None if batch.weight is None else batch.weight[own]
         online = Batch(obs, *steps, next_obs, weight, columns, batch.places)
         self.online.report(online, losses[..., own])
-
-    def state_dict(self) -> dict[str, Any]:
-        """That of both sources."""
-        return self._state.state_dict()
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Load in place."""
-        self._state.load_state_dict(state)
 
 
 def _with_batch_size(options: OffPolicyOptions, size: int) -> OffPolicyOptions:

@@ -8,7 +8,7 @@ import numpy as np
 
 from rltrain.errors import BadInput
 from rltrain.spaces.actions import NO_BOUND, Actions, BoxActions, NestedActions
-from rltrain.spaces.nesting import leaves_of
+from rltrain.spaces.nesting import boxes_in
 
 # The chance to draw an action of size 1 falls with the product of the bounds. These are the largest
 # in Gymnasium's own envs: InvertedPendulum's bound, and Pusher's seven bounds of 2.
@@ -17,7 +17,7 @@ _WIDEST, _MOST_VOLUME = 3, 2**7
 
 def scaled(actions: Actions, scale: float | None, notify: Callable[[str], None]) -> Actions:
     """The actions with that scale. Without one, wide bounds get a notice."""
-    boxes = [leaf.actions for leaf in leaves_of(actions) if isinstance(leaf.actions, BoxActions)]
+    boxes = boxes_in(actions)
     if scale is not None:
         if not boxes:
             raise BadInput(f"env.action_scale is for a Box, not for {actions}. Leave it out.")
