@@ -10,6 +10,7 @@ import pytest
 import rltrain
 from rltrain.config.migrations import ADDED_KEYS, upgraded
 from rltrain.config.nesting import is_under, leaves
+from rltrain.envs.spec import EnvOptions
 from rltrain.training.config import read_config
 from tests.helpers import ROOT, column, compose, info, rows
 
@@ -162,6 +163,14 @@ def test_a_stored_job_that_never_started_runs_with_its_values(cli):
     words = "-m", "env=CartPole-v1", "seed=1,2", "dir=sweep", "resume=auto"  # the rest is stored
     assert "seed=1 has already finished" in cli(*words).err
     assert info("sweep/seed=2")["step"] == 64
+
+
+def test_an_old_policy_is_upgraded_as_it_is_loaded():
+    policy = rltrain.load(FIXTURES / "format-1" / "sac-tasks")
+    env = EnvOptions(**policy.origin["env"])
+    assert (env.seed_bits, env.force_trial, env.adapt_same_step) == (32, True, False)
+    policy.save("copy.pt")
+    assert rltrain.load("copy.pt").origin == policy.origin
 
 
 def test_there_are_fixtures():

@@ -53,7 +53,7 @@ class ActorQLearner(ABC):
         self.anchors: dict[str, Anchor] = {}
         if limit := options.limit():
             waits = options.warmup_steps, options.actor_wait
-            costs = Costs(limit, options.keeping(), options.gamma, setup, model, *waits)
+            costs = Costs(limit, options.constraint_options(), options.gamma, setup, model, *waits)
             self.limits["costs"] = CostCritics(costs, model, options, setup, self.experience.draws)
         if options.anchor:
             self.anchors["anchor"] = Anchor(model.actor, self.optimizer, options.anchoring, setup)

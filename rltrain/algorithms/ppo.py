@@ -71,7 +71,12 @@ class PPO:
         self.exploration = setup.sampling(model.actor.head, options.pink_noise)
         self.rewards = Rewards(options, setup, model)
         self.costs = limit and Costs(
-            limit, options.keeping(), options.gamma, setup, model, actor_wait=options.actor_wait
+            limit,
+            options.constraint_options(),
+            options.gamma,
+            setup,
+            model,
+            actor_wait=options.actor_wait,
         )
         self._limits = {"costs": self.costs} if self.costs else {}  # each adds a column of values
         self.estimator = Advantages(model, setup.num_envs, options.gamma, options.gae_lambda)

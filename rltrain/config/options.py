@@ -48,7 +48,7 @@ class Unused:
 
 def find_unused(section: Options, actions: Any, path: str = "") -> dict[str, str]:
     """The dotted keys below `section` that have no effect with these actions, each with why."""
-    found = {}
+    found: dict[str, str] = {}
     for name, field in type(section).model_fields.items():
         for mark in field.metadata:
             if isinstance(mark, Needs | Unused) and (why := mark.reason(section, path, actions)):

@@ -76,6 +76,37 @@ def test_a_class_in_a_file_trains_and_resumes_from_another_folder(cli, monkeypat
     assert info("..")["step"] == 128
 
 
+UNUSED = """
+from typing import Annotated
+from rltrain.algorithms import PPO, PPOOptions
+from rltrain.config.options import Needs
+
+class Options(PPOOptions):
+    calm: bool
+    calm_weight: Annotated[float, Needs("calm")]
+
+    def unused_keys(self, actions):
+        unused = super().unused_keys(actions) | {"gae_lambda": f"it acts in {actions}"}
+        del unused["squash"]
+        return unused
+
+class Mine(PPO):
+    options_type = Options
+"""
+
+
+@pytest.mark.parametrize("calm", ["false", "true"])
+def test_a_users_options_mark_unused_keys_on_a_field_or_by_a_method(cli, calm):
+    write("mine.py", UNUSED)
+    own = "algo._target_=./mine.py:Mine", f"algo.calm={calm}", "algo.calm_weight=1"
+    typed = "algo.gae_lambda=0.5", "algo.squash=false", "algo.initial_log_std=0"
+    err = cli("env=CartPole-v1", *QUICK, "steps=32", *own, *typed).err
+    assert ("calm_weight has no effect, because algo.calm is false" in err) == (calm == "false")
+    assert "algo.gae_lambda has no effect, because it acts in Discrete(2)" in err
+    assert "algo.initial_log_std has no effect" in err
+    assert "algo.squash" not in err
+
+
 @pytest.mark.parametrize(
     ("target", "message"),
     [

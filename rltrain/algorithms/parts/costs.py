@@ -63,19 +63,18 @@ class CostLimitOptions(AlgorithmOptions):
     )
 
     cost_limit: NonNegative | None
-    constraint: Annotated[
-        ConstraintOptions | None,
-        Needs("cost_limit"),
-    ]
+    constraint: Annotated[ConstraintOptions | None, Needs("cost_limit")]
 
     def limit(self) -> Constraint | None:
         """The constraint that `cost_limit` sets, if any."""
         if self.cost_limit is None:
             return None
-        return Constraint(self.cost_limit, self.gamma if self.keeping().discounted else None)
+        return Constraint(
+            self.cost_limit, self.gamma if self.constraint_options().discounted else None
+        )
 
-    def keeping(self) -> ConstraintOptions:
-        """How a cost limit is kept: the section `constraint`, which may be null without one."""
+    def constraint_options(self) -> ConstraintOptions:
+        """The section `constraint`, which may only be null where there is no limit."""
         if self.constraint is None:
             raise BadInput(
                 "algo.cost_limit needs the keys of algo.constraint. Remove `constraint: null` from "
