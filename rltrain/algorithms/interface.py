@@ -3,15 +3,24 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Protocol, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Protocol, Self, TypeVar
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from rltrain.algorithms.parts.exploration import Sampling
+from rltrain.algorithms.parts.exploration import PinkSampling, Sampling
 from rltrain.compile.compiler import Compiler
-from rltrain.config.options import Count, Natural, Options, Positive, Share, described
+from rltrain.config.options import (
+    Count,
+    Natural,
+    Needs,
+    Options,
+    Positive,
+    Share,
+    Switch,
+    find_unused,
+)
 from rltrain.data.batch import Batch
 from rltrain.data.episodes import Constraint
 from rltrain.data.rollout import Rollout
@@ -23,18 +32,18 @@ from rltrain.networks.actor import Architecture
 from rltrain.networks.critics import EnsembleOptions
 from rltrain.networks.encoders import is_convolved
 from rltrain.networks.extractors import check_encoder_keys
-from rltrain.networks.heads import HeadOptions
+from rltrain.networks.heads import Head, HeadOptions
 from rltrain.networks.layers import use_bf16
 from rltrain.networks.model import Model
 from rltrain.networks.normalizers import NormalizerOptions
 from rltrain.networks.options import NetworkOptions
-from rltrain.policy.descriptions import describe
-from rltrain.policy.files import take_weights
+from rltrain.policy.files import describe, take_weights
+from rltrain.runtime import ranks
 from rltrain.runtime.draws import Draws
 from rltrain.runtime.optimizer import AdamOptions
 from rltrain.runtime.seeds import Seeds
 from rltrain.runtime.state import Stateful
-from rltrain.spaces.actions import Actions
+from rltrain.spaces.actions import Actions, BoxActions
 from rltrain.spaces.agents import Roster
 from rltrain.spaces.observations import Observations
 
@@ -62,12 +71,12 @@ class AlgorithmOptions(Options):
     batch_size: Count
     rollout_steps: Count
     normalize_obs: bool
-    obs_normalizer: NormalizerOptions
-    normalize_reward: Annotated[bool | Literal["auto"], described("true, false or auto")]
-    reward_clip: Positive | None
+    obs_normalizer: Annotated[NormalizerOptions, Needs("normalize_obs")]
+    normalize_reward: Switch
+    reward_clip: Annotated[Positive | None, Needs("normalize_reward")]
     reward_scale: Positive
     optimizer: AdamOptions
-    actor_wait: Natural = 0  # optional, for programs from before this key
+    actor_wait: Natural
 
     def with_waiting_actor(self, steps: int) -> Self:
         """The options that a run of `steps` is built with: `actor_wait` has become part of `lr`."""
@@ -86,12 +95,10 @@ class AlgorithmOptions(Options):
 
     def unused_keys(self, actions: Actions) -> dict[str, str]:
         """Keys that have no effect in this run, each with the reason."""
-        unused = {}
-        if not self.normalize_obs:
-            unused["obs_normalizer"] = "algo.normalize_obs is false"
-        if not self.normalize_reward:
-            unused["reward_clip"] = "algo.normalize_reward is false"
-        return unused
+        return find_unused(self, actions, "algo.")
+
+    def check_data(self, data: DataSet) -> None:
+        """Raise `BadInput` for data that would mislead it. `check_data=false` skips this."""
 
 
 class BatchSource(Stateful, Protocol):
@@ -172,6 +179,16 @@ class Setup:
             values_cost=options.limit() is not None,
             agents=self.agents,
         )
+
+    def steps_in(self, rows: int) -> int:
+        """The run's steps that so many rows of a rollout stand for, on all ranks together."""
+        return rows // self.rows_per_step * ranks.count()
+
+    def sampling(self, head: Head, pink: bool, warmup_steps: int = 0) -> Sampling:
+        """The exploration of a policy that samples, with the noise of `algo.pink_noise`."""
+        if pink and not isinstance(self.actions, BoxActions):
+            raise BadInput(f"algo.pink_noise needs continuous actions, not {self.actions}.")
+        return (PinkSampling if pink else Sampling)(head, self.num_envs, self.seeds, warmup_steps)
 
     def start(self, model: ModelT) -> ModelT:
         """Give a new model the weights of any `init_from`, and place it."""

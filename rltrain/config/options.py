@@ -1,8 +1,9 @@
 """Typed, validated sections of the config. Defaults live in `configs/`, not here."""
 
 import re
-from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, TypeVar, get_args
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, WrapValidator
 
@@ -11,6 +12,52 @@ from rltrain.errors import BadInput, suggest
 
 class Options(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+
+
+@dataclass(frozen=True)
+class Needs:
+    """Marks a field, as in `Annotated[int, Needs("video")]`, that another key switches on."""
+
+    key: str  # in the same section
+    value: str | None = None  # what that key has to be; by default anything but null or false
+
+    def reason(self, section: Options, path: str, actions: Any) -> str | None:
+        """Why the field has no effect, if it has none. `path` is the section's, as in `algo.`."""
+        now = getattr(section, self.key)
+        if self.value:
+            return None if now == self.value else f"{path}{self.key} is not {self.value}"
+        if now is None or now is False:
+            return f"{path}{self.key} is {'not set' if now is None else 'false'}"
+        return None
+
+
+@dataclass(frozen=True)
+class Unused:
+    """Marks a field that has no effect for any other reason: always, or where both tests hold."""
+
+    because: str  # `{key}` stands for that key's value in the field's section
+    when: Callable[[Any], object] = lambda section: True
+    for_actions: Callable[[Any], object] = lambda actions: True
+    only: tuple[str, ...] = ()  # these keys below the field, instead of all of it
+
+    def reason(self, section: Options, path: str, actions: Any) -> str | None:
+        """As `Needs.reason`."""
+        holds = self.when(section) and self.for_actions(actions)
+        return self.because.format_map(vars(section)) if holds else None
+
+
+def find_unused(section: Options, actions: Any, path: str = "") -> dict[str, str]:
+    """The dotted keys below `section` that have no effect with these actions, each with why."""
+    found: dict[str, str] = {}
+    for name, field in type(section).model_fields.items():
+        for mark in field.metadata:
+            if isinstance(mark, Needs | Unused) and (why := mark.reason(section, path, actions)):
+                keys = [f"{name}.{key}" for key in getattr(mark, "only", ())] or [name]
+                found |= dict.fromkeys(keys, why)
+        if name not in found and isinstance(inner := getattr(section, name), Options):
+            below = find_unused(inner, actions, f"{path}{name}.")
+            found = {f"{name}.{key}": why for key, why in below.items()} | found
+    return found
 
 
 def described(expected: str) -> WrapValidator:
@@ -50,6 +97,7 @@ Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
+Switch = Annotated[bool | Literal["auto"], described("auto, true or false")]
 Duration = Annotated[str, BeforeValidator(_duration)]
 
 OptionsT = TypeVar("OptionsT", bound=Options)
@@ -60,10 +108,12 @@ def parse(
     values: Mapping[str, Any],
     section: str = "",
     other_keys: Sequence[str] = (),
+    if_missing: str = "",
 ) -> OptionsT:
     """Validate `values`, or raise `BadInput` with a line for each key that is wrong.
 
     `other_keys` are those of other sections, to suggest for a key in the wrong place.
+    `if_missing` says what to do about keys that lack a value.
     """
     try:
         return model.model_validate(values)
@@ -71,6 +121,8 @@ def parse(
         prefix = f"{section}." if section else ""
         known = [*keys_of(model, prefix), *other_keys]
         lines = [_explain(problem, prefix, known) for problem in error.errors()]
+        if if_missing and any(problem["type"] == "missing" for problem in error.errors()):
+            lines.append(if_missing)
         raise BadInput("\n".join(lines)) from None
 
 

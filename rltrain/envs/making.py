@@ -22,9 +22,7 @@ from rltrain.envs.vector.foreign import EnvPool, adapted, autoreset_mode
 from rltrain.envs.vector.interface import VectorEnv
 from rltrain.envs.vector.workers import WorkerEnvs
 from rltrain.envs.wrappers.action_scale import scaled
-from rltrain.envs.wrappers.history import HistoryEnvs
-from rltrain.envs.wrappers.stacking import StackedEnvs
-from rltrain.envs.wrappers.tasks import TaskEnvs
+from rltrain.envs.wrappers.observations import HistoryEnvs, StackedEnvs, TaskEnvs
 from rltrain.errors import BadInput
 from rltrain.runtime.ranks import available_cores
 
@@ -116,7 +114,7 @@ def _batched_envs(
     with ExitStack() as cleanup:
         cleanup.callback(getattr(env, "close", lambda: None))
         check_normalizers(env, options, notify)
-        if not (options.is_from_first_release() and autoreset_mode(env) == AutoresetMode.SAME_STEP):
+        if options.adapt_same_step or autoreset_mode(env) != AutoresetMode.SAME_STEP:
             env = adapted(env, (lambda seed: make(seed=seed)) if maker.takes_seed() else None)
         if isinstance(env, EnvPool) and env.ignores_seeds:
             notify(

@@ -11,7 +11,17 @@ import gymnasium as gym
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from rltrain.config.nesting import merged
-from rltrain.config.options import Count, Duration, Natural, Options, Positive, described
+from rltrain.config.options import (
+    Count,
+    Duration,
+    Natural,
+    Needs,
+    Options,
+    Positive,
+    Switch,
+    Unused,
+    described,
+)
 from rltrain.data.episodes import COLUMNS
 from rltrain.envs.layers import is_stock
 from rltrain.envs.schedule import Setting
@@ -125,39 +135,43 @@ class EnvOptions(Options):
     id: EnvId | None
     num_envs: Count
     kwargs: dict[str, Any]
-    nested_kwargs: Literal["merge", "replace"] = "merge"
+    nested_kwargs: Literal["merge", "replace"]
     max_episode_steps: Count | None
     wrappers: list[Call]
     frame_stack: Count | None
     frame_padding: Annotated[
         Literal["reset", "zero"] | dict[str, list[float]],
         described("reset, zero, or a list of numbers for each key"),
-    ] = "reset"
-    action_scale: Positive | None = None
+    ]
+    action_scale: Positive | None
     action_mask: Annotated[str | Literal[False], described("auto, a key or false")]
     workers: Annotated[Natural | Literal["auto"], described("auto or a count")]
-    isolate: Annotated[bool | Literal["auto"], described("auto, true or false")] = "auto"
-    timeout: Duration | None
+    isolate: Switch
+    force_trial: bool
+    timeout: Annotated[
+        Duration | None, Unused("it only applies to env.workers", lambda env: env.workers == 0)
+    ]
     replay_actions: bool
-    replay_limit: Count
+    replay_limit: Annotated[Count, Needs("replay_actions")]
     cost_key: str
     log_keys: list[Annotated[str, AfterValidator(_free_column)]]
     privileged: list[str]
     tasks: list[Annotated[Task, BeforeValidator(lambda t: {"id": t} if isinstance(t, str) else t)]]
 
-    schedule: dict[str, Setting] = Field(default_factory=dict)
-    workdir: Annotated[str, AfterValidator(_absolute_path)] | None = None
-    seed_bits: Literal[31, 32] = 31
-    running_normalizers: Literal["refuse", "allow"] = "refuse"
-    central_critic: Annotated[bool | Literal["auto"], described("auto, true or false")] = "auto"
-    opponent: Annotated[str, AfterValidator(_opponent)] | None = None
-    learners: list[AgentName] = Field(default_factory=list)
-    teams: list[list[AgentName]] = Field(default_factory=list)
-    pool: PoolOptions = PoolOptions()
+    schedule: dict[str, Setting]
+    workdir: Annotated[str, AfterValidator(_absolute_path)] | None
+    seed_bits: Literal[31, 32]
+    adapt_same_step: bool
+    running_normalizers: Literal["refuse", "allow"]
+    central_critic: Switch
+    opponent: Annotated[str, AfterValidator(_opponent)] | None
+    learners: list[AgentName]
+    teams: list[list[AgentName]]
+    pool: Annotated[PoolOptions, Needs("opponent", SELF)]
 
     def is_from_first_release(self) -> bool:
-        """Whether the run started under rltrain 0.1.0, as its seeds show. It keeps that env."""
-        return self.seed_bits == 32
+        """Stands in for `force_trial` until its last caller has followed."""
+        return self.force_trial
 
     def specs(self) -> list[EnvSpec]:
         """One for each task; a run without `tasks` has one."""

@@ -2,6 +2,7 @@
 
 import shlex
 import shutil
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -9,16 +10,31 @@ import torch
 import yaml
 
 from rltrain.cli.hydra.composer import Composer
-from rltrain.config import versions
+from rltrain.config import migrations
 from rltrain.config.changes import differences
+from rltrain.envs.making import make_envs
+from rltrain.errors import BadInput
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.stored_config import read_stored_config
+from rltrain.runtime.transfer import HOST
+from rltrain.spaces.observations import MASK
 from rltrain.training.config import read_config
 from tests.helpers import QUICK, ROOT, compose, info
 
 OLD_RUN = ROOT / "tests" / "fixtures" / "format-1" / "dqn-stacked"
 GLOBAL = "# @package _global_\n"
 SHORT = "algo.rollout_steps=4", "eval.episodes=0", "steps=32"
+MASKED_VECTOR = """
+import gymnasium as gym
+
+class Masked(gym.Wrapper):
+    def action_masks(self):
+        return [True, True]
+
+def make(num_envs):
+    makers = [lambda: Masked(gym.make("CartPole-v1"))] * num_envs
+    return gym.vector.SyncVectorEnv(makers, autoreset_mode="SameStep")
+"""
 
 
 def config(folder="run"):
@@ -32,7 +48,7 @@ def write(path, text):
 
 def test_the_config_has_a_version_and_the_checkpoint_has_a_copy(cli):
     cli("env=CartPole-v1", *QUICK, "dir=run")
-    assert config()["config_version"] == versions.VERSION
+    assert config()["config_version"] == migrations.VERSION
     assert torch.load(max(Path("run/checkpoints").iterdir()))["config"] == config()
     write("run/config.yaml", yaml.safe_dump(config() | {"config_version": 99}))
     assert "Upgrade rltrain" in cli("resume", "run", expect=2).err
@@ -40,8 +56,8 @@ def test_the_config_has_a_version_and_the_checkpoint_has_a_copy(cli):
 
 
 def test_a_key_that_an_old_config_lacks_gets_its_old_value(cli, monkeypatch):
-    monkeypatch.setitem(versions.ADDED_KEYS, "algo.double_q", False)  # the default is true
-    monkeypatch.setitem(versions.ADDED_KEYS, "algo.epochs", 1)  # another algorithm's
+    monkeypatch.setitem(migrations.ADDED_KEYS, "algo.double_q", False)  # the default is true
+    monkeypatch.setitem(migrations.ADDED_KEYS, "algo.epochs", 1)  # another algorithm's
     shutil.copytree(OLD_RUN, "run")
     old = config()
     del old["algo"]["double_q"]
@@ -103,7 +119,7 @@ def test_a_config_cut_anywhere_gives_way_to_the_checkpoints_copy(cli):
     whole, values = Path("run/config.yaml").read_bytes(), config()
     for length in (*range(0, len(whole), 61), *range(len(whole) - 12, len(whole))):
         Path("run/config.yaml").write_bytes(whole[:length])
-        assert read_stored_config(RunFolder(Path("run"))) == versions.upgraded(values), length
+        assert read_stored_config(RunFolder(Path("run"))) == migrations.upgraded(values), length
     Path("run/config.yaml").write_bytes(whole[: whole.index(b"\nnetwork:") + 1])
     assert "the checkpoint's copy is used" in cli("resume", "run", "steps=128").err
     assert config() == values | {"steps": 128}
@@ -126,7 +142,7 @@ def test_a_spoiled_config_without_a_copy_is_refused_and_left_alone(cli, spoil, c
 
 
 def test_an_old_run_without_a_config_goes_on_by_its_first_command(cli, monkeypatch):
-    monkeypatch.setitem(versions.ADDED_KEYS, "algo.double_q", False)
+    monkeypatch.setitem(migrations.ADDED_KEYS, "algo.double_q", False)
     shutil.copytree(OLD_RUN, "run")
     Path("run/config.yaml").unlink()
     assert "repeat the run's command" in cli("resume", "run", expect=2).err
@@ -142,11 +158,42 @@ def test_an_edit_of_the_config_applies_and_is_recorded(cli):
     assert info("run")["resumes"][0]["changes"] == {"steps": [96, 128]}
 
 
-def test_a_users_yaml_outlives_a_key_that_its_class_has_gained(monkeypatch):
-    monkeypatch.setitem(versions.ADDED_KEYS, "algo.epochs", 4)
+def test_a_users_yaml_that_lacks_a_key_gets_the_fix_and_no_old_value():
     values = Composer([]).values(["env=CartPole-v1"])
-    del values["algo"]["epochs"]
-    assert read_config(values).algo.epochs == 4
+    del values["algo"]["pink_noise"]
+    with pytest.raises(BadInput, match=r"algo.pink_noise needs a value.\n.*defaults: \[ppo"):
+        read_config(values)
+    assert read_config(migrations.upgraded(values)).algo.pink_noise is False
+
+
+def test_only_a_stored_config_may_hold_another_algorithms_key():
+    with pytest.raises(BadInput, match=r"Unknown key algo\.prioritized"):
+        compose("algo=ppo", "env=CartPole-v1", "algo.prioritized=false")
+
+
+@pytest.mark.parametrize(
+    ("fixture", "seed_bits", "is_old"),
+    [
+        ("format-1/dqn-stacked", None, True),
+        ("format-2/dqn-prioritized", 32, True),  # as a run of format 1 that was resumed since
+        ("format-2/dqn-prioritized", 31, False),
+    ],
+)
+def test_a_stored_run_keeps_its_trial_and_its_lack_of_adapters(fixture, seed_bits, is_old):
+    stored = config(OLD_RUN.parents[1] / fixture)
+    stored["env"] |= {"seed_bits": seed_bits} if seed_bits else {}
+    env = read_config(migrations.upgraded(stored)).run.env
+    assert (env.force_trial, env.adapt_same_step) == (is_old, not is_old)
+
+
+@pytest.mark.parametrize(
+    ("word", "adapts"), [("env.seed_bits=32", True), ("env.adapt_same_step=false", False)]
+)
+def test_only_its_own_key_takes_a_vector_envs_adapter_away(word, adapts):
+    """The adapter is what finds the masks of the envs inside a vector."""
+    write("masked.py", MASKED_VECTOR)
+    with closing(make_envs(compose("env=./masked.py:make", word).run.env, HOST)) as envs:
+        assert (MASK in envs.observations.parts) == adapts
 
 
 def test_a_nan_among_the_kwargs_is_no_change():
