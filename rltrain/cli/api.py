@@ -15,10 +15,8 @@ from typing import Any, Literal
 from rltrain.cli.arguments import read_training_flags
 from rltrain.cli.hydra.composer import Composer
 from rltrain.cli.hydra.internals import own_hydra
-from rltrain.cli.hydra.overrides import split
-from rltrain.cli.hydra.spelling import as_words
-from rltrain.cli.jobs import make_request
-from rltrain.cli.output import over_limit_warning
+from rltrain.cli.hydra.overrides import as_words, split
+from rltrain.cli.single_run import make_request, over_limit_warning
 from rltrain.envs.finding import lending
 from rltrain.errors import BadInput, Interrupted, SeveralValues
 from rltrain.runtime.seeds import GlobalGenerators

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from rltrain.cli.main import COMMANDS
+from rltrain.cli.help import COMMANDS
 from rltrain.errors import BadInput, SeveralValues, nearest
 
 

@@ -1,8 +1,25 @@
 """The text of `rltrain --help`, and that of each command."""
 
 import ast
+import importlib
 import importlib.util
 from typing import Any
+
+COMMANDS = {
+    "tune": "rltrain.cli.commands.tune",
+    "resume": "rltrain.cli.commands.resume",
+    "eval": "rltrain.cli.commands.evaluate",
+    "compare": "rltrain.cli.commands.compare",
+    "match": "rltrain.cli.commands.match",
+    "export": "rltrain.cli.commands.export",
+    "record": "rltrain.cli.commands.record",
+    "import": "rltrain.cli.commands.import_model",
+    "ls": "rltrain.cli.commands.ls",
+    "list": "rltrain.cli.commands.list_choices",
+    "keys": "rltrain.cli.commands.keys",
+    "check": "rltrain.cli.commands.check",
+}
+
 
 HELP = """\
 rltrain: a fast reinforcement-learning trainer

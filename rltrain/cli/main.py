@@ -8,25 +8,10 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import rltrain
-from rltrain.cli.help import HELP, help_of
+from rltrain.cli.help import COMMANDS, HELP, help_of
 from rltrain.errors import BadInput, SeveralValues
 from rltrain.system.console import accept_any_text, outlive_readers, show
 from rltrain.system.failures import print_failure
-
-COMMANDS = {
-    "tune": "rltrain.cli.commands.tune",
-    "resume": "rltrain.cli.commands.resume",
-    "eval": "rltrain.cli.commands.evaluate",
-    "compare": "rltrain.cli.commands.compare",
-    "match": "rltrain.cli.commands.match",
-    "export": "rltrain.cli.commands.export",
-    "record": "rltrain.cli.commands.record",
-    "import": "rltrain.cli.commands.import_model",
-    "ls": "rltrain.cli.commands.ls",
-    "list": "rltrain.cli.commands.list_choices",
-    "keys": "rltrain.cli.commands.keys",
-    "check": "rltrain.cli.commands.check",
-}
 
 
 def run_as_process() -> NoReturn:

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rltrain.errors import BadInput
-from rltrain.reports.catalogue import StoredRun
+from rltrain.reports.catalogue import Notify, StoredRun
 from rltrain.reports.comparison import Ranking, Standing
-from rltrain.reports.groups import Group, Notify
+from rltrain.reports.groups import Group
 from rltrain.reports.metrics import Metric
 from rltrain.reports.statistics import mean_interval
 from rltrain.runs.csv_files import write_rows

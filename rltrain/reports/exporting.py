@@ -1,25 +1,107 @@
 """Writes a policy as an ONNX or `torch.export` file, and checks that file against the policy."""
 
+import copy
 import inspect
 import io
 import json
 import logging
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 from rltrain.errors import BadInput, RunFailure, import_extra
+from rltrain.networks.actor_critic import Model
 from rltrain.policy.trained import Policy
-from rltrain.reports.export_check import Inputs, Runtime, check_against, random_inputs
-from rltrain.reports.standalone import Standalone
 from rltrain.runtime.storage import replacing, stamp
+from rltrain.spaces.nesting import leaves_of
+from rltrain.spaces.observations import MASK, PREVIOUS_REWARD, TASK, Part
 
+Port = tuple[list[int], str]  # an input or output of the file: one row's shape, and the dtype
 _EXAMPLE_ROWS = 3  # a batch of one would be frozen in
+Inputs = dict[str, np.ndarray]
+Runtime = Callable[[Inputs], list[np.ndarray]]  # runs the exported file
+
+_BATCHES, _STEPS, _TOLERANCE = (1, 2, 13), 8, 1e-3
+
+
+class Standalone(nn.Module):
+    """What an exported file computes. `inputs` and `outputs` list its ports, in order."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.deployed = copy.deepcopy(model.deployed()).requires_grad_(False)
+        self.memory_size, actions = self.deployed.memory_size, model.architecture.actions
+        parts = model.architecture.observations.for_actor().parts
+        # The env's own parts, by their input's name. That of a plain observation is `obs`.
+        self.parts = {
+            f"obs.{key}" if part.path else "obs": part
+            for key, part in parts.items()
+            if part.path is not None and key != MASK
+        }
+        self.inputs: dict[str, Port] = {n: (p.shape, p.dtype) for n, p in self.parts.items()}
+        self.leaves = {
+            ".".join(map(str, ["action", *leaf.path])): leaf for leaf in leaves_of(actions)
+        }
+        self.outputs: dict[str, Port] = {
+            name: (leaf.shape, leaf.actions.dtype) for name, leaf in self.leaves.items()
+        }
+        if self.memory_size:
+            self.inputs["memory"] = self.outputs["next_memory"] = [self.memory_size], "float32"
+        for name, key in {"reward": PREVIOUS_REWARD, "task": TASK, "action_mask": MASK}.items():
+            if key in parts:
+                self.inputs[name] = parts[key].shape, parts[key].dtype
+        roster = model.architecture.agents
+        self.agents = roster.agents if roster else []
+        self.role_masks: Tensor | None = None  # each task's actions, where the env masks no others
+        if roster and MASK in parts and not roster.gives_masks():
+            del self.inputs["action_mask"], self.role_masks
+            masks = np.array([role.mask_in(actions) for role in roster.roles_by_agent()])
+            self.register_buffer("role_masks", torch.from_numpy(masks))
+        self.role_bounds: Tensor | None = None  # each task's, where the roles' Boxes differ
+        if roster and (bounds := roster.own_bounds(actions)) is not None:
+            del self.role_bounds
+            self.register_buffer("role_bounds", torch.from_numpy(bounds))
+
+    def forward(
+        self,
+        obs: Tensor | Mapping[str, Tensor],
+        memory: Tensor | None = None,
+        reward: Tensor | None = None,
+        task: Tensor | None = None,
+        action_mask: Tensor | None = None,
+    ) -> Tensor | tuple[Tensor, ...]:
+        """The deterministic env actions and, for a policy with memory, the next memory."""
+        parts = dict(obs) if isinstance(obs, Mapping) else {"obs": obs}
+        if self.role_masks is not None:
+            action_mask = self.role_masks[task]
+        parts |= {key: x for key, x in {TASK: task, MASK: action_mask}.items() if x is not None}
+        like = next(iter(parts.values()))
+        if memory is None:
+            memory = like.new_zeros((like.shape[0], 0), dtype=torch.float32)
+        no_noise = memory.new_zeros((like.shape[0], self.deployed.actor.head.size))
+        action, memory = self.deployed(parts, memory, reward, no_noise)
+        if self.role_bounds is not None:
+            action = action.clamp(*self.role_bounds[task].unbind(1))
+        results = [
+            leaf.cut_from(action).to(getattr(torch, leaf.actions.dtype))
+            for leaf in self.leaves.values()
+        ]
+        results += [memory] if self.memory_size else []
+        return tuple(results) if len(results) > 1 else results[0]
+
+    def arguments(self, inputs: Mapping[str, np.ndarray]) -> dict[str, Any]:
+        """`forward`'s arguments, from an array for each of `self.inputs`."""
+        tensors = {name: torch.from_numpy(inputs[name]) for name in self.inputs}
+        if "obs" in tensors:
+            return tensors
+        obs = {name.removeprefix("obs."): tensors.pop(name) for name in self.parts}
+        return {"obs": obs, **tensors}
 
 
 def export(policy: Policy, path: Path) -> Standalone:
@@ -108,3 +190,91 @@ def _quiet() -> Iterator[None]:
             yield
     finally:
         logging.disable(level)
+
+
+def check_against(policy: Policy, model: Standalone, runtime: Runtime) -> None:
+    """Raise `RunFailure` unless `runtime` takes the same actions as `policy`."""
+    generator, differing = np.random.default_rng(1), 0
+    for rows in _BATCHES:
+        steps = [random_inputs(policy, model, generator, rows) for _ in range(_STEPS)]
+        outputs: list[Inputs] = []
+        for inputs in steps:
+            memory = {"memory": outputs[-1]["next_memory"]} if outputs and model.memory_size else {}
+            outputs.append(dict(zip(model.outputs, runtime(inputs | memory), strict=True)))
+        for row in range(rows):
+            policy.reset()
+            actions = [_act(policy, model, inputs, row) for inputs in steps]
+            by_leaf = [
+                _differing(
+                    np.array([output[name][row] for output in outputs]),
+                    np.array([leaf.pick(action) for action in actions]),
+                )
+                for name, leaf in model.leaves.items()
+            ]
+            differing += int(np.any(by_leaf, axis=0).sum())
+    whole = any(np.dtype(leaf.actions.dtype).kind != "f" for leaf in model.leaves.values())
+    if differing > whole:  # rounding may break one near tie between choices the other way
+        raise RunFailure(
+            f"The exported model acts differently from the policy in {differing} of "
+            f"{_STEPS * sum(_BATCHES)} test steps, so it was not written. "
+            "Try the other format, and "
+            "look for NaN weights or a module that depends on the batch or on Python state."
+        )
+
+
+def _differing(found: np.ndarray, expected: np.ndarray) -> list[bool]:
+    """For each step, whether the two actions differ by more than rounding."""
+    tolerance = _TOLERANCE * max(np.abs(expected).max(), 1) if expected.dtype.kind == "f" else 0
+    same_form = (found.shape, found.dtype) == (expected.shape, expected.dtype)
+    pairs = zip(found, expected, strict=True)
+    return [not (same_form and np.allclose(*pair, 0, tolerance)) for pair in pairs]
+
+
+def random_inputs(
+    policy: Policy, model: Standalone, generator: np.random.Generator, rows: int
+) -> Inputs:
+    """A step's inputs, with empty memory. Numbers are as large as those seen in training."""
+    architecture = policy.model.architecture
+    tasks = generator.integers(architecture.observations.tasks(), size=rows)
+    inputs = {name: _random_part(part, generator, rows) for name, part in model.parts.items()}
+    for name in (name for name, part in model.parts.items() if part.kind == "box"):
+        key = name.removeprefix("obs.")
+        batch = {key: torch.from_numpy(inputs[name]), TASK: torch.from_numpy(tasks)}
+        inputs[name] = policy.model.actor.normalizer.inverse(batch)[key].numpy()
+    masks = [
+        (generator.random((rows, size)) < 0.5)
+        | np.eye(size)[generator.choice(size, rows)].astype(bool)
+        for size in architecture.actions.mask_sizes()
+    ]
+    inputs |= {
+        "memory": np.zeros((rows, model.memory_size)),
+        "reward": generator.standard_normal(rows),
+        "task": tasks,
+        "action_mask": np.hstack([np.zeros((rows, 0)), *masks]),
+    }
+    return {name: inputs[name].astype(dtype) for name, (_, dtype) in model.inputs.items()}
+
+
+def _random_part(part: Part, generator: np.random.Generator, rows: int) -> np.ndarray:
+    shape = rows, *part.shape
+    if part.kind == "box":
+        return generator.standard_normal(shape, np.float32)
+    if part.kind == "discrete":
+        start, choices = (np.reshape(x, part.frame_shape) for x in (part.start, part.choices))
+        return generator.integers(start, start + choices, shape)
+    pixels = generator.uniform(0, part.brightest, shape)
+    return pixels.round() if part.dtype == "uint8" else pixels
+
+
+def _act(policy: Policy, model: Standalone, inputs: Inputs, row: int) -> Any:
+    raw: dict[Any, Any] = {}  # a dict by position serves for a Tuple
+    for name, part in model.parts.items():
+        *sections, leaf = "whole", *(part.path or [])
+        section = raw
+        for key in sections:
+            section = section.setdefault(key, {})
+        section[leaf] = inputs[name][row]
+    extras = {
+        name: inputs[name][row] for name in ("reward", "task", "action_mask") if name in inputs
+    }
+    return policy.act(raw["whole"], **extras)

@@ -15,9 +15,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
+from rltrain.reports.catalogue import Notify
 from rltrain.reports.comparison import Ranking, Standing
 from rltrain.reports.curves import Curve, has_cost
-from rltrain.reports.groups import Notify
 from rltrain.reports.metrics import Metric
 from rltrain.reports.statistics import mean_interval
 from rltrain.reports.text import counted, natural_order, printable

@@ -1,20 +1,22 @@
-"""Sorts runs into groups that differ only in seed, and names each by what sets it apart."""
+"""Sorts runs into groups that differ only in seed, and names each: by its settings, or as asked."""
 
+import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from rltrain.config.secrets import hidden
 from rltrain.config.versions import upgraded
-from rltrain.reports.catalogue import StoredRun, finite
-from rltrain.reports.rounding import rounded
+from rltrain.errors import BadInput
+from rltrain.reports.catalogue import Notify, StoredRun, finite
 from rltrain.runs.settings import learning_settings, spelled
 
-Notify = Callable[[str], None]
-
 _MOST_KEYS_IN_A_NAME = 3
+_DECIMAL = re.compile(r"(?<![\w./\\=])\d+\.\d+(?:e[-+]?\d+)?(?![\w./\\])")  # not inside a path
+_TYPED_DIGITS = 5  # a person chose a number of up to this many, so it stays
 
 
 @dataclass
@@ -145,3 +147,76 @@ def _env_files(run: StoredRun) -> list[tuple[str, str]]:
 def _records(run: StoredRun, name: str) -> list[dict[str, Any]]:
     records = run.info.get(name)
     return [each for each in records if isinstance(each, dict)] if isinstance(records, list) else []
+
+
+def rounded(values: Collection[str]) -> dict[str, str]:
+    """Each of one key's spelled values, with as few digits as still tell them all apart."""
+    for digits in range(3, 17):
+        short = {value: _with_digits(value, digits) for value in values}
+        if len(set(short.values())) == len(short):
+            return short
+    return {value: value for value in values}
+
+
+def _with_digits(value: str, digits: int) -> str:
+    def shorten(match: re.Match[str]) -> str:
+        significant = match[0].partition("e")[0].replace(".", "").lstrip("0")
+        if len(significant) <= _TYPED_DIGITS:
+            return match[0]
+        # What matters in a discount is its distance to 1, which comes after the nines.
+        nines = re.match(r"0\.9(9*)", match[0])
+        whole_digits = len(match[0].partition(".")[0])
+        return f"{float(match[0]):.{max(digits + (len(nines[1]) if nines else 0), whole_digits)}g}"
+
+    return _DECIMAL.sub(shorten, value)
+
+
+@dataclass(frozen=True)
+class Naming:
+    """A word `NAME=RUNS`, in which both sides may hold further `=` signs."""
+
+    word: str
+
+    def readings(self) -> Iterator[tuple[str, str]]:
+        """Each way to cut it into a name and what is named, the shortest name first."""
+        for at, char in enumerate(self.word):
+            if char == "=" and 0 < at < len(self.word) - 1:
+                yield self.word[:at], self.word[at + 1 :]
+
+    def of_a_folder(self) -> tuple[str, Path] | None:
+        """The name and the folder, if it names one."""
+        for name, text in self.readings():
+            if os.path.isdir(path := os.path.expanduser(text)):  # noqa: PTH111, PTH112 (never raise)
+                return name, Path(path)
+        return None
+
+
+def named_folders(namings: Sequence[Naming]) -> dict[Path, str]:
+    """The name of each folder that is given one."""
+    names: dict[Path, str] = {}
+    for name, folder in filter(None, (naming.of_a_folder() for naming in namings)):
+        if names.setdefault(folder, name) != name:
+            raise BadInput(f"{folder} is named both {names[folder]} and {name}. Keep one of them.")
+    return names
+
+
+def rename_groups(groups: Sequence[Group], namings: Sequence[Naming]) -> list[Naming]:
+    """Apply the namings of groups. Returns those that name neither a folder nor a group."""
+    labels = {group.label for group in groups}
+    names: dict[str, str] = {}
+    unused = []
+    for naming in namings:
+        if naming.of_a_folder():
+            continue
+        name, label = next((each for each in naming.readings() if each[1] in labels), ("", ""))
+        if not name:
+            unused.append(naming)
+        elif names.setdefault(label, name) != name:
+            raise BadInput(f"{label} is named both {names[label]} and {name}. Keep one of them.")
+    taken = set()
+    for group in groups:
+        group.label = names.get(group.label, group.label)
+        if (group.env, group.label) in taken:
+            raise BadInput(f"Two groups would be called {group.label}. Give each its own name.")
+        taken.add((group.env, group.label))
+    return unused

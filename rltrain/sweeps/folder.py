@@ -1,13 +1,14 @@
 """A sweep's folder, and its `sweep.json`: every job's config, so that any can start later."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from rltrain.runs.folder import RunFolder
+from rltrain.errors import BadInput
+from rltrain.runs.folder import RunFolder, new_folder_path, remove_if_unused
 from rltrain.runtime.storage import load_json, refusing_a_taken_folder, save_json, stamp
-from rltrain.sweeps.job import Job
+from rltrain.sweeps.job import SHARED_KEYS, Job
 from rltrain.system.locks import Lock
 
 
@@ -52,3 +53,25 @@ class SweepFolder:
         if jobs:  # where a job that starts later finds its env's files
             record.setdefault("directory", str(Path.cwd()))
         save_json(self._file, record | {"jobs": known})
+
+
+@contextmanager
+def folder_of(jobs: Sequence[Job], is_search: bool) -> Iterator[SweepFolder]:
+    """The folder that `jobs` name. A new one under `runs/` is removed if it stays empty."""
+    for key in SHARED_KEYS:
+        if len({repr(job.values.get(key)) for job in jobs}) > 1:
+            raise BadInput(f"{key} is for the whole sweep, but its jobs differ. Give one {key}.")
+    values = jobs[0].values
+    with ExitStack() as cleanup:
+        path = Path(str(values["dir"])).expanduser() if values["dir"] else None
+        if path is None:
+            if values["resume"]:
+                raise BadInput("resume=auto needs to know where to look. Add dir=FOLDER.")
+            path = new_folder_path("search" if is_search else "sweep")
+            cleanup.callback(remove_if_unused, path)
+        if RunFolder(path).holds_run():
+            raise BadInput(f"{path} already holds a run. Choose another dir.")
+        folder = SweepFolder(path)
+        if folder.holds_sweep() and is_search != bool(folder.read().get("search")):
+            raise BadInput(f"{path} holds another kind of sweep. Choose another dir.")
+        yield folder

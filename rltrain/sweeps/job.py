@@ -1,15 +1,24 @@
-"""One job of a sweep, and how it ended."""
+"""One job of a sweep: what it is given, its share of the machine, and how it ended."""
 
+import hashlib
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from rltrain.config.limits import MOST_JOBS
 from rltrain.config.user_overrides import UserOverrides
+from rltrain.errors import BadInput
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.terminal import format_score
 from rltrain.runtime.stopping import Stop
-from rltrain.system.signals import format_exit_code, killing_signal
+from rltrain.system.signals import (
+    format_exit_code,
+    killing_signal,
+)
+
+SHARED_KEYS = ("dir", "jobs", "time_limit", "resume")
 
 
 @dataclass(frozen=True)
@@ -69,9 +78,49 @@ class JobResult:
         return self.status + score
 
 
+@dataclass(frozen=True)
+class Refusal:
+    job_name: str
+    message: str
+
+
 def cause_of_death(exit_code: int | None) -> str:
     """A sentence for a job whose process ended without reporting a result."""
     if name := killing_signal(exit_code):
         hint = ", as when memory runs out" if name == "SIGKILL" else ""
         return f"Its process was killed by {name}{hint}."
     return f"Its process exited with status {format_exit_code(exit_code)}."
+
+
+@dataclass(frozen=True)
+class Machine:
+    cores: int
+    gpus: int
+
+    def share(self, job: Job, slot: int, slots: int) -> dict[str, str]:
+        """The environment variables that hold `job` to its part.
+
+        Every job gets as many cores, so its result does not depend on the slot that was free.
+        """
+        share = {"RLTRAIN_CORES": str(max(self.cores // slots, 1))}
+        names_its_gpu = any(":" in job.values["device"][key] for key in ("training", "inference"))
+        if self.gpus > 1 and not names_its_gpu:
+            visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+            turn = slot % self.gpus
+            share["CUDA_VISIBLE_DEVICES"] = visible.split(",")[turn] if visible else str(turn)
+        return share
+
+
+def refuse_runaway(count: float) -> None:
+    """Raise `BadInput` for a sweep of too many jobs."""
+    if count > MOST_JOBS:
+        shown = f"{count:,}" if count < 1e15 else "countless"
+        raise BadInput(
+            f"The sweep has {shown} jobs, and the limit is {MOST_JOBS:,}. "
+            "Sweep fewer values, split it, or sample them with rltrain tune."
+        )
+
+
+def with_digest(name: str, text: str) -> str:
+    """`name`, made unique by a hash of `text`."""
+    return f"{name}-{hashlib.sha256(text.encode()).hexdigest()[:8]}"

@@ -6,9 +6,8 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from rltrain.sweeps.display import Display, short_names
-from rltrain.sweeps.job import Job, JobResult, Order, cause_of_death
+from rltrain.sweeps.job import Job, JobResult, Machine, Order, cause_of_death
 from rltrain.sweeps.processes import Child, wait_for_any
-from rltrain.sweeps.shares import Machine
 
 _SECONDS_BETWEEN_POLLS = 0.1
 

@@ -14,9 +14,7 @@ from rltrain.runs.folder import RunFolder
 from rltrain.runs.settings import learning_settings
 from rltrain.runtime.ranks import available_cores
 from rltrain.runtime.stopping import Stop
-from rltrain.sweeps.checking import Refusal
-from rltrain.sweeps.job import Job, JobResult, Order
-from rltrain.sweeps.shares import Machine
+from rltrain.sweeps.job import Job, JobResult, Machine, Order, Refusal
 from rltrain.system.failures import print_failure, scrubbed
 from rltrain.system.signals import handle_stop_signals, ignore_stop_signals
 from rltrain.training.requests import make_request

@@ -7,7 +7,7 @@ import torch
 
 import rltrain
 from rltrain.envs import shipped
-from rltrain.reports.standalone import Standalone
+from rltrain.reports.exporting import Standalone
 from tests.feature_envs import Mixed
 from tests.helpers import BRIEF, HISTORY, QUICK, feature, mixed, small
 

@@ -11,7 +11,7 @@ import yaml
 
 import rltrain
 from rltrain.cli.hydra.composer import FILE_GROUP, Composer
-from rltrain.cli.hydra.spelling import as_words
+from rltrain.cli.hydra.overrides import as_words
 from rltrain.config.references import from_literal, resolved
 from rltrain.config.secrets import hidden, hidden_in_words
 from rltrain.reports.catalogue import find_runs

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import rltrain
-from rltrain.cli.main import COMMANDS
+from rltrain.cli.help import COMMANDS
 from rltrain.config.nesting import is_under, leaves
 from rltrain.errors import BadInput
 from tests.helpers import ROOT, compose

@@ -1,5 +1,4 @@
-from rltrain.sweeps.job import Job
-from rltrain.sweeps.shares import Machine
+from rltrain.sweeps.job import Job, Machine
 
 
 def shares(machine, slots, training="auto"):

@@ -11,10 +11,9 @@ from typing import Literal
 from rltrain.cli.arguments import FlagParser
 from rltrain.config.options import Options, parse
 from rltrain.errors import BadInput, suggest
-from rltrain.reports.groups import group_runs
+from rltrain.reports.catalogue import distinct_runs, finished_runs
+from rltrain.reports.groups import Naming, group_runs, named_folders, rename_groups
 from rltrain.reports.metrics import SOURCES, Metric, find_metric
-from rltrain.reports.naming import Naming, named_folders, rename_groups
-from rltrain.reports.selection import distinct_runs, finished_runs
 from rltrain.reports.text import printable
 from rltrain.runs.labelled import check_label
 from rltrain.system.console import show
@@ -95,7 +94,7 @@ def _compare(
     _check_writable(out)
 
     # SciPy and matplotlib take seconds to import, which a mistake should not wait for.
-    from rltrain.reports import comparison, curves, figures, table
+    from rltrain.reports import comparison, curves, figures
 
     ranking = comparison.rank(groups, metric, notify)
     if not ranking:
@@ -110,15 +109,15 @@ def _compare(
         notify("There is no cost panel, because no run has a cost.")
     try:
         out.mkdir(parents=True, exist_ok=True)
-        table.write_tables(out, ranking, metric, list(dict.fromkeys(notes)))
+        comparison.write_tables(out, ranking, metric, list(dict.fromkeys(notes)))
         curves.write_points(out / "curves.csv", pooled)
         stems = figures.write_figures(out, plots, notify)
     except OSError as error:
         raise _cannot_write(out, error.strerror) from None
     if as_json:
-        show(json.dumps(table.as_data(ranking, metric), allow_nan=False))
+        show(json.dumps(comparison.as_data(ranking, metric), allow_nan=False))
     else:
-        show(table.as_text(ranking, metric))
+        show(comparison.as_text(ranking, metric))
     files = ["table.csv", "table.md", "curves.csv", *(f"{stem}.png and .pdf" for stem in stems)]
     show(printable(f"Written to {out}: {', '.join(files)}"), sys.stderr)
 

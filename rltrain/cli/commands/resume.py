@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rltrain.cli.arguments import FlagParser
+from rltrain.cli.hydra.composer import with_changes
 from rltrain.cli.hydra.overrides import for_hydra, split
-from rltrain.cli.hydra.stored import with_changes
 from rltrain.config.changes import NOT_FOR_RESUME
 from rltrain.errors import BadInput
 from rltrain.runs.folder import RunFolder
@@ -53,7 +53,7 @@ def main(words: Sequence[str]) -> int:
         if key in NOT_FOR_RESUME:
             raise BadInput(f"{key} cannot change in a run that has started. Leave it out.")
     if not folder.holds_run():
-        from rltrain.cli.commands.resume_sweep import resume_sweep
+        from rltrain.cli.commands.sweep import resume_sweep
 
         return resume_sweep(sweep, words, flags.words[1:], flags.config_dir)
 
@@ -63,6 +63,6 @@ def main(words: Sequence[str]) -> int:
         )
     values = with_changes(stored, overrides, flags.config_dir)
     values |= {"dir": str(folder.shown), "resume": "auto"}
-    from rltrain.cli.jobs import make_request, run_alone  # waits for torch
+    from rltrain.cli.single_run import make_request, run_alone  # waits for torch
 
     return run_alone(make_request(values, words, overrides))

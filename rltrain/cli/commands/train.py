@@ -4,15 +4,14 @@ from collections.abc import Sequence
 
 from rltrain.cli.arguments import read_training_flags
 from rltrain.cli.hydra.composer import Composer
-from rltrain.cli.hydra.plugins import refuse_sweep_settings
-from rltrain.cli.hydra.single_run import run_as_job, show_config, show_info
+from rltrain.cli.hydra.single_run import refuse_sweep_settings, run_as_job, show_config, show_info
 
 
 def main(words: Sequence[str]) -> int:
     """Train as the words say, and return the exit status."""
     flags = read_training_flags(words)
     if flags.multirun:
-        from rltrain.cli.hydra.sweeping.command import run_sweep
+        from rltrain.cli.commands.sweep import run_sweep
 
         return run_sweep(words)
     composer = Composer(flags.overrides, flags.config_dir)
@@ -28,7 +27,7 @@ def main(words: Sequence[str]) -> int:
 
         refuse_sweep_settings(config.hydra)
         values = composer.plain(config)
-        from rltrain.cli.jobs import make_request, run_alone  # waits for torch
+        from rltrain.cli.single_run import make_request, run_alone  # waits for torch
 
         request = make_request(values, words, overrides, composer.chosen(config, overrides))
         return run_as_job(composer, config, lambda: run_alone(request))

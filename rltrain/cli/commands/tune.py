@@ -29,6 +29,6 @@ It needs the extra: pip install ".[optuna]\""""
 
 def main(words: Sequence[str]) -> int:
     """Search as the words say, and return the exit status."""
-    from rltrain.cli.hydra.sweeping.command import run_sweep  # the help should not wait for Hydra
+    from rltrain.cli.commands.sweep import run_sweep  # the help should not wait for Hydra
 
     return run_sweep(words)

@@ -1,6 +1,8 @@
 """Composes run configs with Hydra."""
 
+import copy
 import functools
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from importlib import resources
@@ -17,12 +19,11 @@ from omegaconf import DictConfig, OmegaConf
 
 from rltrain.cli.hydra.config_files import ConfigFile, as_hydra_config, read_file
 from rltrain.cli.hydra.errors import hydra_errors
-from rltrain.cli.hydra.internals import Layer, layers, make_hydra
-from rltrain.cli.hydra.origins import trace
+from rltrain.cli.hydra.internals import Layer, layers, make_hydra, tune_plugins
+from rltrain.cli.hydra.layers import candidates, trace
 from rltrain.cli.hydra.overrides import GROUPS, choice_name, for_hydra, split
-from rltrain.cli.hydra.plugins import tune_plugins
-from rltrain.cli.hydra.presets import candidates
 from rltrain.cli.hydra.references import plain_values
+from rltrain.config.references import literal
 from rltrain.config.user_overrides import UserOverrides
 from rltrain.config.versions import VERSION, stored_version, upgraded
 from rltrain.envs.spec import game_named, names_atari
@@ -31,6 +32,7 @@ from rltrain.errors import BadInput, suggest
 PRIMARY = "rltrain"  # config.yaml, with its defaults list arranged for this command
 FILE_GROUP = "config_file"
 _VARIANT_GROUP = "algo_variant"  # what a variant of an algorithm sets, over an inherited preset
+_but_for_the_seed: dict[str, dict[str, Any]] = {}
 
 
 class Composer:
@@ -258,3 +260,28 @@ def _primary_config(chosen: frozenset[str]) -> DictConfig:
     added = {_VARIANT_GROUP: None}, {FILE_GROUP: None}
     config["defaults"] = sorted([*config["defaults"], *added], key=rank)
     return OmegaConf.create(config)
+
+
+def with_changes(
+    values: dict[str, Any], overrides: Sequence[str], config_dir: str | None
+) -> dict[str, Any]:
+    """The stored `values`, changed by Hydra's `overrides`."""
+    if not overrides:
+        return values
+    values = literal(values)
+    if config_dir or "seed" not in values or re.search(r"\$\{|seed=", repr([values, overrides])):
+        return _composed(values, overrides, config_dir)
+    # Composing is slow, and most of a sweep's runs differ in the seed alone.
+    key = repr([values | {"seed": 0}, overrides])
+    if key not in _but_for_the_seed:
+        _but_for_the_seed[key] = _composed(values, overrides, None)
+    return copy.deepcopy(_but_for_the_seed[key]) | {"seed": values["seed"]}
+
+
+def _composed(
+    values: dict[str, Any], overrides: Sequence[str], config_dir: str | None
+) -> dict[str, Any]:
+    composer = Composer(overrides, config_dir)
+    choice = composer.add_file("stored run", values | {"preset": None})
+    composed = composer.values([f"{FILE_GROUP}={choice}", *overrides])
+    return composed | {"preset": values.get("preset")}

@@ -7,8 +7,19 @@ from urllib.parse import unquote
 from hydra.errors import HydraException, MissingConfigException
 from omegaconf.errors import OmegaConfBaseException
 
-from rltrain.cli.hydra.plugins import refuse_missing_extra
-from rltrain.errors import BadInput, suggest
+from rltrain.errors import BadInput, install_hint, suggest
+
+_EXTRAS = {
+    ("hydra/launcher", "submitit_slurm"): "slurm",
+    ("hydra/launcher", "submitit_local"): "slurm",
+    ("hydra/launcher", "ray"): "ray",
+}
+
+
+def refuse_missing_extra(group: str, choice: str) -> None:
+    """Raise `BadInput` with the install command, if an extra brings this choice."""
+    if extra := _EXTRAS.get((group, choice)):
+        raise BadInput(f"{group}={choice} needs the {extra} extra. {install_hint(extra)}")
 
 
 @contextmanager

@@ -42,6 +42,12 @@ _READ: dict[tuple[str, str], bytes] = {}  # by source and name
 _ONCE_FLAT = ("/algo/ppo", "/algo/common/base")
 
 
+_DEFAULTS: dict[tuple[str, str], dict[str, Any]] = {
+    # A run resumes, so one that outlasts its allocation may queue again.
+    ("hydra/launcher", "submitit_slurm"): {"max_num_timeout": 20},
+}
+
+
 @dataclass(frozen=True)
 class Layer:
     """One of the configs that Hydra merges, with its values at their place in the whole."""
@@ -75,6 +81,17 @@ def layers(hydra: Hydra, name: str, overrides: Sequence[str]) -> list[Layer]:
         if not str(entry.config_path).startswith("hydra/"):
             found.append(Layer(str(entry.config_path), loaded.path == SHIPPED, values))
     return found
+
+
+def tune_plugins() -> None:
+    """Give the installed plugins defaults that suit training."""
+    Plugins.instance()  # finds them
+    for (group, name), defaults in _DEFAULTS.items():
+        change_stored_config(group, name, defaults)
+    # An earlier rltrain may have left Hydra's Optuna plugin behind, whose schemas would bind ours.
+    stored = ConfigStore.instance().repo["hydra"]["sweeper"]
+    if stored.pop("optuna.yaml", None):
+        stored.pop("sampler", None)
 
 
 def change_stored_config(group: str, name: str, changes: dict[str, Any]) -> None:

@@ -1,23 +1,31 @@
-"""Reads `key=value` words as people type them, and spells them as Hydra's grammar needs."""
+"""`key=value` words: reads them as people type them, and spells them as Hydra's grammar needs."""
 
 import itertools
+import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
 
+import numpy as np
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
 from rltrain.config.limits import MOST_LEVELS
 from rltrain.config.nesting import leaves, merged
+from rltrain.envs.finding import importable_id
 from rltrain.errors import BadInput, SeveralValues
 
 GROUPS = ("algo", "env", "network", "device", "preset")
 NAMING_KEYS = {"algo": "name", "env": "id"}  # setting one of these makes the group's choice
 TEXT_KEYS = ("dir", "label")
 _OVERRIDE = re.compile(r"(?P<prefix>\+{0,2}|~)(?P<key>[\w.@/-]+)=(?P<value>.*)", re.DOTALL)
+_SECTIONS = (*GROUPS, "eval", "log", "checkpoint")
+# These take their text as it is, without quotes.
+_NAMES = (*GROUPS, *TEXT_KEYS, *(f"{group}.{name}" for group, name in NAMING_KEYS.items()))
+_NAMING_CODE = ("_target_", "env.wrappers", "log.to")
 
 
 def split(word: str) -> tuple[str, str]:
@@ -130,3 +138,61 @@ def _quoted(text: str) -> str:
 def _unquoted(text: str) -> str:
     match = re.fullmatch(r"'([^']*)'|\"([^\"]*)\"", text)
     return text[1:-1] if match else text
+
+
+def as_words(settings: Mapping[str, Any]) -> Iterator[str]:
+    """A word for each key, which may be dotted. A section's dict gives one for each of its keys."""
+    for key, value in settings.items():
+        if key in _SECTIONS and isinstance(value, Mapping):
+            yield from as_words({f"{key}.{name}": item for name, item in value.items()})
+            continue
+        plain = _plain(str(key), value, levels=0)
+        if key in _NAMES and isinstance(plain, str):
+            yield f"{key}={plain}"
+        else:
+            yield f"{key}={_checked_spelling(key, plain)}"
+
+
+def _plain(key: str, value: Any, levels: int) -> Any:
+    if levels > MOST_LEVELS:
+        raise BadInput(f"{key} nests deeper than the limit of {MOST_LEVELS} levels. Flatten it.")
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {name: _plain(f"{key}.{name}", item, levels + 1) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(key, item, levels + 1) for item in value]
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if callable(value) and key.endswith(_NAMING_CODE):
+        if name := importable_id(value):
+            return name
+        raise BadInput(
+            f"{key} has to be found again by name, when the run is resumed or loaded. "
+            "Define it at the top of a module that you import, not in a notebook or the script."
+        )
+    raise BadInput(
+        f"{key} is {value!r}, which a config cannot hold. Pass numbers, text, lists and dicts."
+        + " To give the env other objects, pass env=lambda: MyEnv(...)." * ("kwargs" in key)
+    )
+
+
+def _checked_spelling(key: str, value: Any) -> str:
+    """Hydra has no quotes for a dict's keys, so it would read some as others."""
+    text = _spelled(value)
+    with suppress(HydraException):
+        if repr(parse_one(f"key={text}").value()) == repr(value):
+            return text
+    raise BadInput(f"{key} holds a key that a command cannot spell. Put it in a YAML file.")
+
+
+def _spelled(value: Any) -> str:
+    if isinstance(value, dict):
+        return f"{{{','.join(f'{name}:{_spelled(item)}' for name, item in value.items())}}}"
+    if isinstance(value, list):
+        return f"[{','.join(map(_spelled, value))}]"
+    if isinstance(value, str):
+        return QuotedString(value, Quote.single).with_quotes()
+    return "null" if value is None else repr(value).lower()

@@ -8,7 +8,10 @@ from omegaconf import DictConfig, OmegaConf
 
 from rltrain.cli.hydra.composer import PRIMARY, Composer, overrides_of
 from rltrain.cli.hydra.errors import hydra_errors
-from rltrain.cli.hydra.internals import Callbacks
+from rltrain.cli.hydra.internals import (
+    Callbacks,
+)
+from rltrain.errors import BadInput
 
 
 def show_config(
@@ -23,6 +26,18 @@ def show_info(composer: Composer, config: DictConfig, topic: str) -> None:
     """Print what `--info` asks for."""
     with hydra_errors():
         composer.hydra.show_info(topic, PRIMARY, overrides_of(config))
+
+
+def refuse_sweep_settings(hydra: DictConfig) -> None:
+    """One run would ignore them, and train right here."""
+    choices = hydra.runtime.choices
+    if (
+        choices["hydra/launcher"] not in ("processes", "basic")
+        or choices["hydra/sweeper"] != "basic"
+        or hydra.sweeper.params
+        or getattr(hydra.mode, "name", None) == "MULTIRUN"
+    ):
+        raise BadInput("Hydra's launchers and sweepers only run sweeps. Add -m.")
 
 
 def run_as_job(composer: Composer, config: DictConfig, job: Callable[[], int]) -> int:

@@ -17,7 +17,7 @@ from mlflow.exceptions import MlflowException
 
 from rltrain.config.nesting import leaves
 from rltrain.runs.settings import spelled
-from rltrain.runs.trackers.interface import TrackedRun
+from rltrain.runs.trackers import TrackedRun
 
 _STATUSES = {"finished": "FINISHED", "stopped": "KILLED", "failed": "FAILED"}
 _LONGEST_NAME, _LONGEST_VALUE = 250, 5000

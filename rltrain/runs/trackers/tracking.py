@@ -8,10 +8,9 @@ from typing import Any
 from rltrain.config.secrets import hidden
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.terminal import Terminal
-from rltrain.runs.trackers.interface import TrackedRun
-from rltrain.runs.trackers.ledger import FILE, Ledger
+from rltrain.runs.trackers import TrackedRun
+from rltrain.runs.trackers.client import FILE, Ledger, Relay
 from rltrain.runs.trackers.options import LogOptions
-from rltrain.runs.trackers.relay import Relay
 from rltrain.system.console import quoted
 
 PATIENCE = 60.0  # seconds without an answer, at the end of a run

@@ -8,7 +8,7 @@ from typing import Any
 
 import wandb
 
-from rltrain.runs.trackers.interface import TrackedRun
+from rltrain.runs.trackers import TrackedRun
 from rltrain.system.console import quoted
 
 

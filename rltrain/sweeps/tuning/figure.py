@@ -16,7 +16,7 @@ from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from rltrain.reports.text import printable
 from rltrain.runtime.storage import replacing
-from rltrain.sweeps.tuning.standings import Rerun, Standings
+from rltrain.sweeps.tuning.leaderboard import Rerun, Standings
 
 _BLUE, _RED, _GREY = "#0072B2", "#D55E00", "#999999"
 _DOTS: dict[TrialState, dict[str, Any]] = {

@@ -14,16 +14,15 @@ import psutil
 from rltrain.errors import RunFailure
 from rltrain.runtime.stopping import TRY_AGAIN, Stop
 from rltrain.sweeps.display import Display, print_table
-from rltrain.sweeps.engines import outlasting_signals
-from rltrain.sweeps.execution import Execution
 from rltrain.sweeps.job import Job, JobResult, Order
+from rltrain.sweeps.migrations import OLD_STUDY_FILE, migrate
 from rltrain.sweeps.pool import InProcess, Pool
+from rltrain.sweeps.remote import outlasting_signals
+from rltrain.sweeps.runner import Execution
 from rltrain.sweeps.tuning.journal import JOURNAL_FILE, Journal
-from rltrain.sweeps.tuning.migration import OLD_STUDY_FILE, migrate
+from rltrain.sweeps.tuning.leaderboard import Standings
 from rltrain.sweeps.tuning.plan import Plan
-from rltrain.sweeps.tuning.progress import Progress
-from rltrain.sweeps.tuning.results import print_next_steps, print_summary, write_results
-from rltrain.sweeps.tuning.standings import Standings
+from rltrain.sweeps.tuning.results import Progress, print_next_steps, print_summary, write_results
 from rltrain.sweeps.tuning.worker import FULL_DISK, Worker
 from rltrain.system.console import quoted, show
 

@@ -18,11 +18,10 @@ from rltrain.runs.folder import RunFolder, folder_name
 from rltrain.runtime.stopping import TRY_AGAIN, Stop
 from rltrain.sweeps.job import Job, JobResult
 from rltrain.sweeps.pool import Pool
-from rltrain.sweeps.tuning.journal import Journal, TrialRecord
+from rltrain.sweeps.tuning.journal import Journal, Referee, TrialRecord
+from rltrain.sweeps.tuning.leaderboard import Rerun, Standings
 from rltrain.sweeps.tuning.plan import NotFinite, Plan
-from rltrain.sweeps.tuning.pruning import Referee
 from rltrain.sweeps.tuning.results import write_results
-from rltrain.sweeps.tuning.standings import Rerun, Standings
 from rltrain.system.locks import Lock
 
 _SECONDS_BETWEEN_LOOKS = 1.0  # of an idle worker, at the journal

@@ -58,8 +58,8 @@ def test_an_env_worker_ends_quietly_if_a_stop_leaves_its_answer_unread():
 @pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
 @pytest.mark.parametrize("sampler", ["nsgaii", "cmaes"])
 def test_an_evolving_sampler_gets_past_its_first_generation(sampler):
-    from rltrain.cli.hydra.sweeping.command import read_sweep
-    from rltrain.cli.hydra.sweeping.searching import _Command
+    from rltrain.cli.hydra.search import _Command
+    from rltrain.cli.hydra.sweep import read_sweep
     from rltrain.sweeps.folder import SweepFolder
 
     words = "tune", "env=CartPole-v1", f"hydra/sweeper/sampler={sampler}"

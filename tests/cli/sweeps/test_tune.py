@@ -9,7 +9,7 @@ import psutil
 import pytest
 import yaml
 
-from rltrain.cli.hydra.sweeping.command import read_sweep
+from rltrain.cli.hydra.sweep import read_sweep
 from tests.cli.sweeps.helpers import TUNE, jobs, pids
 from tests.helpers import ROOT, column, compose, finish, info, rows, start, wait_until
 
@@ -32,11 +32,10 @@ def trials(name):
 
 
 def candidates(*words):
-    from rltrain.cli.hydra.sweeping.candidates import ComposedCandidates
-    from rltrain.cli.hydra.sweeping.optuna_settings import SweeperOptions
+    from rltrain.cli.hydra.search import ComposedCandidates, _sweeper_options
 
     swept = read_sweep(["tune", *words])
-    return ComposedCandidates(swept, SweeperOptions.of(swept.config.hydra.sweeper), True, {})
+    return ComposedCandidates(swept, _sweeper_options(swept.config.hydra.sweeper), True, {})
 
 
 def test_a_missing_extra_gets_its_install_command(cli, monkeypatch):

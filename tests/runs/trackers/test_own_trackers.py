@@ -7,7 +7,7 @@ import pytest
 from torch.testing import assert_close
 
 import rltrain
-from rltrain.runs.trackers import relay, tracking
+from rltrain.runs.trackers import client, tracking
 from tests.helpers import QUICK, info, toy, weights
 from tests.runs.trackers.reading import in_csv
 
@@ -82,8 +82,8 @@ def test_a_tracker_that_is_down_costs_the_run_nothing_and_catches_up(
 
 
 def test_a_tracker_that_comes_back_gets_what_it_missed_while_the_run_goes_on(monkeypatch):
-    monkeypatch.setattr(relay, "FIRST_PAUSE", 0.01)
-    monkeypatch.setattr(relay, "SECONDS_BETWEEN_BATCHES", 0.01)
+    monkeypatch.setattr(client, "FIRST_PAUSE", 0.01)
+    monkeypatch.setattr(client, "SECONDS_BETWEEN_BATCHES", 0.01)
     Path("fault").write_text("once", encoding="utf-8")
 
     def until_it_is_back(metrics):

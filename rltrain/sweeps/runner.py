@@ -2,19 +2,19 @@
 
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from typing import Any, Protocol
 
 import psutil
 
 from rltrain.config.options import Count, Duration, Options, parse, seconds
-from rltrain.errors import BadInput
+from rltrain.errors import BadInput, RunFailure
 from rltrain.runtime.stopping import TRY_AGAIN, Stop, StopRequests
-from rltrain.sweeps import checking
 from rltrain.sweeps.display import print_table
 from rltrain.sweeps.folder import SweepFolder
-from rltrain.sweeps.job import Job, JobResult, Order
+from rltrain.sweeps.job import Job, JobResult, Machine, Order, Refusal
 from rltrain.sweeps.pool import run_jobs
+from rltrain.sweeps.processes import Child, wait_for_any
 from rltrain.system.console import quoted, show
 
 
@@ -68,8 +68,8 @@ class Execution:
     def check(self, jobs: Sequence[Job]) -> list[Job]:
         """Raises `BadInput`, and writes nothing. A cluster's hardware is not here to rehearse."""
         try:
-            checked, self.machine = checking.check(self.order, jobs, rehearsing=self.is_local)
-        except checking.BadJob as error:
+            checked, self.machine = check(self.order, jobs, rehearsing=self.is_local)
+        except BadJob as error:
             where = f"\nThis is in the job {error.job.name}." if len(jobs) > 1 else ""
             with self.launcher.blaming(error.job):
                 raise BadInput(f"{error}{where}") from None
@@ -151,3 +151,28 @@ class Execution:
 
 def _jobs(jobs: Sequence[Job]) -> str:
     return f"{len(jobs):,} job{'s' if len(jobs) > 1 else ''}"
+
+
+class BadJob(BadInput):
+    def __init__(self, job: Job, message: str) -> None:
+        super().__init__(message)
+        self.job = job
+
+
+def check(order: Order, jobs: Sequence[Job], rehearsing: bool) -> tuple[list[Job], Machine]:
+    """The jobs, with their configs as a run stores them. `rehearsing` also builds each kind."""
+    output, messages, ended = [], [], False
+    with closing(Child("check_jobs", (order, jobs, rehearsing), {})) as child:
+        while not ended:
+            wait_for_any([child])
+            lines, new_messages, ended = child.read()
+            output += lines
+            messages += new_messages
+    if messages and isinstance(refusal := messages[-1], Refusal):
+        raise BadJob(next(job for job in jobs if job.name == refusal.job_name), refusal.message)
+    # A crash in a rehearsal comes after the last job, and is that job's own to report.
+    checked = messages[1:]
+    if len(checked) < len(jobs):
+        show("\n".join(output), sys.stderr)
+        raise RunFailure(f"Checking the job {jobs[len(checked)].name} failed, so none has started.")
+    return checked, messages[0]

@@ -10,20 +10,68 @@ from typing import Any, TypeVar
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn, JobStatus, env_override
-from hydra.types import HydraContext
+from hydra.plugins.launcher import Launcher
+from hydra.plugins.sweeper import Sweeper
+from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig, OmegaConf, read_write
 
 from rltrain.cli.hydra.composer import PRIMARY, Composer, overrides_of
 from rltrain.cli.hydra.errors import hydra_errors
-from rltrain.cli.hydra.internals import Callbacks, completed_job, error_of
-from rltrain.cli.hydra.plugins import OUR_LAUNCHER
+from rltrain.cli.hydra.internals import (
+    BasicLauncherConf,
+    Callbacks,
+    completed_job,
+    error_of,
+)
 from rltrain.config.references import literal
 from rltrain.errors import BadInput, RunFailure
-from rltrain.sweeps.engines import Submission, is_in_a_pool
 from rltrain.sweeps.folder import SweepFolder
 from rltrain.sweeps.job import Job, JobResult, Order
+from rltrain.sweeps.remote import Submission, is_in_a_pool
 
 T = TypeVar("T")
+
+
+OUR_LAUNCHER = "rltrain.cli.plugins.SweepLauncher"  # the path that stored sweeps know it by
+
+
+class SweepLauncher(Launcher):
+    """Hands each batch of a sweeper's jobs to the sweep, and their final returns back.
+
+    Its task function takes a whole batch, so that the jobs are checked before any starts.
+    """
+
+    def setup(
+        self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig
+    ) -> None:
+        self._run_batch = task_function
+
+    def launch(
+        self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int
+    ) -> Sequence[JobReturn]:
+        # A failed job has no score. As an exception, it would end the sweep.
+        return [
+            completed_job(overrides, score)
+            for overrides, score in zip(job_overrides, self._run_batch(job_overrides), strict=True)
+        ]
+
+
+def make_sweeper(config: DictConfig, context: HydraContext, run_batch: TaskFunction) -> Sweeper:
+    """Hydra's sweeper with our launcher, whichever launcher then runs the jobs.
+
+    Hydra only makes plugins of its own namespace, which every Hydra app on the machine would
+    import. So the sweeper is made with the basic launcher, and is then handed ours.
+    """
+    chosen, params = config.hydra.launcher, config.hydra.sweeper.params
+    config.hydra.launcher, config.hydra.sweeper.params = BasicLauncherConf(), None
+    sweeper: Any = Plugins.instance().instantiate_sweeper(
+        hydra_context=context, task_function=run_batch, config=config
+    )
+    config.hydra.launcher, config.hydra.sweeper.params = chosen, params
+    sweeper.launcher = SweepLauncher()
+    sweeper.launcher.setup(hydra_context=context, task_function=run_batch, config=config)
+    sweeper.validate_batch_is_legal = lambda batch: None  # it would compose each job again
+    return sweeper
 
 
 class HydraLauncher:

@@ -1,6 +1,5 @@
-"""What a sweep's overrides vary: the size of the grid, its points, and their names."""
+"""From a sweep's words to its jobs: what varies, each job's config, and its name."""
 
-import hashlib
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,18 +7,26 @@ from typing import Any
 from urllib.parse import unquote
 
 from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
 
-from rltrain.cli.hydra.composer import FILE_GROUP
+from rltrain.cli.arguments import read_training_flags
+from rltrain.cli.hydra.composer import FILE_GROUP, Composer
 from rltrain.cli.hydra.errors import hydra_errors
 from rltrain.cli.hydra.internals import BasicSweeper
 from rltrain.cli.hydra.overrides import parse_one, split
-from rltrain.config.limits import MOST_JOBS
+from rltrain.cli.hydra.references import plain_values
+from rltrain.config.references import literal
 from rltrain.config.secrets import fingerprint, hidden_in_words
+from rltrain.config.user_overrides import UserOverrides
 from rltrain.errors import BadInput
 from rltrain.runs.folder import folder_name
+from rltrain.sweeps.job import SHARED_KEYS, Job, refuse_runaway, with_digest
 
 _LONGEST_NAME = 150  # bytes
-SHARED_KEYS = ("dir", "jobs", "time_limit", "resume")
+
+
+_TRIALS = "hydra.sweeper.n_trials="
 
 
 class Space:
@@ -84,19 +91,83 @@ class Space:
         return f"{key}={folder_name(value)}"
 
 
-def with_digest(name: str, text: str) -> str:
-    """`name`, made unique by a hash of `text`."""
-    return f"{name}-{hashlib.sha256(text.encode()).hexdigest()[:8]}"
+class SweptJobs:
+    """Composes the jobs of a command whose `overrides` give some keys several values.
+
+    `config` is Hydra's config of the sweep itself, and `space` is what the sweep varies.
+    """
+
+    def __init__(self, composer: Composer, overrides: Sequence[str]) -> None:
+        self.composer = composer
+        self._hydra_overrides = [word for word in overrides if _is_hydras(word)]
+        overrides = [word for word in overrides if not _is_hydras(word)]
+        files = {choice: file.path for choice, file in composer.files.items()}
+        self.config = self._sweep_config(Space(overrides, files).first())
+        # The sweeper's own parameters are words like any others, which the command line beats.
+        sweeper = self.config.hydra.sweeper
+        params = [f"{key}={value}" for key, value in (sweeper.get("params") or {}).items()]
+        self.space = Space([*composer.read([], params, sweeping=True), *overrides], files)
+        self.config.hydra.overrides.task = literal(self.space.overrides)
+        self.config.hydra.mode = RunMode.MULTIRUN
+        self.kind: str = sweeper._target_.rpartition(".")[2]
+        self._composed: dict[tuple[str, ...], tuple[DictConfig, UserOverrides | None]] = {}
+
+    def job(self, overrides: Sequence[str], name: str | None = None) -> Job:
+        """The job that `overrides` compose. By default it is named by what varies."""
+        with self.composer.blaming_file(overrides):
+            config, chosen = self._compose(overrides)
+            values = self.composer.plain(config)
+        with hydra_errors():
+            own = plain_values(config, "hydra.job.env_set")
+        environment = {str(key): str(text) for key, text in own.items()}
+        name = name or self.space.name(overrides, values.get("seed"))
+        return Job(name, values, list(overrides), environment, chosen=chosen)
+
+    def _compose(self, overrides: Sequence[str]) -> tuple[DictConfig, UserOverrides | None]:
+        """Composing is slow beside a short run, so jobs that differ in the seed alone share it."""
+        others = tuple(word for word in overrides if not word.startswith("++seed="))
+        if others not in self._composed:
+            config = self.composer.compose([*self._hydra_overrides, *others])
+            self._composed[others] = config, self.composer.chosen(config, overrides)
+        config, chosen = self._composed[others]
+        for word in set(overrides) - set(others):
+            with hydra_errors():
+                config.seed = parse_one(word).value()
+        return config, chosen
+
+    def _sweep_config(self, first_job: list[str]) -> DictConfig:
+        settings = {
+            repr({key: value for key, value in file.values.items() if key.startswith("hydra")})
+            for file in self.composer.files.values()
+        }
+        if len(settings) > 1:
+            raise BadInput("The files differ in their hydra keys. Type those on the command line.")
+        with self.composer.blaming_file(first_job):
+            config = self.composer.compose([*self._hydra_overrides, *first_job])
+        for name in ("launcher", "sweeper"):
+            if not OmegaConf.is_dict(config.hydra[name]):
+                raise BadInput(f"Choose a {name} with the key hydra/{name}, with a slash.")
+        return config
 
 
-def refuse_runaway(count: float) -> None:
-    """Raise `BadInput` for a sweep of too many jobs."""
-    if count > MOST_JOBS:
-        shown = f"{count:,}" if count < 1e15 else "countless"
-        raise BadInput(
-            f"The sweep has {shown} jobs, and the limit is {MOST_JOBS:,}. "
-            "Sweep fewer values, split it, or sample them with rltrain tune."
-        )
+def read_sweep(words: Sequence[str]) -> SweptJobs:
+    """The jobs that the whole command `words` describes."""
+    if is_tune(words):
+        for word in words:
+            if word.partition("=")[0] in ("--cfg", "-c", "--info", "-i", "--run", "-r"):
+                raise BadInput(f"{word} is for a single run. Leave out {word}, or tune.")
+        words = ["-m", "hydra/sweeper=optuna", *words[1:]]
+    flags = read_training_flags(words)
+    typed = flags.overrides
+    if any(word.startswith("trials=") for word in typed):  # so that the later of the two wins
+        typed = [word.replace(_TRIALS, "trials=") for word in typed]
+    composer = Composer(typed, flags.config_dir)
+    return SweptJobs(composer, composer.read(flags.files, typed, sweeping=True))
+
+
+def is_tune(words: Sequence[str]) -> bool:
+    """Whether the command is `rltrain tune`, and not `-m`."""
+    return words[0] == "tune"
 
 
 def count_values(swept: Override) -> float:
@@ -132,3 +203,7 @@ def samples(override: Override) -> list[str]:
 def typed(override: Override) -> str:
     """The word as the user wrote it."""
     return str(override.input_line).lstrip("+")
+
+
+def _is_hydras(word: str) -> bool:
+    return split(word)[0].startswith(("hydra.", "hydra/"))
