@@ -6,8 +6,8 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, chdir, contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, chdir
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -56,7 +56,9 @@ def train(
             raise BadInput("The env is given twice, as a word and as env=. Keep one of them.")
         command += of_env
         stack.enter_context(chdir(Path.cwd()))  # an env may change it
-        stack.enter_context(_keeping_global_generators())
+        # A run seeds them, after which a caller's loop would draw the same numbers each time.
+        generators = GlobalGenerators()
+        stack.callback(generators.load_state_dict, generators.state_dict())
         with _composing, own_hydra():
             try:
                 request, blaming_file = _compose(command)
@@ -133,14 +135,3 @@ def _compose(command: list[str]) -> tuple[runner.Request, Any]:
         values = composer.plain(config)
         request = make_request(values, command, overrides, composer.chosen(config, overrides))
     return request, composer.blaming_file(overrides)
-
-
-@contextmanager
-def _keeping_global_generators() -> Iterator[None]:
-    """A run seeds them, after which a caller's loop would draw the same numbers each time."""
-    generators = GlobalGenerators()
-    state = generators.state_dict()
-    try:
-        yield
-    finally:
-        generators.load_state_dict(state)

@@ -1,4 +1,4 @@
-"""Sorts the words of a training command into flags, config files and overrides."""
+"""Sorts the words of a command into flags, config files and overrides."""
 
 import argparse
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from rltrain.cli.help import COMMANDS
 from rltrain.errors import BadInput, SeveralValues, nearest
 
 
-class FlagParser(argparse.ArgumentParser):
+class _FlagParser(argparse.ArgumentParser):
     """Flags may stand anywhere between the other words, which end up in `words`."""
 
     def __init__(self, command: str = "") -> None:
@@ -34,9 +34,21 @@ class FlagParser(argparse.ArgumentParser):
         raise BadInput(f"{message}. {self._see_help}")
 
 
+def read_flags(
+    words: Sequence[str], json: bool = False, config_dir: bool = False
+) -> argparse.Namespace:
+    """A command's `words` after its name, and `--json` and `--config-dir` if it takes them."""
+    parser = _FlagParser(words[0])
+    if json:
+        parser.add_argument("--json", action="store_true")
+    if config_dir:
+        parser.add_argument("--config-dir", "-cd")
+    return parser.read(words[1:])
+
+
 def read_training_flags(words: Sequence[str]) -> argparse.Namespace:
     """Hydra's flags, and `files` and `overrides`."""
-    parser = FlagParser()
+    parser = _FlagParser()
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--multirun", "-m", action="store_true")
     mode.add_argument("--run", "-r", action="store_true")

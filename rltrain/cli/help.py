@@ -6,7 +6,7 @@ import importlib.util
 from typing import Any
 
 COMMANDS = {
-    "tune": "rltrain.cli.commands.tune",
+    "tune": "rltrain.cli.commands.sweep",
     "resume": "rltrain.cli.commands.resume",
     "eval": "rltrain.cli.commands.evaluate",
     "compare": "rltrain.cli.commands.compare",

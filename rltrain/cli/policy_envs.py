@@ -1,21 +1,24 @@
-"""The env in which a command plays a stored policy."""
+"""What the commands that play a stored policy share: their keys, and the policy's env."""
 
 import os
 from collections.abc import Iterable
 from importlib import resources
 from itertools import filterfalse
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import yaml
 
+from rltrain.cli.hydra.overrides import nested_values
+from rltrain.config.limits import refuse_past_bounds
 from rltrain.config.nesting import leaves, mapped
-from rltrain.config.options import parse
+from rltrain.config.options import Count, Natural, Options, parse
 from rltrain.config.references import is_reference
 from rltrain.config.versions import upgraded_env
 from rltrain.envs.spec import EnvOptions
 from rltrain.errors import BadInput
-from rltrain.policy.trained import Policy
+from rltrain.policy.trained import Policy, load
+from rltrain.runtime.seeds import Seeds
 
 
 class _OfTheFile:
@@ -25,9 +28,34 @@ class _OfTheFile:
         self.text = text
 
 
-def with_env_ids(words: Iterable[str]) -> list[str]:
-    """`words`, with `env=NAME` spelled as `env.id=ID`."""
-    return [f"env.id={_env_id(word[4:])}" if word.startswith("env=") else word for word in words]
+class PlayOptions(Options):
+    """The keys that `eval`, `record` and `match` share."""
+
+    checkpoint: str | None = None
+    deterministic: bool | None = None  # by default as in the run's evaluations
+    seed: Natural | None = None  # by default the run's, which repeats its final evaluation
+    length_cap: Count | None = None
+    trust_code: bool = False
+    env: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies it)
+
+    @classmethod
+    def read(cls, words: Iterable[str], **further: Any) -> Self:
+        """Validate a command's `key=value` words."""
+        words = [f"env.id={_env_id(w[4:])}" if w.startswith("env=") else w for w in words]
+        options = parse(cls, nested_values(words) | further)
+        refuse_past_bounds(options.model_dump(), section="eval")
+        return options
+
+    def load(self, path: Path) -> tuple[Policy, EnvOptions]:
+        """A policy and its env. A run's config names code anyway, so a run is trusted."""
+        trusted = self.trust_code or path.is_dir()
+        policy = load(path, self.checkpoint, trust_code=trusted)
+        return policy, env_of(policy, self.env, trusted)
+
+    def with_defaults(self, policy: Policy) -> tuple[Seeds, bool, int]:
+        """The seeds, `deterministic` and `length_cap`, each by default as in the policy's run."""
+        own = policy.origin | self.model_dump(exclude_none=True)
+        return Seeds(own["seed"]), own["deterministic"], own["length_cap"]
 
 
 def env_of(policy: Policy, changes: dict[str, Any], trusted: bool) -> EnvOptions:

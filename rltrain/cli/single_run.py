@@ -2,19 +2,19 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rltrain.cli.hydra.overrides import split
 from rltrain.config.user_overrides import UserOverrides
 from rltrain.errors import BadInput
+from rltrain.reports.catalogue import read_run
+from rltrain.runs.folder import RunFolder
+from rltrain.runs.terminal import format_score, format_scores
 from rltrain.runtime import ranks
 from rltrain.sweeps.folder import SweepFolder
 from rltrain.system.console import quoted, show
 from rltrain.training import requests
-from rltrain.training.runner import Request, train
-
-if TYPE_CHECKING:
-    from rltrain.training.runner import Run
+from rltrain.training.runner import Request, Run, train
 
 
 def make_request(
@@ -35,14 +35,12 @@ def run_alone(request: Request) -> int:
     """Train, print the summary, and return the exit status."""
     run = train(request)
     if ranks.leads():
-        print_summary(run)
+        _print_summary(run)
     return run.stop.exit_status if run.stop and run.info["status"] == "stopped" else 0
 
 
-def print_summary(run: "Run") -> None:
+def _print_summary(run: Run) -> None:
     """Say how the run has ended, and what the user may do next."""
-    from rltrain.runs.terminal import format_scores
-
     info, folder = run.info, quoted(str(run.dir))
     if run.stop and info["status"] == "stopped":
         if run.is_saved:
@@ -64,12 +62,8 @@ def print_summary(run: "Run") -> None:
         show(warning)
 
 
-def over_limit_warning(run: "Run") -> str | None:
+def over_limit_warning(run: Run) -> str | None:
     """What to say last about a run that has ended over its cost limit."""
-    from rltrain.reports.catalogue import read_run
-    from rltrain.runs.folder import RunFolder
-    from rltrain.runs.terminal import format_score
-
     stored = read_run(RunFolder(run.dir))
     cost, limit = stored.final_cost(), stored.cost_limit
     if cost is None or limit is None or cost <= limit:

@@ -92,7 +92,7 @@ class StoredRun:
         try:
             written = csv_log.Written(**self.info["records"][file])
             is_untouched = csv_log.is_untouched(path, written)
-        except (KeyError, TypeError):  # rltrain 0.1.0 did not record it
+        except (KeyError, TypeError):  # run.json has no checksum of it
             return self._visible_flaw(file, columns)
         try:
             flaw = (not is_untouched and csv_log.recover(path, written).flaw) or written.flaw

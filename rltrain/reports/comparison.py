@@ -14,8 +14,8 @@ from rltrain.reports.metrics import Metric
 from rltrain.reports.statistics import (
     ENOUGH_SEEDS,
     Verdict,
-    contest,
     interquartile_mean,
+    mann_whitney,
     mean_interval,
 )
 from rltrain.reports.text import (
@@ -36,7 +36,7 @@ _WORDS = ("group", "lead", "within limit")  # the other columns hold numbers
 
 
 @dataclass
-class Standing:
+class GroupScores:
     """A row of the table."""
 
     group: Group
@@ -54,11 +54,6 @@ class Standing:
         """The mean cost in the evaluations, if they have one, as any limit counts it."""
         return self.means.get(self.group.runs[0].cost_field)
 
-    @property
-    def violation_rate(self) -> float | None:
-        """The share of evaluation episodes that were over the cost limit."""
-        return self.means.get("violation_rate")
-
     def further_means(self) -> dict[str, float]:
         """By short name, those of `means` that only some envs have, such as a game's `win`."""
         shown_otherwise = ("length_mean", "cost_mean", "discounted_cost_mean", "violation_rate")
@@ -71,7 +66,7 @@ class Standing:
         return None if limit is None or self.cost is None else self.cost > limit
 
 
-Ranking = dict[str, list[Standing]]  # by env, with the leader first
+Ranking = dict[str, list[GroupScores]]  # by env, with the leader first
 
 
 def rank(groups: Sequence[Group], metric: Metric, notify: Notify) -> Ranking:
@@ -85,7 +80,9 @@ def rank(groups: Sequence[Group], metric: Metric, notify: Notify) -> Ranking:
         standings.sort(key=lambda standing: -sign * standing.mean)
         leader = [sign * score for score in standings[0].scores]
         for other in standings[1:]:
-            other.leader_wins, other.verdict = contest(leader, [sign * x for x in other.scores])
+            other.leader_wins, other.verdict = mann_whitney(
+                leader, [sign * x for x in other.scores]
+            )
         for standing in standings:
             _notice_cost(standing, metric.cost(), notify)
             _notice_sampling(standing, metric, notify)
@@ -118,9 +115,9 @@ def _scored_runs(group: Group, metric: Metric, notify: Notify) -> list[tuple[Sto
     return sorted(by_seed.values(), key=lambda scored: scored[0].seed or 0)
 
 
-def _standing(group: Group, scored: list[tuple[StoredRun, float]], metric: Metric) -> Standing:
+def _standing(group: Group, scored: list[tuple[StoredRun, float]], metric: Metric) -> GroupScores:
     runs, scores = [run for run, _ in scored], [score for _, score in scored]
-    return Standing(
+    return GroupScores(
         group=group,
         runs=runs,
         scores=scores,
@@ -140,7 +137,7 @@ def _means(runs: list[StoredRun], metric: Metric) -> dict[str, float]:
     return {field: statistics.mean(own) for field, own in values.items()}
 
 
-def _notice_sampling(standing: Standing, metric: Metric, notify: Notify) -> None:
+def _notice_sampling(standing: GroupScores, metric: Metric, notify: Notify) -> None:
     if metric.label or not metric.field:
         return
     if stuck := [
@@ -170,7 +167,7 @@ def _notice_unlike_results(runs: list[StoredRun], label: str, notify: Notify) ->
             )
 
 
-def _notice_cost(standing: Standing, cost: Metric, notify: Notify) -> None:
+def _notice_cost(standing: GroupScores, cost: Metric, notify: Notify) -> None:
     limit, name = standing.group.cost_limit, f"{standing.group.label} on {standing.group.env}"
     if limit is None:
         return
@@ -188,7 +185,7 @@ def _notice_cost(standing: Standing, cost: Metric, notify: Notify) -> None:
         notify(f"{name} keeps its cost limit of {limit:g} on average, but with {share} over.")
 
 
-def _notice_few_seeds(standings: list[Standing], notify: Notify) -> None:
+def _notice_few_seeds(standings: list[GroupScores], notify: Notify) -> None:
     if few := sum(len(standing.runs) < ENOUGH_SEEDS for standing in standings):
         notify(
             f"Too few seeds in {few} of {counted(len(standings), 'group')}: with under "
@@ -214,7 +211,7 @@ def as_data(ranking: Ranking, metric: Metric) -> list[dict[str, Any]]:
             "cost": standing.cost,
             "cost_limit": standing.group.cost_limit,
             "over_limit": standing.over_limit,
-            "violation_rate": standing.violation_rate,
+            "violation_rate": standing.means.get("violation_rate"),
             "evaluation": standing.means,
             "settings": {"algo": standing.runs[0].algo} | standing.group.differences,
             "seeds": [run.seed for run in standing.runs],
@@ -256,7 +253,7 @@ def _caption(env: str, metric: Metric) -> str:
     return f"{env}: {metric.describe()} ({'lower' if metric.lower_leads else 'higher'} leads)"
 
 
-def _cells(standings: list[Standing], metric: Metric) -> tuple[list[list[str]], list[str]]:
+def _cells(standings: list[GroupScores], metric: Metric) -> tuple[list[list[str]], list[str]]:
     """The header and the rows, and the names of the numeric columns."""
     rows = [_row(standing, metric) for standing in standings]
     names = dict.fromkeys(name for row in rows for name in row)
@@ -265,9 +262,9 @@ def _cells(standings: list[Standing], metric: Metric) -> tuple[list[list[str]], 
     return cells, [name for name in columns if name not in _WORDS]
 
 
-def _row(standing: Standing, metric: Metric) -> dict[str, str | None]:
-    limit, wins, rate = standing.group.cost_limit, standing.leader_wins, standing.violation_rate
-    bounds = map(format_score, standing.interval or [])
+def _row(standing: GroupScores, metric: Metric) -> dict[str, str | None]:
+    limit, wins = standing.group.cost_limit, standing.leader_wins
+    bounds, rate = map(format_score, standing.interval or []), standing.means.get("violation_rate")
     row = {
         "group": standing.group.label,
         "runs": str(len(standing.runs)),

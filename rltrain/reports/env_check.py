@@ -72,7 +72,7 @@ def check_env(options: EnvOptions) -> Findings:
 
     count = 2 if env_makers(options)[0].batched else 1
     traits = trials.traits_of(options, _SIDE_BY_SIDE_STEPS, _SECONDS / 2)
-    _report_habits(traits, options, findings)
+    _report_traits(traits, options, findings)
     options = options.model_copy(update={"num_envs": count, "workers": 0, "isolate": False})
     cpu, notify = torch.device("cpu"), findings.notes.append
     context = EnvContext(range(count), progress=0.0)
@@ -99,7 +99,7 @@ def check_env(options: EnvOptions) -> Findings:
     return findings
 
 
-def _report_habits(traits: EnvTraits, options: EnvOptions, findings: Findings) -> None:
+def _report_traits(traits: EnvTraits, options: EnvOptions, findings: Findings) -> None:
     shares = "Two instances share state: playing one changed the episode of the other"
     if traits.shares_across_processes:
         findings.faults["shared"] = (

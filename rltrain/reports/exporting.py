@@ -30,7 +30,7 @@ Runtime = Callable[[Inputs], list[np.ndarray]]  # runs the exported file
 _BATCHES, _STEPS, _TOLERANCE = (1, 2, 13), 8, 1e-3
 
 
-class Standalone(nn.Module):
+class ExportedPolicy(nn.Module):
     """What an exported file computes. `inputs` and `outputs` list its ports, in order."""
 
     def __init__(self, model: Model) -> None:
@@ -104,28 +104,31 @@ class Standalone(nn.Module):
         return {"obs": obs, **tensors}
 
 
-def export(policy: Policy, path: Path) -> Standalone:
+def export(policy: Policy, path: Path) -> ExportedPolicy:
     """Write the policy in the format of the path's suffix, if the result acts as it does."""
-    model, write = Standalone(policy.model).eval(), _WRITERS[path.suffix]()
-    example = random_inputs(policy, model, np.random.default_rng(0), _EXAMPLE_ROWS)
+    if path.suffix == ".onnx":
+        _onnxruntime()  # a missing extra is bad input, and no failure of torch
+    model = ExportedPolicy(policy.model).eval()
+    write = _write_onnx if path.suffix == ".onnx" else _write_pt2
+    example = _random_inputs(policy, model, np.random.default_rng(0), _EXAMPLE_ROWS)
     with _quiet():
         try:
             contents, runtime = write(model, _traced(model, example))
         except Exception as error:
             cause = str(error.__cause__ or error).strip().splitlines()[0]
             raise RunFailure(f"torch cannot export this policy as {path.suffix}: {cause}") from None
-        check_against(policy, model, runtime)
+        _check_against(policy, model, runtime)
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as file:
         file.write(contents)
     return model
 
 
-def _traced(model: Standalone, example: Inputs) -> torch.export.ExportedProgram:
+def _traced(model: ExportedPolicy, example: Inputs) -> torch.export.ExportedProgram:
     arguments = model.arguments(example)
 
     def forward(*values: Any) -> Any:
-        return Standalone.forward(model, **dict(zip(arguments, values, strict=True)))
+        return ExportedPolicy.forward(model, **dict(zip(arguments, values, strict=True)))
 
     # The file's inputs are named after these parameters, so only those in use may stand there.
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
@@ -138,34 +141,34 @@ def _traced(model: Standalone, example: Inputs) -> torch.export.ExportedProgram:
     return torch.export.export(model, tuple(arguments.values()), dynamic_shapes=shapes)
 
 
-Writer = Callable[[Standalone, torch.export.ExportedProgram], tuple[bytes, Runtime]]
+def _write_onnx(
+    model: ExportedPolicy, traced: torch.export.ExportedProgram
+) -> tuple[bytes, Runtime]:
+    names: Any = {"input_names": list(model.inputs), "output_names": list(model.outputs)}
+    program = torch.onnx.export(traced, dynamo=True, verbose=False, **names)
+    assert program
+    graph = program.model.graph
+    for node in graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with this machine's paths
+    assert graph.inputs[0].shape
+    program.rename_axes({str(graph.inputs[0].shape[0]): "batch"})
+    program.model.metadata_props.update({key: str(x) for key, x in stamp("export").items()})
+    contents, onnxruntime = program.model_proto.SerializeToString(), _onnxruntime()
+    session = onnxruntime.InferenceSession(contents, providers=["CPUExecutionProvider"])
+    return contents, lambda inputs: session.run(None, inputs)
 
 
-def _onnx_writer() -> Writer:
+def _onnxruntime() -> Any:
     try:
         import_extra("onnxscript", "onnx")
-        onnxruntime = import_extra("onnxruntime", "onnx")
+        return import_extra("onnxruntime", "onnx")
     except BadInput as error:
         raise BadInput(f"{error}, or add format=pt2, which needs nothing more.") from None
 
-    def write(model: Standalone, traced: torch.export.ExportedProgram) -> tuple[bytes, Runtime]:
-        names: Any = {"input_names": list(model.inputs), "output_names": list(model.outputs)}
-        program = torch.onnx.export(traced, dynamo=True, verbose=False, **names)
-        assert program
-        graph = program.model.graph
-        for node in graph.all_nodes():
-            node.metadata_props.clear()  # stack traces, with this machine's paths
-        assert graph.inputs[0].shape
-        program.rename_axes({str(graph.inputs[0].shape[0]): "batch"})
-        program.model.metadata_props.update({key: str(x) for key, x in stamp("export").items()})
-        contents = program.model_proto.SerializeToString()
-        session = onnxruntime.InferenceSession(contents, providers=["CPUExecutionProvider"])
-        return contents, lambda inputs: session.run(None, inputs)
 
-    return write
-
-
-def _write_pt2(model: Standalone, traced: torch.export.ExportedProgram) -> tuple[bytes, Runtime]:
+def _write_pt2(
+    model: ExportedPolicy, traced: torch.export.ExportedProgram
+) -> tuple[bytes, Runtime]:
     file = io.BytesIO()
     torch.export.save(traced, file, extra_files={"rltrain.json": json.dumps(stamp("export"))})
     loaded = torch.export.load(io.BytesIO(file.getvalue())).module()
@@ -175,9 +178,6 @@ def _write_pt2(model: Standalone, traced: torch.export.ExportedProgram) -> tuple
         return [x.numpy(force=True) for x in (outputs if len(model.outputs) > 1 else [outputs])]
 
     return file.getvalue(), run
-
-
-_WRITERS: dict[str, Callable[[], Writer]] = {".onnx": _onnx_writer, ".pt2": lambda: _write_pt2}
 
 
 @contextmanager
@@ -192,11 +192,11 @@ def _quiet() -> Iterator[None]:
         logging.disable(level)
 
 
-def check_against(policy: Policy, model: Standalone, runtime: Runtime) -> None:
-    """Raise `RunFailure` unless `runtime` takes the same actions as `policy`."""
+def _check_against(policy: Policy, model: ExportedPolicy, runtime: Runtime) -> None:
+    """Raise `RunFailure` unless `runtime` acts as `policy` does, in made-up episodes."""
     generator, differing = np.random.default_rng(1), 0
     for rows in _BATCHES:
-        steps = [random_inputs(policy, model, generator, rows) for _ in range(_STEPS)]
+        steps = [_random_inputs(policy, model, generator, rows) for _ in range(_STEPS)]
         outputs: list[Inputs] = []
         for inputs in steps:
             memory = {"memory": outputs[-1]["next_memory"]} if outputs and model.memory_size else {}
@@ -230,8 +230,8 @@ def _differing(found: np.ndarray, expected: np.ndarray) -> list[bool]:
     return [not (same_form and np.allclose(*pair, 0, tolerance)) for pair in pairs]
 
 
-def random_inputs(
-    policy: Policy, model: Standalone, generator: np.random.Generator, rows: int
+def _random_inputs(
+    policy: Policy, model: ExportedPolicy, generator: np.random.Generator, rows: int
 ) -> Inputs:
     """A step's inputs, with empty memory. Numbers are as large as those seen in training."""
     architecture = policy.model.architecture
@@ -266,7 +266,7 @@ def _random_part(part: Part, generator: np.random.Generator, rows: int) -> np.nd
     return pixels.round() if part.dtype == "uint8" else pixels
 
 
-def _act(policy: Policy, model: Standalone, inputs: Inputs, row: int) -> Any:
+def _act(policy: Policy, model: ExportedPolicy, inputs: Inputs, row: int) -> Any:
     raw: dict[Any, Any] = {}  # a dict by position serves for a Tuple
     for name, part in model.parts.items():
         *sections, leaf = "whole", *(part.path or [])

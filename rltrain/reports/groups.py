@@ -3,15 +3,16 @@
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
 from rltrain.config.secrets import hidden
 from rltrain.config.versions import upgraded
 from rltrain.errors import BadInput
-from rltrain.reports.catalogue import Notify, StoredRun, finite
+from rltrain.reports.catalogue import Notify, StoredRun
 from rltrain.runs.settings import learning_settings, spelled
 
 _MOST_KEYS_IN_A_NAME = 3
@@ -31,14 +32,14 @@ class Group:
 
     @property
     def cost_limit(self) -> float | None:
-        limit = self.runs[0].config["algo"].get("cost_limit")
-        return finite(limit.get("end") if isinstance(limit, dict) else limit)
+        """Its runs' `algo.cost_limit`."""
+        return self.runs[0].cost_limit
 
 
 def group_runs(runs: Sequence[StoredRun], notify: Notify) -> list[Group]:
     """Group the runs that have the same env, label and learning settings."""
     groups: dict[Any, Group] = {}
-    configs = [upgraded(run.config) for run in runs]  # they may be older than some keys
+    configs = [upgraded(run.config) for run in runs]
     shown = _comparable_settings(runs, [hidden(own, told_apart=True) for own in configs])
     for run, settings, own in zip(runs, _comparable_settings(runs, configs), shown, strict=True):
         identity = run.env, run.label, frozenset(settings.items())
@@ -119,14 +120,14 @@ def _distinctions(groups: Sequence[Group]) -> list[list[str]]:
         shown = ["algo.name"] if "algo.name" in keys else []
         while _kinds(groups, shown) < _kinds(groups, keys):
             shown.append(max(keys, key=lambda key: _kinds(groups, [*shown, key])))
-    hidden = len(keys) - len(shown) if "algo.name" not in keys else 0
+    more = len(keys) - len(shown) if "algo.name" not in keys else 0
     words: list[list[str]] = [[] for _ in groups]
     for key in shown:
         values = [group.settings.get(key, "null") for group in groups]
-        short = rounded(values)
+        short = _rounded(values)
         for own, value in zip(words, values, strict=True):
             own.append(f"{key.removesuffix('.name')}={short[value]}")
-    return [[*own, f"+{hidden} more"] if hidden else own for own in words]
+    return [[*own, f"+{more} more"] if more else own for own in words]
 
 
 def _notice_hidden_differences(group: Group, notify: Notify) -> None:
@@ -134,22 +135,22 @@ def _notice_hidden_differences(group: Group, notify: Notify) -> None:
     if len({tuple(digest for _, digest in _env_files(run)) for run in group.runs}) > 1:
         notify(f"The file of {group.env} was edited between the runs of {group.label}.")
     for run in group.runs:
-        changes = [resume.get("changes") for resume in _records(run, "resumes")]
+        changes = [resume.get("changes") for resume in _entries(run, "resumes")]
         changed = {key: None for each in changes if isinstance(each, dict) for key in each}
         if keys := [key for key in learning_settings(changed) if key not in ("steps", "env.id")]:
             notify(f"{run.path} changed {', '.join(keys)} in a resume; its last values count.")
 
 
 def _env_files(run: StoredRun) -> list[tuple[str, str]]:
-    return [(str(file.get("path")), str(file.get("sha256"))) for file in _records(run, "env_files")]
+    return [(str(file.get("path")), str(file.get("sha256"))) for file in _entries(run, "env_files")]
 
 
-def _records(run: StoredRun, name: str) -> list[dict[str, Any]]:
-    records = run.info.get(name)
-    return [each for each in records if isinstance(each, dict)] if isinstance(records, list) else []
+def _entries(run: StoredRun, name: str) -> list[dict[str, Any]]:
+    listed = run.info.get(name)
+    return [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
 
 
-def rounded(values: Collection[str]) -> dict[str, str]:
+def _rounded(values: Collection[str]) -> dict[str, str]:
     """Each of one key's spelled values, with as few digits as still tell them all apart."""
     for digits in range(3, 17):
         short = {value: _with_digits(value, digits) for value in values}
@@ -171,46 +172,36 @@ def _with_digits(value: str, digits: int) -> str:
     return _DECIMAL.sub(shorten, value)
 
 
-@dataclass(frozen=True)
-class Naming:
-    """A word `NAME=RUNS`, in which both sides may hold further `=` signs."""
-
-    word: str
-
-    def readings(self) -> Iterator[tuple[str, str]]:
-        """Each way to cut it into a name and what is named, the shortest name first."""
-        for at, char in enumerate(self.word):
-            if char == "=" and 0 < at < len(self.word) - 1:
-                yield self.word[:at], self.word[at + 1 :]
-
-    def of_a_folder(self) -> tuple[str, Path] | None:
-        """The name and the folder, if it names one."""
-        for name, text in self.readings():
-            if os.path.isdir(path := os.path.expanduser(text)):  # noqa: PTH111, PTH112 (never raise)
-                return name, Path(path)
-        return None
+def _readings(word: str) -> list[tuple[str, str]]:
+    """Each way to cut `NAME=RUNS`, whose sides may hold `=` too, the shortest name first."""
+    return [(word[:at], word[at + 1 :]) for at in range(1, len(word) - 1) if word[at] == "="]
 
 
-def named_folders(namings: Sequence[Naming]) -> dict[Path, str]:
-    """The name of each folder that is given one."""
+def _named_folder(word: str) -> tuple[str, Path] | None:
+    for name, text in _readings(word):
+        if os.path.isdir(path := os.path.expanduser(text)):  # noqa: PTH111, PTH112 (never raise)
+            return name, Path(path)
+    return None
+
+
+def named_folders(words: Sequence[str]) -> dict[Path, str]:
+    """The name of each folder that a word such as `Tuned=runs/tuned` names."""
     names: dict[Path, str] = {}
-    for name, folder in filter(None, (naming.of_a_folder() for naming in namings)):
+    for name, folder in filter(None, map(_named_folder, words)):
         if names.setdefault(folder, name) != name:
             raise BadInput(f"{folder} is named both {names[folder]} and {name}. Keep one of them.")
     return names
 
 
-def rename_groups(groups: Sequence[Group], namings: Sequence[Naming]) -> list[Naming]:
-    """Apply the namings of groups. Returns those that name neither a folder nor a group."""
+def rename_groups(groups: Sequence[Group], words: Sequence[str]) -> list[str]:
+    """Apply words such as `PPO=ppo`. Returns those that name neither a folder nor a group."""
     labels = {group.label for group in groups}
     names: dict[str, str] = {}
     unused = []
-    for naming in namings:
-        if naming.of_a_folder():
-            continue
-        name, label = next((each for each in naming.readings() if each[1] in labels), ("", ""))
+    for word in filterfalse(_named_folder, words):
+        name, label = next((each for each in _readings(word) if each[1] in labels), ("", ""))
         if not name:
-            unused.append(naming)
+            unused.append(word)
         elif names.setdefault(label, name) != name:
             raise BadInput(f"{label} is named both {names[label]} and {name}. Keep one of them.")
     taken = set()

@@ -8,7 +8,7 @@ from scipy import stats  # type: ignore[import-untyped]
 
 from rltrain.data.episodes import Episode
 from rltrain.maths.ratings import fit_ratings
-from rltrain.reports.text import aligned, printable
+from rltrain.reports.text import aligned
 from rltrain.runs.terminal import format_score
 
 
@@ -79,17 +79,14 @@ def as_text(pairings: list[Pairing]) -> str:
     """A table of the pairs, and one of the ratings."""
     headings = ["first", "second", "wins", "draws", "losses", "first's return", "second's return"]
     pairs = [
-        [printable(own.first), printable(own.second)]
+        [own.first, own.second]
         + ["{} ({:.0%} to {:.0%})".format(x, *own.interval(x)) for x in own.counts().values()]
         + [_return_text(returns) for returns in own.returns]
         for own in pairings
     ]
-    ranked = [[printable(name), f"{rating:.0f}"] for name, rating in ratings_of(pairings).items()]
-    tables = (
-        aligned([headings, *pairs], headings[2:]),
-        aligned([["player", "rating"], *ranked], ["rating"]),
-    )
-    return "\n\n".join(table.rstrip() for table in tables)
+    ranked = [[name, f"{rating:.0f}"] for name, rating in ratings_of(pairings).items()]
+    games = aligned([headings, *pairs], headings[2:])
+    return f"{games}\n\n{aligned([['player', 'rating'], *ranked], ['rating'])}"
 
 
 def _mean_and_margin(returns: list[float]) -> tuple[float, float]:

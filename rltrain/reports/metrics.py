@@ -71,7 +71,7 @@ RETURN = Metric("return", "episode/return", "return_mean")
 SUCCESS = Metric("success", "episode/success", "success_rate")
 COST = Metric("cost", "episode/cost", "cost_mean")
 _EVALUATED = {metric.name: metric for metric in (RETURN, SUCCESS, COST)}
-# In rltrain 0.1.0 these meant the training episodes, so scripts count on that.
+# These names mean the training episodes, although evaluations report them too.
 _OF_TRAINING = ("length", "discounted_cost")
 
 
@@ -90,7 +90,7 @@ def find_metric(name: str, runs: Sequence[StoredRun], label: str | None = None) 
     evaluated = Metric(name, f"episode/{short_name(name)}", fields.get(name), label)
     if label and not evaluated.field:
         raise BadInput(f"The results labelled {label} have no {name}. {suggest(name, fields)}")
-    # An older run has a key of env.log_keys in its training episodes alone.
+    # If some evaluations lack it, all runs are ranked by their training episodes.
     in_all = all(evaluated.field in own for own in by_run) and name not in _OF_TRAINING
     if evaluated.field and (label or in_all):
         return evaluated

@@ -20,21 +20,16 @@ def interquartile_mean(values: ArrayLike) -> float:
 def mean_interval(values: ArrayLike, resamples: int = 10_000) -> np.ndarray:
     """The 95% percentile bootstrap interval of the mean: `[runs, ...]` to `[2, ...]`.
 
-    A resample is a row of counts, so that a whole curve takes one matrix product. The same values
-    give the same interval, in any order.
+    The same values give the same interval, in any order. It needs two runs.
     """
     values = np.sort(np.asarray(values, dtype=float), axis=0)
-    runs = len(values)
-    counts = np.random.default_rng(0).multinomial(runs, np.full(runs, 1 / runs), resamples)
-    shares = np.ascontiguousarray(counts.T / runs)
-    means = np.einsum("r...,rs->...s", values, shares)  # BLAS's threads would cost more than this
-    means.sort()
-    tail = round(resamples * _LEVEL / 2)
-    bounds = np.stack([means[..., tail], means[..., -1 - tail]])
-    return bounds.clip(values[0], values[-1])  # against rounding, where all runs agree
+    found = stats.bootstrap(
+        [values], np.mean, n_resamples=resamples, method="percentile", random_state=0
+    )
+    return np.clip(found.confidence_interval, values[0], values[-1])  # against rounding
 
 
-def contest(first: list[float], second: list[float]) -> tuple[float, Verdict]:
+def mann_whitney(first: list[float], second: list[float]) -> tuple[float, Verdict]:
     """The chance that a run of `first` is above a run of `second`, with a tie as half, and
     whether a two-sided Mann-Whitney test finds `first` above."""
     # Even with every run of one above every run of the other, p is no lower than this.

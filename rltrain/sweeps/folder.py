@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from rltrain.errors import BadInput
 from rltrain.runs.folder import RunFolder, new_folder_path, remove_if_unused
 from rltrain.runtime.storage import load_json, refusing_a_taken_folder, save_json, stamp
 from rltrain.sweeps.job import SHARED_KEYS, Job
+from rltrain.sweeps.migrations import upgraded_job
 from rltrain.system.locks import Lock
 
 
@@ -36,27 +38,43 @@ class SweepFolder:
             lock.release()
 
     def read(self) -> dict[str, Any]:
+        """The contents of `sweep.json`, or those of a sweep without jobs."""
         if not self._file.exists():
             return stamp("sweep") | {"jobs": {}}
         return load_json(self._file, "sweep")
 
     def jobs(self) -> dict[str, Job]:
+        """The listed jobs, by name."""
+        stored = self.read()
         return {
-            name: Job(name, job["config"], environment=job["environment"])
-            for name, job in self.read()["jobs"].items()
+            name: Job(
+                name, upgraded_job(job["config"], stored.get("directory")), [], job["environment"]
+            )
+            for name, job in stored["jobs"].items()
         }
 
-    def record(self, jobs: Sequence[Job] = (), **fields: Any) -> None:
-        record = self.read() | fields
-        known = record.pop("jobs")
-        known |= {job.name: {"config": job.values, "environment": job.environment} for job in jobs}
+    def as_listed(self, jobs: list[Job]) -> list[Job]:
+        """A job that the sweep has listed keeps those values, even if it has not started yet."""
+        listed = self.jobs()
+        return [
+            replace(job, values=job.chosen.over(listed[job.name].values, job.values))
+            if job.chosen and job.values["resume"] and job.name in listed
+            else job
+            for job in jobs
+        ]
+
+    def update(self, jobs: Sequence[Job] = (), **fields: Any) -> None:
+        """Add `jobs` and `fields` to `sweep.json`."""
+        stored = self.read() | fields
+        listed = stored.pop("jobs")
+        listed |= {job.name: {"config": job.values, "environment": job.environment} for job in jobs}
         if jobs:  # where a job that starts later finds its env's files
-            record.setdefault("directory", str(Path.cwd()))
-        save_json(self._file, record | {"jobs": known})
+            stored.setdefault("directory", str(Path.cwd()))
+        save_json(self._file, stored | {"jobs": listed})
 
 
 @contextmanager
-def folder_of(jobs: Sequence[Job], is_search: bool) -> Iterator[SweepFolder]:
+def sweep_folder(jobs: Sequence[Job], is_search: bool) -> Iterator[SweepFolder]:
     """The folder that `jobs` name. A new one under `runs/` is removed if it stays empty."""
     for key in SHARED_KEYS:
         if len({repr(job.values.get(key)) for job in jobs}) > 1:
@@ -74,4 +92,9 @@ def folder_of(jobs: Sequence[Job], is_search: bool) -> Iterator[SweepFolder]:
         folder = SweepFolder(path)
         if folder.holds_sweep() and is_search != bool(folder.read().get("search")):
             raise BadInput(f"{path} holds another kind of sweep. Choose another dir.")
+        if folder.holds_sweep() and is_search and not values["resume"]:
+            raise BadInput(
+                f"{path} already holds a search. "
+                "Add resume=auto to continue it, or choose another dir."
+            )
         yield folder

@@ -2,10 +2,11 @@
 
 import hashlib
 import os
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rltrain.config.limits import MOST_JOBS
 from rltrain.config.user_overrides import UserOverrides
@@ -18,7 +19,7 @@ from rltrain.system.signals import (
     killing_signal,
 )
 
-SHARED_KEYS = ("dir", "jobs", "time_limit", "resume")
+SHARED_KEYS = ("dir", "jobs", "time_limit", "resume")  # all jobs have the same value of these
 
 
 @dataclass(frozen=True)
@@ -31,21 +32,18 @@ class Job:
     environment: dict[str, str] = field(default_factory=dict)  # Hydra's job.env_set
     finished: bool = False  # its folder holds the finished run of this very config
     chosen: UserOverrides | None = None  # the values that are the user's; None if all of them stand
-    referee: Callable[[dict[str, float]], bool] | None = None  # at each log; False stops the job
-
-    def typed_keys(self) -> list[str]:
-        """The keys of its overrides."""
-        return [word.lstrip("+~").partition("=")[0] for word in self.overrides]
+    callback: Callable[[dict[str, float]], bool] | None = None  # at each log; False stops the job
 
 
 @dataclass(frozen=True)
-class Order:
+class SweepContext:
     """What the jobs of one command have in common."""
 
     folder: Path
     command: list[str]
-    time_limit: str | None = None
-    started: float | None = None  # the time from which `time_limit` counts
+    time_limit: str | None
+    started: float  # the time from which `time_limit` counts
+    pid: int  # of the sweep's own process
 
 
 @dataclass(frozen=True)
@@ -78,9 +76,10 @@ class JobResult:
         return self.status + score
 
 
-@dataclass(frozen=True)
-class Refusal:
-    job_name: str
+class BadJob(NamedTuple):
+    """The `BadInput` that checking a job has raised in a child process."""
+
+    name: str
     message: str
 
 
@@ -94,6 +93,8 @@ def cause_of_death(exit_code: int | None) -> str:
 
 @dataclass(frozen=True)
 class Machine:
+    """What the jobs that run at once have to share."""
+
     cores: int
     gpus: int
 
@@ -124,3 +125,18 @@ def refuse_runaway(count: float) -> None:
 def with_digest(name: str, text: str) -> str:
     """`name`, made unique by a hash of `text`."""
     return f"{name}-{hashlib.sha256(text.encode()).hexdigest()[:8]}"
+
+
+def named_apart(jobs: list[Job]) -> list[Job]:
+    """The jobs, each with a folder of its own: values such as `a/b` and `a_b` give one name."""
+    names = Counter(job.name for job in jobs)
+    for overrides, count in Counter(tuple(job.overrides) for job in jobs).items():
+        if count > 1:
+            twice = next(job.name for job in jobs if tuple(job.overrides) == overrides)
+            raise BadInput(f"The sweep has the job {twice} twice. List each value once.")
+    return [
+        replace(job, name=with_digest(job.name, repr(job.values | dict.fromkeys(SHARED_KEYS))))
+        if names[job.name] > 1
+        else job
+        for job in jobs
+    ]

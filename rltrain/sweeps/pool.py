@@ -6,10 +6,8 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from rltrain.sweeps.display import Display, short_names
-from rltrain.sweeps.job import Job, JobResult, Machine, Order, cause_of_death
+from rltrain.sweeps.job import Job, JobResult, Machine, SweepContext, cause_of_death
 from rltrain.sweeps.processes import Child, wait_for_any
-
-_SECONDS_BETWEEN_POLLS = 0.1
 
 
 @dataclass
@@ -23,8 +21,10 @@ class _Running:
 class Pool:
     """Up to `slots` jobs at once. With a `machine`, each gets its share of that."""
 
-    def __init__(self, order: Order, slots: int, machine: Machine | None, display: Display) -> None:
-        self._order, self._slots, self._machine, self._display = order, slots, machine, display
+    def __init__(
+        self, context: SweepContext, slots: int, machine: Machine | None, display: Display
+    ) -> None:
+        self._context, self._slots, self._machine, self._display = context, slots, machine, display
         self._running: dict[int, _Running] = {}
 
     def has_room(self) -> bool:
@@ -39,13 +39,13 @@ class Pool:
         """Start `job`, whose bar and lines get `short_name`."""
         slot = min(set(range(self._slots)) - self._running.keys())
         share = self._machine.share(job, slot, self._slots) if self._machine else {}
-        child = Child("train_in_child", (self._order, job), share | job.environment)
+        child = Child("train_in_child", (self._context, job), share | job.environment)
         self._running[slot] = _Running(job, child)
         self._display.start(job, short_name)
 
     def wait(self, stopping: bool) -> list[tuple[Job, JobResult]]:
         """Follow the jobs for a moment, and return those that have ended."""
-        wait_for_any([each.child for each in self._running.values()], _SECONDS_BETWEEN_POLLS)
+        wait_for_any([each.child for each in self._running.values()])
         ended = []
         for slot, each in list(self._running.items()):
             if result := self._follow(each, stopping):
@@ -75,7 +75,7 @@ class Pool:
         if not ended:
             return None
         return running.result or JobResult.read(
-            self._order.folder / job.name, cause_of_death(process.exitcode)
+            self._context.folder / job.name, cause_of_death(process.exitcode)
         )
 
 
@@ -97,11 +97,11 @@ class InProcess(Pool):
         from rltrain.sweeps.worker import train_job  # waits for torch
 
         job, self._next = self._next, None
-        return [(job, train_job(self._order, job))] if job else []
+        return [(job, train_job(self._context, job))] if job else []
 
 
 def run_jobs(
-    order: Order,
+    context: SweepContext,
     jobs: Sequence[Job],
     at_once: int,
     machine: Machine | None,
@@ -111,7 +111,7 @@ def run_jobs(
     waiting, names, ended = deque(jobs), short_names(jobs), 0
     with (
         Display("jobs", len(jobs)) as display,
-        closing(Pool(order, min(at_once, len(jobs)), machine, display)) as pool,
+        closing(Pool(context, min(at_once, len(jobs)), machine, display)) as pool,
     ):
         while pool.is_busy() or (waiting and not must_stop()):
             while waiting and pool.has_room() and not must_stop():

@@ -76,11 +76,10 @@ class Child:
             pipe.close()
 
 
-def wait_for_any(children: Sequence[Child], seconds: float | None = None) -> None:
-    """Wait until a child may have something to `read`, and `seconds` at most."""
+def wait_for_any(children: Sequence[Child]) -> None:
+    """Wait for a moment, or until a child may have something to `read`."""
     pipes = [pipe for child in children for pipe in child.open_pipes]
-    sentinels = [child.process.sentinel for child in children]
-    wait([*pipes, *sentinels], _SECONDS_BETWEEN_POLLS if seconds is None else seconds)
+    wait([*pipes, *(child.process.sentinel for child in children)], _SECONDS_BETWEEN_POLLS)
 
 
 def _run(

@@ -4,64 +4,62 @@ import os
 import signal
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TypeVar
 
 import psutil
 
 from rltrain.sweeps.folder import SweepFolder
-from rltrain.sweeps.job import Job, JobResult, Order
+from rltrain.sweeps.job import Job, JobResult, SweepContext
 from rltrain.sweeps.pool import run_jobs
 from rltrain.system.signals import heeded
 
 T = TypeVar("T")
 
 
-@dataclass
 class Submission:
     """A batch of jobs. It is pickled for each of them, so it leaves the configs in `sweep.json`."""
 
-    order: Order
-    names: list[str]
-    overrides: list[list[str]]
-    launcher_pid: int
-    stopped: bool = False
-
-    @classmethod
-    def of(cls, order: Order, jobs: Sequence[Job]) -> "Submission":
-        """The submission of `jobs` by this process."""
-        order = replace(order, folder=order.folder.absolute())
-        return cls(order, [job.name for job in jobs], [job.overrides for job in jobs], os.getpid())
+    def __init__(self, context: SweepContext, jobs: Sequence[Job]) -> None:
+        self._context = replace(context, folder=context.folder.absolute())
+        self._jobs = [(job.name, job.overrides) for job in jobs]
+        self._stopped = False
 
     def run(self, number: int) -> JobResult:
         """Train the batch's job with this number."""
-        job = SweepFolder(self.order.folder).jobs()[self.names[number]]
-        job = replace(job, overrides=self.overrides[number])
-        if "SUBMITIT_EXECUTOR" in os.environ:
-            started = psutil.Process().create_time()
-            return _run_preemptible(replace(self.order, started=started), job)
-        from rltrain.sweeps.worker import train_job
+        context, (name, overrides) = with_own_clock(self._context), self._jobs[number]
+        job = replace(SweepFolder(context.folder).jobs()[name], overrides=overrides)
+        if is_under_submitit():
+            return _run_preemptible(context, job)
+        if self._stopped:
+            return JobResult.read(context.folder / name)
+        from rltrain.sweeps.worker import train_job  # waits for torch
 
-        if is_in_a_pool(self.launcher_pid):
-            return train_job(replace(self.order, started=time.time()), job)
-        if self.stopped:  # Hydra's basic launcher runs the jobs right here, one by one
-            return JobResult.read(self.order.folder / job.name)
-        result = train_job(self.order, job)
-        self.stopped = result.stop is not None
+        result = train_job(context, job)
+        # Hydra's basic launcher runs the jobs right here, and would go on with the next.
+        self._stopped = result.stop is not None and os.getpid() == context.pid
         return result
 
 
-def is_in_a_pool(launcher_pid: int) -> bool:
-    """Whether this process is a worker of Ray or Joblib, which may run several jobs in turn."""
-    return "SUBMITIT_EXECUTOR" not in os.environ and os.getpid() != launcher_pid
+def is_under_submitit() -> bool:
+    """Whether this process is a job of submitit, which launches on Slurm."""
+    return "SUBMITIT_EXECUTOR" in os.environ
 
 
-def _run_preemptible(order: Order, job: Job) -> JobResult:
+def with_own_clock(context: SweepContext) -> SweepContext:
+    """Outside the sweep's own process, `time_limit` counts from the start of the job."""
+    if is_under_submitit():
+        return replace(context, started=psutil.Process().create_time())
+    # A worker of Ray or Joblib may have run other jobs before.
+    return context if os.getpid() == context.pid else replace(context, started=time.time())
+
+
+def _run_preemptible(context: SweepContext, job: Job) -> JobResult:
     """The run has a process of its own, so that its crash is a result and not a lost job."""
 
     def attempt(must_stop: Callable[[], object]) -> JobResult:
-        events = list(run_jobs(order, [job], 1, None, must_stop))
-        return (events and events[-1][1]) or JobResult.read(order.folder / job.name)
+        events = list(run_jobs(context, [job], 1, None, must_stop))
+        return (events and events[-1][1]) or JobResult.read(context.folder / job.name)
 
     return outlasting_signals(attempt, lambda result: result.status == "finished")
 

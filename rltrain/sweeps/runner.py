@@ -1,21 +1,27 @@
 """Sees a sweep's jobs through, whether they come from a command or from a resume."""
 
+import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import psutil
 
 from rltrain.config.options import Count, Duration, Options, parse, seconds
 from rltrain.errors import BadInput, RunFailure
+from rltrain.reports.text import counted
 from rltrain.runtime.stopping import TRY_AGAIN, Stop, StopRequests
 from rltrain.sweeps.display import print_table
 from rltrain.sweeps.folder import SweepFolder
-from rltrain.sweeps.job import Job, JobResult, Machine, Order, Refusal
+from rltrain.sweeps.job import BadJob, Job, JobResult, Machine, SweepContext
 from rltrain.sweeps.pool import run_jobs
 from rltrain.sweeps.processes import Child, wait_for_any
+from rltrain.sweeps.remote import Submission
 from rltrain.system.console import quoted, show
+
+T = TypeVar("T")
+_ENDED = {"finished", "failed"}
 
 
 class Limits(Options):
@@ -27,8 +33,7 @@ class Limits(Options):
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> "Limits":
         """Validate those keys of a job's `values`."""
-        limits = {key: values.get(key) for key in cls.model_fields}
-        return parse(cls, limits)
+        return parse(cls, {key: values.get(key) for key in cls.model_fields})
 
 
 class Launcher(Protocol):
@@ -48,80 +53,88 @@ class Launcher(Protocol):
     def announce(self, job: Job, result: JobResult | None) -> None:
         """A local job has started, or has ended with `result`."""
 
-    def submit(self, order: Order, jobs: Sequence[Job]) -> list[JobResult]:
-        """Run `jobs` elsewhere, and wait for them."""
+    def submit(self, work: Callable[[int], T], jobs: list[list[str]]) -> list[T | Exception]:
+        """Call `work` elsewhere with the number of each job, and wait for what comes of that.
+
+        A job is given as the overrides that compose its config.
+        """
 
 
-class Execution:
+class SweepRunner:
     """Checks, lists and runs the jobs of the command `words`, and keeps their results."""
 
     def __init__(
         self, folder: SweepFolder, words: Sequence[str], launcher: Launcher, limits: Limits
     ) -> None:
-        self.folder, self.limits, self.is_local = folder, limits, launcher.is_local
-        self.results: dict[str, JobResult] = {}
-        self.launcher = launcher
+        self.folder, self.limits, self.launcher = folder, limits, launcher
+        self._results: dict[str, JobResult] = {}
         limit, started = limits.time_limit, psutil.Process().create_time()
-        self.order = Order(folder.shown, list(words), limit, started)
+        self.context = SweepContext(folder.shown, list(words), limit, started, os.getpid())
         self._stops = StopRequests(seconds(limit) if limit else None, started)
 
+    def run(
+        self, jobs: Sequence[Job], batch_size: int | None = None, changes: Sequence[str] = ()
+    ) -> int:
+        """Run those of `jobs` that have not finished, print the table, and return the exit status.
+
+        A batch starts once the one before it has ended. `changes` are the words of a resume.
+        """
+        jobs, size = self.check(jobs), batch_size or len(jobs)
+        with self.started():
+            self.folder.update(jobs)
+            self._results = {job.name: JobResult.read(self.folder.path / job.name) for job in jobs}
+            for first in range(0, len(jobs), size):
+                self._run_batch(batch := jobs[first : first + size])
+                if self.stop() and {self._results[job.name].status for job in batch} - _ENDED:
+                    break
+        return self._report(changes)
+
     def check(self, jobs: Sequence[Job]) -> list[Job]:
-        """Raises `BadInput`, and writes nothing. A cluster's hardware is not here to rehearse."""
-        try:
-            checked, self.machine = check(self.order, jobs, rehearsing=self.is_local)
-        except BadJob as error:
-            where = f"\nThis is in the job {error.job.name}." if len(jobs) > 1 else ""
-            with self.launcher.blaming(error.job):
-                raise BadInput(f"{error}{where}") from None
+        """The jobs, with their configs as a run stores them. Raises `BadInput`, and writes nothing.
+
+        A child process does the work, so that an env which crashes cannot end the sweep. It also
+        builds each kind of job, unless the hardware for that is on a cluster.
+        """
+        output, messages, ended = [], [], False
+        with closing(
+            Child("check_jobs", (self.context, jobs, self.launcher.is_local), {})
+        ) as child:
+            while not ended:
+                wait_for_any([child])
+                lines, new_messages, ended = child.read()
+                output += lines
+                messages += new_messages
+        if messages and isinstance(bad := messages[-1], BadJob):
+            where = f"\nThis is in the job {bad.name}." if len(jobs) > 1 else ""
+            with self.launcher.blaming(next(job for job in jobs if job.name == bad.name)):
+                raise BadInput(f"{bad.message}{where}")
+        # A crash in a rehearsal comes after the last job, and is that job's own to report.
+        if len(checked := messages[1:]) < len(jobs):
+            show("\n".join(output), sys.stderr)
+            name = jobs[len(checked)].name
+            raise RunFailure(f"Checking the job {name} failed, so none has started.")
+        self.machine: Machine = messages[0]
         return checked
 
     @contextmanager
-    def started(self, **record: Any) -> Iterator[None]:
-        """Holds the folder, and records what a resume needs besides the jobs."""
+    def started(self, **fields: Any) -> Iterator[None]:
+        """Holds the folder, and stores what a resume needs besides the jobs."""
         with ExitStack() as stack:
             stack.enter_context(self.folder.claimed())
             launcher = self.launcher.settings()
-            self.folder.record(at_once=self.limits.jobs, launcher=launcher, **record)
-            if self.is_local:
+            self.folder.update(at_once=self.limits.jobs, launcher=launcher, **fields)
+            if self.launcher.is_local:
                 stack.enter_context(self._stops.catching_signals())
                 self._stops.watch(stop_file := self.folder.path / "stop")
                 stack.callback(stop_file.unlink, missing_ok=True)  # made again while jobs saved
             with self.launcher.sweeping():
                 yield
 
-    def expect(self, jobs: Sequence[Job]) -> None:
-        """List `jobs`, which are from `check`, for the table and for a resume."""
-        self.folder.record(jobs)
-        for job in jobs:
-            self.results[job.name] = JobResult.read(self.folder.path / job.name)
-
-    def run(self, jobs: Sequence[Job]) -> list[JobResult]:
-        """Run those of `jobs` that have not finished, and return the results of all."""
-        self.expect(jobs)
-        if finished := [job.name for job in jobs if job.finished]:
-            count = f"{finished[0]} has" if len(finished) == 1 else f"{len(finished)} jobs have"
-            show(f"{count} already finished.", sys.stderr)
-        if waiting := [job for job in jobs if not job.finished]:
-            (self._run_here if self.is_local else self._run_elsewhere)(waiting)
-        return [self.results[job.name] for job in jobs]
-
     def stop(self) -> Stop | None:
         """Why the sweep, or one of its jobs, has stopped early."""
-        own = self._stops.poll() if self.is_local else None
-        stopped = (each for each in self.results.values() if each.status != "finished")
+        own = self._stops.poll() if self.launcher.is_local else None
+        stopped = (each for each in self._results.values() if each.status != "finished")
         return own or next((each.stop for each in stopped if each.stop), None)
-
-    def report(self, changes: Sequence[str] = ()) -> int:
-        """Print the table, and return the exit status. `changes` are those of a resume."""
-        print_table(self.results)
-        statuses, stop = {each.status for each in self.results.values()}, self.stop()
-        folder = str(self.folder.shown)
-        if stop and statuses - {"finished", "failed"}:
-            return self.report_stop(stop, "failed" in statuses, changes)
-        show(f"The runs are in {folder}")
-        if "finished" in statuses:
-            show(f"Next:\n  rltrain compare {quoted(folder)}")
-        return 0 if statuses <= {"finished"} else 1
 
     def report_stop(self, stop: Stop, any_failed: bool, changes: Sequence[str] = ()) -> int:
         """Say how to go on, and return the exit status."""
@@ -134,45 +147,39 @@ class Execution:
         if at_once > self.machine.cores:
             show(f"Note: jobs={at_once} share {self.machine.cores} cores.", sys.stderr)
 
+    def _run_batch(self, jobs: Sequence[Job]) -> None:
+        if finished := [job.name for job in jobs if job.finished]:
+            count = f"{finished[0]} has" if len(finished) == 1 else f"{len(finished)} jobs have"
+            show(f"{count} already finished.", sys.stderr)
+        if waiting := [job for job in jobs if not job.finished]:
+            (self._run_here if self.launcher.is_local else self._run_elsewhere)(waiting)
+
     def _run_here(self, jobs: Sequence[Job]) -> None:
         at_once = min(self.limits.jobs or 1, len(jobs))
-        show(f"Running {_jobs(jobs)}, {at_once} at a time, in {self.folder.shown}", sys.stderr)
+        count = counted(len(jobs), "job")
+        show(f"Running {count}, {at_once} at a time, in {self.folder.shown}", sys.stderr)
         self.notice_crowding(at_once)
-        for job, result in run_jobs(self.order, jobs, at_once, self.machine, self._stops.poll):
+        for job, result in run_jobs(self.context, jobs, at_once, self.machine, self._stops.poll):
             if result:
-                self.results[job.name] = result
+                self._results[job.name] = result
             self.launcher.announce(job, result)
 
     def _run_elsewhere(self, jobs: Sequence[Job]) -> None:
-        show(f"Submitting {_jobs(jobs)}, to run in {self.folder.shown}", sys.stderr)
-        results = self.launcher.submit(self.order, jobs)
-        self.results |= {job.name: result for job, result in zip(jobs, results, strict=True)}
+        show(f"Submitting {counted(len(jobs), 'job')}, to run in {self.folder.shown}", sys.stderr)
+        work = Submission(self.context, jobs).run
+        results = self.launcher.submit(work, [job.overrides for job in jobs])
+        for job, result in zip(jobs, results, strict=True):
+            if isinstance(result, Exception):
+                result = JobResult.read(self.folder.path / job.name, cause=str(result))
+            self._results[job.name] = result
 
-
-def _jobs(jobs: Sequence[Job]) -> str:
-    return f"{len(jobs):,} job{'s' if len(jobs) > 1 else ''}"
-
-
-class BadJob(BadInput):
-    def __init__(self, job: Job, message: str) -> None:
-        super().__init__(message)
-        self.job = job
-
-
-def check(order: Order, jobs: Sequence[Job], rehearsing: bool) -> tuple[list[Job], Machine]:
-    """The jobs, with their configs as a run stores them. `rehearsing` also builds each kind."""
-    output, messages, ended = [], [], False
-    with closing(Child("check_jobs", (order, jobs, rehearsing), {})) as child:
-        while not ended:
-            wait_for_any([child])
-            lines, new_messages, ended = child.read()
-            output += lines
-            messages += new_messages
-    if messages and isinstance(refusal := messages[-1], Refusal):
-        raise BadJob(next(job for job in jobs if job.name == refusal.job_name), refusal.message)
-    # A crash in a rehearsal comes after the last job, and is that job's own to report.
-    checked = messages[1:]
-    if len(checked) < len(jobs):
-        show("\n".join(output), sys.stderr)
-        raise RunFailure(f"Checking the job {jobs[len(checked)].name} failed, so none has started.")
-    return checked, messages[0]
+    def _report(self, changes: Sequence[str]) -> int:
+        print_table(self._results)
+        statuses, stop = {each.status for each in self._results.values()}, self.stop()
+        folder = str(self.folder.shown)
+        if stop and statuses - _ENDED:
+            return self.report_stop(stop, "failed" in statuses, changes)
+        show(f"The runs are in {folder}")
+        if "finished" in statuses:
+            show(f"Next:\n  rltrain compare {quoted(folder)}")
+        return 0 if statuses <= {"finished"} else 1

@@ -14,7 +14,7 @@ from rltrain.runs.folder import RunFolder
 from rltrain.runs.settings import learning_settings
 from rltrain.runtime.ranks import available_cores
 from rltrain.runtime.stopping import Stop
-from rltrain.sweeps.job import Job, JobResult, Machine, Order, Refusal
+from rltrain.sweeps.job import BadJob, Job, JobResult, Machine, SweepContext
 from rltrain.system.failures import print_failure, scrubbed
 from rltrain.system.signals import handle_stop_signals, ignore_stop_signals
 from rltrain.training.requests import make_request
@@ -23,16 +23,16 @@ from rltrain.training.runner import Request, check, rehearse, train
 Send = Callable[[Any], None]
 
 
-def check_jobs(order: Order, jobs: Sequence[Job], rehearsing: bool, send: Send) -> None:
-    """Sends the machine and each job with its config as a run stores it, or a `Refusal`."""
+def check_jobs(context: SweepContext, jobs: Sequence[Job], rehearsing: bool, send: Send) -> None:
+    """Sends the machine and each job with its config as a run stores it, or a `BadJob`."""
     handle_stop_signals(signal.SIG_DFL, [signal.SIGTERM])
     send(Machine(available_cores(), torch.cuda.device_count()))
     kinds = {}
     try:
         for job in jobs:
-            request = _request(order, job, job.values)
+            request = _request(context, job, job.values)
             check(request)
-            finished = _is_finished(order, job, request)
+            finished = _is_finished(context, job, request)
             stored = (request.stored if finished and request.stored else request.config).stored()
             send(replace(job, values=stored, finished=finished, chosen=None))
             if rehearsing and not finished:
@@ -41,38 +41,40 @@ def check_jobs(order: Order, jobs: Sequence[Job], rehearsing: bool, send: Send) 
             with suppress(RunFailure):  # that is the job's own to report
                 rehearse(config)
     except BadInput as error:
-        send(Refusal(job.name, str(error)))
+        send(BadJob(job.name, str(error)))
     except Exception as error:
         print_failure(error)
 
 
-def train_in_child(order: Order, job: Job, send: Send) -> None:
+def train_in_child(context: SweepContext, job: Job, send: Send) -> None:
     """Sends the step and the mean return at each log, and then the result."""
     try:
         handle_stop_signals(_interrupt_once)
-        result = train_job(order, job, lambda row: send((row["step"], row.get("episode/return"))))
+        result = train_job(context, job, lambda row: send((row["step"], row.get("episode/return"))))
         ignore_stop_signals()
     except Interrupted as interrupt:
         ignore_stop_signals()
-        result = _interrupted(order, job, interrupt)
+        result = _interrupted(context, job, interrupt)
     send(result)
 
 
-def train_job(order: Order, job: Job, listen: Send = lambda row: None) -> JobResult:
+def train_job(context: SweepContext, job: Job, listen: Send = lambda row: None) -> JobResult:
     """Start the job's run or go on with it. `listen` gets each log's row."""
 
     def callback(row: dict[str, float]) -> bool:
         listen(row)
-        return job.referee is None or job.referee(row)
+        return job.callback is None or job.callback(row)
 
     # The folder has been checked, so a run in it is this job's own, from before a requeue.
-    values = job.values | {"resume": "auto", "time_limit": order.time_limit}
-    path = (order.folder / job.name).absolute()
+    values = job.values | {"resume": "auto", "time_limit": context.time_limit}
+    path = (context.folder / job.name).absolute()
     try:
-        request = replace(_request(order, job, values), callback=callback, started=order.started)
+        request = replace(
+            _request(context, job, values), callback=callback, started=context.started
+        )
         run = train(request)
     except Interrupted as interrupt:
-        return _interrupted(order, job, interrupt)
+        return _interrupted(context, job, interrupt)
     except Exception as error:  # one job's failure stops no other
         print_failure(error)
         cause = f" {error.__cause__!r}" if error.__cause__ else ""
@@ -87,26 +89,27 @@ def _lacked_room(error: BaseException | None) -> bool:
     return _lacked_room(error.__cause__ or error.__context__)
 
 
-def _request(order: Order, job: Job, values: dict[str, Any]) -> Request:
-    keys = [key for key in job.typed_keys() if key != "jobs"]
-    values = values | {"dir": str(order.folder / job.name)}
-    return make_request(values, order.command, keys, job.chosen)
+def _request(context: SweepContext, job: Job, values: dict[str, Any]) -> Request:
+    typed = (word.lstrip("+~").partition("=")[0] for word in job.overrides)
+    keys = [key for key in typed if key != "jobs"]
+    values = values | {"dir": str(context.folder / job.name)}
+    return make_request(values, context.command, keys, job.chosen)
 
 
-def _is_finished(order: Order, job: Job, request: Request) -> bool:
+def _is_finished(context: SweepContext, job: Job, request: Request) -> bool:
     """Whether it has done all that is asked. A change of device or interval asks nothing more."""
     if request.stored is None:
         return False
     before, now = (learning_settings(each.stored()) for each in (request.stored, request.config))
     if before.pop("steps") < now.pop("steps") or before != now:
         return False
-    return RunFolder(order.folder / job.name).read_info()["status"] == "finished"
+    return RunFolder(context.folder / job.name).read_info()["status"] == "finished"
 
 
-def _interrupted(order: Order, job: Job, interrupt: Interrupted) -> JobResult:
+def _interrupted(context: SweepContext, job: Job, interrupt: Interrupted) -> JobResult:
     number = interrupt.signal_number
     stop = Stop(signal.Signals(number).name, 128 + number)
-    return JobResult.read(order.folder / job.name, stop=stop)
+    return JobResult.read(context.folder / job.name, stop=stop)
 
 
 def _interrupt_once(number: int, frame: FrameType | None) -> None:

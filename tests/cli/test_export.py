@@ -7,7 +7,7 @@ import torch
 
 import rltrain
 from rltrain.envs import shipped
-from rltrain.reports.exporting import Standalone
+from rltrain.reports.exporting import ExportedPolicy
 from tests.feature_envs import Mixed
 from tests.helpers import BRIEF, HISTORY, QUICK, feature, mixed, small
 
@@ -86,8 +86,8 @@ def test_pt2_takes_any_batch(cli):
 
 def test_a_model_that_acts_otherwise_is_not_written(cli, monkeypatch):
     cli("env=Pendulum-v1", *QUICK, "dir=run")
-    forward = Standalone.forward
-    monkeypatch.setattr(Standalone, "forward", lambda self, obs: forward(self, obs) + 0.01)
+    forward = ExportedPolicy.forward
+    monkeypatch.setattr(ExportedPolicy, "forward", lambda self, obs: forward(self, obs) + 0.01)
     assert "acts differently" in cli("export", "run", "format=pt2", expect=1).err
     assert not list(Path("run").glob("*pt2*"))
 

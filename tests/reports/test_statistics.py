@@ -4,26 +4,22 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
 
-from rltrain.reports.statistics import contest, interquartile_mean, mean_interval
+from rltrain.reports.statistics import interquartile_mean, mann_whitney, mean_interval
 
 SCORES = st.lists(st.integers(-5, 5).map(float), min_size=1, max_size=9)
 
 
-@pytest.mark.parametrize("runs", [8, 40])
-def test_the_interval_is_scipys_for_scores_and_for_curves(runs):
-    values = np.random.default_rng(1).lognormal(size=(runs, 3)) * [1, 10, -100]
-    oracle = stats.bootstrap(
-        [values], np.mean, method="percentile", n_resamples=40_000, random_state=2
-    )
-    low, high = oracle.confidence_interval
+def test_the_interval_is_that_of_all_possible_resamples_for_scores_and_for_curves():
+    values = np.random.default_rng(1).lognormal(size=(6, 3)) * [1, 10, -100]
+    means = values[list(itertools.product(range(6), repeat=6))].mean(axis=1)
+    low, high = np.quantile(means, [0.025, 0.975], axis=0)
     interval = mean_interval(values)
     assert (abs(interval - [low, high]) < 0.025 * (high - low)).all()
     assert mean_interval(values[:, 1]) == pytest.approx(interval[:, 1])
 
 
-@given(SCORES)
+@given(SCORES.filter(lambda scores: len(scores) > 1))
 def test_the_interval_holds_the_mean_whatever_the_order(scores):
     low, high = mean_interval(scores, 1000)
     assert min(scores) <= low <= np.mean(scores) <= high <= max(scores)
@@ -40,7 +36,7 @@ def test_the_interquartile_mean_drops_a_quarter_at_each_end(scores):
 @given(SCORES, SCORES)
 def test_the_chance_is_the_share_of_pairs_won(first, second):
     wins = [(a > b) + (a == b) / 2 for a, b in itertools.product(first, second)]
-    assert contest(first, second)[0] == pytest.approx(np.mean(wins))
+    assert mann_whitney(first, second)[0] == pytest.approx(np.mean(wins))
 
 
 @pytest.mark.parametrize(
@@ -55,4 +51,4 @@ def test_the_chance_is_the_share_of_pairs_won(first, second):
     ],
 )
 def test_verdicts(first, second, verdict):
-    assert contest(first, second)[1] == verdict
+    assert mann_whitney(first, second)[1] == verdict

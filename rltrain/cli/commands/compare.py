@@ -8,11 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from rltrain.cli.arguments import FlagParser
+from rltrain.cli.arguments import read_flags
 from rltrain.config.options import Options, parse
 from rltrain.errors import BadInput, suggest
 from rltrain.reports.catalogue import distinct_runs, finished_runs
-from rltrain.reports.groups import Naming, group_runs, named_folders, rename_groups
+from rltrain.reports.groups import group_runs, named_folders, rename_groups
 from rltrain.reports.metrics import SOURCES, Metric, find_metric
 from rltrain.reports.text import printable
 from rltrain.runs.labelled import check_label
@@ -57,9 +57,7 @@ class CompareCommand(Options):
 
 def main(words: Sequence[str]) -> int:
     """Compare the runs that the words name."""
-    parser = FlagParser(words[0])
-    parser.add_argument("--json", action="store_true")
-    flags = parser.read(words[1:])
+    flags = read_flags(words, json=True)
     paths, namings, command = _read_words(flags.words)
     notes: list[str] = []
     try:
@@ -72,7 +70,7 @@ def main(words: Sequence[str]) -> int:
 
 def _compare(
     paths: list[Path],
-    namings: list[Naming],
+    namings: list[str],
     command: CompareCommand,
     as_json: bool,
     notes: list[str],
@@ -122,7 +120,7 @@ def _compare(
     show(printable(f"Written to {out}: {', '.join(files)}"), sys.stderr)
 
 
-def _read_words(words: Sequence[str]) -> tuple[list[Path], list[Naming], CompareCommand]:
+def _read_words(words: Sequence[str]) -> tuple[list[Path], list[str], CompareCommand]:
     """A job's folder, such as `seed=1`, looks like a key. It is a path if it exists."""
     paths, namings, values = [], [], {}
     for word in words:
@@ -134,7 +132,7 @@ def _read_words(words: Sequence[str]) -> tuple[list[Path], list[Naming], Compare
                 raise BadInput(f"{key} is given twice. Keep one of them.")
             values[key] = value
         elif equals and not os.path.lexists(Path(word).expanduser()):
-            namings.append(Naming(word))
+            namings.append(word)
         else:
             paths.append(Path(word).expanduser())
     command = parse(CompareCommand, values)
@@ -155,13 +153,13 @@ def _panels(command: CompareCommand) -> list[str]:
     return panels
 
 
-def _refuse_unused(namings: Sequence[Naming], labels: list[str]) -> None:
+def _refuse_unused(namings: Sequence[str], labels: list[str]) -> None:
     for naming in namings:
         groups = (
             f" The groups are: {'; '.join(list(dict.fromkeys(labels))[:10])}." if labels else ""
         )
         raise BadInput(
-            f"{printable(naming.word)} is not a folder, a key of compare, or NAME= before a folder "
+            f"{printable(naming)} is not a folder, a key of compare, or NAME= before a folder "
             f"or a group. The keys are {', '.join(CompareCommand.model_fields)}.{printable(groups)}"
         )
 

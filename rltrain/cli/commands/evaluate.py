@@ -8,22 +8,18 @@ from contextlib import ExitStack, chdir, closing, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from rltrain.cli.arguments import FlagParser
-from rltrain.cli.hydra.overrides import nested_values
-from rltrain.cli.policy_envs import env_of, with_env_ids
+from rltrain.cli.arguments import read_flags
+from rltrain.cli.policy_envs import PlayOptions
 from rltrain.collecting.acting import Acting
 from rltrain.compile.compiler import Compiler
-from rltrain.config.limits import refuse_past_bounds
-from rltrain.config.options import Count, Natural, Options, Positive, parse
+from rltrain.config.options import Count, Positive
 from rltrain.config.secrets import hidden
 from rltrain.config.versions import notices_of_old_rules
 from rltrain.data.episodes import Constraint
 from rltrain.envs.cameras import filmed_envs, shown_envs
 from rltrain.envs.spec import EnvContext, EnvOptions, working_in
 from rltrain.errors import BadInput, RunFailure
-from rltrain.policy.trained import Policy, load
+from rltrain.policy.trained import Policy
 from rltrain.reports.catalogue import distinct_runs, finished_runs
 from rltrain.reports.text import aligned, counted, printable
 from rltrain.runs import provenance
@@ -38,8 +34,7 @@ from rltrain.runs.terminal import (
     further_fields,
     short_name,
 )
-from rltrain.runtime.devices import checked_device, gpu_arithmetic
-from rltrain.runtime.seeds import Seeds
+from rltrain.runtime.devices import checked_device, gpu_arithmetic, using_threads
 from rltrain.runtime.transfer import HOST, Replica
 from rltrain.system.console import quoted, show
 from rltrain.system.failures import print_failure
@@ -72,35 +67,27 @@ _WATCHED_EPISODES = 5  # in a window they play in real time
 _SCORING = {"checkpoint", "episodes", "deterministic", "seed", "length_cap", "env"}  # of the keys
 
 
-class EvalCommand(Options):
+class EvalCommand(PlayOptions):
     """The keys of `rltrain eval`."""
 
     label: str | None = None
-    checkpoint: str | None = None
     episodes: Count | None = None
-    deterministic: bool | None = None  # by default as in the run
-    trust_code: bool = False
-    seed: Natural | None = None  # by default the run's, which repeats its final evaluation
     device: str = "cpu"
-    length_cap: Count | None = None
     video: bool | str = False
     video_seconds: Positive | None = None
     render: bool = False
-    env: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies it)
 
 
 def main(words: Sequence[str]) -> int:
     """Evaluate what the words name."""
-    parser = FlagParser(words[0])
-    parser.add_argument("--json", action="store_true")
-    flags, terminal = parser.read(words[1:]), Terminal()
+    flags, terminal = read_flags(words, json=True), Terminal()
     paths, command = _read_words(flags.words, terminal)
     is_one = len(paths) == 1 and not _holds_runs(paths[0])
     policies = paths if is_one else _policies_in(paths, terminal)
     _check_keys(policies, command, terminal)
     with redirect_stdout(sys.stderr):  # an env's prints are not results
         if is_one:
-            rows = [evaluate(policies[0], command, terminal)]
+            rows = [_evaluate(policies[0], command, terminal)]
         else:
             rows = _evaluate_each(policies, command, terminal)
     if flags.json:
@@ -125,9 +112,8 @@ def _read_words(words: Sequence[str], terminal: Terminal) -> tuple[list[Path], E
         is_path = not _is_key(word) and (exists or "=" not in word or "/" in word.split("=")[0])
         (paths if is_path else overrides).append(word)
     labels = [word for word in overrides if word.startswith("label=")]  # text, even label=3
-    values = nested_values(with_env_ids(word for word in overrides if word not in labels))
-    command = parse(EvalCommand, values | dict(word.split("=", 1) for word in labels))
-    refuse_past_bounds(command.model_dump(), section="eval")
+    others = [word for word in overrides if word not in labels]
+    command = EvalCommand.read(others, **dict(word.split("=", 1) for word in labels))
     return [Path(path).expanduser() for path in paths], command
 
 
@@ -183,7 +169,7 @@ def _evaluate_each(
         terminal.say(printable(f"{number} of {len(policies)}: {path}"))
         try:
             with chdir(Path.cwd()):  # an env may change it
-                rows.append({"dir": str(path), **evaluate(path, command, terminal)})
+                rows.append({"dir": str(path), **_evaluate(path, command, terminal)})
         except (BadInput, RunFailure) as error:
             refusals += isinstance(error, BadInput)
             print_failure(error)
@@ -204,11 +190,9 @@ def _table(rows: list[dict[str, Any]]) -> str:
     return aligned([header, *cells], numeric=header[1:])
 
 
-def evaluate(path: Path, command: EvalCommand, terminal: Terminal) -> Scores:
+def _evaluate(path: Path, command: EvalCommand, terminal: Terminal) -> Scores:
     """The scores of a run or a policy file. With a label, the run keeps them."""
-    trusted = command.trust_code or path.is_dir()  # a run's config names code anyway
-    policy, folder = load(path, command.checkpoint, trust_code=trusted), RunFolder(path)
-    env = env_of(policy, command.env, trusted)
+    (policy, env), folder = command.load(path), RunFolder(path)
     info = folder.read_info() if folder.holds_run() else {}
     recorded = info.get("env_files", [])
     provenance.notice_changes([Path(file["path"]) for file in recorded], recorded, terminal.notify)
@@ -218,7 +202,8 @@ def evaluate(path: Path, command: EvalCommand, terminal: Terminal) -> Scores:
     scores = _play(policy, env, _video_path(path, command), command, terminal)
     is_as_trained = not command.env and policy.origin["step"] == info.get("step")
     gap = sampling_notice(info.get("sampled"), scores)
-    if gap and is_as_trained and _is_deterministic(policy, command):
+    _, deterministic, _ = command.with_defaults(policy)
+    if gap and is_as_trained and deterministic:
         terminal.notify(f"{gap} To score {path} as it samples, add deterministic=false.")
     if command.label:
         settings = command.model_dump(include=_SCORING, exclude_defaults=True)
@@ -228,29 +213,22 @@ def evaluate(path: Path, command: EvalCommand, terminal: Terminal) -> Scores:
     return scores
 
 
-def _is_deterministic(policy: Policy, command: EvalCommand) -> bool:
-    asked = command.deterministic
-    return policy.origin["deterministic"] if asked is None else asked
-
-
 def _play(
     policy: Policy, env: EnvOptions, video: Path | None, command: EvalCommand, terminal: Terminal
 ) -> Scores:
     origin = policy.origin
     architecture = architecture_in(env, policy.model.architecture, origin)
     device = checked_device("device", "cpu" if command.device == "auto" else command.device)
-    seeds = Seeds(origin["seed"] if command.seed is None else command.seed)
+    seeds, deterministic, cap = command.with_defaults(policy)
     episodes = command.episodes or (_WATCHED_EPISODES if command.render else 100)
     refuse_too_many_envs(env, min(env.num_envs, episodes))
-    deterministic = _is_deterministic(policy, command)
     with ExitStack() as cleanup:
         video = video and (
             video.absolute() if env.workdir not in (None, str(Path.cwd())) else video
         )
         cleanup.enter_context(working_in(env.workdir, terminal.notify))
         starts = evaluation_starts(seeds, env.num_envs + len(env.tasks), final=True)
-        cleanup.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(1)
+        cleanup.enter_context(using_threads(1))
         if device.type == "cuda":
             cleanup.enter_context(gpu_arithmetic("fp32"))
         actor = Replica(policy.model.actor, HOST, device).module
@@ -273,20 +251,14 @@ def _play(
             envs = evaluation_envs(
                 env, episodes, architecture, device, cleanup, terminal.notify, context
             )
-        cap, limit = command.length_cap or origin["length_cap"], origin["constraint"]
-        scoring = deterministic, cap, limit and Constraint(**limit)
+        scoring = deterministic, cap, origin["constraint"] and Constraint(**origin["constraint"])
         acting = Acting(actor, envs, device)
         if origin.get("compiled"):  # so that it rounds as the run's own evaluations did
-            _compile(acting, terminal)
+            acting.add_play_to(compiler := Compiler())
+            compiler.compile_or_say_why("Evaluating", terminal.notify)
         evaluator = Evaluator(envs, acting, seeds, *scoring, terminal.notify)
         with terminal.evaluating("evaluating") as evaluator.on_progress:
             return evaluator.evaluate(episodes, final=True)
-
-
-def _compile(acting: Acting, terminal: Terminal) -> None:
-    compiler = Compiler()
-    acting.add_play_to(compiler)
-    compiler.compile_or_say_why("Evaluating", terminal.notify)
 
 
 def _config_of(folder: RunFolder, env: EnvOptions) -> dict[str, Any]:

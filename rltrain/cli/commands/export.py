@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
-from rltrain.cli.arguments import FlagParser
+from rltrain.cli.arguments import read_flags
 from rltrain.cli.hydra.overrides import nested_values
 from rltrain.config.options import Options, parse
 from rltrain.data.episodes import Constraint
@@ -38,7 +38,7 @@ class ExportCommand(Options):
 
 
 def main(words: Sequence[str]) -> int:
-    given = FlagParser(words[0]).read(words[1:]).words
+    given = read_flags(words).words
     if not given:
         raise BadInput("Name a run's folder or a policy file: rltrain export RUN_OR_POLICY")
     source, command = Path(given[0]).expanduser(), parse(ExportCommand, nested_values(given[1:]))

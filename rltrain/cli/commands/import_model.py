@@ -9,7 +9,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from rltrain.cli.arguments import FlagParser
+from rltrain.cli.arguments import read_flags
 from rltrain.cli.hydra.composer import Composer
 from rltrain.cli.hydra.overrides import nested_values, split
 from rltrain.config.nesting import is_under
@@ -59,7 +59,7 @@ class ImportCommand(Options):
 
 def main(words: Sequence[str]) -> int:
     """Convert a Stable-Baselines3 model into a policy file, and return the exit status."""
-    given = FlagParser(words[0]).read(words[1:]).words
+    given = read_flags(words).words
     env_words = [word for word in given[1:] if is_under(split(word)[0], "env")]
     if not any(split(word)[0] in ("env", "env.id") for word in env_words):
         raise BadInput(f"Name a Stable-Baselines3 model, and the env it was trained on: {_USAGE}")

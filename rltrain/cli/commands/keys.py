@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from rltrain.cli.arguments import FlagParser, is_config_file, read_training_flags
+from rltrain.cli.arguments import is_config_file, read_flags, read_training_flags
 from rltrain.cli.hydra.composer import Composer, overrides_of
 from rltrain.cli.hydra.overrides import GROUPS, split
 from rltrain.config.meanings import entries
@@ -56,10 +56,7 @@ class Key(NamedTuple):
 
 def main(words: Sequence[str]) -> int:
     """List the keys that the words ask for."""
-    parser = FlagParser(words[0])
-    parser.add_argument("--json", action="store_true")
-    parser.add_argument("--config-dir", "-cd")
-    flags = parser.read(words[1:])
+    flags = read_flags(words, json=True, config_dir=True)
     wanted = [word for word in flags.words if "=" not in word and not is_config_file(word)]
     keys = _keys([word for word in flags.words if word not in wanted], flags.config_dir)
     found = [key for key in keys if all(_matches(key, word) for word in wanted)]

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from rltrain.cli.arguments import FlagParser
+from rltrain.cli.arguments import read_flags
 from rltrain.cli.hydra.composer import Composer
 from rltrain.config.meanings import summary
 from rltrain.envs.spec import names_atari
@@ -47,10 +47,7 @@ class Choice(NamedTuple):
 
 def main(words: Sequence[str]) -> int:
     """List the choices that the words ask for."""
-    parser = FlagParser(words[0])
-    parser.add_argument("--json", action="store_true")
-    parser.add_argument("--config-dir", "-cd")
-    flags = parser.read(words[1:])
+    flags = read_flags(words, json=True, config_dir=True)
     kinds = [kind for kind in _KINDS if {kind, f"{kind}s"} & set(flags.words)] or list(_KINDS)
     wanted = [word for word in flags.words if word.removesuffix("s") not in _KINDS]
     composer = Composer([], flags.config_dir)

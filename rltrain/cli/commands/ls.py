@@ -8,7 +8,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from rltrain.cli.arguments import FlagParser
+from rltrain.cli.arguments import read_flags
 from rltrain.errors import BadInput
 from rltrain.reports.catalogue import StoredRun, find_runs, finite
 from rltrain.reports.text import aligned, printable
@@ -35,9 +35,7 @@ _COLUMNS = (
 
 def main(words: Sequence[str]) -> int:
     """List the runs below the folder that the words name."""
-    parser = FlagParser(words[0])
-    parser.add_argument("--json", action="store_true")
-    flags = parser.read(words[1:])
+    flags = read_flags(words, json=True)
     if len(flags.words) > 1:
         raise BadInput("ls takes one folder, and looks through all below it: rltrain ls FOLDER")
     folder = Path(*flags.words or ["runs"]).expanduser()

@@ -6,20 +6,17 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from itertools import combinations
 from pathlib import Path
-from typing import Any
 
-from rltrain.cli.arguments import FlagParser
-from rltrain.cli.hydra.overrides import nested_values
-from rltrain.cli.policy_envs import env_of, with_env_ids
-from rltrain.config.limits import MOST_PLAYERS, refuse_past_bounds
-from rltrain.config.options import Count, Natural, Options, parse
+from rltrain.cli.arguments import read_flags
+from rltrain.cli.policy_envs import PlayOptions, env_of
+from rltrain.config.limits import MOST_PLAYERS
+from rltrain.config.options import Count, Natural
 from rltrain.envs.spec import RANDOM, EnvOptions, working_in
 from rltrain.errors import BadInput
 from rltrain.policy.trained import Policy, load
 from rltrain.reports.matches import Pairing, as_data, as_text
 from rltrain.runs.terminal import Terminal
 from rltrain.runtime.devices import using_threads
-from rltrain.runtime.seeds import Seeds
 from rltrain.system.console import show
 from rltrain.training.match import Rules, play_pair
 from rltrain.training.sizes import refuse_too_many_envs
@@ -45,27 +42,19 @@ Keys
 _GAME_KEYS = {"id", "kwargs", "wrappers", "max_episode_steps", "frame_stack", "teams"}
 
 
-class MatchCommand(Options):
-    """The command's keys."""
+class MatchCommand(PlayOptions):
+    """The keys of `rltrain match`."""
 
-    checkpoint: str | None = None
     episodes: Count = 100
     deterministic: bool = False
     seed: Natural = 0
-    length_cap: Count | None = None
-    trust_code: bool = False
-    env: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies it)
 
 
 def main(words: Sequence[str]) -> int:
     """Play every pair of the named players, and print the results."""
-    parser = FlagParser()
-    parser.add_argument("--json", action="store_true")
-    flags = parser.read(words[1:])
+    flags = read_flags(words, json=True)
     names = [word for word in flags.words if "=" not in word or Path(word).expanduser().exists()]
-    keys = with_env_ids(word for word in flags.words if word not in names)
-    command = parse(MatchCommand, nested_values(keys))
-    refuse_past_bounds(command.model_dump(), section="eval")
+    command = MatchCommand.read(word for word in flags.words if word not in names)
     if not 2 <= len(names) <= MOST_PLAYERS or len(set(names)) < len(names):
         raise BadInput(
             f"Name 2 to {MOST_PLAYERS} players, each once: rltrain match RUN_OR_POLICY... [random]"
@@ -88,8 +77,8 @@ def _play(names: list[str], command: MatchCommand, terminal: Terminal) -> list[P
                 "of it. Say which to play, with env=NAME and any env.kwargs."
             )
     refuse_too_many_envs(env, min(env.num_envs, command.episodes))
-    cap, seeds = command.length_cap or policy.origin["length_cap"], Seeds(command.seed)
-    rules = Rules(env, command.episodes, command.deterministic, cap, seeds, terminal.notify)
+    seeds, deterministic, cap = command.with_defaults(policy)
+    rules = Rules(env, command.episodes, deterministic, cap, seeds, terminal.notify)
     pairs, pairings = list(combinations(names, 2)), list[Pairing]()
     with working_in(env.workdir, terminal.notify):
         for pair in pairs:

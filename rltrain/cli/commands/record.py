@@ -5,20 +5,15 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, redirect_stdout
 from pathlib import Path
-from typing import Any
 
-from rltrain.cli.arguments import FlagParser
-from rltrain.cli.hydra.overrides import nested_values
-from rltrain.cli.policy_envs import env_of, with_env_ids
-from rltrain.config.limits import refuse_past_bounds
-from rltrain.config.options import Count, Natural, Options, parse
+from rltrain.cli.arguments import read_flags
+from rltrain.cli.policy_envs import PlayOptions
+from rltrain.config.options import Count
 from rltrain.datasets.writing import Writer, new_folder
 from rltrain.envs.spec import working_in
 from rltrain.errors import NO_ROOM, BadInput, RunFailure
-from rltrain.policy.trained import load
 from rltrain.runs.terminal import Terminal, format_score
 from rltrain.runtime.devices import using_threads
-from rltrain.runtime.seeds import Seeds
 from rltrain.runtime.stopping import StopRequests
 from rltrain.system.console import quoted, show
 from rltrain.training.record import Recorder
@@ -42,26 +37,19 @@ Writes a policy's episodes as a Minari data set, for data=FOLDER in a training c
 It needs the extra: pip install ".[minari]\""""
 
 
-class RecordCommand(Options):
-    """The command's keys."""
+class RecordCommand(PlayOptions):
+    """The keys of `rltrain record`."""
 
     out: str
-    checkpoint: str | None = None
     episodes: Count = 100
-    deterministic: bool | None = None  # by default as in the run's evaluations
-    seed: Natural | None = None  # by default the run's
-    length_cap: Count | None = None
-    trust_code: bool = False
-    env: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies it)
 
 
 def main(words: Sequence[str]) -> int:
     """Write a policy's episodes as a Minari data set, and return the exit status."""
-    given = FlagParser(words[0]).read(words[1:]).words
+    given = read_flags(words).words
     if len(given) < 2:
         raise BadInput("Name a policy and a new folder: rltrain record RUN_OR_POLICY out=data/mine")
-    command = parse(RecordCommand, nested_values(with_env_ids(given[1:])))
-    refuse_past_bounds(command.model_dump(), section="eval")
+    command = RecordCommand.read(given[1:])
     out, stops = Path(command.out).expanduser(), StopRequests(None)
     with redirect_stdout(sys.stderr), stops.catching_signals(), using_threads(1):
         returns, steps = _record(Path(given[0]).expanduser(), out, command, stops)
@@ -79,19 +67,15 @@ def _record(
     source: Path, out: Path, command: RecordCommand, stops: StopRequests
 ) -> tuple[list[float], int]:
     """Record, and give the episodes' returns and the number of steps."""
-    trusted = command.trust_code or source.is_dir()  # a run's config names code anyway
-    policy, terminal = load(source, command.checkpoint, trust_code=trusted), Terminal()
-    origin, env = policy.origin, env_of(policy, command.env, trusted)
-    seeds = Seeds(origin["seed"] if command.seed is None else command.seed)
-    deterministic = command.deterministic
-    deterministic = origin["deterministic"] if deterministic is None else deterministic
-    cap, returns, steps = command.length_cap or origin["length_cap"], list[float](), 0
+    (policy, env), terminal = command.load(source), Terminal()
+    seeds, deterministic, cap = command.with_defaults(policy)
+    returns, steps = list[float](), 0
     seeds.seed_globals()
     place = out.absolute()
     with _full_disk(out, returns), new_folder(place), working_in(env.workdir, terminal.notify):
         recorder = Recorder(policy, env, command.episodes)
         with closing(recorder.envs):
-            acted = f"rltrain policy of step {origin['step']}, {deterministic=}"
+            acted = f"rltrain policy of step {policy.origin['step']}, {deterministic=}"
             writer = Writer(place, *recorder.spaces(), recorder.spec(), acted)
             stops.watch(place / "stop")  # from here on, a signal waits until an episode is written
             for episode in recorder.play(seeds, deterministic, cap, stops.poll):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from rltrain.cli.arguments import FlagParser
+from rltrain.cli.arguments import read_flags
 from rltrain.cli.hydra.composer import with_changes
 from rltrain.cli.hydra.overrides import for_hydra, split
 from rltrain.config.changes import NOT_FOR_RESUME
@@ -33,9 +33,7 @@ For a job that may be requeued, add dir=FOLDER resume=auto to its training comma
 
 def main(words: Sequence[str]) -> int:
     """Go on with the run or sweep that the words name, and return the exit status."""
-    parser = FlagParser(words[0])
-    parser.add_argument("--config-dir", "-cd")
-    flags = parser.read(words[1:])
+    flags = read_flags(words, config_dir=True)
     if not flags.words:
         raise BadInput("Name the run's or the sweep's folder: rltrain resume RUN [steps=2e6]")
     path = Path(flags.words[0]).expanduser()

@@ -4,27 +4,23 @@ from collections.abc import Sequence
 
 from rltrain.cli.arguments import read_training_flags
 from rltrain.cli.hydra.composer import Composer
-from rltrain.cli.hydra.single_run import refuse_sweep_settings, run_as_job, show_config, show_info
+from rltrain.cli.hydra.single_run import refuse_sweep_settings, run_as_job, show_config
 
 
 def main(words: Sequence[str]) -> int:
     """Train as the words say, and return the exit status."""
     flags = read_training_flags(words)
     if flags.multirun:
-        from rltrain.cli.commands.sweep import run_sweep
+        from rltrain.cli.commands import sweep
 
-        return run_sweep(words)
+        return sweep.main(words)
     composer = Composer(flags.overrides, flags.config_dir)
     overrides = composer.read(flags.files, flags.overrides, sweeping=False)
     with composer.blaming_file(overrides):
         config = composer.compose(overrides)
-        if flags.cfg:
-            show_config(composer, config, flags.cfg, flags.package, flags.resolve)
+        if flags.cfg or flags.info:
+            show_config(composer, config, flags)
             return 0
-        if flags.info:
-            show_info(composer, config, flags.info)
-            return 0
-
         refuse_sweep_settings(config.hydra)
         values = composer.plain(config)
         from rltrain.cli.single_run import make_request, run_alone  # waits for torch

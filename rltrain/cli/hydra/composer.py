@@ -20,7 +20,7 @@ from omegaconf import DictConfig, OmegaConf
 from rltrain.cli.hydra.config_files import ConfigFile, as_hydra_config, read_file
 from rltrain.cli.hydra.errors import hydra_errors
 from rltrain.cli.hydra.internals import Layer, layers, make_hydra, tune_plugins
-from rltrain.cli.hydra.layers import candidates, trace
+from rltrain.cli.hydra.layers import preset_candidates, trace_overrides
 from rltrain.cli.hydra.overrides import GROUPS, choice_name, for_hydra, split
 from rltrain.cli.hydra.references import plain_values
 from rltrain.config.references import literal
@@ -115,7 +115,7 @@ class Composer:
         envs = [choices["env"], *_families(config)]
         if len(envs) == 1 and _is_shipped("algo", choices["algo"]):
             return config  # it has nothing to borrow, and listing the layers is slow
-        for preset, own in candidates(self.layers(overrides), envs):
+        for preset, own in preset_candidates(self.layers(overrides), envs):
             if self.has("preset", preset):
                 _offer(_VARIANT_GROUP, "own", own, package="_global_")
                 on_top = [f"{_VARIANT_GROUP}=own"] if own else []
@@ -136,7 +136,7 @@ class Composer:
             dict(map(split, overrides)).get(FILE_GROUP, ""), set()
         )
         merged = [layer for layer in self.layers(overrides_of(config)) if layer.path != PRIMARY]
-        return trace(merged, overrides, named)
+        return trace_overrides(merged, overrides, named)
 
     def _compose(self, overrides: Sequence[str]) -> DictConfig:
         self._activate()

@@ -9,11 +9,10 @@ from typing import Any
 
 import yaml
 
-from rltrain.cli.hydra.overrides import GROUPS, NAMING_KEYS, choice_name
+from rltrain.cli.hydra.overrides import GROUPS, NAMING_KEYS, SECTIONS, choice_name
 from rltrain.config.yaml_files import read_users_yaml
 from rltrain.errors import BadInput
 
-_SECTIONS = (*GROUPS, "eval", "log", "checkpoint", "hydra")
 _HYDRA_GROUPS = ("hydra/launcher", "hydra/sweeper", "hydra/sweeper/sampler")
 _OWN_KEYS = ("kwargs", "params")  # in these mappings, a dot is part of a key's name
 
@@ -75,7 +74,7 @@ def as_hydra_config(values: dict[str, Any]) -> dict[str, Any]:
             raise BadInput(f"{group} takes one name. To sweep, type: -m {group}=FIRST,SECOND")
         elif section is not None or (group == "preset" and group in config):
             choices[group] = config.pop(group) or "none"
-    for name in _SECTIONS:
+    for name in (*SECTIONS, "hydra"):
         if config.get(name, {}) is None:  # an empty section
             del config[name]
     for name, inner in (("env", "kwargs"), ("eval", "env")):

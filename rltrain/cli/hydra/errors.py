@@ -9,17 +9,11 @@ from omegaconf.errors import OmegaConfBaseException
 
 from rltrain.errors import BadInput, install_hint, suggest
 
-_EXTRAS = {
-    ("hydra/launcher", "submitit_slurm"): "slurm",
-    ("hydra/launcher", "submitit_local"): "slurm",
-    ("hydra/launcher", "ray"): "ray",
+_EXTRAS = {  # that bring these choices
+    "hydra/launcher=submitit_slurm": "slurm",
+    "hydra/launcher=submitit_local": "slurm",
+    "hydra/launcher=ray": "ray",
 }
-
-
-def refuse_missing_extra(group: str, choice: str) -> None:
-    """Raise `BadInput` with the install command, if an extra brings this choice."""
-    if extra := _EXTRAS.get((group, choice)):
-        raise BadInput(f"{group}={choice} needs the {extra} extra. {install_hint(extra)}")
 
 
 @contextmanager
@@ -29,7 +23,9 @@ def hydra_errors() -> Iterator[None]:
         yield
     except MissingConfigException as error:
         group, _, choice = (error.missing_cfg_file or "").rpartition("/")
-        refuse_missing_extra(group, choice)
+        if extra := _EXTRAS.get(f"{group}={choice}"):
+            hint = install_hint(extra)
+            raise BadInput(f"{group}={choice} needs the {extra} extra. {hint}") from None
         if not error.options:
             raise BadInput(_first_line(error)) from None
         choice = unquote(choice)

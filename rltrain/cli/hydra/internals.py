@@ -2,7 +2,6 @@
 
 import copy
 import pickle
-import posixpath
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,7 +10,6 @@ from typing import Any
 
 from hydra._internal.callbacks import Callbacks
 from hydra._internal.config_repository import ConfigRepository
-from hydra._internal.core_plugins.basic_launcher import BasicLauncherConf
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra._internal.core_plugins.file_config_source import FileConfigSource
 from hydra._internal.defaults_list import create_defaults_list
@@ -31,21 +29,12 @@ from omegaconf.basecontainer import BaseContainer
 
 from rltrain.config.yaml_files import read_users_yaml
 
-__all__ = ["BasicLauncherConf", "BasicSweeper", "Callbacks"]
+__all__ = ["BasicSweeper", "Callbacks"]
 
 SHIPPED = "pkg://rltrain.configs"
 _HYDRAS_OWN = "pkg://hydra.conf"
 _HYDRAS_SCHEMA = "structured://", "hydra/config"
 _READ: dict[tuple[str, str], bytes] = {}  # by source and name
-# These two once held the `algo` section alone, so users' files place them with `@algo` or
-# `@_here_`. Today that would put them in `algo.algo`.
-_ONCE_FLAT = ("/algo/ppo", "/algo/common/base")
-
-
-_DEFAULTS: dict[tuple[str, str], dict[str, Any]] = {
-    # A run resumes, so one that outlasts its allocation may queue again.
-    ("hydra/launcher", "submitit_slurm"): {"max_num_timeout": 20},
-}
 
 
 @dataclass(frozen=True)
@@ -84,31 +73,21 @@ def layers(hydra: Hydra, name: str, overrides: Sequence[str]) -> list[Layer]:
 
 
 def tune_plugins() -> None:
-    """Give the installed plugins defaults that suit training."""
+    """A run resumes, so a Slurm job that outlasts its allocation may queue again."""
     Plugins.instance()  # finds them
-    for (group, name), defaults in _DEFAULTS.items():
-        change_stored_config(group, name, defaults)
-    # An earlier rltrain may have left Hydra's Optuna plugin behind, whose schemas would bind ours.
-    stored = ConfigStore.instance().repo["hydra"]["sweeper"]
-    if stored.pop("optuna.yaml", None):
-        stored.pop("sampler", None)
-
-
-def change_stored_config(group: str, name: str, changes: dict[str, Any]) -> None:
-    """Change the defaults that a plugin has put in Hydra's store, if it is installed."""
     store = ConfigStore.instance()
-    if f"{name}.yaml" in store.list(group):
-        store._load(f"{group}/{name}.yaml").node.update(changes)
+    if "submitit_slurm.yaml" in store.list("hydra/launcher"):
+        store._load("hydra/launcher/submitit_slurm.yaml").node.max_num_timeout = 20
 
 
-def completed_job(overrides: Sequence[str], value: Any, config: Any = None) -> JobReturn:
-    """Hydra's record of a job that has returned `value`."""
+def completed_job(overrides: Sequence[str], value: Any, config: Any) -> JobReturn:
+    """Hydra's account of a job that has returned `value`."""
     return JobReturn(overrides, config, status=JobStatus.COMPLETED, _return_value=value)
 
 
-def error_of(failed: JobReturn) -> Any:
-    """What a failed job raised. Asking in the public way would raise it here."""
-    return failed._return_value
+def value_or_error(returned: JobReturn) -> Any:
+    """What a job has returned or raised. Asking in the public way would raise it here."""
+    return returned._return_value
 
 
 @contextmanager
@@ -153,18 +132,9 @@ class _Repository(ConfigRepository):
         source = self._find_object_source(config_path, ObjectType.CONFIG)
         key = source.full_path() if source else "", config_path
         if key[0] not in (SHIPPED, _HYDRAS_OWN) and key != _HYDRAS_SCHEMA:
-            return self._read(config_path)
+            return super().load_config(config_path)
         if key not in _READ:
-            _READ[key] = pickle.dumps(self._read(config_path))
+            _READ[key] = pickle.dumps(super().load_config(config_path))
         # Hydra changes what it is given, and this copy is ten times as fast as `deepcopy`.
         loaded: ConfigResult | None = pickle.loads(_READ[key])
-        return loaded
-
-    def _read(self, config_path: str) -> ConfigResult | None:
-        loaded = super().load_config(config_path)
-        entries: Any = loaded.defaults_list if loaded and config_path.startswith("algo/") else []
-        for entry in entries:
-            path = posixpath.join("/", posixpath.dirname(config_path), getattr(entry, "path", ""))
-            if path.removesuffix(".yaml") in _ONCE_FLAT and entry.package in ("algo", ""):
-                entry.package = None
         return loaded

@@ -10,7 +10,7 @@ from rltrain.config.nesting import KeyPath, merged, paths
 from rltrain.config.user_overrides import UserOverrides, overlap
 
 
-def candidates(
+def preset_candidates(
     layers: Sequence[Layer], envs: Sequence[str]
 ) -> Iterator[tuple[str, dict[str, Any]]]:
     """Yield the presets to try, best first, each with the values that have to stay on top of it.
@@ -27,7 +27,7 @@ def candidates(
             return
 
 
-def trace(
+def trace_overrides(
     layers: Sequence[Layer], overrides: Sequence[str], named: Collection[str]
 ) -> UserOverrides:
     """The keys that the user set last. `named` are the groups that the user chose by name."""

@@ -22,7 +22,7 @@ GROUPS = ("algo", "env", "network", "device", "preset")
 NAMING_KEYS = {"algo": "name", "env": "id"}  # setting one of these makes the group's choice
 TEXT_KEYS = ("dir", "label")
 _OVERRIDE = re.compile(r"(?P<prefix>\+{0,2}|~)(?P<key>[\w.@/-]+)=(?P<value>.*)", re.DOTALL)
-_SECTIONS = (*GROUPS, "eval", "log", "checkpoint")
+SECTIONS = (*GROUPS, "eval", "log", "checkpoint")
 # These take their text as it is, without quotes.
 _NAMES = (*GROUPS, *TEXT_KEYS, *(f"{group}.{name}" for group, name in NAMING_KEYS.items()))
 _NAMING_CODE = ("_target_", "env.wrappers", "log.to")
@@ -52,7 +52,7 @@ def for_hydra(word: str, sweeping: bool) -> str:
         return f"{key}={','.join(_choices(key, value, sweeping))}"
     if key in TEXT_KEYS and value != "null":
         texts = value.split(",") if sweeping and key != "dir" else [value]
-        return f"++{key}={','.join(_quoted(_unquoted(text)) for text in texts)}"
+        return f"++{key}={','.join(in_quotes(_unquoted(text)) for text in texts)}"
     # `++` lets any key through; the typed config then names the nearest one to a typo.
     value = _value(key, value, sweeping)
     return f"++{key}={_whole_schedules(value) if key.startswith('algo.') else value}"
@@ -111,7 +111,7 @@ def _value(key: str, value: str, sweeping: bool) -> str:
                 f"Cannot read {key}={value}. Close each bracket, put text in quotes, "
                 "and quote the whole word for the shell."
             ) from None
-        return _quoted(value)  # text with accents, brackets or an = sign
+        return in_quotes(value)  # text with accents, brackets or an = sign
     if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})*,0\d\d(,\d{3})*", value):
         raise BadInput(f"Commas separate a sweep's values. Write {key}={value.replace(',', '_')}.")
     if is_sweep and not sweeping:
@@ -131,7 +131,8 @@ def _whole_schedules(value: str) -> str:
     return re.sub(r"\{([^{}]*)\}", complete, value)
 
 
-def _quoted(text: str) -> str:
+def in_quotes(text: str) -> str:
+    """`text` as one value of Hydra's grammar."""
     return QuotedString(text, Quote.single).with_quotes()
 
 
@@ -143,7 +144,7 @@ def _unquoted(text: str) -> str:
 def as_words(settings: Mapping[str, Any]) -> Iterator[str]:
     """A word for each key, which may be dotted. A section's dict gives one for each of its keys."""
     for key, value in settings.items():
-        if key in _SECTIONS and isinstance(value, Mapping):
+        if key in SECTIONS and isinstance(value, Mapping):
             yield from as_words({f"{key}.{name}": item for name, item in value.items()})
             continue
         plain = _plain(str(key), value, levels=0)
@@ -194,5 +195,5 @@ def _spelled(value: Any) -> str:
     if isinstance(value, list):
         return f"[{','.join(map(_spelled, value))}]"
     if isinstance(value, str):
-        return QuotedString(value, Quote.single).with_quotes()
+        return in_quotes(value)
     return "null" if value is None else repr(value).lower()

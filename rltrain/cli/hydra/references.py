@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
-from hydra.core.override_parser.types import Quote, QuotedString
 from omegaconf import DictConfig, OmegaConf
 
+from rltrain.cli.hydra.overrides import in_quotes
 from rltrain.config.nesting import mapped
 from rltrain.config.references import escaped, keeps_references, resolved
 from rltrain.errors import BadInput
@@ -59,7 +59,7 @@ def _kept(resolver: str, *arguments: Any) -> str:
         if value is None:
             return "null"
         text = str(value)
-        return text if _BARE.fullmatch(text) else QuotedString(text, Quote.single).with_quotes()
+        return text if _BARE.fullmatch(text) else in_quotes(text)
 
     return f"{_DOLLAR}{{{resolver}:{','.join(map(spelled, arguments))}}}"
 

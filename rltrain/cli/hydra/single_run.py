@@ -1,5 +1,6 @@
 """What Hydra does for a command without `-m`: show its config, or run it as a job."""
 
+from argparse import Namespace
 from collections.abc import Callable
 
 from hydra.core.utils import run_job
@@ -14,18 +15,14 @@ from rltrain.cli.hydra.internals import (
 from rltrain.errors import BadInput
 
 
-def show_config(
-    composer: Composer, config: DictConfig, part: str, package: str | None, resolve: bool
-) -> None:
-    """Print what `--cfg` asks for."""
+def show_config(composer: Composer, config: DictConfig, flags: Namespace) -> None:
+    """Print what `--cfg` or `--info` asks for."""
+    overrides = overrides_of(config)
     with hydra_errors():
-        composer.hydra.show_cfg(PRIMARY, overrides_of(config), part, package, resolve)
-
-
-def show_info(composer: Composer, config: DictConfig, topic: str) -> None:
-    """Print what `--info` asks for."""
-    with hydra_errors():
-        composer.hydra.show_info(topic, PRIMARY, overrides_of(config))
+        if flags.cfg:
+            composer.hydra.show_cfg(PRIMARY, overrides, flags.cfg, flags.package, flags.resolve)
+        else:
+            composer.hydra.show_info(flags.info, PRIMARY, overrides)
 
 
 def refuse_sweep_settings(hydra: DictConfig) -> None:

@@ -29,7 +29,7 @@ _LONGEST_NAME = 150  # bytes
 _TRIALS = "hydra.sweeper.n_trials="
 
 
-class Space:
+class SweptKeys:
     """`overrides` leave out Hydra's own. For a key that is given twice, the later wins."""
 
     def __init__(self, overrides: Sequence[str], files: Mapping[str, Path]) -> None:
@@ -94,7 +94,7 @@ class Space:
 class SweptJobs:
     """Composes the jobs of a command whose `overrides` give some keys several values.
 
-    `config` is Hydra's config of the sweep itself, and `space` is what the sweep varies.
+    `config` is Hydra's config of the sweep itself, and `keys` are what the sweep varies.
     """
 
     def __init__(self, composer: Composer, overrides: Sequence[str]) -> None:
@@ -102,12 +102,12 @@ class SweptJobs:
         self._hydra_overrides = [word for word in overrides if _is_hydras(word)]
         overrides = [word for word in overrides if not _is_hydras(word)]
         files = {choice: file.path for choice, file in composer.files.items()}
-        self.config = self._sweep_config(Space(overrides, files).first())
+        self.config = self._sweep_config(SweptKeys(overrides, files).first())
         # The sweeper's own parameters are words like any others, which the command line beats.
         sweeper = self.config.hydra.sweeper
         params = [f"{key}={value}" for key, value in (sweeper.get("params") or {}).items()]
-        self.space = Space([*composer.read([], params, sweeping=True), *overrides], files)
-        self.config.hydra.overrides.task = literal(self.space.overrides)
+        self.keys = SweptKeys([*composer.read([], params, sweeping=True), *overrides], files)
+        self.config.hydra.overrides.task = literal(self.keys.overrides)
         self.config.hydra.mode = RunMode.MULTIRUN
         self.kind: str = sweeper._target_.rpartition(".")[2]
         self._composed: dict[tuple[str, ...], tuple[DictConfig, UserOverrides | None]] = {}
@@ -120,8 +120,15 @@ class SweptJobs:
         with hydra_errors():
             own = plain_values(config, "hydra.job.env_set")
         environment = {str(key): str(text) for key, text in own.items()}
-        name = name or self.space.name(overrides, values.get("seed"))
+        name = name or self.keys.name(overrides, values.get("seed"))
         return Job(name, values, list(overrides), environment, chosen=chosen)
+
+    def sweeper_section(self) -> dict[str, Any]:
+        """The keys of `hydra.sweeper`, as plain values."""
+        with hydra_errors():
+            values: Any = OmegaConf.to_container(self.config.hydra.sweeper, resolve=True)
+        del values["_target_"]
+        return values
 
     def _compose(self, overrides: Sequence[str]) -> tuple[DictConfig, UserOverrides | None]:
         """Composing is slow beside a short run, so jobs that differ in the seed alone share it."""

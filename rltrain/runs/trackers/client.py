@@ -1,7 +1,6 @@
-"""Passes a run's rows to one tracker from a thread, so that the run never waits for it."""
+"""Passes a run's rows to one tracker from a thread, and remembers how far that has come."""
 
 import os
-import re
 import secrets
 import sys
 import threading
@@ -20,6 +19,7 @@ from rltrain.runs.csv_files import read_rows
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.settings import spelled
 from rltrain.runs.trackers import TrackedRun
+from rltrain.runs.trackers.migrations import upgraded_state
 from rltrain.runs.trackers.options import SHIPPED, Entry, name_of
 from rltrain.runtime import storage
 from rltrain.system.failures import scrubbed
@@ -34,22 +34,23 @@ _ROWS_IN_A_BATCH = 100
 _LONGEST_CAUSE = 300  # characters
 
 
-class Ledger:
-    """Any thread may use it."""
+class SyncState:
+    """`trackers.json`: a run's id in the trackers, and how far each has come. For any thread."""
 
     def __init__(self, folder: RunFolder, home: Path, notify: Callable[[str], None]) -> None:
         """A new run's trackers work in `home`, now and after a resume from elsewhere."""
         self._folder, self._lock = folder, threading.Lock()
         new = {"id": secrets.token_hex(8), "directory": str(home), "sent": {}, "closed": {}}
+        self._contents: dict[str, Any] = storage.stamp("trackers") | new
+        file = folder.path / FILE
         try:
-            self._contents = _checked(storage.load_json(folder.path / FILE, "trackers"))
+            self._contents = upgraded_state(_checked(storage.load_json(file, "trackers")), file)
         except FileNotFoundError:
-            self._contents = storage.stamp("trackers") | new
+            pass
         except (OSError, storage.DamagedFile):
             notify(f"{folder.shown / FILE} is damaged, so the trackers get a new run.")
-            self._contents = storage.stamp("trackers") | new
         # A folder that is moved keeps its inode, and one that is restored keeps its path.
-        was = self._contents.get("folder") or self._original()
+        was = self._contents.get("folder")
         if was and not any(was.get(name) == own for name, own in self._place().items()):
             notify(f"{folder.shown} is a copy of {was.get('path')}, so the trackers get a new run.")
             self._contents |= new | {"directory": self._contents["directory"]}
@@ -65,7 +66,7 @@ class Ledger:
         """The status that the tracker was closed with, unless it has been opened since."""
         return self._contents["closed"].get(tracker)
 
-    def record(self, tracker: str, step: int, closed: str | None = None) -> None:
+    def update(self, tracker: str, step: int, closed: str | None = None) -> None:
         """Note how far the tracker has come."""
         with self._lock:
             self._contents["sent"][tracker], self._contents["closed"][tracker] = step, closed
@@ -78,16 +79,6 @@ class Ledger:
         sent |= {tracker: min(last, step) for tracker, last in sent.items()}
         self._contents["closed"] = {}
         self._folder.write(self._save)
-
-    def _original(self) -> dict[str, Any] | None:
-        """Version 1 has no `folder`, but the log names it. It counts if it still holds this run."""
-        with suppress(OSError, storage.DamagedFile):
-            log = (self._folder.path / "train.log").read_text(encoding="utf-8", errors="replace")
-            if found := re.search(r"(?m)^\S+ \S+ +folder +(.+)$", log):
-                path = Path(self._contents["directory"], found[1]).resolve()
-                if storage.load_json(path / FILE, "trackers").get("id") == self._contents["id"]:
-                    return {"path": str(path), "inode": path.stat().st_ino}
-        return None
 
     def _place(self) -> dict[str, Any]:
         path = self._folder.path.resolve()
@@ -111,21 +102,21 @@ class _Failed(Exception):
     """The tracker has raised an error."""
 
 
-class Relay:
+class TrackerClient:
     """A `Tracker` that stands in for one in another process.
 
     What that one has missed, in a failure or a kill, is read back from `metrics.csv`.
     """
 
     def __init__(
-        self, entry: Entry, run: TrackedRun, folder: RunFolder, ledger: Ledger, step: int
+        self, entry: Entry, run: TrackedRun, folder: RunFolder, state: SyncState, step: int
     ) -> None:
         """`step` is that of the last row that `metrics.csv` has already."""
         call = {"_target_": SHIPPED[entry]} if isinstance(entry, str) else entry
         self.name, (self._call,) = name_of(entry), resolved([call], "log.to")
         (shown,) = hidden([entry], "log.to", told_apart=True)
         self._key = spelled(shown) + (f" in {run.project}" if run.project else "")
-        self._run, self._folder, self._ledger, self._logged = run, folder, ledger, step
+        self._run, self._folder, self._state, self._logged = run, folder, state, step
         self._rows: deque[Row] = deque()
         self._status: str | None = None
         self._ending = threading.Event()
@@ -165,7 +156,7 @@ class Relay:
 
     def is_complete(self, status: str) -> bool:
         """Whether the tracker has all of a run that has ended with `status`."""
-        return self._ledger.closed(self._key) == status
+        return self._state.closed(self._key) == status
 
     def _keep_trying(self) -> None:
         pause, has_failed = FIRST_PAUSE, False
@@ -200,17 +191,17 @@ class Relay:
         policies = [self._folder.path / name for name in ("last.pt", "best.pt")]
         is_whole = self._offer("add_policy", [(path,) for path in policies if path.exists()])
         self._ask("close", [(self._status,)])
-        self._ledger.record(self._key, sent, closed=self._status if is_whole else None)
+        self._state.update(self._key, sent, closed=self._status if is_whole else None)
 
     def _open(self) -> int:
         """Returns the step after which the tracker needs rows."""
-        sent = self._ledger.sent(self._key)
+        sent = self._state.sent(self._key)
         self._process = ServerProcess(f"{__package__}.server", _environment(), [])
         run = replace(self._run, folder=self._folder.path, step=sent)
-        last_step, location = self._ask(self._call, run, self._ledger.directory, sys.path)
+        last_step, location = self._ask(self._call, run, self._state.directory, sys.path)
         self.location = location and str(location)
         sent = sent if last_step is None else min(sent, int(last_step))
-        self._ledger.record(self._key, sent)
+        self._state.update(self._key, sent)
         return sent
 
     def _send(self, rows: list[Row], sent: int) -> int:
@@ -223,7 +214,7 @@ class Relay:
                 for path in sorted(self._folder.path.glob(f"videos/{step:012d}*.mp4")):
                     self._offer("add_video", [(step, path)])
             sent = batch[-1][0]
-            self._ledger.record(self._key, sent)
+            self._state.update(self._key, sent)
         return sent
 
     def _offer(self, method: str, calls: list[Any]) -> bool:

@@ -9,7 +9,7 @@ from rltrain.config.secrets import hidden
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.terminal import Terminal
 from rltrain.runs.trackers import TrackedRun
-from rltrain.runs.trackers.client import FILE, Ledger, Relay
+from rltrain.runs.trackers.client import FILE, SyncState, TrackerClient
 from rltrain.runs.trackers.options import LogOptions
 from rltrain.system.console import quoted
 
@@ -25,32 +25,36 @@ class Tracking:
         self._folder, self._terminal = folder, terminal
         # Without trackers now, those of before still have to know which rows are replaced.
         is_needed = self._options.to or (folder.path / FILE).exists()
-        self._ledger = Ledger(folder, Path.cwd(), terminal.notify) if is_needed else None
-        self._relays: list[Relay] = []
+        self._state = SyncState(folder, Path.cwd(), terminal.notify) if is_needed else None
+        self._clients: list[TrackerClient] = []
         self._shown: set[str] = set()
 
     def start(self, step: int) -> None:
         """Start the trackers for a run whose last row is that of `step`."""
-        if self._ledger:
-            self._ledger.rewind(step)
-            self._start(self._make_relays(step))
+        if self._state:
+            self._state.rewind(step)
+            self._start(self._make_clients(step))
 
     def complete(self, step: int, has_changed: bool, is_stopping: Callable[[], object]) -> bool:
         """Send a finished run to the trackers that lack some of it. False if there are none."""
-        relays = self._make_relays(step)
-        lacking = [relay for relay in relays if has_changed or not relay.is_complete("finished")]
+        clients = self._make_clients(step)
+        lacking = [
+            client for client in clients if has_changed or not client.is_complete("finished")
+        ]
         if has_changed and lacking:  # so that a plain resume knows of them
             self._folder.write_config(self._config)
         if lacking:
-            self._terminal.say(f"Sending the run to {', '.join(relay.name for relay in lacking)}.")
+            self._terminal.say(
+                f"Sending the run to {', '.join(client.name for client in lacking)}."
+            )
             self._start(lacking)
             self.close("finished", is_stopping)
         return bool(lacking)
 
     def log(self, step: int, metrics: Mapping[str, float]) -> None:
         """Queue a row for each tracker."""
-        for relay in self._relays:
-            relay.log(step, metrics)
+        for client in self._clients:
+            client.log(step, metrics)
         self._pass_on_news()
 
     def close(self, status: str, is_stopping: Callable[[], object]) -> None:
@@ -64,24 +68,24 @@ class Tracking:
                 self._say_once("Waiting for the trackers. Ctrl-C cuts that short.")
             return silence > PATIENCE or bool(waited > PATIENCE_AT_A_STOP and is_stopping())
 
-        for relay in self._relays:
-            relay.end(status)
+        for client in self._clients:
+            client.end(status)
         try:
-            for relay in self._relays:
-                relay.wait(is_too_long)
+            for client in self._clients:
+                client.wait(is_too_long)
         finally:
-            for relay in self._relays:  # after a second Ctrl-C
-                relay.wait(lambda _: True)
+            for client in self._clients:  # after a second Ctrl-C
+                client.wait(lambda _: True)
         self._pass_on_news()
-        for relay in self._relays:
-            if not relay.is_complete(status):
+        for client in self._clients:
+            if not client.is_complete(status):
                 self._terminal.notify(
-                    f"{relay.name} lacks some of the run. It gets the rest from: "
+                    f"{client.name} lacks some of the run. It gets the rest from: "
                     f"rltrain resume {quoted(str(self._folder.shown))}"
                 )
 
-    def _make_relays(self, step: int) -> list[Relay]:
-        if not (ledger := self._ledger):
+    def _make_clients(self, step: int) -> list[TrackerClient]:
+        if not (state := self._state):
             return []
         options, path = self._options, self._folder.path.resolve()
         sweep = next((each for each in path.parents if (each / "sweep.json").is_file()), None)
@@ -89,7 +93,7 @@ class Tracking:
         if label := self._config["label"]:  # the jobs of a sweep may share theirs
             name = f"{label}, {name}" if sweep else label
         run = TrackedRun(
-            id=ledger.id,
+            id=state.id,
             name=name,
             project=options.project,
             group=sweep.name if sweep else None,
@@ -98,19 +102,19 @@ class Tracking:
             folder=path,
             step=0,
         )
-        return [Relay(entry, run, self._folder, ledger, step) for entry in options.to]
+        return [TrackerClient(entry, run, self._folder, state, step) for entry in options.to]
 
-    def _start(self, relays: list[Relay]) -> None:
-        self._relays = relays
-        for relay in relays:
-            relay.start()
+    def _start(self, clients: list[TrackerClient]) -> None:
+        self._clients = clients
+        for client in clients:
+            client.start()
 
     def _pass_on_news(self) -> None:
-        for relay in self._relays:
-            if relay.location:
-                self._say_once(f"{relay.name}: {relay.location}")
-            while relay.notices:
-                self._terminal.notify(relay.notices.popleft())
+        for client in self._clients:
+            if client.location:
+                self._say_once(f"{client.name}: {client.location}")
+            while client.notices:
+                self._terminal.notify(client.notices.popleft())
 
     def _say_once(self, line: str) -> None:
         if line not in self._shown:

@@ -16,7 +16,7 @@ from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from rltrain.reports.text import printable
 from rltrain.runtime.storage import replacing
-from rltrain.sweeps.tuning.leaderboard import Rerun, Standings
+from rltrain.sweeps.tuning.leaderboard import Leaderboard, Rerun
 
 _BLUE, _RED, _GREY = "#0072B2", "#D55E00", "#999999"
 _DOTS: dict[TrialState, dict[str, Any]] = {
@@ -39,19 +39,19 @@ _MOST_KEYS = 15
 _Edge = tuple[float, float]
 
 
-def draw_search(path: Path, standings: Standings, trials: list[FrozenTrial]) -> None:
+def draw_search(path: Path, board: Leaderboard, trials: list[FrozenTrial]) -> None:
     """Draw the search, of which at least one trial has finished."""
     scored = [each for each in trials if each.state in _DOTS and each.value is not None]
-    name = printable(standings.plan.objective.name)
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # of missing glyphs, and of Optuna's experiments
-        lower_leads = standings.plan.objective.lower_leads
+    name = printable(board.plan.objective.name)
+    # The warnings are of missing glyphs, and of Optuna's experiments.
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):
+        lower_leads = board.plan.objective.lower_leads
         weights, edge = importances(scored, lower_leads), edge_of_the_axis(scored, lower_leads)
-        reruns = standings.reruns() if standings.winner() else []
+        reruns = board.reruns() if board.winner() else []
         rows = [["history", "reruns" if reruns else "history"], *[["keys", "key"]] * bool(weights)]
         figure = Figure(figsize=(10, 0.4 + 3.3 * len(rows)), dpi=130, layout="constrained")
         panels = figure.subplot_mosaic(rows)  # type: ignore[arg-type]
-        _history(panels["history"], standings, scored, edge, name)
+        _history(panels["history"], board, scored, edge, name)
         figure.legend(loc="outside lower center", ncols=5, frameon=False)
         if reruns:
             _reruns(panels["reruns"], reruns, name)
@@ -109,16 +109,16 @@ def edge_of_the_axis(trials: list[FrozenTrial], lower_leads: bool) -> _Edge:
 
 
 def _history(
-    axes: Axes, standings: Standings, scored: list[FrozenTrial], edge: _Edge, name: str
+    axes: Axes, board: Leaderboard, scored: list[FrozenTrial], edge: _Edge, name: str
 ) -> None:
-    _dots(axes, scored, edge, [standings.trials[each.number].number for each in scored])
-    places = {trial.number: place for place, trial in enumerate(standings.ranked)}
+    _dots(axes, scored, edge, [board.trials[each.number].number for each in scored])
+    places = {trial.number: place for place, trial in enumerate(board.ranked)}
     numbers = sorted(places)
     leaders = itertools.accumulate((places[number] for number in numbers), min)
-    best = [standings.ranked[place].score or 0 for place in leaders]
-    last = standings.trials[-1].number
+    best = [board.ranked[place].score or 0 for place in leaders]
+    last = board.trials[-1].number
     axes.step([*numbers, last], [*best, best[-1]], _BLUE, where="post", lw=1, label="best so far")
-    if failed := [each.number for each in standings.trials if each.status == "failed"]:
+    if failed := [each.number for each in board.trials if each.status == "failed"]:
         at_the_bottom = axes.get_xaxis_transform()
         axes.plot(
             failed, [0.02] * len(failed), "x", c=_RED, transform=at_the_bottom, label="failed"

@@ -3,8 +3,7 @@
 import json
 import math
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -30,7 +29,7 @@ _STATUSES = {
 
 
 @dataclass(frozen=True)
-class TrialRecord:
+class TrialInfo:
     """What the journal says of a trial. Most of it is in Optuna's user attributes."""
 
     index: int  # Optuna's number for it, from 0
@@ -45,8 +44,8 @@ class TrialRecord:
     cause: str | None  # of a failure
 
     @classmethod
-    def of(cls, trial: FrozenTrial) -> "TrialRecord":
-        """The record of one of Optuna's trials."""
+    def of(cls, trial: FrozenTrial) -> "TrialInfo":
+        """From one of Optuna's trials."""
         notes = trial.user_attrs
         return cls(
             trial.number,
@@ -67,8 +66,9 @@ class Journal:
 
     def __init__(self, path: Path, name: str) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)  # the search reports each trial itself
-        self.path, self._name, self._lock = path, name, _AppendLock(path)
-        lock: Any = self._lock
+        self.path, self._name = path, name
+        self.lock = _AppendLock(path)  # while it is held, no other process writes
+        lock: Any = self.lock
         try:
             self._storage = JournalStorage(JournalFileBackend(str(path), lock))
         except (json.JSONDecodeError, UnicodeError, KeyError):
@@ -78,7 +78,7 @@ class Journal:
 
     def create(self, lower_leads: bool) -> None:
         """Start the study, unless the file holds it."""
-        with self.exclusive():
+        with self.lock:
             if not self._storage.get_all_studies():
                 direction = StudyDirection.MINIMIZE if lower_leads else StudyDirection.MAXIMIZE
                 optuna.create_study(
@@ -103,9 +103,9 @@ class Journal:
         """All trials so far, as Optuna has them."""
         return self.study().get_trials(deepcopy=False)
 
-    def records(self) -> list[TrialRecord]:
+    def trials(self) -> list[TrialInfo]:
         """All trials so far, in the order of their numbers."""
-        return list(map(TrialRecord.of, self.frozen_trials()))
+        return list(map(TrialInfo.of, self.frozen_trials()))
 
     def notes(self) -> dict[str, Any]:
         """The study's user attributes."""
@@ -114,15 +114,6 @@ class Journal:
     def note(self, key: str, value: Any) -> None:
         """Set one of the study's user attributes."""
         self.study().set_user_attr(key, value)
-
-    @contextmanager
-    def exclusive(self) -> Iterator[None]:
-        """In here, no other process writes."""
-        self._lock.acquire()
-        try:
-            yield
-        finally:
-            self._lock.release()
 
 
 class _AppendLock:
@@ -141,10 +132,12 @@ class _AppendLock:
         self._depth += 1
         return True
 
-    def release(self) -> None:
+    def release(self, *error: object) -> None:
         self._depth -= 1
         if not self._depth:
             self._lock.release()
+
+    __enter__, __exit__ = acquire, release
 
     def _drop_torn_line(self) -> None:
         """A full disk or a power cut leaves half a line, which would spoil the next one."""
@@ -156,7 +149,7 @@ class _AppendLock:
 
 
 @dataclass
-class Referee:
+class Pruner:
     """Watches one run of a trial, from inside that run's process.
 
     Optuna's "step" counts tenths of a run, and goes on counting through the trial's later seeds.

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from rltrain.runs.terminal import format_score
-from rltrain.sweeps.tuning.journal import Journal, TrialRecord
-from rltrain.sweeps.tuning.plan import Plan
+from rltrain.sweeps.tuning.journal import Journal, TrialInfo
+from rltrain.sweeps.tuning.plan import SearchPlan
 
 RERUNS_FOLDER = "reruns"
 _TRIES_FOR_A_LOGGED_KEY = 5
@@ -16,7 +16,7 @@ _TRIES_FOR_A_LOGGED_KEY = 5
 class Rerun:
     """One of the best trials, or the untuned default, on fresh seeds."""
 
-    trial: TrialRecord | None  # None for the default
+    trial: TrialInfo | None  # None for the default
     runs: dict[str, int]  # the folder and the seed of each
     scores: dict[str, float]  # of those that have finished
     causes: dict[str, str]  # of those that have failed
@@ -39,11 +39,11 @@ class Rerun:
         return {name: seed for name, seed in self.runs.items() if name not in ended}
 
 
-class Standings:
+class Leaderboard:
     """The journal of the search `plan`, as it is at this moment."""
 
-    def __init__(self, plan: Plan, journal: Journal) -> None:
-        self.plan, self.trials, self._notes = plan, journal.records(), journal.notes()
+    def __init__(self, plan: SearchPlan, journal: Journal) -> None:
+        self.plan, self.trials, self._notes = plan, journal.trials(), journal.notes()
         self.counts = Counter(trial.status for trial in self.trials)
         finished = [trial for trial in self.trials if trial.status == "finished"]
         # As for best.pt, a score counts only inside a cost limit.
@@ -51,7 +51,7 @@ class Standings:
 
     def given_up(self) -> str | None:
         """Why no more trials start, if the search cannot succeed."""
-        rate = self.plan.max_failure_rate
+        rate = self.plan.sweeper.max_failure_rate
         if self.counts["failed"] > rate * self.plan.options.trials:
             return f"More trials have failed than hydra.sweeper.max_failure_rate={rate} allows."
         tries = _TRIES_FOR_A_LOGGED_KEY if self.plan.objective.is_logged else 1
@@ -93,7 +93,7 @@ class Standings:
             return ""
         return f"best {format_score(self.ranked[0].score or 0)} (trial {self.ranked[0].number})"
 
-    def _rerun(self, trial: TrialRecord | None) -> Rerun:
+    def _rerun(self, trial: TrialInfo | None) -> Rerun:
         stem = f"trial={trial.number}" if trial else "default"
         runs = {f"{RERUNS_FOLDER}/{stem},seed={seed}": seed for seed in self.plan.fresh_seeds()}
         ended = {name: self._notes[name] for name in runs if self._notes.get(name)}

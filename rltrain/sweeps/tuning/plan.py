@@ -1,35 +1,33 @@
-"""What a search is asked to do."""
+"""What a search is asked to do: its options, the number that it improves, and its seeds."""
 
 import itertools
 import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import Any, Literal
 
 from rltrain.config.changes import differences
+from rltrain.config.limits import MOST_JOBS
 from rltrain.config.nesting import is_under
-from rltrain.config.options import Count, Natural, Options
+from rltrain.config.options import Count, Natural, Options, parse
 from rltrain.config.versions import upgraded
 from rltrain.errors import BadInput, suggest
 from rltrain.reports.catalogue import StoredRun, find_runs
 from rltrain.reports.metrics import Metric, find_metric
 from rltrain.runs.csv_files import find_columns, number, read_cells, read_columns
 from rltrain.runs.settings import learning_settings, spelled
-from rltrain.sweeps.folder import SweepFolder
-from rltrain.sweeps.job import Job
-
-if TYPE_CHECKING:
-    from optuna.samplers import BaseSampler
-    from optuna.trial import FrozenTrial, Trial
+from rltrain.sweeps.tuning.space import SearchSpace, SweeperOptions
 
 EVALUATIONS = 10  # in a trial, unless the user sets eval.every
+SEARCH_VERSION = 2  # of the `search` entry of sweep.json, and of the journal's attributes
+_SWEEPERS_DEFAULTS = {"trials": 20, "prune": False, "reruns": 0}  # of -m hydra/sweeper=optuna
 _BUILT_IN = (
     *("return", "success", "cost", "length", "discounted_cost", "violation"),
     *("win", "draw", "loss"),
 )
-VERSION = 2  # it covers the journal's attributes too; version 1 kept its trials in study.db
 
 
 class NotFinite(BadInput):
@@ -56,9 +54,10 @@ class Objective:
     is_logged: bool = False  # it comes from `env.log_keys`, which a poor policy may never reach
 
     @classmethod
-    def of(cls, name: str, better: str | None, log_keys: Sequence[str]) -> "Objective":
+    def of(cls, name: str, better: str | None, log_keys: Any) -> "Objective":
         """Raises `BadInput` if no run with these `env.log_keys` could report the metric."""
-        logged = [key.partition(":")[0] for key in log_keys]
+        listed = log_keys if isinstance(log_keys, list) else []  # a job's check refuses the rest
+        logged = [str(key).partition(":")[0] for key in listed]
         is_built_in = re.sub("_(mean|rate|std)$", "", name) in _BUILT_IN
         is_logged = name.removeprefix("episode/").startswith(tuple(logged))
         if not (is_built_in or "/" in name or is_logged):
@@ -88,11 +87,8 @@ class Objective:
         metric = find_metric(self.name, [run])
         if (score := metric.final(run)) is None:
             raise BadInput(f"The run has no {metric.describe()}. Choose another metric.")
-        algo = run.config["algo"]
-        if (limit := algo.get("cost_limit")) is None:
-            return score, 0.0
-        field = "discounted_cost_mean" if algo["constraint"]["discounted"] else "cost_mean"
-        return score, (run.final(field) or 0.0) - (limit["end"] if type(limit) is dict else limit)
+        limit = run.cost_limit
+        return score, 0.0 if limit is None else (run.final(run.cost_field) or 0.0) - limit
 
     def _last_reported(self, run: StoredRun) -> float | None:
         """Unlike in a comparison, NaN counts: an earlier value would flatter a diverged run."""
@@ -109,33 +105,22 @@ class Objective:
         return None
 
 
-class Candidates(Protocol):
-    """Draws a trial's `key=value` words, and makes jobs of them."""
+class SearchPlan:
+    """A search: its `space`, how trials are scored, and how many are tried. Raises `BadInput`.
 
-    def sampler(self, earlier: Sequence["FrozenTrial"]) -> "BaseSampler":
-        """The sampler of the trial that follows the `earlier` ones."""
+    `values` are the command's config, with the keys of `TuneOptions`.
+    """
 
-    def suggest(self, trial: "Trial") -> list[str]:
-        """The trial's words."""
-
-    def name(self, number: int, words: Sequence[str], seed: int) -> str:
-        """The folder of one of a trial's runs."""
-
-    def job(self, name: str, words: Sequence[str], seed: int, label: str | None = None) -> Job:
-        """The run with `words` over the untuned default. Raises `BadInput`."""
-
-
-@dataclass(frozen=True)
-class Plan:
-    """A search: its candidates, how they are scored, and how many are tried."""
-
-    options: TuneOptions
-    objective: Objective
-    candidates: Candidates
-    seeds: list[int]  # a trial's score is the mean over these
-    first_number: int = 1  # of the trials
-    study_name: str = "rltrain"
-    max_failure_rate: float = 1.0
+    def __init__(
+        self, space: SearchSpace, values: dict[str, Any], sweeper: SweeperOptions, is_tune: bool
+    ) -> None:
+        self.space, self.sweeper, self.is_tune, self.seeds = space, sweeper, is_tune, space.seeds
+        self.study_name = sweeper.study_name or "rltrain"
+        self.notices: list[str] = []
+        self.options = options = self._options(values)
+        self.objective = Objective.of(options.metric, options.better, values["env"].get("log_keys"))
+        space.samplers.plan_for(options.trials)
+        space.evaluates_often = options.prune or is_tune
 
     def fresh_seeds(self) -> range:
         """The reruns' seeds, which no trial has seen."""
@@ -147,40 +132,60 @@ class Plan:
         seen = {*self.seeds, *self.fresh_seeds()}
         return list(itertools.islice((n for n in itertools.count(1) if n not in seen), count))
 
+    def entry(self, words: Sequence[str]) -> dict[str, Any]:
+        """The `search` entry of `sweep.json`: what a resume repeats, and what it may not change."""
+        return {
+            "version": SEARCH_VERSION,
+            "command": list(words),
+            "directory": str(Path.cwd()),
+            "scoring": {
+                "seed": self.seeds,
+                "metric": self.objective.name,
+                "better": "lower" if self.objective.lower_leads else "higher",
+                "hydra.sweeper.study_name": self.study_name,
+                "the command": "rltrain tune" if self.is_tune else "rltrain -m",
+            },
+            "searched": [each.key for each in self.space.ranges],
+            "shipped": self.space.shipped,
+            "default": self.space.default.values,
+        }
 
-def make(
-    words: Sequence[str],
-    plan: Plan,
-    default: dict[str, Any],
-    searched: list[str],
-    shipped: list[str],
-) -> dict[str, Any]:
-    """The entry for the command `words`, which varies the keys `searched` in `default`."""
-    return {
-        "version": VERSION,
-        "command": list(words),
-        "directory": str(Path.cwd()),
-        "scoring": {
-            "seed": plan.seeds,
-            "metric": plan.objective.name,
-            "better": "lower" if plan.objective.lower_leads else "higher",
-            "hydra.sweeper.study_name": plan.study_name,
-            "the command": "rltrain tune" if plan.first_number else "rltrain -m",
-        },
-        "searched": searched,
-        "shipped": shipped,
-        "default": default,
-    }
+    def _options(self, values: dict[str, Any]) -> TuneOptions:
+        sweeper, given = self.sweeper, dict[str, Any]()
+        if sweeper.n_trials:
+            given["trials"] = sweeper.n_trials
+        if sweeper.direction:
+            given["better"] = "lower" if sweeper.direction == "minimize" else "higher"
+        # A slip such as `trails` gets its hint from here too, since no run knows these keys.
+        own = (key for key in values if get_close_matches(key, TuneOptions.model_fields, 1, 0.8))
+        given |= {key: values[key] for key in own}
+        options = parse(TuneOptions, given if self.is_tune else _SWEEPERS_DEFAULTS | given)
+        if "rerun_seeds" in given and not options.reruns:
+            raise BadInput("rerun_seeds has no effect with reruns=0. Remove it, or set reruns=3.")
+        trials = int(min(options.trials, self.space.samplers.most_trials()))
+        reruns = (options.reruns + 1) * options.rerun_seeds if options.reruns else 0
+        for count, noun in ((trials, "trials"), (reruns, "reruns")):
+            if count > MOST_JOBS:
+                raise BadInput(
+                    f"The search has {count:,} {noun}, and the limit is {MOST_JOBS:,}. Lower it."
+                )
+        prune = options.prune and self._can_prune("prune" in given)
+        return options.model_copy(update={"trials": trials, "prune": prune})
 
-
-def read(folder: SweepFolder) -> dict[str, Any]:
-    """The folder's entry, or an empty one. In version 1, a trial stands in for the default."""
-    stored = folder.read().get("search") or {}
-    if stored.get("version", 1) > VERSION:
-        raise BadInput(f"{folder.shown} holds a search of a newer version. Upgrade rltrain.")
-    if stored and "default" not in stored and (jobs := folder.jobs()):
-        return stored | {"default": next(iter(jobs.values())).values}
-    return stored
+    def _can_prune(self, is_asked_for: bool) -> bool:
+        default = self.space.default
+        if default.values["eval"].get("every") == 0 and self.space.is_chosen("eval.every"):
+            if is_asked_for:
+                raise BadInput("prune=true needs periodic evaluations. Remove eval.every=0.")
+            self.notices.append("No trial is pruned, because eval.every is 0.")
+            return False
+        if default.values["algo"].get("cost_limit") is not None and not is_asked_for:
+            self.notices.append(
+                "No trial is pruned, since early returns favour those that break the cost limit. "
+                "prune=true prunes all the same."
+            )
+            return False
+        return True
 
 
 def refuse_changes(stored: dict[str, Any], now: dict[str, Any]) -> None:

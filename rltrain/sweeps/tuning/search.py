@@ -1,27 +1,26 @@
-"""Sees a search through: opens its journal, has it worked on, and reports."""
+"""Sees a search through: checks it, opens its journal, has it worked on, and reports."""
 
 import os
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
 
-import psutil
-
-from rltrain.errors import RunFailure
+from rltrain.errors import BadInput, RunFailure
+from rltrain.reports.text import counted
+from rltrain.runs.folder import config_text
 from rltrain.runtime.stopping import TRY_AGAIN, Stop
+from rltrain.runtime.storage import write_text
 from rltrain.sweeps.display import Display, print_table
-from rltrain.sweeps.job import Job, JobResult, Order
-from rltrain.sweeps.migrations import OLD_STUDY_FILE, migrate
+from rltrain.sweeps.job import Job, JobResult, SweepContext
 from rltrain.sweeps.pool import InProcess, Pool
-from rltrain.sweeps.remote import outlasting_signals
-from rltrain.sweeps.runner import Execution
-from rltrain.sweeps.tuning.journal import JOURNAL_FILE, Journal
-from rltrain.sweeps.tuning.leaderboard import Standings
-from rltrain.sweeps.tuning.plan import Plan
+from rltrain.sweeps.remote import is_under_submitit, outlasting_signals, with_own_clock
+from rltrain.sweeps.runner import SweepRunner
+from rltrain.sweeps.tuning.journal import JOURNAL_FILE, Journal, TrialInfo
+from rltrain.sweeps.tuning.leaderboard import Leaderboard
+from rltrain.sweeps.tuning.migrations import upgrade_study
+from rltrain.sweeps.tuning.plan import SearchPlan
 from rltrain.sweeps.tuning.results import Progress, print_next_steps, print_summary, write_results
 from rltrain.sweeps.tuning.worker import FULL_DISK, Worker
 from rltrain.system.console import quoted, show
@@ -30,88 +29,131 @@ _SECONDS_BETWEEN_LOOKS = 1.0
 
 
 class Search:
-    """The search `plan`, in the folder of `execution`, which has started."""
+    """The search `plan`, in the folder of `runner`."""
 
-    def __init__(self, plan: Plan, execution: Execution) -> None:
-        self._plan, self._execution, self._folder = plan, execution, execution.folder
-        self._stop: Stop | None = None
-        path, lower_leads = self._folder.path / JOURNAL_FILE, plan.objective.lower_leads
-        if path.with_name(OLD_STUDY_FILE).exists() and not path.exists():
-            migrate(path, plan.study_name, lower_leads, self._folder.jobs())
-            show(f"Note: The trials in {OLD_STUDY_FILE} go on in {JOURNAL_FILE}.", sys.stderr)
-        self._journal = Journal(path, plan.study_name)
+    def __init__(self, plan: SearchPlan, runner: SweepRunner) -> None:
+        self._plan, self._runner, self._folder = plan, runner, runner.folder
+        self._journal_path = runner.folder.path / JOURNAL_FILE
+
+    def run(self, work: Callable[[int], Stop | None], overrides: list[str]) -> int:
+        """Start the search or go on with it, and return the exit status.
+
+        Each job of a launcher, whose config `overrides` compose, calls `work` to be a worker.
+        """
+        runner, jobs = self._runner, self._runner.limits.jobs or 1
+        self._check()
+        with runner.started(search=self._plan.entry(runner.context.command)):
+            self._open_journal()
+            self._introduce(jobs)
+            if runner.launcher.is_local:
+                return self._report(self._run_here(jobs))
+            return self._report(self._run_elsewhere(work, [overrides] * jobs))
+
+    def _check(self) -> None:
+        """Raise the `BadInput` that would fail many trials. Writes nothing."""
+        plan, space = self._plan, self._plan.space
+        jobs = space.probes()
+        if plan.options.reruns and not space.shipped:
+            jobs.append(space.job("default", [], plan.seeds[0]))
+        if not all(job.values["eval"]["episodes"] for job in self._runner.check(jobs)):
+            raise BadInput("A search needs each trial's final return. Remove eval.episodes=0.")
+        if self._journal_path.exists():
+            trials = Journal(self._journal_path, plan.study_name).frozen_trials()
+            for each in space.ranges:
+                each.refuse_another_kind(trials)
+
+    def _open_journal(self) -> None:
+        name, lower_leads = self._plan.study_name, self._plan.objective.lower_leads
+        upgrade_study(self._folder, name, lower_leads)
+        self._journal = Journal(self._journal_path, name)
         self._journal.create(lower_leads)
         # The user may have mended what failed.
-        failed = [name for rerun in self.standings().reruns() for name in rerun.causes]
+        failed = [name for rerun in self._leaderboard().reruns() for name in rerun.causes]
         for key in {*failed, "no score"} & self._journal.notes().keys():
             self._journal.note(key, None)
 
-    def standings(self) -> Standings:
-        """Where the search stands now."""
-        return Standings(self._plan, self._journal)
+    def _introduce(self, jobs: int) -> None:
+        plan, is_local = self._plan, self._runner.launcher.is_local
+        aim = f"{'lowest' if plan.objective.lower_leads else 'highest'} {plan.objective.name}"
+        seeds = f", each the mean of {len(plan.seeds)} seeds" if len(plan.seeds) > 1 else ""
+        where = f"{jobs} at a time" if is_local else f"on {counted(jobs, 'worker')}"
+        trials = counted(plan.options.trials, "trial")
+        lines = [f"Searching for the {aim}: {trials}{seeds}, {where}, in {self._folder.shown}"]
+        lines += [f"  {word}" for word in plan.space.shipped]
+        show("\n".join([*lines, *(f"Note: {notice}" for notice in plan.notices)]), sys.stderr)
 
-    def run_here(self, at_once: int) -> None:
-        """Be the search's one worker, with `at_once` jobs at a time."""
-        execution = self._execution
-        execution.notice_crowding(at_once)
+    def _leaderboard(self) -> Leaderboard:
+        return Leaderboard(self._plan, self._journal)
+
+    def _run_here(self, at_once: int) -> Stop | None:
+        """Be the search's one worker, with `at_once` jobs at a time. Returns any stop."""
+        runner = self._runner
+        runner.notice_crowding(at_once)
         with _display(self._plan) as display:
             progress = Progress(self._plan, self._journal, display)
 
             def announce(job: Job, result: JobResult | None) -> None:
-                execution.launcher.announce(job, result)
+                runner.launcher.announce(job, result)
                 progress.update()
 
-            pool = Pool(execution.order, at_once, execution.machine, display)
-            stop = Worker(self._plan, self._journal, pool, announce).run(execution.stop)
+            pool = Pool(runner.context, at_once, runner.machine, display)
+            stop = Worker(self._plan, self._journal, pool, announce).run(runner.stop)
             progress.update()
-        self._stop = execution.stop() or stop
+        return runner.stop() or stop
 
-    def run_elsewhere(self, submit: Callable[[], list[Stop | None]]) -> None:
-        """Follow the journal while `submit` waits for workers, which return why they stopped."""
-        if self.standings().is_complete():
-            return
-        stop_file = self._folder.path / "stop"
+    def _run_elsewhere(
+        self, work: Callable[[int], Stop | None], jobs: list[list[str]]
+    ) -> Stop | None:
+        """Follow the journal while the launcher's workers run. Returns why they have stopped."""
+        if self._leaderboard().is_complete():
+            return None
         with self._following():
-            stops = submit()
-        if stop_file.exists():
-            stops.insert(0, Stop("the stop file", TRY_AGAIN))
+            results = self._runner.launcher.submit(work, jobs)
+        for error in (each for each in results if isinstance(each, Exception)):
+            raise RunFailure(f"A worker has failed: {error}\nResume the search.")
+        if (stop_file := self._folder.path / "stop").exists():
             stop_file.unlink(missing_ok=True)
-        self._stop = next(filter(None, stops), None)
+            return Stop("the stop file", TRY_AGAIN)
+        return next((each for each in results if isinstance(each, Stop)), None)
 
-    def report(self, list_jobs: bool) -> int:
+    def _report(self, stop: Stop | None) -> int:
         """Write the results, print them, and return the exit status."""
-        standings, folder = self.standings(), self._folder
-        with self._journal.exclusive():
-            write_results(folder.path, standings)
-        if standings.ranked:
+        board, folder = self._leaderboard(), self._folder
+        with self._journal.lock:
+            write_results(folder.path, board)
+        if board.ranked and not self._plan.is_tune:
+            self._write_optimization_results(board.ranked[0])
+        if board.ranked:
             from rltrain.sweeps.tuning.figure import draw_search  # waits for matplotlib
 
-            draw_search(folder.path / "search.png", standings, self._journal.frozen_trials())
-        if list_jobs:
-            print_table(self._results(standings))
-        print_summary(folder.shown, standings)
-        failed = bool(standings.counts["failed"] or any(each.causes for each in standings.reruns()))
-        if not standings.is_complete():
-            if self._stop is None:
+            draw_search(folder.path / "search.png", board, self._journal.frozen_trials())
+        if not self._plan.is_tune:
+            print_table(self._results(board))
+        print_summary(folder.shown, board)
+        failed = bool(board.counts["failed"] or any(each.causes for each in board.reruns()))
+        if not board.is_complete():
+            if stop is None:
                 raise RunFailure("The workers have ended before the search. Resume it.")
-            if self._stop == FULL_DISK:
+            if stop == FULL_DISK:
                 raise RunFailure(
                     "The disk is full, so the search has stopped. No trial is lost. Make room, "
                     f"and go on with: rltrain resume {quoted(str(folder.shown))}"
                 )
-            return self._execution.report_stop(self._stop, failed)
-        if why := standings.given_up():
+            return self._runner.report_stop(stop, failed)
+        if why := board.given_up():
             raise RunFailure(f"The search has ended early. {why}")
-        print_next_steps(folder.shown, standings)
+        print_next_steps(folder.shown, board)
         return 1 if failed else 0
 
-    def best_params(self) -> dict[str, Any]:
-        """The best trial's parameters, as Optuna has them."""
-        return self._journal.frozen_trials()[self.standings().ranked[0].index].params
+    def _write_optimization_results(self, best: TrialInfo) -> None:
+        """The file that Hydra's Optuna plugin writes, for the scripts that read it."""
+        params = self._journal.frozen_trials()[best.index].params
+        contents = {"name": "optuna", "best_params": params, "best_value": best.score}
+        write_text(self._folder.path / "optimization_results.yaml", config_text(contents))
 
-    def _results(self, standings: Standings) -> dict[str, JobResult]:
+    def _results(self, board: Leaderboard) -> dict[str, JobResult]:
         results = {}
-        for trial in standings.trials:
+        for trial in board.trials:
             for name in trial.runs:
                 result = replace(JobResult.read(self._folder.path / name), cause=None)
                 is_lost = trial.status == "failed" and result.status != "finished"
@@ -122,7 +164,7 @@ class Search:
     def _following(self) -> Iterator[None]:
         # Without bars, which would fight with the launcher's own output.
         display, done = _display(self._plan), threading.Event()
-        progress = Progress(self._plan, Journal(self._journal.path, self._plan.study_name), display)
+        progress = Progress(self._plan, Journal(self._journal_path, self._plan.study_name), display)
 
         def follow() -> None:
             while not done.wait(_SECONDS_BETWEEN_LOOKS):
@@ -138,23 +180,23 @@ class Search:
             thread.join()
 
 
-def work_elsewhere(plan: Plan, order: Order, launcher_pid: int) -> Stop | None:
+def work_elsewhere(plan: SearchPlan, context: SweepContext) -> Stop | None:
     """Be one of the workers that a launcher has placed. Returns why it stopped, if it did."""
-    journal = Journal(order.folder / JOURNAL_FILE, plan.study_name)
-    stop_file = order.folder / "stop"  # it stays, for all workers to see
+    journal, context = (
+        Journal(context.folder / JOURNAL_FILE, plan.study_name),
+        with_own_clock(context),
+    )
+    stop_file = context.folder / "stop"  # it stays, for all workers to see
 
     def attempt(signalled: Callable[[], object]) -> Stop | None:
-        kind = InProcess if os.getpid() == launcher_pid else Pool  # for Hydra's basic launcher
-        worker = Worker(plan, journal, kind(order, 1, None, _display(plan)), lambda *_: None)
+        kind = InProcess if os.getpid() == context.pid else Pool  # for Hydra's basic launcher
+        worker = Worker(plan, journal, kind(context, 1, None, _display(plan)), lambda *_: None)
         return worker.run(lambda: signalled() or stop_file.exists())
 
-    if "SUBMITIT_EXECUTOR" in os.environ:
-        order = replace(order, started=psutil.Process().create_time())
-        return outlasting_signals(attempt, lambda _: Standings(plan, journal).is_complete())
-    if os.getpid() != launcher_pid:
-        order = replace(order, started=time.time())
+    if is_under_submitit():
+        return outlasting_signals(attempt, lambda _: Leaderboard(plan, journal).is_complete())
     return attempt(lambda: None)
 
 
-def _display(plan: Plan) -> Display:
+def _display(plan: SearchPlan) -> Display:
     return Display("trials", plan.options.trials, brief=True)

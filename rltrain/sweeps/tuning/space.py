@@ -3,23 +3,26 @@
 import itertools
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from importlib import resources
+from typing import Any, Literal, Protocol
 
+import yaml
 from optuna import samplers
 from optuna.distributions import (
     CategoricalDistribution,
     FloatDistribution,
     IntDistribution,
+    check_distribution_compatibility,
 )
 from optuna.trial import FrozenTrial, Trial
 
+from rltrain.config.nesting import leaves
 from rltrain.config.options import Count, Options, Share, parse
 from rltrain.errors import BadInput, import_extra
-from rltrain.sweeps.job import refuse_runaway
+from rltrain.sweeps.job import Job, refuse_runaway
 
-_SECTION = "hydra.sweeper"
 _TRIALS_PER_MEMBER = 10  # of NSGA-II's population, to which a pruned trial adds nothing
 
 
@@ -42,8 +45,10 @@ class Range:
     distribution: Any  # a `BaseDistribution`, whose kinds have different fields
 
     @classmethod
-    def of_options(cls, name: str, options: RangeOptions) -> "Range":
+    def of_entry(cls, name: str, entry: dict[str, Any]) -> "Range":
         """From an entry of `hydra.sweeper.search_space`."""
+        section = f"hydra.sweeper.search_space.{name.lstrip('+')}"
+        options = parse(RangeOptions, entry, section)
         low, high, log, step = options.low, options.high, options.log, options.step
         try:
             if options.type == "categorical":
@@ -54,9 +59,7 @@ class Range:
                 return cls(name, IntDistribution(int(low), int(high), log, int(step or 1)))
             return cls(name, FloatDistribution(low, high, log, step))
         except ValueError as error:
-            raise BadInput(
-                f"Cannot use hydra.sweeper.search_space.{name.lstrip('+')}: {error}"
-            ) from None
+            raise BadInput(f"Cannot use {section}: {error}") from None
 
     @property
     def key(self) -> str:
@@ -73,10 +76,21 @@ class Range:
         else:
             trial.suggest_float(self.name, each.low, each.high, step=each.step, log=each.log)
 
-    def telling_values(self) -> Sequence[Any]:
+    def boundary_values(self) -> Sequence[Any]:
         """Those that show a mistake early: each choice, or both ends."""
         each = self.distribution
         return each.choices if isinstance(each, CategoricalDistribution) else (each.low, each.high)
+
+    def refuse_another_kind(self, earlier: Sequence[FrozenTrial]) -> None:
+        """Raise `BadInput` if the `earlier` trials drew the key from another kind of range."""
+        try:
+            for before in {t.distributions[self.name] for t in earlier if self.name in t.params}:
+                check_distribution_compatibility(before, self.distribution)
+        except ValueError:
+            raise BadInput(
+                f"The choices or the kind of range of {self.key} cannot change in a search; the "
+                "ends of a range can. Keep it as it was, or start a new search in another dir."
+            ) from None
 
     def grid(self) -> Sequence[Any]:
         """Its values in a grid, where a range stops before its end."""
@@ -87,6 +101,24 @@ class Range:
             raise BadInput(f"A grid cannot cover an interval. List the values of {self.key}.")
         refuse_runaway(count := max(round((each.high - each.low) / each.step), 1))
         return [each.low + place * each.step for place in range(count)]
+
+
+def shipped_ranges(lineage: Sequence[str], values: Mapping[str, Any]) -> list[str]:
+    """The words in `configs/search/` for the last algorithm of `lineage` that has a file there.
+
+    Where the config's `values` hold a schedule, as a preset may, its start is searched.
+    """
+    folder = resources.files("rltrain.configs") / "search"
+    files = (folder / f"{name.removesuffix('.yaml')}.yaml" for name in reversed(lineage))
+    file = next((each for each in files if each.is_file()), None)
+    ranges = yaml.safe_load(file.read_text(encoding="utf-8")) if file else {}
+    known = dict(leaves(values))
+    return [
+        f"{name}={text}"
+        for key, text in ranges.items()
+        for name in (key, f"{key}.start")
+        if name in known
+    ]
 
 
 class SweeperOptions(Options):
@@ -103,21 +135,21 @@ class SweeperOptions(Options):
     study_name: str | None = None
     storage: None = None
 
-    def ranges(self, name_of: Callable[[str], str]) -> list[Range]:
-        """Those of `search_space`."""
-        return [
-            Range.of_options(
-                name_of(key), parse(RangeOptions, entry, f"{_SECTION}.search_space.{key}")
-            )
-            for key, entry in (self.search_space or {}).items()
-        ]
+    @classmethod
+    def of(cls, section: dict[str, Any]) -> "SweeperOptions":
+        """Validate the section."""
+        if section.get("storage"):
+            raise BadInput("The study is kept in dir, as study.log. Remove the storage key.")
+        if isinstance(section.get("direction"), list):
+            raise BadInput("A search has one objective, its metric. Give one direction.")
+        return parse(cls, section, "hydra.sweeper")
 
 
 class Samplers:
     """Makes a sampler for each trial, so that its draw depends on the journal alone.
 
     Workers, and a search that resumes, then never repeat a trial. `seed` serves if `settings`,
-    which are `hydra.sweeper.sampler`, name none.
+    which are `hydra.sweeper.sampler`, name none. `make` turns settings into a sampler.
     """
 
     def __init__(
@@ -125,7 +157,7 @@ class Samplers:
         settings: dict[str, Any],
         ranges: Sequence[Range],
         seed: int | None,
-        make: Callable[[dict[str, Any]], samplers.BaseSampler],
+        make: Callable[..., Any],
     ) -> None:
         self._make = make
         self._settings = {key: value for key, value in settings.items() if value is not None}
@@ -136,8 +168,7 @@ class Samplers:
         self._grid = {each.name: each.grid() for each in ranges} if kind == "GridSampler" else None
         if kind == "CmaEsSampler":
             import_extra("cmaes", "optuna")
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # the first trial says so
+        with warnings.catch_warnings(action="ignore"):  # the first trial says so
             self.after([])
 
     def most_trials(self) -> float:
@@ -162,3 +193,29 @@ class Samplers:
             return samplers.PartialFixedSampler(fixed, samplers.RandomSampler())
         seed = {} if self._seed is None else {"seed": (self._seed * 1009 + len(earlier)) % 2**32}
         return self._make(self._settings | seed)
+
+
+class SearchSpace(Protocol):
+    """Draws a trial's `key=value` words, and makes jobs of them."""
+
+    default: Job  # the untuned run
+    seeds: list[int]  # a trial's score is the mean over these
+    ranges: list[Range]
+    shipped: list[str]  # the words of the ranges, if the user has given none
+    samplers: Samplers
+    evaluates_often: bool  # whether a job evaluates after each tenth, unless eval.every is set
+
+    def suggest(self, trial: Trial) -> list[str]:
+        """The trial's words."""
+
+    def name(self, number: int, words: Sequence[str], seed: int) -> str:
+        """The folder of one of a trial's runs."""
+
+    def job(self, name: str, words: Sequence[str], seed: int, label: str | None = None) -> Job:
+        """The run with `words` over the untuned default. Raises `BadInput`."""
+
+    def is_chosen(self, key: str) -> bool:
+        """Whether the user has set the key."""
+
+    def probes(self) -> list[Job]:
+        """Jobs that show a search's mistakes early."""

@@ -3,14 +3,14 @@
 import shutil
 import time
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
-import optuna
 from filelock import Timeout
+from optuna.exceptions import ExperimentalWarning
 from optuna.trial import TrialState
 
 from rltrain.errors import BadInput
@@ -18,9 +18,9 @@ from rltrain.runs.folder import RunFolder, folder_name
 from rltrain.runtime.stopping import TRY_AGAIN, Stop
 from rltrain.sweeps.job import Job, JobResult
 from rltrain.sweeps.pool import Pool
-from rltrain.sweeps.tuning.journal import Journal, Referee, TrialRecord
-from rltrain.sweeps.tuning.leaderboard import Rerun, Standings
-from rltrain.sweeps.tuning.plan import NotFinite, Plan
+from rltrain.sweeps.tuning.journal import Journal, Pruner, TrialInfo
+from rltrain.sweeps.tuning.leaderboard import Leaderboard, Rerun
+from rltrain.sweeps.tuning.plan import NotFinite, SearchPlan
 from rltrain.sweeps.tuning.results import write_results
 from rltrain.system.locks import Lock
 
@@ -46,7 +46,7 @@ class Worker:
     `announce` hears of each job's start, and of its end once the journal has that.
     """
 
-    def __init__(self, plan: Plan, journal: Journal, pool: Pool, announce: Announce) -> None:
+    def __init__(self, plan: SearchPlan, journal: Journal, pool: Pool, announce: Announce) -> None:
         self._plan, self._journal, self._pool, self._announce = plan, journal, pool, announce
         self._folder = journal.path.parent
         self._claims: dict[str, _Claim] = {}  # by the name of the job that runs
@@ -66,7 +66,7 @@ class Worker:
                         pass
                     next_look = time.monotonic() + _SECONDS_BETWEEN_LOOKS
                     # While others work, it stays to take over from them, and for the reruns.
-                    if not pool.is_busy() and self._standings().is_complete():
+                    if not pool.is_busy() and self._leaderboard().is_complete():
                         return self._stop
                 if stopping() and not pool.is_busy():
                     return self._stop
@@ -80,28 +80,28 @@ class Worker:
         while self._claims:
             self._claims.popitem()[1].lock.release()
 
-    def _standings(self) -> Standings:
-        return Standings(self._plan, self._journal)
+    def _leaderboard(self) -> Leaderboard:
+        return Leaderboard(self._plan, self._journal)
 
     def _take_work(self) -> bool:
         """Start a trial that was cut off, a new trial or a rerun. False if there is none."""
-        with self._journal.exclusive():
-            standings = self._standings()
-            claim = self._claim_trial(standings)
+        with self._journal.lock:
+            board = self._leaderboard()
+            claim = self._claim_trial(board)
         if claim:
             self._advance(claim)
             return True
-        for rerun in standings.reruns():
+        for rerun in board.reruns():
             for name, seed in rerun.waiting().items():
                 if lock := self._lock(name, [name]):
                     self._start_rerun(_Claim(lock), rerun, name, seed)
                     return True
         return False
 
-    def _claim_trial(self, standings: Standings) -> _Claim | None:
-        free = {t.index: list(t.runs) for t in standings.trials if t.status == "unfinished"}
-        if standings.wants_a_trial():
-            free[len(standings.trials)] = []
+    def _claim_trial(self, board: Leaderboard) -> _Claim | None:
+        free = {t.index: list(t.runs) for t in board.trials if t.status == "unfinished"}
+        if board.wants_a_trial():
+            free[len(board.trials)] = []
         for index, runs in free.items():
             if lock := self._lock(str(index), runs):
                 if not runs:
@@ -125,21 +125,22 @@ class Worker:
 
     def _draw(self, index: int) -> None:
         """Give the trial its words. If a kill came in the middle of this, it exists already."""
-        candidates, trials = self._plan.candidates, self._journal.frozen_trials()
-        with _without_optunas_warnings():
-            study = self._journal.study(candidates.sampler(trials[:index]))
+        space, trials = self._plan.space, self._journal.frozen_trials()
+        # Optuna would call the same features experimental at every trial.
+        with warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
+            study = self._journal.study(space.samplers.after(trials[:index]))
             trial = self._journal.trial(study, index) if index < len(trials) else study.ask()
-            words = candidates.suggest(trial)
-        number = self._plan.first_number + index
+            words = space.suggest(trial)
+        number = index + 1 if self._plan.is_tune else index
         trial.set_user_attr("number", number)
         trial.set_user_attr("words", words)
-        runs = {candidates.name(number, words, seed): seed for seed in self._plan.seeds}
+        runs = {space.name(number, words, seed): seed for seed in self._plan.seeds}
         trial.set_user_attr("runs", runs)
 
     def _advance(self, claim: _Claim, may_start: bool = True) -> None:
         """Start the trial's next seed, or end the trial if it has none to run."""
         assert claim.trial is not None
-        trial = self._journal.records()[claim.trial]
+        trial = self._journal.trials()[claim.trial]
         if trial.planned_steps is not None:
             return self._end_trial(claim, TrialState.PRUNED)
         for place, (name, seed) in enumerate(trial.runs.items()):
@@ -148,26 +149,26 @@ class Worker:
             if not may_start:
                 return claim.lock.release()
             try:
-                job = self._plan.candidates.job(name, trial.words, seed)
+                job = self._plan.space.job(name, trial.words, seed)
             except BadInput as error:  # it fails this trial alone
                 return self._end_trial(claim, TrialState.FAIL, cause=str(error))
             ending = f", seed {seed}" if len(trial.runs) > 1 else ""
-            job = replace(job, referee=self._referee(trial, place, job))
+            job = replace(job, callback=self._pruner(trial, place, job))
             return self._start(claim, job, f"trial {trial.number}{ending}")
         return self._score_trial(claim, trial)
 
-    def _referee(self, trial: TrialRecord, seeds_before: int, job: Job) -> Referee | None:
+    def _pruner(self, trial: TrialInfo, seeds_before: int, job: Job) -> Pruner | None:
         plan, steps = self._plan, int(job.values["steps"])
         if not plan.options.prune:
             return None
         study = self._journal.path, plan.study_name, plan.objective
-        return Referee(*study, trial.index, seeds_before, len(trial.runs), steps)
+        return Pruner(*study, trial.index, seeds_before, len(trial.runs), steps)
 
     def _start_rerun(self, claim: _Claim, rerun: Rerun, name: str, seed: int) -> None:
         if self._journal.notes().get(name):  # another worker has ended it just now
             return claim.lock.release()
         words = rerun.trial.words if rerun.trial else []
-        job = self._plan.candidates.job(name, words, seed, rerun.label)
+        job = self._plan.space.job(name, words, seed, rerun.label)
         return self._start(claim, job, f"{rerun.label}, seed {seed}")
 
     def _start(self, claim: _Claim, job: Job, short_name: str) -> None:
@@ -177,7 +178,7 @@ class Worker:
 
     def _end(self, job: Job, result: JobResult, stopping: bool) -> None:
         claim = self._claims.pop(job.name)
-        trial = None if claim.trial is None else self._journal.records()[claim.trial]
+        trial = None if claim.trial is None else self._journal.trials()[claim.trial]
         if trial and (result.status == "finished" or trial.planned_steps is not None):
             self._advance(claim, may_start=not stopping)
         elif result.status == "failed" and (result.lacked_room or self._disk_is_full()):
@@ -195,7 +196,7 @@ class Worker:
         usage = shutil.disk_usage(self._folder)
         return usage.free < _LEAST_ROOM and usage.total > 0  # some mounts report no size
 
-    def _score_trial(self, claim: _Claim, trial: TrialRecord) -> None:
+    def _score_trial(self, claim: _Claim, trial: TrialInfo) -> None:
         try:
             runs = [self._plan.objective.read(self._folder / name) for name in trial.runs]
         except BadInput as error:
@@ -210,12 +211,12 @@ class Worker:
     ) -> None:
         assert claim.trial is not None
         journal = self._journal
-        runs = [RunFolder(self._folder / name) for name in journal.records()[claim.trial].runs]
+        runs = [RunFolder(self._folder / name) for name in journal.trials()[claim.trial].runs]
         started = [run for run in runs if run.holds_run()]
         for run in started if state is TrialState.PRUNED else ():
             run.update_info(status="pruned")
         notes["steps"] = sum(run.read_info()["step"] for run in started)
-        with journal.exclusive():
+        with journal.lock:
             study = journal.study()
             trial = journal.trial(study, claim.trial)
             for key, value in notes.items():
@@ -224,7 +225,7 @@ class Worker:
                 trial.set_constraint("cost_limit", notes["excess"])
             study.tell(trial, score, state)
             claim.lock.release()
-            write_results(self._folder, self._standings())
+            write_results(self._folder, self._leaderboard())
 
     def _end_rerun(self, claim: _Claim, name: str, result: JobResult) -> None:
         outcome: dict[str, Any] = {"cause": result.cause or "It has failed."}
@@ -234,15 +235,7 @@ class Worker:
                 outcome = {"score": score, "excess": excess}
             except BadInput as error:
                 outcome = {"cause": str(error)}
-        with self._journal.exclusive():
+        with self._journal.lock:
             self._journal.note(name, outcome)
             claim.lock.release()
-            write_results(self._folder, self._standings())
-
-
-@contextmanager
-def _without_optunas_warnings() -> Iterator[None]:
-    """It would call the same features experimental at every trial."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
-        yield
+            write_results(self._folder, self._leaderboard())

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 import yaml
-from hydra.core.config_store import ConfigStore
 
 from tests.cli.sweeps.helpers import SWEEP, jobs, statuses, study
 from tests.helpers import QUICK, column, info, rows, toy
@@ -27,8 +26,7 @@ def test_a_search_survives_failed_trials_and_writes_the_highest_return(cli):
     assert info("again")["final_evaluation"]["return_mean"] == 3
 
 
-def test_the_plugins_keys_work_even_if_it_is_still_installed(cli, monkeypatch):
-    ConfigStore.instance().store("optuna", {"_target_": "the.old.OptunaSweeper"}, "hydra/sweeper")
+def test_the_plugins_keys_work(cli, monkeypatch):
     monkeypatch.syspath_prepend(Path.cwd())
     monkeypatch.delitem(sys.modules, "my_space", raising=False)
     Path("my_space.py").write_text(

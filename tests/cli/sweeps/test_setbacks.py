@@ -58,16 +58,16 @@ def test_an_env_worker_ends_quietly_if_a_stop_leaves_its_answer_unread():
 @pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
 @pytest.mark.parametrize("sampler", ["nsgaii", "cmaes"])
 def test_an_evolving_sampler_gets_past_its_first_generation(sampler):
-    from rltrain.cli.hydra.search import _Command
+    from rltrain.cli.hydra.search import plan_search
     from rltrain.cli.hydra.sweep import read_sweep
     from rltrain.sweeps.folder import SweepFolder
 
     words = "tune", "env=CartPole-v1", f"hydra/sweeper/sampler={sampler}"
-    plan = _Command(read_sweep(words), words, SweepFolder(Path("sweep"))).plan
+    plan = plan_search(read_sweep(words), words, SweepFolder(Path("sweep")))
     study = optuna.create_study()
     for number in range(plan.options.trials):
-        study.sampler = plan.candidates.sampler(study.trials)
-        plan.candidates.suggest(trial := study.ask())
+        study.sampler = plan.space.samplers.after(study.trials)
+        plan.space.suggest(trial := study.ask())
         trial.report(score := sum(trial.params.values()), 2)
         if number % 3:  # as many as a real search prunes
             study.tell(trial, state=optuna.trial.TrialState.PRUNED)

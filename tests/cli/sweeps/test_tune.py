@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 from rltrain.cli.hydra.sweep import read_sweep
+from rltrain.sweeps.folder import SweepFolder
 from tests.cli.sweeps.helpers import TUNE, jobs, pids
 from tests.helpers import ROOT, column, compose, finish, info, rows, start, wait_until
 
@@ -32,10 +33,10 @@ def trials(name):
 
 
 def candidates(*words):
-    from rltrain.cli.hydra.search import ComposedCandidates, _sweeper_options
+    from rltrain.cli.hydra.search import plan_search
 
-    swept = read_sweep(["tune", *words])
-    return ComposedCandidates(swept, _sweeper_options(swept.config.hydra.sweeper), True, {})
+    words = "tune", *words
+    return plan_search(read_sweep(words), words, SweepFolder(Path("sweep"))).space
 
 
 def test_a_missing_extra_gets_its_install_command(cli, monkeypatch):
