@@ -1,4 +1,5 @@
 import gc
+import os
 import signal
 import sys
 from contextlib import ExitStack
@@ -13,6 +14,7 @@ from rltrain.runs.folder import RunFolder
 from rltrain.runs.terminal import Terminal
 from rltrain.training import runner
 from rltrain.training.build import build as build_run
+from tests import quick_hydra
 from tests.helpers import STARTED, Result, compose, small
 
 settings.register_profile("quick", max_examples=50, derandomize=True, deadline=None, database=None)
@@ -35,6 +37,15 @@ def pytest_runtest_setup(item):
         (reason,) = marker.args
         if sys.platform == "win32":
             pytest.skip(f"POSIX only: {reason}")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _shortcuts():
+    """No test cuts the power, so none has to wait for the disk."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", os.fstat)  # which also refuses a closed file
+        quick_hydra.install(patch)
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -14,6 +14,7 @@ import yaml
 from rltrain.cli.hydra.composer import Composer
 from rltrain.cli.hydra.overrides import for_hydra
 from rltrain.training.config import read_config
+from tests.forking import Forked
 
 ROOT = Path(__file__).parents[1]
 TOYS = ROOT / "tests" / "toy_envs.py"
@@ -120,11 +121,13 @@ def weights(folder, name="last"):
     return torch.load(Path(folder, f"{name}.pt"), weights_only=True)["weights"]
 
 
-def start(*words, **options):
-    """rltrain as a real process."""
-    command = [sys.executable, "-m", "rltrain", *words]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
-    STARTED.append(subprocess.Popen(command, **pipes, **options))
+def start(*words, module="rltrain", fresh=sys.platform != "linux", **options):
+    """rltrain as a real process. Unless it is `fresh`, it is a fork, which saves its imports."""
+    if fresh:
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
+        STARTED.append(subprocess.Popen([sys.executable, "-m", module, *words], **pipes, **options))
+    else:
+        STARTED.append(Forked(module, words, **options))
     return STARTED[-1]
 
 

@@ -45,6 +45,6 @@ def test_a_run_outlasts_its_reader_and_saves():
 
 def test_a_closed_pipe_is_no_error():
     stored_run("run")
-    process = start("eval", "run", "episodes=1", "--json")
+    process = start("eval", "run", "episodes=1", "--json", fresh=True)
     process.stdout.close()
     assert (process.stderr.read(), process.wait()) == ("", 0)
