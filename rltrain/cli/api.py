@@ -16,7 +16,7 @@ from rltrain.cli.arguments import read_training_flags
 from rltrain.cli.hydra.composer import Composer
 from rltrain.cli.hydra.internals import own_hydra
 from rltrain.cli.hydra.overrides import as_words, split
-from rltrain.cli.single_run import make_request, over_limit_warning
+from rltrain.cli.jobs import make_request, over_limit_warning
 from rltrain.envs.finding import lending
 from rltrain.errors import BadInput, Interrupted, SeveralValues
 from rltrain.runtime.seeds import GlobalGenerators

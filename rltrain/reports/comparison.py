@@ -36,7 +36,7 @@ _WORDS = ("group", "lead", "within limit")  # the other columns hold numbers
 
 
 @dataclass
-class GroupScores:
+class Standing:
     """A row of the table."""
 
     group: Group
@@ -66,7 +66,7 @@ class GroupScores:
         return None if limit is None or self.cost is None else self.cost > limit
 
 
-Ranking = dict[str, list[GroupScores]]  # by env, with the leader first
+Ranking = dict[str, list[Standing]]  # by env, with the leader first
 
 
 def rank(groups: Sequence[Group], metric: Metric, notify: Notify) -> Ranking:
@@ -115,9 +115,9 @@ def _scored_runs(group: Group, metric: Metric, notify: Notify) -> list[tuple[Sto
     return sorted(by_seed.values(), key=lambda scored: scored[0].seed or 0)
 
 
-def _standing(group: Group, scored: list[tuple[StoredRun, float]], metric: Metric) -> GroupScores:
+def _standing(group: Group, scored: list[tuple[StoredRun, float]], metric: Metric) -> Standing:
     runs, scores = [run for run, _ in scored], [score for _, score in scored]
-    return GroupScores(
+    return Standing(
         group=group,
         runs=runs,
         scores=scores,
@@ -137,7 +137,7 @@ def _means(runs: list[StoredRun], metric: Metric) -> dict[str, float]:
     return {field: statistics.mean(own) for field, own in values.items()}
 
 
-def _notice_sampling(standing: GroupScores, metric: Metric, notify: Notify) -> None:
+def _notice_sampling(standing: Standing, metric: Metric, notify: Notify) -> None:
     if metric.label or not metric.field:
         return
     if stuck := [
@@ -167,7 +167,7 @@ def _notice_unlike_results(runs: list[StoredRun], label: str, notify: Notify) ->
             )
 
 
-def _notice_cost(standing: GroupScores, cost: Metric, notify: Notify) -> None:
+def _notice_cost(standing: Standing, cost: Metric, notify: Notify) -> None:
     limit, name = standing.group.cost_limit, f"{standing.group.label} on {standing.group.env}"
     if limit is None:
         return
@@ -185,7 +185,7 @@ def _notice_cost(standing: GroupScores, cost: Metric, notify: Notify) -> None:
         notify(f"{name} keeps its cost limit of {limit:g} on average, but with {share} over.")
 
 
-def _notice_few_seeds(standings: list[GroupScores], notify: Notify) -> None:
+def _notice_few_seeds(standings: list[Standing], notify: Notify) -> None:
     if few := sum(len(standing.runs) < ENOUGH_SEEDS for standing in standings):
         notify(
             f"Too few seeds in {few} of {counted(len(standings), 'group')}: with under "
@@ -253,7 +253,7 @@ def _caption(env: str, metric: Metric) -> str:
     return f"{env}: {metric.describe()} ({'lower' if metric.lower_leads else 'higher'} leads)"
 
 
-def _cells(standings: list[GroupScores], metric: Metric) -> tuple[list[list[str]], list[str]]:
+def _cells(standings: list[Standing], metric: Metric) -> tuple[list[list[str]], list[str]]:
     """The header and the rows, and the names of the numeric columns."""
     rows = [_row(standing, metric) for standing in standings]
     names = dict.fromkeys(name for row in rows for name in row)
@@ -262,7 +262,7 @@ def _cells(standings: list[GroupScores], metric: Metric) -> tuple[list[list[str]
     return cells, [name for name in columns if name not in _WORDS]
 
 
-def _row(standing: GroupScores, metric: Metric) -> dict[str, str | None]:
+def _row(standing: Standing, metric: Metric) -> dict[str, str | None]:
     limit, wins = standing.group.cost_limit, standing.leader_wins
     bounds, rate = map(format_score, standing.interval or []), standing.means.get("violation_rate")
     row = {

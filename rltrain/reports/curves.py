@@ -10,7 +10,7 @@ import numpy as np
 
 from rltrain.errors import BadInput
 from rltrain.reports.catalogue import Notify, StoredRun
-from rltrain.reports.comparison import GroupScores, Ranking
+from rltrain.reports.comparison import Ranking, Standing
 from rltrain.reports.groups import Group
 from rltrain.reports.metrics import Metric
 from rltrain.reports.statistics import mean_interval
@@ -72,7 +72,7 @@ def pooled_curves(ranking: Ranking, metric: Metric, source: str, notify: Notify)
     return curves
 
 
-def has_cost(standing: GroupScores) -> bool:
+def has_cost(standing: Standing) -> bool:
     """Whether a group has a cost to show."""
     return standing.cost is not None or standing.group.cost_limit is not None
 

@@ -16,7 +16,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from rltrain.reports.catalogue import Notify
-from rltrain.reports.comparison import GroupScores, Ranking
+from rltrain.reports.comparison import Ranking, Standing
 from rltrain.reports.curves import Curve, has_cost
 from rltrain.reports.metrics import Metric
 from rltrain.reports.statistics import mean_interval
@@ -59,7 +59,7 @@ class Plot:
     """All that the figure of one env shows."""
 
     env: str
-    standings: list[GroupScores]  # the leader first
+    standings: list[Standing]  # the leader first
     curves: list[Curve]
     metrics: list[Metric]  # a row of panels for each
     columns: list[str]  # step, time or scores
@@ -173,7 +173,7 @@ def _describe_x_axis(axes: Axes, column: str, unit: str, metric: Metric) -> None
         axes.set(xlabel=f"{scores}, mean, 95% interval", xticks=[])
 
 
-def _draw_scores(axes: Axes, standings: list[GroupScores], metric: Metric, styles: Styles) -> None:
+def _draw_scores(axes: Axes, standings: list[Standing], metric: Metric, styles: Styles) -> None:
     """For each group a dot for each run, and to their right the mean with its interval."""
     for place, standing in enumerate(standings):
         if not (scores := [x for run in standing.runs if (x := metric.final(run)) is not None]):
@@ -203,7 +203,7 @@ def _draw(axes: Axes, curve: Curve, unit: float, styles: Styles) -> None:
         axes.fill_between(x, *band, color=style["color"], alpha=alpha, linewidth=0)
 
 
-def _draw_limits(axes: Axes, standings: list[GroupScores], styles: Styles) -> None:
+def _draw_limits(axes: Axes, standings: list[Standing], styles: Styles) -> None:
     """A limit has its group's colour, or is grey if groups share it."""
     for limit in {each.group.cost_limit for each in standings}:
         if limit is not None:

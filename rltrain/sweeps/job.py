@@ -14,10 +14,6 @@ from rltrain.errors import BadInput
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.terminal import format_score
 from rltrain.runtime.stopping import Stop
-from rltrain.system.signals import (
-    format_exit_code,
-    killing_signal,
-)
 
 SHARED_KEYS = ("dir", "jobs", "time_limit", "resume")  # all jobs have the same value of these
 
@@ -81,14 +77,6 @@ class BadJob(NamedTuple):
 
     name: str
     message: str
-
-
-def cause_of_death(exit_code: int | None) -> str:
-    """A sentence for a job whose process ended without reporting a result."""
-    if name := killing_signal(exit_code):
-        hint = ", as when memory runs out" if name == "SIGKILL" else ""
-        return f"Its process was killed by {name}{hint}."
-    return f"Its process exited with status {format_exit_code(exit_code)}."
 
 
 @dataclass(frozen=True)

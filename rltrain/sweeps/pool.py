@@ -6,8 +6,9 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from rltrain.sweeps.display import Display, short_names
-from rltrain.sweeps.job import Job, JobResult, Machine, SweepContext, cause_of_death
+from rltrain.sweeps.job import Job, JobResult, Machine, SweepContext
 from rltrain.sweeps.processes import Child, wait_for_any
+from rltrain.system.signals import format_exit_code, killing_signal
 
 
 @dataclass
@@ -75,7 +76,7 @@ class Pool:
         if not ended:
             return None
         return running.result or JobResult.read(
-            self._context.folder / job.name, cause_of_death(process.exitcode)
+            self._context.folder / job.name, _cause_of_death(process.exitcode)
         )
 
 
@@ -125,3 +126,11 @@ def run_jobs(
                 display.count(ended)
                 display.say(f"{ended} of {len(jobs)}: {job.name} {result.describe()}")
                 yield job, result
+
+
+def _cause_of_death(exit_code: int | None) -> str:
+    """A sentence for a job whose process ended without reporting a result."""
+    if name := killing_signal(exit_code):
+        hint = ", as when memory runs out" if name == "SIGKILL" else ""
+        return f"Its process was killed by {name}{hint}."
+    return f"Its process exited with status {format_exit_code(exit_code)}."

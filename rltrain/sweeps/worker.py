@@ -84,9 +84,9 @@ def train_job(context: SweepContext, job: Job, listen: Send = lambda row: None) 
 
 
 def _lacked_room(error: BaseException | None) -> bool:
-    if error is None or (isinstance(error, OSError) and error.errno in NO_ROOM):
-        return error is not None
-    return _lacked_room(error.__cause__ or error.__context__)
+    if isinstance(error, OSError) and error.errno in NO_ROOM:
+        return True
+    return error is not None and _lacked_room(error.__cause__ or error.__context__)
 
 
 def _request(context: SweepContext, job: Job, values: dict[str, Any]) -> Request:

@@ -12,8 +12,8 @@ from rltrain.cli.arguments import read_flags
 from rltrain.config.options import Options, parse
 from rltrain.errors import BadInput, suggest
 from rltrain.reports.catalogue import distinct_runs, finished_runs
-from rltrain.reports.groups import group_runs, named_folders, rename_groups
-from rltrain.reports.metrics import SOURCES, Metric, find_metric
+from rltrain.reports.groups import Group, group_runs, named_folders, rename_groups
+from rltrain.reports.metrics import SOURCES, find_metric
 from rltrain.reports.text import printable
 from rltrain.runs.labelled import check_label
 from rltrain.system.console import show
@@ -58,33 +58,30 @@ class CompareCommand(Options):
 def main(words: Sequence[str]) -> int:
     """Compare the runs that the words name."""
     flags = read_flags(words, json=True)
-    paths, namings, command = _read_words(flags.words)
     notes: list[str] = []
     try:
-        _compare(paths, namings, command, flags.json, notes)
+        _compare(flags.words, flags.json, notes)
     finally:
         for note in dict.fromkeys(notes):
             show(printable(f"Note: {note}"), sys.stderr)
     return 0
 
 
-def _compare(
-    paths: list[Path],
-    namings: list[str],
-    command: CompareCommand,
-    as_json: bool,
-    notes: list[str],
-) -> None:
+def _compare(words: Sequence[str], as_json: bool, notes: list[str]) -> None:
+    paths, namings, command = _read_words(words)
     notify, panels = notes.append, _panels(command)
     names = named_folders(namings)
     if not (folders := [*paths, *names]):
-        _refuse_unused(namings, [])
+        if namings:
+            raise _not_understood(namings[0], [])
         raise BadInput("Name the folders of runs or sweeps: rltrain compare RUN_OR_SWEEP...")
-    out = Path(command.out).expanduser() if command.out else _default_out(folders)
+    home = folders[0] if len(folders) == 1 else Path()
+    out = Path(command.out).expanduser() if command.out else home / "comparison"
     runs = distinct_runs(paths, notify, names, not_runs=[out.name])
     # Unfinished runs take part in the naming, so that names stay as a sweep goes on.
     groups = group_runs([run for run in runs if run.config], notify)
-    _refuse_unused(rename_groups(groups, namings), [group.label for group in groups])
+    if unused := rename_groups(groups, namings):
+        raise _not_understood(unused[0], groups)
     finished = finished_runs(runs, notify)
     metric = replace(find_metric(command.metric, finished, command.label), better=command.better)
     if command.curve and metric.only_source not in (None, command.curve):
@@ -99,7 +96,9 @@ def _compare(
         for run in finished:
             metric.final(run)  # a file that cannot be read is the true cause
         notes.clear()  # they would say the same of each run
-        raise _nothing_to_rank(metric)
+        example = ", such as metric=episode/return for the last training episodes"
+        example = "" if metric.label else example
+        raise BadInput(f"No run has a {metric.describe()}. Choose another metric{example}.")
     source = command.curve or metric.only_source or curves.default_source(ranking, metric, notify)
     pooled = curves.pooled_curves(ranking, metric, source, notify)
     plots = figures.plan_plots(ranking, metric, pooled, panels)
@@ -153,26 +152,13 @@ def _panels(command: CompareCommand) -> list[str]:
     return panels
 
 
-def _refuse_unused(namings: Sequence[str], labels: list[str]) -> None:
-    for naming in namings:
-        groups = (
-            f" The groups are: {'; '.join(list(dict.fromkeys(labels))[:10])}." if labels else ""
-        )
-        raise BadInput(
-            f"{printable(naming)} is not a folder, a key of compare, or NAME= before a folder "
-            f"or a group. The keys are {', '.join(CompareCommand.model_fields)}.{printable(groups)}"
-        )
-
-
-def _nothing_to_rank(metric: Metric) -> BadInput:
-    example = (
-        "" if metric.label else ", such as metric=episode/return for the last training episodes"
+def _not_understood(word: str, groups: Sequence[Group]) -> BadInput:
+    labels = list(dict.fromkeys(group.label for group in groups))[:10]
+    known = f" The groups are: {'; '.join(labels)}." if labels else ""
+    return BadInput(
+        f"{printable(word)} is not a folder, a key of compare, or NAME= before a folder "
+        f"or a group. The keys are {', '.join(CompareCommand.model_fields)}.{printable(known)}"
     )
-    return BadInput(f"No run has a {metric.describe()}. Choose another metric{example}.")
-
-
-def _default_out(paths: list[Path]) -> Path:
-    return (paths[0] if len(paths) == 1 else Path()) / "comparison"
 
 
 def _check_writable(folder: Path) -> None:

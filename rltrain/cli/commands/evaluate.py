@@ -27,13 +27,7 @@ from rltrain.runs.folder import RunFolder
 from rltrain.runs.labelled import LabelledResult, check_label, result_file, write_result
 from rltrain.runs.sampling import sampling_notice
 from rltrain.runs.stored_config import read_stored_config
-from rltrain.runs.terminal import (
-    Terminal,
-    format_score,
-    format_scores,
-    further_fields,
-    short_name,
-)
+from rltrain.runs.terminal import Terminal, format_score, format_scores, further_fields, short_name
 from rltrain.runtime.devices import checked_device, gpu_arithmetic, using_threads
 from rltrain.runtime.transfer import HOST, Replica
 from rltrain.system.console import quoted, show

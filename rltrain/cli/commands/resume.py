@@ -61,6 +61,6 @@ def main(words: Sequence[str]) -> int:
         )
     values = with_changes(stored, overrides, flags.config_dir)
     values |= {"dir": str(folder.shown), "resume": "auto"}
-    from rltrain.cli.single_run import make_request, run_alone  # waits for torch
+    from rltrain.cli.jobs import make_request, run_alone  # waits for torch
 
     return run_alone(make_request(values, words, overrides))

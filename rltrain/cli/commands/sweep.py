@@ -46,7 +46,6 @@ untuned default on fresh seeds, and leaves best.yaml, trials.csv and search.png.
 
 It needs the extra: pip install ".[optuna]\""""
 
-
 _CHANGEABLE_IN_A_SEARCH = (*Limits.model_fields, "trials", "prune", "reruns", "rerun_seeds")
 
 

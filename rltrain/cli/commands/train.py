@@ -23,7 +23,7 @@ def main(words: Sequence[str]) -> int:
             return 0
         refuse_sweep_settings(config.hydra)
         values = composer.plain(config)
-        from rltrain.cli.single_run import make_request, run_alone  # waits for torch
+        from rltrain.cli.jobs import make_request, run_alone  # waits for torch
 
         request = make_request(values, words, overrides, composer.chosen(config, overrides))
         return run_as_job(composer, config, lambda: run_alone(request))

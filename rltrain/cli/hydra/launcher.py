@@ -15,11 +15,7 @@ from omegaconf import DictConfig, OmegaConf, read_write
 
 from rltrain.cli.hydra.composer import PRIMARY, Composer, overrides_of
 from rltrain.cli.hydra.errors import hydra_errors
-from rltrain.cli.hydra.internals import (
-    Callbacks,
-    completed_job,
-    value_or_error,
-)
+from rltrain.cli.hydra.internals import Callbacks, completed_job, value_or_error
 from rltrain.config.references import literal
 from rltrain.errors import BadInput, RunFailure
 from rltrain.sweeps.folder import SweepFolder

@@ -9,9 +9,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from rltrain.cli.hydra.composer import PRIMARY, Composer, overrides_of
 from rltrain.cli.hydra.errors import hydra_errors
-from rltrain.cli.hydra.internals import (
-    Callbacks,
-)
+from rltrain.cli.hydra.internals import Callbacks
 from rltrain.errors import BadInput
 
 

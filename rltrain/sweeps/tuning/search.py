@@ -17,7 +17,7 @@ from rltrain.sweeps.job import Job, JobResult, SweepContext
 from rltrain.sweeps.pool import InProcess, Pool
 from rltrain.sweeps.remote import is_under_submitit, outlasting_signals, with_own_clock
 from rltrain.sweeps.runner import SweepRunner
-from rltrain.sweeps.tuning.journal import JOURNAL_FILE, Journal, TrialInfo
+from rltrain.sweeps.tuning.journal import JOURNAL_FILE, Journal
 from rltrain.sweeps.tuning.leaderboard import Leaderboard
 from rltrain.sweeps.tuning.migrations import upgrade_study
 from rltrain.sweeps.tuning.plan import SearchPlan
@@ -109,8 +109,8 @@ class Search:
             return None
         with self._following():
             results = self._runner.launcher.submit(work, jobs)
-        for error in (each for each in results if isinstance(each, Exception)):
-            raise RunFailure(f"A worker has failed: {error}\nResume the search.")
+        if errors := [each for each in results if isinstance(each, Exception)]:
+            raise RunFailure(f"A worker has failed: {errors[0]}\nResume the search.")
         if (stop_file := self._folder.path / "stop").exists():
             stop_file.unlink(missing_ok=True)
             return Stop("the stop file", TRY_AGAIN)
@@ -121,14 +121,12 @@ class Search:
         board, folder = self._leaderboard(), self._folder
         with self._journal.lock:
             write_results(folder.path, board)
-        if board.ranked and not self._plan.is_tune:
-            self._write_optimization_results(board.ranked[0])
         if board.ranked:
             from rltrain.sweeps.tuning.figure import draw_search  # waits for matplotlib
 
             draw_search(folder.path / "search.png", board, self._journal.frozen_trials())
         if not self._plan.is_tune:
-            print_table(self._results(board))
+            self._report_as_a_sweep(board)
         print_summary(folder.shown, board)
         failed = bool(board.counts["failed"] or any(each.causes for each in board.reruns()))
         if not board.is_complete():
@@ -145,20 +143,20 @@ class Search:
         print_next_steps(folder.shown, board)
         return 1 if failed else 0
 
-    def _write_optimization_results(self, best: TrialInfo) -> None:
-        """The file that Hydra's Optuna plugin writes, for the scripts that read it."""
-        params = self._journal.frozen_trials()[best.index].params
-        contents = {"name": "optuna", "best_params": params, "best_value": best.score}
-        write_text(self._folder.path / "optimization_results.yaml", config_text(contents))
-
-    def _results(self, board: Leaderboard) -> dict[str, JobResult]:
+    def _report_as_a_sweep(self, board: Leaderboard) -> None:
+        """`-m` also gives the file of Hydra's Optuna plugin, and the table of a sweep's jobs."""
+        if board.ranked:
+            best = board.ranked[0]
+            params = self._journal.frozen_trials()[best.index].params
+            contents = {"name": "optuna", "best_params": params, "best_value": best.score}
+            write_text(self._folder.path / "optimization_results.yaml", config_text(contents))
         results = {}
         for trial in board.trials:
             for name in trial.runs:
                 result = replace(JobResult.read(self._folder.path / name), cause=None)
                 is_lost = trial.status == "failed" and result.status != "finished"
                 results[name] = replace(result, status="failed") if is_lost else result
-        return results
+        print_table(results)
 
     @contextmanager
     def _following(self) -> Iterator[None]:
@@ -182,10 +180,8 @@ class Search:
 
 def work_elsewhere(plan: SearchPlan, context: SweepContext) -> Stop | None:
     """Be one of the workers that a launcher has placed. Returns why it stopped, if it did."""
-    journal, context = (
-        Journal(context.folder / JOURNAL_FILE, plan.study_name),
-        with_own_clock(context),
-    )
+    context = with_own_clock(context)
+    journal = Journal(context.folder / JOURNAL_FILE, plan.study_name)
     stop_file = context.folder / "stop"  # it stays, for all workers to see
 
     def attempt(signalled: Callable[[], object]) -> Stop | None:
