@@ -15,8 +15,8 @@ def test_the_wheel_holds_everything_and_trains_from_anywhere(tmp_path):
         shutil.copytree(ROOT / name, f"source/{name}")
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, "source")
-    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", "dist", "source"]
-    subprocess.run(build, check=True, capture_output=True)
+    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--skip-dependency-check"]
+    subprocess.run([*build, "-o", "dist", "source"], check=True, capture_output=True)
     with zipfile.ZipFile(next(Path("dist").glob("*.whl"))) as wheel:
         shipped = set(wheel.namelist())
         wheel.extractall("site")

@@ -22,6 +22,8 @@ from tests.helpers import QUICK, finish, info, rows, start, weights
 from tests.toy_envs import Constant, Faulty
 from tests.user_modules import Bonus
 
+UNSCORED = *QUICK, "eval.episodes=0", "algo.epochs=1"
+
 
 def final_return(run):
     return run.info["final_evaluation"]["return_mean"]
@@ -41,14 +43,14 @@ def test_a_call_equals_the_command_every_time(cli):
 
 def test_keywords_and_dicts_equal_words():
     words = "algo.lr={start:1e-3,end:0}", "network=gru", "network.hidden=[8,4]", "steps=64"
-    expected = rltrain.train(*QUICK, "env=CartPole-v1", *words).dir
+    expected = rltrain.train(*UNSCORED, "env=CartPole-v1", *words).dir
     schedule, hidden = {"start": np.float64(1e-3), "end": 0}, (8, np.int64(4))
     dotted = {"env": "CartPole-v1", "algo.lr": schedule, "network.hidden": hidden, "steps": 5}
     nested = {"algo": {"name": "ppo", "lr": schedule}, "network": {"hidden": hidden}}
     stored = yaml.safe_load((expected / "config.yaml").read_text(encoding="utf-8"))
     for run in (
-        rltrain.train(*QUICK, dotted, network="gru", steps=6.4e1, dir=Path("it's, a=b")),
-        rltrain.train(*QUICK, "network=gru", env={"id": "CartPole-v1"}, steps=64, **nested),
+        rltrain.train(*UNSCORED, dotted, network="gru", steps=6.4e1, dir=Path("it's, a=b")),
+        rltrain.train(*UNSCORED, "network=gru", env={"id": "CartPole-v1"}, steps=64, **nested),
         rltrain.train(stored),
     ):
         assert (run.dir / "last.pt").read_bytes() == (expected / "last.pt").read_bytes()
@@ -75,7 +77,7 @@ def test_a_callback_gets_a_copy_of_the_policy_of_its_step():
         for parameter in policy.model.parameters():
             parameter.data.zero_()
 
-    words = "env=CartPole-v1", *QUICK, "network=lstm"
+    words = "env=CartPole-v1", *UNSCORED, "network=lstm"
     run = rltrain.train(*words, callback=keep)
     for steps in (64, 96):
         expected = weights(rltrain.train(*words, steps=steps, preset=None).dir)
@@ -162,7 +164,7 @@ def test_ctrl_c_saves_and_then_reaches_the_caller():
 
 def test_time_limit_counts_from_the_call(monkeypatch):
     monkeypatch.setattr("psutil.Process.create_time", lambda self: 1.0)
-    assert rltrain.train("env=CartPole-v1", *QUICK, "time_limit=1h").status == "finished"
+    assert rltrain.train("env=CartPole-v1", *UNSCORED, "time_limit=1h").status == "finished"
 
 
 def test_the_envs_error_is_the_cause_of_the_failure():

@@ -6,8 +6,10 @@ import pytest
 import torch
 
 from tests.helpers import MAKES_LINKS, QUICK, TOYS, info, toy
+from tests.stored_runs import stored_run
 
 CARTPOLE = "env=CartPole-v1"
+ONE_ROUND = "steps=32", "eval.episodes=0"
 MISTAKES = [
     (["algo=pop", CARTPOLE], "Unknown algo pop. Did you mean ppo?"),
     (["algo=ppo"], "Choose an env"),
@@ -143,7 +145,7 @@ def test_a_missing_extra_gets_its_install_command(cli, monkeypatch, env, extra, 
 
 
 def test_a_folder_with_a_run_or_with_the_users_files_is_left_alone(cli):
-    cli(CARTPOLE, *QUICK, "dir=run")
+    stored_run("run")
     before = {path: path.read_bytes() for path in Path("run").rglob("*") if path.is_file()}
     assert "resume=auto" in cli(CARTPOLE, *QUICK, "dir=run", expect=2).err
     assert {path: path.read_bytes() for path in before} == before
@@ -212,4 +214,4 @@ def test_a_dangling_runs_link_is_reported(cli):
     ],
 )
 def test_no_option_is_silently_ignored(cli, words, notice):
-    assert notice in cli(CARTPOLE, *QUICK, *words).err
+    assert notice in cli(CARTPOLE, *QUICK, *ONE_ROUND, *words).err

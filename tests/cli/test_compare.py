@@ -6,15 +6,13 @@ from pathlib import Path
 import matplotlib.image
 import pytest
 
-from rltrain.reports import figures
 from tests.helpers import MAKES_LINKS, QUICK, column, info, rows, toy
 from tests.stored_runs import stored_group, stored_run, strict_json
 
 
 @pytest.fixture
-def compare(cli, monkeypatch):
-    """The table and the notes, without the second that drawing takes."""
-    monkeypatch.setattr(figures, "write_figures", lambda *_: [])
+def compare(cli, no_comparison_figures):
+    """The table and the notes."""
 
     def run(*words):
         result = cli("compare", *words, "--json")

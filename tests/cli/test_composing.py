@@ -1,3 +1,4 @@
+import functools
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +12,11 @@ from tests.helpers import QUICK, ROOT, compose, info, rows, toy
 
 def shown(cli, *words):
     return yaml.safe_load(cli(*words, "--cfg", "job").out)
+
+
+@functools.cache
+def without_a_preset(algo):
+    return compose(f"algo={algo}", "env=Hopper-v5", "preset=none")
 
 
 def write(path, text):
@@ -61,10 +67,7 @@ def test_presets(words, preset, epochs):
 def test_every_preset_is_valid(path):
     algo, name = path.parent.name, path.stem
     words = [f"env={name}"] if name[0].isupper() else ["env=Hopper-v5", f"preset={algo}/{name}"]
-    config, plain = (
-        compose(f"algo={algo}", *words),
-        compose(f"algo={algo}", words[0], "preset=none"),
-    )
+    config, plain = compose(f"algo={algo}", *words), without_a_preset(algo)
     assert config.run.preset == f"{algo}/{name}"
     assert (config.algo, config.run.steps) != (plain.algo, plain.run.steps)
 
@@ -119,7 +122,7 @@ def test_the_users_own_groups_are_found(cli, flags):
 def test_a_users_algorithm_resumes_without_its_config_dir(cli):
     write("own_algorithm.py", "from rltrain.algorithms.ppo import PPO\nclass Mine(PPO): ...\n")
     write("own/algo/mine.yaml", "defaults: [ppo, _self_]\nname: mine\n_target_: own_algorithm.Mine")
-    cli("algo=mine", "env=CartPole-v1", *QUICK, "dir=run", "--config-dir", "own")
+    cli("algo=mine", "env=CartPole-v1", *QUICK, "eval.episodes=0", "dir=run", "--config-dir", "own")
     assert "rltrain: mine" in cli("resume", "run", "steps=128").err
 
 

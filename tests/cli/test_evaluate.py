@@ -13,7 +13,8 @@ def scores(cli, *words):
 
 
 def test_by_default_it_repeats_the_final_evaluation(cli):
-    cli("env=CartPole-v1", *QUICK, "seed=4", "eval.final_episodes=100", "dir=run")
+    short = "env=Pendulum-v1", "env.max_episode_steps=4"
+    cli(*short, *QUICK, "seed=4", "eval.final_episodes=100", "dir=run")
     default = scores(cli, "run")
     assert default | {"step": 96} == info("run")["final_evaluation"]
     assert scores(cli, "run/last.pt") == default
@@ -39,6 +40,7 @@ def test_a_policy_file_alone_runs_no_code_that_it_names(cli):
     assert scores(cli, "policy.pt", toy("Reach")) == scores(cli, "run")
 
 
+@pytest.mark.usefixtures("no_comparison_figures")
 def test_several_runs_give_a_row_each_and_compare_ranks_their_kept_results(cli):
     for reward in (1, 2):
         kwargs = f"env.kwargs={{reward:{reward},terminate_after:1}}"
@@ -65,6 +67,18 @@ def test_a_damaged_policy_does_not_stop_the_others(cli):
     assert [Path(row["dir"]).name for row in json.loads(result.out)] == ["seed=1", "seed=2"]
     assert "last.pt" in result.err
     assert "unfinished" in result.err
+
+
+def test_runs_that_refuse_a_key_do_not_stop_those_that_take_it(cli):
+    words = *QUICK, "steps=32", "eval.episodes=0", "device.compile=false"
+    for name, env in {"a": "Reach", "c": "Constant"}.items():
+        cli(toy(env), *words, f"dir=sweep/{name}")
+    shutil.copytree("sweep/a", "sweep/b")
+    key = "env.kwargs.terminate_after=2"
+    result = cli("eval", "sweep", key, "episodes=1", "--json", expect=1)
+    assert [Path(row["dir"]).name for row in json.loads(result.out)] == ["c"]
+    assert result.err.count("takes no env.kwargs.terminate_after") == 2
+    assert "No policy could be" in cli("eval", "sweep/a", "sweep/b", key, expect=2).err
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from rltrain.envs import shipped
 from rltrain.reports.exporting import ExportedPolicy
 from tests.feature_envs import Mixed
 from tests.helpers import BRIEF, HISTORY, QUICK, feature, mixed, small
+from tests.stored_runs import stored_run
 
 onnxruntime = pytest.importorskip("onnxruntime")
 TRAINED = (*BRIEF, "eval.episodes=0", "algo.lr=0.02", "dir=run")  # so that its actions vary
@@ -102,7 +103,7 @@ def test_wrappers_and_a_broken_cost_limit_are_reported(cli):
 
 
 def test_bad_input(cli):
-    cli("env=CartPole-v1", *QUICK, "dir=run")
+    stored_run("run")
     assert "should end in .onnx or .pt2" in cli("export", "run", "out=run/last.pt", expect=2).err
     assert "should end in .pt2" in cli("export", "run", "out=a.onnx", "format=pt2", expect=2).err
     assert "onnx" in cli("export", "run", "format=onxx", expect=2).err

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from rltrain.reports import figures
 from tests.helpers import ROOT, column, info, rows
 from tests.resaving import HARMLESS, LOSSY, UNREADABLE, cells
 from tests.stored_runs import stored_run
@@ -15,9 +14,7 @@ CSV_FILES = "metrics.csv", "episodes.csv", "eval.csv"
 
 
 @pytest.fixture(params=["today", "0.1.0"])
-def run(request, monkeypatch):
-    monkeypatch.setattr(figures, "write_figures", lambda *_: [])
-    monkeypatch.setattr("rltrain.training.runner.draw_curve", lambda *_: None)
+def run(request, no_comparison_figures):
     if request.param == "today":
         return stored_run("run")
     return Path(shutil.copytree(ROOT / "tests/fixtures/format-1/ppo-lstm", "run"))

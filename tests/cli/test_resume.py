@@ -18,6 +18,7 @@ from tests.helpers import (
     toy,
     wait_until,
 )
+from tests.stored_runs import stored_run
 
 ENDLESS = "env=CartPole-v1", *QUICK, "steps=1e8", "device.compile=false", "dir=run"
 
@@ -61,7 +62,7 @@ def test_changes_apply_and_are_recorded(cli):
     ],
 )
 def test_a_change_that_cannot_apply_is_refused(cli, word, cause):
-    cli("env=CartPole-v1", *QUICK, "dir=run")
+    stored_run("run")
     before = info("run"), Path("run/config.yaml").read_text()
     assert cause in cli("resume", "run", word, expect=2).err
     assert (info("run"), Path("run/config.yaml").read_text()) == before
@@ -81,7 +82,7 @@ def test_a_damaged_checkpoint_falls_back_and_the_records_follow(cli):
 
 
 def test_a_run_from_a_newer_format_is_refused(cli):
-    cli("env=CartPole-v1", *QUICK, "dir=run")
+    stored_run("run")
     Path("run/run.json").write_text(json.dumps(info("run") | {"format_version": 99}))
     assert "Upgrade rltrain" in cli("resume", "run", expect=2).err
 
@@ -131,7 +132,7 @@ def test_a_killed_run_resumes_with_unbroken_records(cli, every):
 
 
 def test_a_run_without_its_checkpoints_is_not_overwritten(cli):
-    cli("env=CartPole-v1", *QUICK, "dir=run")
+    stored_run("run")
     shutil.rmtree("run/checkpoints")
     before = Path("run/last.pt").read_bytes(), rows("run/episodes.csv")
     assert "are gone" in cli("resume", "run", "steps=128", expect=2).err

@@ -21,6 +21,7 @@ from tests.helpers import QUICK, ROOT, compose, info, stored_config
 from tests.secret_envs import KEY, Locked
 
 FILE = ROOT / "tests" / "secret_envs.py"
+MODULES = Path(__file__).with_name("secret_modules.py")
 LOCKED = f"env={FILE}:Locked"
 REFERENCE = "${oc.env:SIM_KEY}"
 CONFIGS = {"config.yaml", "checkpoints"}  # which a resume needs whole
@@ -67,7 +68,7 @@ def everywhere(value):
     return (
         *(LOCKED, f"env.kwargs.api_key={value}", f"eval.env.kwargs={{api_key:{value}}}"),
         f"env.wrappers=[{{_target_:{FILE}:Metered,token:{value}}}]",
-        f"network.encoders.obs={{_target_:{FILE}:Pretrained,hf_token:{value}}}",
+        f"network.encoders.obs={{_target_:{MODULES}:Pretrained,hf_token:{value}}}",
         f"log.to=[{{_target_:{FILE}:Dashboard,password:{value}}}]",
     )
 

@@ -7,6 +7,7 @@ import torch
 from tests.helpers import QUICK, column, feature, finish, start, weights
 
 av = pytest.importorskip("av")
+LIGHT = "network.cnn_features=8", "algo.epochs=1", "env.num_envs=1", "eval.final_episodes=1"
 
 
 def frames(path):
@@ -52,12 +53,12 @@ def test_each_family_renders_without_a_display(env, monkeypatch):
     pytest.importorskip({"LunarLander-v3": "Box2D", "Hopper-v5": "mujoco"}.get(env, "pygame"))
     for name in ("DISPLAY", "WAYLAND_DISPLAY", "MUJOCO_GL"):
         monkeypatch.delenv(name, raising=False)
-    words = "steps=32", "eval.length_cap=5", "eval.video=true", "eval.video_seconds=0.3", "dir=r"
-    result = finish(start(f"env={env}", *QUICK, *words, "network.cnn_features=8"))
+    words = "steps=16", "eval.length_cap=5", "eval.video=true", "eval.video_seconds=0.3", "dir=r"
+    result = finish(start(f"env={env}", *QUICK, *words, *LIGHT))
     if "neither is installed" in result.err:
         pytest.skip("needs EGL or OSMesa")
     assert result.status == 0, result.err
-    first, *_, last = frames("r/videos/000000000032.mp4")
+    first, *_, last = frames("r/videos/000000000016.mp4")
     assert np.abs(first.astype(int) - last).max() > 50  # it moves
     assert np.ptp(first, axis=2).max() > 20  # in colour
 
@@ -72,7 +73,7 @@ def test_render_uses_the_envs_window_or_ours(cli, monkeypatch):
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
     assert cli("eval", "own", "render=true").err.count("shown") == 50
 
-    cli("env=ALE/Pong-v5", *QUICK, "steps=32", "eval.episodes=0", "dir=atari")
+    cli("env=ALE/Pong-v5", *QUICK, *LIGHT, "steps=16", "eval.episodes=0", "dir=atari")
     cli("eval", "atari", "render=true", "episodes=1", "length_cap=3")
     pygame = pytest.importorskip("pygame")
     assert pygame.surfarray.array3d(pygame.display.get_surface()).std() > 10

@@ -44,6 +44,7 @@ def test_a_missing_extra_gets_its_install_command(cli, monkeypatch):
     assert '[optuna]"' in cli(*TUNE, expect=2).err
 
 
+@pytest.mark.usefixtures("draws_search", "no_comparison_figures")
 def test_poor_trials_are_pruned_and_stay_so(cli):
     result = cli(*TUNE, TEN_ROUNDS, EACH_ONCE, "env.kwargs.reward=2,1,3", "reruns=0")
     assert trials("status") == ["finished", "pruned", "finished"]
@@ -100,6 +101,7 @@ def test_seeds_are_averaged_and_fresh_ones_pick_the_winner(cli):
     assert [info(f"sweep/reruns/{run}")["label"] for run in reruns[1:3]] == ["default", "trial 1"]
 
 
+@pytest.mark.usefixtures("draws_search", "no_comparison_figures")
 def test_another_metric_prunes_and_ranks_in_its_own_direction(cli):
     words = "env.kwargs.info.height=2,3,1", "env.log_keys=[height]", "metric=height", "better=lower"
     default = "default.yaml"
@@ -172,7 +174,7 @@ def test_every_shipped_range_is_valid_at_both_ends(algo):
         yaml.safe_load((ROOT / f"configs/search/{name}.yaml").read_text())
     )
     for end in (0, -1):
-        compose(*words, *(f"{each.key}={each.telling_values()[end]}" for each in found.ranges))
+        compose(*words, *(f"{each.key}={each.boundary_values()[end]}" for each in found.ranges))
 
 
 def test_the_shipped_ranges_leave_out_what_the_user_has_set(cli):

@@ -8,11 +8,18 @@ from torch.testing import assert_close
 
 import rltrain
 from rltrain.runs.trackers import client, tracking
+from tests.cli.children import fork_servers
 from tests.helpers import QUICK, info, toy, weights
 from tests.runs.trackers.reading import in_csv
 
 OWN = Path(__file__).with_name("own.py")
 RUN = (toy("Reach"), *QUICK)
+
+
+@pytest.fixture(autouse=True)
+def _forked_but_in_one_test(request, monkeypatch):
+    if request.function is not test_it_gets_the_run_and_changes_nothing_in_it:
+        fork_servers(monkeypatch)
 
 
 def to(name):
@@ -105,7 +112,7 @@ def test_a_finished_run_can_be_sent_later_and_again_with_new_tags(cli):
     assert [step for step, _ in calls("log")] == [32, 64, 96, 128]
 
 
-def test_a_damaged_ledger_starts_a_new_run_in_the_trackers(cli):
+def test_a_damaged_state_starts_a_new_run_in_the_trackers(cli):
     cli(*RUN, to("Lines"), "dir=run")
     Path("run/trackers.json").write_text("{", encoding="utf-8")
     assert "trackers.json is damaged" in cli("resume", "run").err
@@ -127,9 +134,9 @@ def test_a_copy_is_a_new_run_in_the_trackers_but_a_moved_run_is_not(cli):
 
 def test_a_copy_of_a_run_with_the_first_format_is_known_by_its_log(cli):
     cli(*RUN, to("Lines"), "dir=run")
-    ledger = json.loads(Path("run/trackers.json").read_text(encoding="utf-8"))
-    del ledger["folder"]
-    first_format = json.dumps(ledger | {"format_version": 1})
+    state = json.loads(Path("run/trackers.json").read_text(encoding="utf-8"))
+    del state["folder"]
+    first_format = json.dumps(state | {"format_version": 1})
     Path("run/trackers.json").write_text(first_format, encoding="utf-8")
     for name in ("copy", "moved"):
         shutil.copytree("run", name)
@@ -142,7 +149,7 @@ def test_a_copy_of_a_run_with_the_first_format_is_known_by_its_log(cli):
 
 
 def test_a_sweep_is_a_group(cli):
-    cli("-m", *RUN, "seed=1,2", to("Lines"), "dir=grid")
+    cli("-m", *RUN, "seed=1,2", "steps=32", to("Lines"), "dir=grid")
     runs = calls("open")
     assert sorted((run["group"], run["name"]) for run in runs) == [
         ("grid", "seed=1"),

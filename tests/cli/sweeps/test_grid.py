@@ -2,10 +2,13 @@ import json
 import os
 from pathlib import Path
 
+import pytest
+
 from tests.cli.sweeps.helpers import SWEEP, jobs, pids, statuses
 from tests.helpers import KILLED, QUICK, info, rows, toy
 
 
+@pytest.mark.draws_curve
 def test_a_job_equals_the_same_run_alone(cli):
     words = "env=CartPole-v1", *QUICK, "device.threads=1"
     result = cli(*words, "seed=2", "-m", "algo.lr=0.01,0.02", "jobs=2", "dir=my [sweep]")
@@ -13,6 +16,7 @@ def test_a_job_equals_the_same_run_alone(cli):
     assert statuses(result) == ["finished"] * 2
     assert "no effect" not in result.err
     assert Path("my [sweep]/multirun.yaml").exists()
+    assert Path("my [sweep]/algo.lr=0.01,seed=2/curve.png").exists()
     cli(*words, "seed=2", "algo.lr=0.02", "dir=alone")
     for name in ("config.yaml", "episodes.csv", "last.pt"):
         in_sweep = Path("my [sweep]/algo.lr=0.02,seed=2", name)
@@ -73,6 +77,13 @@ def test_hydras_own_settings_work(cli, caplog):
     assert jobs() == ["env.kwargs.reward=3,seed=0", "env.kwargs.reward=4,seed=0"]
     assert rows(f"sweep/{jobs()[0]}/episodes.csv")[0]["note"] == "seed 0"
     assert "Succeeded with return value: 4.0" in caplog.text
+
+
+def test_a_batch_ends_before_the_next_starts(cli):
+    lines = cli(*SWEEP, "seed=1,2", "jobs=2", "hydra.sweeper.max_batch_size=1").err.splitlines()
+    events = [line.split()[0] for line in lines if line.startswith(("Running ", "1 of 1: "))]
+    assert events == ["Running", "1", "Running", "1"]
+    assert "max_batch_size?" in cli(*SWEEP, "+hydra.sweeper.max_batch=1", expect=2).err
 
 
 def test_hydras_basic_launcher_runs_the_jobs_in_this_process(cli):
