@@ -94,8 +94,8 @@ def cli(capsys):
 
 @pytest.fixture
 def build(tmp_path):
-    """Builds a small run's objects as the runner does."""
+    """Builds a small run's objects as the runner does. It has workers only if asked to."""
     with ExitStack() as cleanup:
         yield lambda *words: build_run(
-            compose(*small(*words)), RunFolder(tmp_path), Terminal(), cleanup, {}
+            compose(*small("env.workers=0", *words)), RunFolder(tmp_path), Terminal(), cleanup, {}
         )

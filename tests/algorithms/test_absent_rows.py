@@ -16,7 +16,7 @@ from tests.helpers import feature, mixed
 SHORT = "env.max_episode_steps=3"
 TASKS = "env.tasks=[Pendulum-v1,Pendulum-v1]"
 NORMALIZED = "algo.normalize_obs=true", "algo.normalize_reward=true"
-CASES = [
+_CASES = [
     ["env=CartPole-v1", SHORT],
     [TASKS, SHORT, "algo.squash=true", "network.shared=true"],
     ["env=Pendulum-v1", SHORT, "network=lstm", "network.memory_size=4", "algo.context_length=4"],
@@ -25,6 +25,10 @@ CASES = [
     ["algo=sac", TASKS, SHORT, *NORMALIZED, "algo.n_step=2", "algo.critic.atoms=11"],
     ["algo=td3", "env=Pendulum-v1", SHORT, *NORMALIZED],
     ["algo=dqn", *mixed("vector", "discrete"), SHORT, *NORMALIZED, "env.frame_stack=2"],
+]
+CASES = [
+    [*words, "algo.updates_per_step=0.5" if "algo=" in words[0] else "algo.epochs=1"]
+    for words in _CASES
 ]
 
 

@@ -48,10 +48,9 @@ def action_of(folder):
 def moved(cli, algo, *words):
     """How far a run moves the action from where it starts."""
     words = *small(f"algo={algo}"), BANDIT, *RUN, *words
-    rltrain.train(*words, "dir=run", callback=lambda _: False)
-    start = action_of("run")
-    cli("resume", "run")
-    return action_of("run") - start
+    cli(*words, "steps=8", "device.compile=false", "dir=start")
+    cli(*words, "dir=run")
+    return action_of("run") - action_of("start")
 
 
 @pytest.mark.parametrize("scale", [0.1, 5.0])

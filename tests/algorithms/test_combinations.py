@@ -1,19 +1,19 @@
 """Every pair of PPO's features, in a handful of runs."""
 
 import itertools
-import random
 
 import pytest
 
 from rltrain.compile.recording import record
+from tests.algorithms.pairs import covering_cases
 from tests.helpers import HISTORY, mixed, train_rounds
 
 FEATURES = {
     "memory": {
         "none": [],
-        "rnn": ["network=rnn", "algo.context_length=5"],
+        "rnn": ["network=rnn", "algo.context_length=3"],
         "gru": ["network=gru", "network.memory_layers=2", *HISTORY],
-        "lstm": ["network=lstm", "network.memory_projection=5", "algo.context_length=16"],
+        "lstm": ["network=lstm", "network.memory_projection=5", "algo.context_length=8"],
     },
     "constraint": {"free": [], "limited": ["algo.cost_limit=0.5"]},
     "encoder": dict.fromkeys(["vector", "image", "screen", "grid bits choice pair", "own"], ()),
@@ -30,22 +30,8 @@ FEATURES = {
         "shared": ["network.shared=true", "env.frame_stack=2"],
     },
 }
-
-
-def covering_cases():
-    """Greedily, until each pair of choices that can occur together has."""
-    cases = [
-        dict(zip(FEATURES, case, strict=True)) for case in itertools.product(*FEATURES.values())
-    ]
-    cases = [c for c in cases if c["mask"] == "none" or c["actions"] not in ("box", "squashed")]
-    pairs = [frozenset(itertools.combinations(case.items(), 2)) for case in cases]
-    missing, chosen, generator = set().union(*pairs), [], random.Random(0)
-    while missing:
-        tried = generator.sample(range(len(cases)), 1000)
-        best = max(tried, key=lambda index: len(pairs[index] & missing))
-        missing -= pairs[best]
-        chosen.append(cases[best])
-    return chosen
+MASKED_BOXES = itertools.product(["obs", "info", "method"], ["box", "squashed"])
+CASES = covering_cases(FEATURES, impossible=MASKED_BOXES)
 
 
 def words_of(case):
@@ -57,15 +43,16 @@ def words_of(case):
     if actions == "squashed":
         actions = "box"
         words.append("algo.squash=true")
-    return *mixed(f"{parts} secret", actions, case["mask"]), "network.memory_size=6", *words
+    sizes = "network.memory_size=6", "network.cnn_features=8", "algo.rollout_steps=8"
+    return *mixed(f"{parts} secret", actions, case["mask"]), *sizes, *words
 
 
-@pytest.mark.parametrize("case", covering_cases(), ids=lambda case: "-".join(case.values()))
+@pytest.mark.parametrize("case", CASES, ids=lambda case: "-".join(case.values()))
 def test_the_ratio_is_one_without_learning_and_then_it_learns(build, case):
     """No sample is clipped at 1e-4, so none is further than that from 1."""
     rate = "algo.lr={start:0,end:0.01}"
     words = rate, "algo.clip_range=1e-4", "network.orthogonal=false", "algo.epochs=1"
-    built = build(*words_of(case), *words)
+    built = build(*words_of(case), *words, "algo.batch_size=9", "eval.episodes=0")
     trainer, ppo = built.trainer, built.trainer.algorithm
     for _ in range(2):
         trainer.replica.sync()

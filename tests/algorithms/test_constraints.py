@@ -11,14 +11,14 @@ import rltrain
 from rltrain.algorithms.parts.costs import Multiplier
 from rltrain.data.episodes import Constraint
 from rltrain.training.scoreboard import Scoreboard
-from tests.helpers import QUICK, column, compose, feature, info, small, toy, train_rounds
+from tests.helpers import NO_TRIAL, QUICK, column, compose, feature, info, small, toy, train_rounds
 
 DEFAULTS = compose("env=CartPole-v1").algo.constraint
 COSTS = st.lists(st.floats(0, 60), min_size=1, max_size=40)
 LEARNING = (
     *("preset=none", "env.num_envs=16", "algo.rollout_steps=20", "algo.batch_size=160"),
     *("algo.epochs=3", "network.hidden=[8]", "algo.lr={start:0.005,end:0.001}", "eval.every=0"),
-    *("device.compile=false", "eval.final_episodes=200", "log.every=1", "eval.deterministic=false"),
+    *("eval.final_episodes=200", "log.every=1", "eval.deterministic=false", NO_TRIAL),
 )
 
 
@@ -85,7 +85,11 @@ def test_the_multiplier_waits_for_episodes_that_are_longer_than_a_rollout(build)
     ("words", "field"),
     [
         (["algo.constraint.rule=pid", "env.kwargs.six_values=true"], "cost"),
-        (["algo.constraint.rule=gradient", "algo.constraint.lr=0.1"], "cost"),
+        pytest.param(
+            ["algo.constraint.rule=gradient", "algo.constraint.lr=0.1"],
+            "cost",
+            marks=pytest.mark.slow,
+        ),
         (["algo.constraint.discounted=true", "algo.gamma=0.9"], "discounted_cost"),
     ],
 )

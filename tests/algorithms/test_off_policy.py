@@ -167,8 +167,9 @@ def test_categorical_targets_are_whole_distributions(build, reduction, means):
 def test_the_actor_is_updated_once_for_each_delay(build, name, delay, per_step):
     words = f"algo.actor_delay={delay}", f"algo.updates_per_step={per_step}", "algo.warmup_steps=20"
     trainer = build(f"algo={name}", "env=Pendulum-v1", *words).trainer
-    train_rounds(trainer, 10)
-    updates = round((80 - 20) / 2 * per_step)
+    rounds = 10 if per_step < 1 else 4
+    train_rounds(trainer, rounds)
+    updates = round((8 * rounds - 20) / 2 * per_step)
     assert trainer.algorithm.critics.optimizer.steps == updates
     assert trainer.algorithm.optimizer.steps == updates // delay
 

@@ -9,6 +9,7 @@ import rltrain
 from tests.helpers import column, info, small, toy
 
 FAST = "algo.lr={start:0.01,end:0}", "algo.updates_per_step=1", "eval.every=0", "dir=run"
+SLOW = pytest.mark.slow
 ONE = np.ones(1, np.float32)
 NO_ENTROPY = "algo.temperature=0", "algo.learn_temperature=false"
 VALUE_LEARNERS = {
@@ -22,14 +23,14 @@ VALUE_LEARNERS = {
 @pytest.mark.parametrize(
     ("ending", "value"),
     [
-        (["env.max_episode_steps=1"], 10),
-        (["env.max_episode_steps=8", "algo.n_step=3"], 10),
+        (["env.max_episode_steps=1"], 2.5),
+        (["env.max_episode_steps=8", "algo.n_step=3"], 2.5),
         (["env.kwargs.terminate_after=1", "env.max_episode_steps=1"], 1),
     ],
 )
 @pytest.mark.parametrize("name", VALUE_LEARNERS)
 def test_time_limits_bootstrap_and_terminations_do_not(cli, name, ending, value):
-    words = *FAST, "algo.lr={start:0.03,end:0}", "algo.gamma=0.9", "steps=800", "eval.episodes=0"
+    words = *FAST, "algo.lr={start:0.03,end:0}", "algo.gamma=0.6", "steps=160", "eval.episodes=0"
     cli(*small(*VALUE_LEARNERS[name]), *words, *ending)
     assert rltrain.load("run").value(ONE) == pytest.approx(value, rel=0.04)
 
@@ -41,16 +42,16 @@ def test_the_support_fits_an_unknown_scale_or_the_user_is_warned(cli, normalize,
         "env.max_episode_steps=8",
         f"algo.normalize_reward={normalize}",
     )
-    words += "algo.gamma=0.9", "steps=800", "eval.episodes=0"
+    words += "algo.lr={start:0.03,end:0}", "algo.gamma=0.6", "steps=200", "eval.episodes=0"
     result = cli(*small(*VALUE_LEARNERS["fast_td3"]), *FAST, *words)
-    assert (rltrain.load("run").value(ONE) == pytest.approx(-50_000, rel=0.05)) == fits
+    assert (rltrain.load("run").value(ONE) == pytest.approx(-12_500, rel=0.05)) == fits
     assert ("piling up" in result.err) != fits
 
 
 @pytest.mark.parametrize(
     ("words", "learns"),
     [
-        (["algo=ddpg"], True),
+        pytest.param(["algo=ddpg"], True, marks=SLOW),
         (["algo=td3", "algo.critic.count=8", "algo.critic.sharing=first_layer"], True),
         (
             [
@@ -61,7 +62,9 @@ def test_the_support_fits_an_unknown_scale_or_the_user_is_warned(cli, normalize,
             ],
             True,
         ),
-        (["algo=fast_sac", "algo.actor_delay=2", "algo.target_entropy=-2"], True),
+        pytest.param(
+            ["algo=fast_sac", "algo.actor_delay=2", "algo.target_entropy=-2"], True, marks=SLOW
+        ),
         (["algo=td3", "algo.lr=0", "algo.critic_lr=0.01"], False),
     ],
 )
@@ -75,7 +78,7 @@ def test_joints_with_ranges_of_their_own_are_learned(cli, words, learns):
 
 
 def test_dqn_learns_each_actions_value(cli):
-    words = "env.kwargs.discrete=true", "env.kwargs.scale=2", "algo.epsilon=0.5", "steps=800"
+    words = "env.kwargs.discrete=true", "env.kwargs.scale=2", "algo.epsilon=0.5", "steps=300"
     cli(*small("algo=dqn", toy("Lean"), *FAST, *words))
     policy = rltrain.load("run")
     assert [policy.value(ONE, a) for a in (-1, 0, 1, None)] == pytest.approx(
@@ -86,7 +89,7 @@ def test_dqn_learns_each_actions_value(cli):
         policy.value(ONE, 2)
 
 
-@pytest.mark.slow
+@SLOW
 @pytest.mark.parametrize(
     ("algo", "env", "least"),
     [

@@ -1,8 +1,6 @@
 """Every pair of the off-policy features trains and resumes exactly, or is refused with a reason."""
 
 import copy
-import itertools
-import random
 
 import pytest
 import torch
@@ -10,6 +8,7 @@ from torch.testing import assert_close
 
 from rltrain.config.nesting import leaves
 from rltrain.errors import BadInput
+from tests.algorithms.pairs import covering_cases
 from tests.helpers import replay_env, train_rounds
 
 CONTINUOUS = "env.kwargs.continuous=true"
@@ -45,19 +44,7 @@ REFUSED = {
 }
 IMPOSSIBLE = [(name, "masked") for name in ("tqc", "flash_sac", "td3", "pink")]
 WORDS = {name: words for choices in FEATURES.values() for name, words in choices.items()}
-
-
-def covering_cases():
-    """Greedily, until each pair of choices that can occur together has."""
-    cases = itertools.product(*FEATURES.values())
-    pairs = {case: set(itertools.combinations(case, 2)) for case in cases}
-    pairs = {case: own for case, own in pairs.items() if own.isdisjoint([*REFUSED, *IMPOSSIBLE])}
-    missing, chosen, generator = set().union(*pairs.values()), [], random.Random(0)
-    while missing:
-        tried = generator.sample(list(pairs), 600)
-        chosen.append(max(tried, key=lambda case: len(pairs[case] & missing)))
-        missing -= pairs[chosen[-1]]
-    return chosen
+CASES = [tuple(case.values()) for case in covering_cases(FEATURES, [*REFUSED, *IMPOSSIBLE])]
 
 
 def words_of(case):
@@ -78,7 +65,7 @@ def tensors_of(trainer):
     return {name: value for name, value in leaves(state) if isinstance(value, torch.Tensor)}
 
 
-@pytest.mark.parametrize("case", covering_cases(), ids="-".join)
+@pytest.mark.parametrize("case", CASES, ids="-".join)
 def test_it_trains_and_goes_on_exactly_from_its_state(build, case):
     first, second = build(*words_of(case)).trainer, build(*words_of(case)).trainer
     train_rounds(first, 2)

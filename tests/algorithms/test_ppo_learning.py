@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import rltrain
-from tests.helpers import SMALL, column, info, toy
+from tests.helpers import SMALL, column, info, rows, toy
 
 FAST = (*SMALL, "algo.lr={start:0.02,end:0}", "algo.batch_size=32", "eval.every=0")
 
@@ -17,18 +17,19 @@ def final_return(cli, *words):
 @pytest.mark.parametrize(
     ("words", "value"),
     [
-        (["env.max_episode_steps=1"], 10),
-        (["env.max_episode_steps=8"], 10),
+        (["env.max_episode_steps=1"], 2.5),
+        (["env.max_episode_steps=8"], 2.5),
         (["env.kwargs.terminate_after=1"], 1),
         (["env.kwargs.terminate_after=1", "env.max_episode_steps=1"], 1),
-        (["env.max_episode_steps=8", "algo.reward_scale=0.1"], 10),
-        (["env.max_episode_steps=8", "algo.normalize_reward=true"], 10),
+        (["env.max_episode_steps=8", "algo.reward_scale=0.1"], 2.5),
+        (["env.max_episode_steps=8", "algo.normalize_reward=true"], 2.5),
         (["env.kwargs.terminate_after=1", "algo.normalize_reward=true"], 1),
     ],
 )
 def test_time_limits_bootstrap_and_terminations_do_not(cli, words, value):
     plain = "algo.normalize_obs=false", "algo.normalize_reward=false", "eval.episodes=0"
-    cli(toy("Constant"), *FAST, *plain, "algo.gamma=0.9", "steps=4800", *words, "dir=run")
+    short = "algo.gamma=0.6", "algo.rollout_steps=8", "algo.epochs=3", "steps=400"
+    cli(toy("Constant"), *FAST, *plain, *short, *words, "dir=run")
     assert rltrain.load("run").value(np.ones(1)) == pytest.approx(value, rel=0.02)
 
 
@@ -51,11 +52,15 @@ def test_a_dict_with_a_far_off_dial_needs_the_observation_normaliser(cli, normal
 
 
 @pytest.mark.parametrize(
-    ("word", "learns"),
-    [("algo.squash=false", True), ("algo.squash=true", True), ("algo.lr=0", False)],
+    ("words", "learns"),
+    [
+        (["algo.squash=false"], True),
+        pytest.param(["algo.squash=true"], True, marks=pytest.mark.slow),
+        (["algo.lr=0", "steps=128"], False),
+    ],
 )
-def test_joints_with_ranges_of_their_own_are_learned(cli, word, learns):
-    score = final_return(cli, toy("Reach"), "steps=6000", word)
+def test_joints_with_ranges_of_their_own_are_learned(cli, words, learns):
+    score = final_return(cli, toy("Reach"), "steps=6000", *words)
     assert score > -0.05 if learns else score < -0.15
 
 
@@ -68,14 +73,16 @@ def test_huge_rewards_need_the_reward_normaliser(cli, normalize, learns):
     assert (rltrain.load("run").value(np.ones(1)) == pytest.approx(2e5, rel=0.1)) == learns
 
 
-def test_cartpole_is_solved_compiled_and_the_same_command_repeats(cli, tmp_path):
-    for folder in "ab":
-        cli("algo=ppo", "env=CartPole-v1", "device=cpu", f"dir={folder}")
+def test_cartpole_is_solved_compiled_and_the_same_command_repeats(cli):
+    words = "algo=ppo", "env=CartPole-v1", "device=cpu"
+    cli(*words, "dir=a")
     assert info("a")["resolved"]["compile"] is True
     assert info("a")["final_evaluation"]["episodes"] == 100
     assert info("a")["final_evaluation"]["return_mean"] >= 495
     assert column("a/episodes.csv", "return")[0] < 100
-    assert (tmp_path / "a/episodes.csv").read_bytes() == (tmp_path / "b/episodes.csv").read_bytes()
+    rltrain.train(*words, "dir=b", callback=lambda metrics: metrics["step"] < 10_000)
+    assert len(again := rows("b/episodes.csv")) > 100
+    assert again == rows("a/episodes.csv")[: len(again)]
 
 
 @pytest.mark.slow

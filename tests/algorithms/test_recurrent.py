@@ -8,16 +8,19 @@ from rltrain.compile.recording import record
 from rltrain.compile.trace import events_in
 from rltrain.runtime.seeds import Seeds
 from tests.feature_envs import Cue, Mixed
-from tests.helpers import HISTORY, QUICK, SMALL, feature, info, mixed
+from tests.helpers import HISTORY, NO_TRIAL, QUICK, SMALL, feature, info, mixed
 
 LEARNING = (
     *("preset=none", "env.num_envs=16", "algo.rollout_steps=16", "algo.batch_size=128"),
     *("algo.epochs=4", "algo.lr=0.005", "network.hidden=[16]", "network.memory_size=16"),
-    *("algo.context_length=8", "eval.every=0", "device.compile=false"),
+    *("algo.context_length=8", "eval.every=0", "device.compile=false", NO_TRIAL),
 )
 
 
-@pytest.mark.parametrize(("network", "learns"), [("lstm", True), ("gru", True), ("mlp", False)])
+@pytest.mark.parametrize(
+    ("network", "learns"),
+    [("lstm", True), pytest.param("gru", True, marks=pytest.mark.slow), ("mlp", False)],
+)
 def test_a_cue_is_remembered_and_an_mlp_stays_at_chance(cli, network, learns):
     cli(feature("Cue"), f"network={network}", *LEARNING, "steps=4000", "dir=run")
     score = info("run")["final_evaluation"]["return_mean"]

@@ -79,7 +79,7 @@ def test_check_names_what_instances_share():
 
 
 def test_instances_that_share_a_server_are_refused_or_take_turns(cli, monkeypatch):
-    monkeypatch.setattr(trials, "habits_of", lambda options: EnvTraits(True, True))
+    monkeypatch.setattr(trials, "traits_of", lambda options: EnvTraits(True, True))
     assert "env.num_envs=1" in cli(trait("OneServer"), *TRIED, expect=2).err
     cli(trait("OneServer"), *TRIED, "env.num_envs=1", "eval.every=32", "dir=run")
     assert set(column("run/episodes.csv", "length")) == {5}

@@ -68,7 +68,7 @@ def test_training_refuses_such_a_mask(cli, env):
 
 
 def test_the_check_refuses_such_a_mask_and_notes_loose_bounds(cli, monkeypatch):
-    monkeypatch.setattr(trials, "habits_of", lambda *_: EnvTraits())  # which starts a process
+    monkeypatch.setattr(trials, "traits_of", lambda *_: EnvTraits())  # which starts a process
     added = odd("Masked", where="method", forbidden="-inf")
     assert "The action mask holds" in cli("check", *added, expect=2).err
     assert "env.action_scale=1" in check_env(compose(*odd("Loose")).run.env).notes[0]

@@ -7,7 +7,8 @@ from torch.testing import assert_close
 
 import rltrain
 from rltrain.runtime import transfer
-from tests.algorithms.test_combinations import covering_cases, words_of
+from tests.algorithms.test_combinations import CASES as PAIRS
+from tests.algorithms.test_combinations import words_of
 from tests.helpers import HISTORY, QUICK, info, mixed, rows, small, train_rounds
 from tests.simulated_gpu.cases import CASES
 from tests.training.test_exact_resume import SHORT, assert_exact, resumed_and_unbroken
@@ -41,7 +42,7 @@ def test_a_fused_graph_equals_eager(build, name):
     assert_close(*eager_and_graphed(build, CASES[name], True), rtol=1e-3, atol=2e-5)
 
 
-@pytest.mark.parametrize("case", covering_cases(), ids=lambda case: " ".join(case.values()))
+@pytest.mark.parametrize("case", PAIRS, ids=lambda case: " ".join(case.values()))
 def test_plain_graphs_of_every_pair_of_features_equal_eager(build, case):
     assert_close(*eager_and_graphed(build, words_of(case), False), rtol=1e-3, atol=2e-5)
 

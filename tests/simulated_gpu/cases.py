@@ -4,20 +4,20 @@ from tests.datasets.envs import recorded
 from tests.helpers import HISTORY, OFFLINE, ROOT, feature, game, mixed, replay_env
 
 FRAMES = f"env={ROOT / 'tests' / 'simulated_gpu' / 'frames.py'}:Frames"
-PENDULUM = "env=Pendulum-v1", "env.max_episode_steps=13"
+PENDULUM = "env=Pendulum-v1", "env.max_episode_steps=7"
 BITS = replay_env("Bits"), "env.kwargs.size=3"
 BOARD = f"env={ROOT / 'tests' / 'tensor_envs.py'}:Board", "algo.cost_limit=1"
-TWO_TASKS = "env.tasks=[Pendulum-v1,Pendulum-v1]", "env.max_episode_steps=13"
+TWO_TASKS = "env.tasks=[Pendulum-v1,Pendulum-v1]", "env.max_episode_steps=7"
 
-# One row for each file of configs/algo. These go through a run's whole life on each device.
+# One row for each file of configs/algo.
 ALGORITHMS = {
     "ppo": ["env=CartPole-v1"],
-    "dqn": ["env=CartPole-v1", "env.frame_stack=3", "algo.target_every=24"],
+    "dqn": ["env=CartPole-v1", "env.frame_stack=3", "algo.target_every=8"],
     "ddpg": [*PENDULUM],
     "td3": [*PENDULUM, "algo.noise.kind=ou", "algo.normalize_obs=true"],
     "sac": [*PENDULUM, "algo.n_step=3", "algo.buffer_size=30"],
     "tqc": [*PENDULUM, "algo.critic.quantiles=5", "algo.pink_noise=true"],
-    "rainbow": ["env=CartPole-v1", "algo.target_every=24", "algo.buffer_size=30"],
+    "rainbow": ["env=CartPole-v1", "algo.target_every=8", "algo.buffer_size=12"],
     "flash_sac": [*PENDULUM, "network.hidden=[4]"],
     "fast_td3": [*PENDULUM],
     "fast_sac": [*PENDULUM, "algo.critic.target_reduction=subset_min", "algo.critic.count=3"],
@@ -26,12 +26,17 @@ ALGORITHMS = {
     "td3_bc": [*PENDULUM, recorded("Pendulum-v1")],
 }
 
-# These train for a few rounds on each device, and have to give the CPU's weights.
+GAMES = "unlike agents", "self-play"
 FEATURES = {
     "memory": [*PENDULUM, "network=lstm", "algo.context_length=4", *HISTORY],
-    "cost limit": [feature("Toll"), "algo.cost_limit=2", "env.kwargs.length=7"],
+    "cost limit": [feature("Toll"), "algo.cost_limit=2", "env.kwargs.length=3"],
     "images and masks": [*mixed("image grid", "multi"), "env.frame_stack=2"],
-    "squashing and the KL stop": [*TWO_TASKS, "algo.squash=true", "algo.target_kl=1e-5"],
+    "squashing and the KL stop": [
+        *TWO_TASKS,
+        "algo.squash=true",
+        "algo.target_kl=1e-5",
+        "algo.batch_size=4",
+    ],
     "a user's module": [*PENDULUM, "network.actor_body._target_=tests.user_modules.Residual"],
     "an env on the GPU": ["algo=fast_td3", "env=TorchPendulum", "env.kwargs.episode_steps=5"],
     "recorded rounds": [*BOARD, "network=gru", "algo.context_length=4"],
@@ -55,18 +60,21 @@ FEATURES = {
         "algo.prioritized=true",
     ],
     "unlike agents": [game("Unlike")],
-    "self-play": [game("Nim"), "env.opponent=self", "env.pool.every=32"],
+    "self-play": [game("Nim"), "env.opponent=self", "env.pool.every=8"],
     "data on the host": ["algo=td3_bc", *PENDULUM, recorded("Pendulum-v1"), "algo.buffer_on=host"],
     "a replay on the host": ["algo=td3", *TWO_TASKS, "algo.buffer_on=host"],
 }
 
 
 def _words(words):
-    """Two updates in a round are enough, and an operation takes ten times as long here."""
+    """One or two updates in a round are enough, and an operation takes ten times as long here."""
     if OFFLINE & set(words):
         return words
-    is_ppo = not any(word.startswith("algo=") and word != "algo=ppo" for word in words)
-    return [*words, "algo.epochs=1" if is_ppo else "algo.updates_per_step=0.5"]
+    if "algo=ppo" in words:
+        return [*words, "algo.epochs=1"]
+    if any(word.startswith("algo=") for word in words):
+        return [*words, "algo.updates_per_step=0.5"]
+    return ["algo.rollout_steps=4", "algo.batch_size=8", *words, "algo.epochs=1"]
 
 
 CASES = {name: _words([f"algo={name}", *words]) for name, words in ALGORITHMS.items()}

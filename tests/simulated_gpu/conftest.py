@@ -6,7 +6,6 @@ import pytest
 
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.terminal import Terminal
-from rltrain.training import runner
 from rltrain.training.build import build as build_run
 from tests.helpers import compose, small
 from tests.simulated_gpu.cases import CASES
@@ -14,7 +13,9 @@ from tests.simulated_gpu.cases import CASES
 
 @functools.cache
 def _config_of(name):
-    return compose(*small(*CASES[name]), "device.precision=fp32", "eval.episodes=0")
+    return compose(
+        *small(*CASES[name]), "device.precision=fp32", "eval.episodes=0", "env.workers=0"
+    )
 
 
 @pytest.fixture
@@ -29,9 +30,3 @@ def build_case(tmp_path):
             return build_run(config, RunFolder(tmp_path), Terminal(), cleanup, {})
 
         yield build
-
-
-@pytest.fixture(autouse=True)
-def _no_figures(monkeypatch):
-    """Drawing the learning curve would take longer than these runs do."""
-    monkeypatch.setattr(runner, "draw_curve", lambda *arguments: None)

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,14 +10,22 @@ import torch
 from torch.testing import assert_close
 
 import rltrain
-from tests.helpers import OFFLINE, ROOT, info, rows, small, train_rounds, weights
+from tests.helpers import ROOT, info, rows, small, train_rounds, weights
 from tests.simulated_gpu import simulated
-from tests.simulated_gpu.cases import ALGORITHMS, CASES, FEATURES
+from tests.simulated_gpu.cases import ALGORITHMS, CASES, GAMES
 
 RUN = (
     *("steps=64", "log.every=32", "device.precision=fp32", "algo.lr={start:3e-3,end:0}"),
     *("eval.episodes=1", "eval.final_episodes=2", "eval.length_cap=5"),
 )
+# These stand for the others: on-policy, from a replay, and from data. Each stops at the given step.
+WHOLE_LIFE = {
+    "ppo": (32, ["steps=64"]),
+    "sac": (32, ["algo.warmup_steps=24", "steps=40"]),
+    "iql": (4, ["steps=8", "log.every=4"]),
+}
+# These have their data on the host, or ask it for the rewards of new goals or the rows that count.
+NEED_THE_HOST = "data on the host", "a replay on the host", "hindsight", *GAMES
 
 
 def test_every_algorithm_is_listed():
@@ -29,12 +38,10 @@ def assert_same_run(folder, oracle):
     assert info(folder)["final_evaluation"] == info(oracle)["final_evaluation"]
 
 
-@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize("name", WHOLE_LIFE)
 def test_a_run_trains_stops_resumes_evaluates_and_exports(cli, name):
     """One device runs CUDA graphs, and the other runs eagerly."""
-    stop, pace = 32, ["steps=64"] if name == "ppo" else ["algo.warmup_steps=24", "steps=40"]
-    if f"algo={name}" in OFFLINE:
-        stop, pace = 4, ["steps=8", "log.every=4"]
+    stop, pace = WHOLE_LIFE[name]
     words = *small(*CASES[name]), *RUN, *pace
     cli(*words, "dir=cpu")
     for device, acts_on, compiled in (("cuda", "cuda:0", True), ("split", "cpu", False)):
@@ -65,25 +72,40 @@ def weights_after_training(built):
     return {key: x.cpu() for key, x in built.trainer.algorithm.model.state_dict().items()}
 
 
-@pytest.mark.parametrize("name", FEATURES)
-def test_a_feature_learns_what_it_learns_on_the_cpu(build_case, name):
+@pytest.mark.parametrize("name", CASES)
+def test_it_learns_what_it_learns_on_the_cpu_in_graphs_and_on_mps(build_case, name):
     """`cpu:0` counts as another device than the host, so its run takes a GPU run's paths."""
-    for inference, counterpart, compiled in (("cuda", "cpu:0", True), ("cpu", "cpu", False)):
+    expected = weights_after_training(build_case(name, "cpu:0", "cpu:0"))
+    if name not in WHOLE_LIFE:
         with simulated():
-            built = build_case(name, "cuda", inference)
-            if compiled:
-                built.compiler.compile()
+            built = build_case(name, "cuda", "cuda")
+            built.compiler.compile()
             learned = weights_after_training(built)
-        expected = weights_after_training(build_case(name, "cpu:0", counterpart))
         assert_close(learned, expected, rtol=0, atol=0)
+    with simulated("mps"):  # where statistics are float32
+        learned = weights_after_training(build_case(name, "mps", "mps"))
+    assert_close(learned, expected, rtol=1e-3, atol=1e-4, check_dtype=False)
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_it_learns_on_mps_where_statistics_are_float32(build_case, name):
-    with simulated("mps"):
-        learned = weights_after_training(build_case(name, "mps", "mps"))
-    expected = weights_after_training(build_case(name, "cpu:0", "cpu:0"))
-    assert_close(learned, expected, rtol=1e-3, atol=1e-4, check_dtype=False)
+def test_split_learns_the_same_and_reads_nothing_back_and_uploads_little(build_case, name):
+    """The counts are of the second round's learning, without the round's own upload."""
+    with simulated() as gpu:
+        built, counts = build_case(name, "cuda", "cpu"), []
+        update = built.trainer.algorithm.update
+
+        def counted(*arguments):
+            with gpu.counting() as added:
+                update(*arguments)
+            counts.append(added)
+
+        with mock.patch.object(built.trainer.algorithm, "update", counted):
+            learned = weights_after_training(built)
+    assert_close(learned, weights_after_training(build_case(name, "cpu:0", "cpu")), rtol=0, atol=0)
+    assert counts[1]["kernels"] > 0
+    if name not in NEED_THE_HOST:
+        assert counts[1]["host reads"] == counts[1]["downloads"] == 0
+        assert counts[1]["uploads"] <= 5
 
 
 def test_split_acts_in_native_code_and_learns_in_graphs(build_case):

@@ -10,11 +10,7 @@ from torch.testing import assert_close
 from rltrain.runtime import optimizer, transfer
 from tests.helpers import column, info, small, train_rounds
 from tests.simulated_gpu import simulated
-from tests.simulated_gpu.cases import CASES, PENDULUM
-
-GAMES = "unlike agents", "self-play"
-# The others have their data on the host, or ask the env there for the rewards of new goals.
-ON_THE_GPU = [name for name in CASES if not name.endswith(("on the host", "hindsight", *GAMES))]
+from tests.simulated_gpu.cases import CASES, GAMES, PENDULUM
 
 
 def counts_of_a_round(build, *arguments, compiled=False):
@@ -29,17 +25,6 @@ def counts_of_a_round(build, *arguments, compiled=False):
         with gpu.counting() as counts:
             trainer.algorithm.update(rollout, 0.0)
     return counts
-
-
-def assert_nothing_is_read(counts):
-    assert counts["host reads"] == counts["downloads"] == 0
-
-
-@pytest.mark.parametrize("name", ON_THE_GPU)
-def test_learning_reads_nothing_back_and_uploads_little(build_case, name):
-    counts = counts_of_a_round(build_case, name, "cuda", "cpu")
-    assert_nothing_is_read(counts)
-    assert counts["uploads"] <= 5
 
 
 @pytest.mark.parametrize("name", GAMES)
@@ -81,8 +66,7 @@ def plant(monkeypatch, fault):
 @pytest.mark.parametrize("name", ["ppo", "dqn"])
 def test_a_planted_host_read_fails(build_case, cli, monkeypatch, name):
     plant(monkeypatch, lambda gradient: gradient.sum().item())
-    with pytest.raises(AssertionError):
-        assert_nothing_is_read(counts_of_a_round(build_case, name, "cuda", "cpu"))
+    assert counts_of_a_round(build_case, name, "cuda", "cpu")["host reads"] > 0
     with simulated():
         result = cli(*small(*CASES[name]), "device=cuda", "device.compile=true", expect=2)
     assert "back to Python" in result.err
