@@ -56,6 +56,13 @@ def _own_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def _one_thread(request, monkeypatch):
+    """Another test has the other core, and a thread that waits for it spins."""
+    if not request.node.get_closest_marker("slow"):
+        monkeypatch.setenv("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture(autouse=True)
 def _curves_only_where_asked(request, monkeypatch):
     """Drawing `curve.png` is a third of a tiny run."""
     if not request.node.get_closest_marker("draws_curve"):

@@ -1,4 +1,6 @@
+import copy
 import csv
+import functools
 import json
 import subprocess
 import sys
@@ -37,7 +39,7 @@ SMALL_OFF_POLICY = (
 # Rounds of 4 updates.
 SMALL_OFFLINE = (
     *("preset=none", "algo.rollout_steps=4", "algo.batch_size=16", "network.hidden=[16,16]"),
-    "device=cpu",
+    *("device=cpu", NO_TRIAL),
 )
 OFFLINE = {"algo=bc", "algo=iql", "algo=td3_bc"}
 ON_POLICY = "algo=ppo", "algo=calm"  # the second is the docs' variant
@@ -96,8 +98,16 @@ def replay_env(name):
 
 
 def compose(*words):
+    reads_variables = any("${" in word for word in words)
+    return read_config(_values(words) if reads_variables else copy.deepcopy(_known_values(words)))
+
+
+def _values(words):
     overrides = [for_hydra(word, sweeping=False) for word in words]
-    return read_config(Composer(overrides).values(overrides))
+    return Composer(overrides).values(overrides)
+
+
+_known_values = functools.cache(_values)
 
 
 def rows(path):

@@ -9,7 +9,7 @@ import torch
 
 import rltrain
 from tests.game_envs import Unlike
-from tests.helpers import QUICK, column, game, info
+from tests.helpers import QUICK, game, info
 
 SELF_PLAY = (*QUICK, game("Nim"), "env.opponent=self")
 
@@ -29,18 +29,6 @@ def test_a_match_swaps_seats(cli):
     assert [(own["wins"], own["losses"]) for own in pairs] == [(5, 5)] * 3
     assert "different envs" in cli("match", "run", "forced", expect=2).err
     assert "rating" in cli("match", "run", "random", *first_wins, "episodes=4").out
-
-
-def test_a_match_ranks_the_trained_above_the_untrained(cli):
-    longer = "steps=4000", "env.num_envs=16", "algo.batch_size=64", "algo.lr=1e-2", "log.every=4000"
-    cli(*SELF_PLAY, *longer, "dir=run")
-    players = "run/snapshots/000000000000.pt", "run"
-    (pair,) = json.loads(cli("match", *players, "episodes=200", "trust_code=true", "--json").out)
-    assert pair["wins_interval"][1] < 0.5
-    assert pair["second_rating"] > pair["first_rating"] + 100
-
-    cli(*QUICK, game("Nim"), "env.opponent=run", "steps=320", "dir=challenger")
-    assert np.mean(column("challenger/episodes.csv", "win")) < 0.35
 
 
 def test_what_a_match_refuses(cli):

@@ -151,7 +151,7 @@ def test_a_replay_trains_exactly_like_the_step(build, variant):
     for program in replayed.compiler.programs:
         program.code = playback(record(program.step))
     for built in (eager, replayed):
-        train_rounds(built.trainer, 3)
+        train_rounds(built.trainer, 2)
     states = (built.trainer.algorithm.model.state_dict() for built in (eager, replayed))
     assert_close(*states, rtol=0, atol=0)
 

@@ -16,6 +16,7 @@ from rltrain.compile.recording import record
 from rltrain.compile.self_check import CheckResult
 from rltrain.compile.torch_private import current_dispatch_mode, storage_id
 from rltrain.runtime.optimizer import Adam
+from tests.compile.native_helpers import playback
 from tests.helpers import train_rounds
 from tests.simulated_gpu import simulated
 from tests.simulated_gpu.cases import ALGORITHMS, CASES
@@ -57,7 +58,10 @@ def test_a_wrong_gradient_of_any_parameter_is_caught(
         names = {x: key for key, x in built.trainer.algorithm.model.named_parameters()}
         step = next(p.step for p in built.compiler.programs if "learn" in p.name)
         recording = record(step)
-        code = GraphedStep(recording, fuse=False) if device == "cuda" else build_native(recording)
+        if device == "cuda":
+            code = GraphedStep(recording, fuse=False)
+        else:  # the check is the same for any code, and native code takes a second to build
+            code = build_native(recording) if name in ("ppo", "ddpg") else playback(recording)
         assert self_check.outcome(step, code, recording) is not CheckResult.FAILED
         written, missed = set(map(storage_id, recording.written)), []
         factors = {x: factor for x, factor in factors.items() if storage_id(x) in written}

@@ -24,7 +24,11 @@ def score(cli, arrays):
 
 
 @pytest.mark.parametrize(
-    "rewards", [np.arange(300) == 9, np.random.default_rng(0).normal(size=300)]
+    "rewards",
+    [
+        np.arange(300) == 9,
+        pytest.param(np.random.default_rng(0).normal(size=300), marks=pytest.mark.slow),
+    ],
 )
 def test_perfect_demonstrations_are_imitated_whatever_the_rewards(cli, rewards):
     assert score(cli, dosed(0) | {"rewards": rewards}) > -10  # an error of 1 in a dose of 50

@@ -84,11 +84,11 @@ def test_the_frames_can_be_those_of_sb3(game, steps):
 @pytest.mark.parametrize("algo", ["ppo", "dqn"])
 def test_a_game_trains_from_its_preset_and_resumes_with_new_episodes(cli, algo):
     own = ["algo.epochs=1"] if algo == "ppo" else ["algo.warmup_steps=8"]
-    words = "steps=32", "eval.episodes=0", "dir=run"
+    words = "steps=16", "eval.episodes=0", "dir=run"
     banner = cli(f"algo={algo}", "env=PongNoFrameskip-v4", *TINY, *own, *words).err
     assert f"{algo}/atari" in banner
     assert algo == "ppo" or "100,000 steps, 707 MB" in banner
-    assert "not exactly" in cli("resume", "run", "steps=48").err
+    assert "not exactly" in cli("resume", "run", "steps=32").err
     assert "ale-py" in info("run")["resumes"][0]["why_not"]
 
 

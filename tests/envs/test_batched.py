@@ -103,12 +103,13 @@ def test_a_final_obs_that_the_reset_overwrites_is_refused(cli):
 @pytest.mark.parametrize("name", ["ppo", "fast_sac"])
 def test_a_batched_env_trains_evaluates_and_resumes(cli, name):
     words = *small(f"algo={name}", "env=TorchPendulum", "env.kwargs.episode_steps=6"), *BRIEF
+    words += ("steps=32",)
     cli(*words, "dir=run")
     cli(*words, "dir=again")
     assert column("run/episodes.csv", "return") == column("again/episodes.csv", "return")
     assert set(column("run/episodes.csv", "length")) == {6}
-    cli("resume", "run", "steps=128")
-    assert "length 200" in cli("eval", "run/last.pt", "env=Pendulum-v1").out
+    cli("resume", "run", "steps=64")
+    assert "length 200" in cli("eval", "run/last.pt", "env=Pendulum-v1", "episodes=1").out
 
 
 @pytest.mark.parametrize(

@@ -1,44 +1,13 @@
 import json
+from pathlib import Path
 
-import gymnasium as gym
-import numpy as np
 import pytest
 
 from tests.helpers import BRIEF, info, rows, small
 from tests.training.test_exact_resume import assert_exact, resumed_and_unbroken
 
 KEYS = "env.log_keys=[rewards.speed,rewards:sum,rewards.speed:mean,depth:max,rewards]"
-SPEEDS = [1.0, 4.0, 2.0, 5.0, 3.0]
-
-
-class Nested(gym.Env):
-    """Five steps. It collides in the second and the fourth, and says nothing of that otherwise."""
-
-    observation_space, action_space = gym.spaces.Box(0, 5, (1,)), gym.spaces.Discrete(2)
-
-    def reset(self, *, seed=None, options=None):
-        self.age = 0
-        return np.zeros(1, np.float32), {"rewards": {"speed": 100.0}, "depth": 100.0}
-
-    def step(self, action):
-        self.age += 1
-        rewards = {"speed": SPEEDS[self.age - 1]} | ({} if self.age % 2 else {"collision": -1.0})
-        found = {"rewards": rewards, "depth": -abs(self.age - 3.0)}
-        return np.float32([self.age]), 0.0, self.age == 5, False, found
-
-
-class Saving(Nested):
-    def state_dict(self):
-        return {"age": self.age}
-
-    def load_state_dict(self, state):
-        self.age = state["age"]
-
-
-def vector(num_envs, mode):
-    return gym.vector.SyncVectorEnv([Nested] * num_envs, autoreset_mode=mode)
-
-
+ENVS = Path(__file__).with_name("logging_envs.py")
 EXPECTED = {
     "rewards.speed": 3.0,
     "rewards.speed:sum": 15.0,
@@ -59,7 +28,7 @@ EXPECTED = {
     ids=" ".join,
 )
 def test_nested_keys_and_totals_in_training_and_evaluation(cli, words):
-    cli(*small(f"env={__file__}:{words[0]}", *words[1:], KEYS), *BRIEF, "dir=run")
+    cli(*small(f"env={ENVS}:{words[0]}", *words[1:], KEYS), *BRIEF, "dir=run")
     episodes = rows("run/episodes.csv")
     assert len(episodes) > 10
     for episode in episodes:
@@ -71,14 +40,14 @@ def test_nested_keys_and_totals_in_training_and_evaluation(cli, words):
 
 @pytest.mark.parametrize("name", ["Nested", "Saving"])
 def test_totals_survive_a_resume_in_mid_episode(cli, name):
-    resumed_and_unbroken(cli, f"env={__file__}:{name}", KEYS)
+    resumed_and_unbroken(cli, f"env={ENVS}:{name}", KEYS)
     assert_exact()
     assert {float(row["rewards.speed:sum"]) for row in rows("resumed/episodes.csv")} == {15.0}
 
 
 def test_only_a_key_that_never_comes_gets_a_notice(cli):
     keys = KEYS.replace("]", ",rewards.sped,rewards.collision,height:max]")
-    lines = cli(*small(f"env={__file__}:Nested", keys), *BRIEF).err.splitlines()
+    lines = cli(*small(f"env={ENVS}:Nested", keys), *BRIEF).err.splitlines()
     assert [line.partition("has reported ")[2] for line in lines if "No recent" in line] == [
         "info['rewards']['sped'] at its last step.",
         "info['rewards']['collision'] at its last step.",

@@ -12,7 +12,10 @@ from tests.helpers import QUICK, TOYS, column, info, toy
         ["env=CartPole-v1", "env.max_episode_steps=4"],
         ["env=Blackjack-v1"],
         ["env=FrozenLake-v1", "env.kwargs.map_name=8x8", "env.max_episode_steps=4"],
-        ["env=ALE/Pong-v5", "env.kwargs.obs_type=ram", "env.max_episode_steps=4"],
+        [  # each of its resets loads the game again
+            *("env=ALE/Pong-v5", "env.kwargs.obs_type=ram", "env.max_episode_steps=4"),
+            *("env.num_envs=1", "algo.rollout_steps=4", "steps=4", "eval.final_episodes=1"),
+        ],
         ["env=gymnasium.envs:CartPole-v1", "env.max_episode_steps=4"],
         ["env=tests.toy_envs:short_cartpole", "env.kwargs.limit=4"],
         [toy("Constant"), "env.kwargs.terminate_after=4"],
@@ -20,7 +23,7 @@ from tests.helpers import QUICK, TOYS, column, info, toy
     ],
 )
 def test_every_form_of_id_trains(cli, words):
-    cli(*QUICK, *words, "eval.env.num_envs=1", "dir=run")
+    cli(*QUICK, "steps=32", *words, "eval.env.num_envs=1", "dir=run")
     assert 1 <= max(column("run/episodes.csv", "length")) <= 4
 
 
@@ -29,11 +32,11 @@ def test_odd_paths_work_for_envs_and_runs(cli, tmp_path, monkeypatch, folder):
     (tmp_path / "cwd" / folder).mkdir(parents=True)
     monkeypatch.chdir(tmp_path / "cwd")
     shutil.copy(TOYS, Path(folder, "maze.py"))
-    cli(f"env=./{folder}/maze.py:Reach", *QUICK, f"dir={folder}/run")
+    cli(f"env=./{folder}/maze.py:Reach", *QUICK, "steps=32", f"dir={folder}/run")
     run = Path(folder, "run").resolve()
     monkeypatch.chdir(tmp_path)
-    cli("resume", str(run), "steps=128")
-    assert info(run)["step"] == 128
+    cli("resume", str(run), "steps=64")
+    assert info(run)["step"] == 64
     assert "over 2 episodes" in cli("eval", str(run), "episodes=2").out
 
 

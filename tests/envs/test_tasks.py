@@ -22,14 +22,13 @@ def shares_of_the_best():
     [
         ["algo=ppo"],
         ["algo=sac", "algo.temperature=0.05"],
-        [
-            "algo=fast_td3",
-            "algo.updates_per_step=1",
-            "algo.warmup_steps=400",
-            "algo.lr=0.003",
-            "algo.batch_size=64",
-            "network.hidden=[64,64]",
-        ],
+        pytest.param(
+            [
+                *("algo=fast_td3", "algo.updates_per_step=1", "algo.warmup_steps=400"),
+                *("algo.lr=0.003", "algo.batch_size=64", "network.hidden=[64,64]"),
+            ],
+            marks=pytest.mark.slow,
+        ),
         ["algo=dqn", "env.kwargs.discrete=true"],
     ],
 )
@@ -47,7 +46,7 @@ def test_opposed_tasks_with_rewards_a_thousand_times_apart_are_both_learned(cli,
 
 def test_without_the_embedding_one_task_is_lost(cli, monkeypatch):
     monkeypatch.setattr(TaskEmbedding, "forward", lambda self, tasks: 0 * self.vectors[tasks])
-    cli(*small(*OPPOSED, *RUN))
+    cli(*small(*OPPOSED, *RUN), "algo.batch_size=64", "device.compile=false")
     assert min(shares_of_the_best()) <= 0
 
 

@@ -21,7 +21,7 @@ def test_a_users_bodies_learn(cli, algo, name):
     words = (
         f"algo={algo}",
         "algo.lr=0.01",
-        f"steps={1500 if algo == 'ppo' else 600}",
+        f"steps={960 if algo == 'ppo' else 600}",
         "eval.every=0",
     )
     cli(toy("Lean"), *small(*words), *bodies(name), "dir=run")

@@ -1,4 +1,4 @@
-"""Run by torchrun. Each rank trains on its share of the envs of one fixed set of rounds."""
+"""Run by each of two ranks, which trains on its share of the envs of one fixed set of rounds."""
 
 import sys
 from contextlib import ExitStack

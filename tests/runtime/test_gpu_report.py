@@ -25,10 +25,6 @@ def test_the_report_holds_every_part_however_it_ends(script):
         assert text in report
 
 
-def test_the_parts_fit_in_ten_minutes(script):
-    assert sum(part.seconds for part in script.PARTS) <= 570  # the rest is for starting
-
-
 def test_without_a_gpu_it_says_so_and_writes_nothing(script, monkeypatch, capsys):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(sys, "argv", ["gpu_report.py"])

@@ -39,7 +39,7 @@ FEATURES = {
     ],
     "a user's module": [*PENDULUM, "network.actor_body._target_=tests.user_modules.Residual"],
     "an env on the GPU": ["algo=fast_td3", "env=TorchPendulum", "env.kwargs.episode_steps=5"],
-    "recorded rounds": [*BOARD, "network=gru", "algo.context_length=4"],
+    "recorded rounds": [*BOARD, "network=gru", "algo.context_length=2"],
     "a replay of images": ["algo=dqn", *mixed("image bits", "discrete"), "env.frame_stack=2"],
     "hindsight": ["algo=dqn", *BITS, "algo.hindsight=true", "algo.n_step=2"],
     "discrete SAC with memory and a cost limit": [

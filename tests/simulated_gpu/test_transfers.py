@@ -128,7 +128,7 @@ def test_a_replay_that_the_host_has_no_room_for_is_saved_in_pieces(cli, monkeypa
     monkeypatch.setattr(transfer, "free_bytes", lambda device: free)
     monkeypatch.setattr(transfer, "PIECE_BYTES", 4096)
     words = "algo=sac", *PENDULUM, "env.num_envs=64", "algo.rollout_steps=16", "steps=1024"
-    words = *small(*words), "algo.warmup_steps=1024", "eval.episodes=0"
+    words = *small(*words), "algo.warmup_steps=1024", "eval.episodes=0", "device.compile=false"
     cli(*words, "dir=cpu")
     with simulated() as gpu:
         cli(*words, "device=split", "dir=gpu")
