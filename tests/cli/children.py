@@ -25,6 +25,7 @@ def fork_servers(monkeypatch):
         has_only_pipes = len(options["pass_fds"]) == 2
         return (_Forked if has_only_pipes else subprocess.Popen)(command, **options)
 
+    monkeypatch.delattr("__main__.__file__", raising=False)  # each child would import pytest
     if START_METHOD == "forkserver":
         stand_in = SimpleNamespace(**vars(subprocess) | {"Popen": popen})
         monkeypatch.setattr("rltrain.system.server_process.subprocess", stand_in)
