@@ -1,4 +1,5 @@
 import gc
+import os
 import signal
 import sys
 from contextlib import ExitStack
@@ -13,6 +14,7 @@ from rltrain.runs.folder import RunFolder
 from rltrain.runs.terminal import Terminal
 from rltrain.training import runner
 from rltrain.training.build import build as build_run
+from tests import quick_hydra
 from tests.helpers import STARTED, Result, compose, small
 
 settings.register_profile("quick", max_examples=50, derandomize=True, deadline=None, database=None)
@@ -37,11 +39,27 @@ def pytest_runtest_setup(item):
             pytest.skip(f"POSIX only: {reason}")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _shortcuts():
+    """No test cuts the power, so none has to wait for the disk."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", os.fstat)  # which also refuses a closed file
+        quick_hydra.install(patch)
+        yield
+
+
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):
     """A run adds its folder to `sys.path`. Hundreds of them would slow every later search."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", sys.path.copy())
+
+
+@pytest.fixture(autouse=True)
+def _one_thread(request, monkeypatch):
+    """Another test has the other core, and a thread that waits for it spins."""
+    if not request.node.get_closest_marker("slow"):
+        monkeypatch.setenv("OMP_NUM_THREADS", "1")
 
 
 @pytest.fixture(autouse=True)
@@ -83,8 +101,8 @@ def cli(capsys):
 
 @pytest.fixture
 def build(tmp_path):
-    """Builds a small run's objects as the runner does."""
+    """Builds a small run's objects as the runner does. It has workers only if asked to."""
     with ExitStack() as cleanup:
         yield lambda *words: build_run(
-            compose(*small(*words)), RunFolder(tmp_path), Terminal(), cleanup, {}
+            compose(*small("env.workers=0", *words)), RunFolder(tmp_path), Terminal(), cleanup, {}
         )

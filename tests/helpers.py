@@ -1,4 +1,6 @@
+import copy
 import csv
+import functools
 import json
 import subprocess
 import sys
@@ -14,6 +16,7 @@ import yaml
 from rltrain.cli.hydra.composer import Composer
 from rltrain.cli.hydra.overrides import for_hydra
 from rltrain.training.config import read_config
+from tests.forking import Forked
 
 ROOT = Path(__file__).parents[1]
 TOYS = ROOT / "tests" / "toy_envs.py"
@@ -36,7 +39,7 @@ SMALL_OFF_POLICY = (
 # Rounds of 4 updates.
 SMALL_OFFLINE = (
     *("preset=none", "algo.rollout_steps=4", "algo.batch_size=16", "network.hidden=[16,16]"),
-    "device=cpu",
+    *("device=cpu", NO_TRIAL),
 )
 OFFLINE = {"algo=bc", "algo=iql", "algo=td3_bc"}
 ON_POLICY = "algo=ppo", "algo=calm"  # the second is the docs' variant
@@ -95,8 +98,16 @@ def replay_env(name):
 
 
 def compose(*words):
+    reads_variables = any("${" in word for word in words)
+    return read_config(_values(words) if reads_variables else copy.deepcopy(_known_values(words)))
+
+
+def _values(words):
     overrides = [for_hydra(word, sweeping=False) for word in words]
-    return read_config(Composer(overrides).values(overrides))
+    return Composer(overrides).values(overrides)
+
+
+_known_values = functools.cache(_values)
 
 
 def rows(path):
@@ -120,11 +131,13 @@ def weights(folder, name="last"):
     return torch.load(Path(folder, f"{name}.pt"), weights_only=True)["weights"]
 
 
-def start(*words, **options):
-    """rltrain as a real process."""
-    command = [sys.executable, "-m", "rltrain", *words]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
-    STARTED.append(subprocess.Popen(command, **pipes, **options))
+def start(*words, module="rltrain", fresh=sys.platform != "linux", **options):
+    """rltrain as a real process. Unless it is `fresh`, it is a fork, which saves its imports."""
+    if fresh:
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
+        STARTED.append(subprocess.Popen([sys.executable, "-m", module, *words], **pipes, **options))
+    else:
+        STARTED.append(Forked(module, words, **options))
     return STARTED[-1]
 
 

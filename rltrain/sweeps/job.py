@@ -1,15 +1,21 @@
-"""One job of a sweep, and how it ended."""
+"""One job of a sweep: what it is given, its share of the machine, and how it ended."""
 
+import hashlib
+import os
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from rltrain.config.limits import MOST_JOBS
 from rltrain.config.user_overrides import UserOverrides
+from rltrain.errors import BadInput
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.terminal import format_score
 from rltrain.runtime.stopping import Stop
-from rltrain.system.signals import format_exit_code, killing_signal
+
+SHARED_KEYS = ("dir", "jobs", "time_limit", "resume")  # all jobs have the same value of these
 
 
 @dataclass(frozen=True)
@@ -22,21 +28,18 @@ class Job:
     environment: dict[str, str] = field(default_factory=dict)  # Hydra's job.env_set
     finished: bool = False  # its folder holds the finished run of this very config
     chosen: UserOverrides | None = None  # the values that are the user's; None if all of them stand
-    referee: Callable[[dict[str, float]], bool] | None = None  # at each log; False stops the job
-
-    def typed_keys(self) -> list[str]:
-        """The keys of its overrides."""
-        return [word.lstrip("+~").partition("=")[0] for word in self.overrides]
+    callback: Callable[[dict[str, float]], bool] | None = None  # at each log; False stops the job
 
 
 @dataclass(frozen=True)
-class Order:
+class SweepContext:
     """What the jobs of one command have in common."""
 
     folder: Path
     command: list[str]
-    time_limit: str | None = None
-    started: float | None = None  # the time from which `time_limit` counts
+    time_limit: str | None
+    started: float  # the time from which `time_limit` counts
+    pid: int  # of the sweep's own process
 
 
 @dataclass(frozen=True)
@@ -69,9 +72,59 @@ class JobResult:
         return self.status + score
 
 
-def cause_of_death(exit_code: int | None) -> str:
-    """A sentence for a job whose process ended without reporting a result."""
-    if name := killing_signal(exit_code):
-        hint = ", as when memory runs out" if name == "SIGKILL" else ""
-        return f"Its process was killed by {name}{hint}."
-    return f"Its process exited with status {format_exit_code(exit_code)}."
+class BadJob(NamedTuple):
+    """The `BadInput` that checking a job has raised in a child process."""
+
+    name: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What the jobs that run at once have to share."""
+
+    cores: int
+    gpus: int
+
+    def share(self, job: Job, slot: int, slots: int) -> dict[str, str]:
+        """The environment variables that hold `job` to its part.
+
+        Every job gets as many cores, so its result does not depend on the slot that was free.
+        """
+        share = {"RLTRAIN_CORES": str(max(self.cores // slots, 1))}
+        names_its_gpu = any(":" in job.values["device"][key] for key in ("training", "inference"))
+        if self.gpus > 1 and not names_its_gpu:
+            visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+            turn = slot % self.gpus
+            share["CUDA_VISIBLE_DEVICES"] = visible.split(",")[turn] if visible else str(turn)
+        return share
+
+
+def refuse_runaway(count: float) -> None:
+    """Raise `BadInput` for a sweep of too many jobs."""
+    if count > MOST_JOBS:
+        shown = f"{count:,}" if count < 1e15 else "countless"
+        raise BadInput(
+            f"The sweep has {shown} jobs, and the limit is {MOST_JOBS:,}. "
+            "Sweep fewer values, split it, or sample them with rltrain tune."
+        )
+
+
+def with_digest(name: str, text: str) -> str:
+    """`name`, made unique by a hash of `text`."""
+    return f"{name}-{hashlib.sha256(text.encode()).hexdigest()[:8]}"
+
+
+def named_apart(jobs: list[Job]) -> list[Job]:
+    """The jobs, each with a folder of its own: values such as `a/b` and `a_b` give one name."""
+    names = Counter(job.name for job in jobs)
+    for overrides, count in Counter(tuple(job.overrides) for job in jobs).items():
+        if count > 1:
+            twice = next(job.name for job in jobs if tuple(job.overrides) == overrides)
+            raise BadInput(f"The sweep has the job {twice} twice. List each value once.")
+    return [
+        replace(job, name=with_digest(job.name, repr(job.values | dict.fromkeys(SHARED_KEYS))))
+        if names[job.name] > 1
+        else job
+        for job in jobs
+    ]
