@@ -1,11 +1,10 @@
-"""An env, a wrapper, a module and a tracker that each need a made-up key."""
+"""An env, a wrapper and a tracker that each need a made-up key."""
 
 import json
 import os
 
 import gymnasium as gym
 import numpy as np
-from torch import nn
 
 KEY = "made-up-Key-4f1e"
 
@@ -39,12 +38,6 @@ class Metered(gym.Wrapper):
     def __init__(self, env, token):
         admit(token)
         super().__init__(env)
-
-
-class Pretrained(nn.Linear):
-    def __init__(self, shape, hf_token):
-        admit(hf_token)
-        super().__init__(shape[0], 4)
 
 
 class Dashboard:

@@ -22,14 +22,15 @@ def stored_run(path, score=1.0, *, settings=None, without=(), final=None, info=N
     """`settings` and `without` take dotted keys; `final` and `info` update run.json."""
     path = Path(path)
     shutil.copytree(_real_run(), path, ignore=shutil.ignore_patterns("*.png"))
-    config = yaml.safe_load((path / "config.yaml").read_text(encoding="utf-8"))
+    config = yaml.load((path / "config.yaml").read_text(encoding="utf-8"), yaml.CSafeLoader)
     for key, value in {"seed": seed, **(settings or {}), **dict.fromkeys(without)}.items():
         *sections, name = key.split(".")
         section = functools.reduce(dict.__getitem__, sections, config)
         section[name] = value
         if key in without:
             del section[name]
-    (path / "config.yaml").write_text(yaml.safe_dump(config, sort_keys=False), encoding="utf-8")
+    text = yaml.dump(config, Dumper=yaml.CSafeDumper, sort_keys=False)
+    (path / "config.yaml").write_text(text, encoding="utf-8")
     recorded = json.loads((path / "run.json").read_text(encoding="utf-8"))
     recorded["final_evaluation"] |= {"return_mean": score, **(final or {})}
     (path / "run.json").write_text(json.dumps(recorded | (info or {})), encoding="utf-8")

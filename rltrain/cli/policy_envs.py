@@ -14,7 +14,6 @@ from rltrain.config.limits import refuse_past_bounds
 from rltrain.config.nesting import leaves, mapped
 from rltrain.config.options import Count, Natural, Options, parse
 from rltrain.config.references import is_reference
-from rltrain.config.versions import upgraded_env
 from rltrain.envs.spec import EnvOptions
 from rltrain.errors import BadInput
 from rltrain.policy.trained import Policy, load
@@ -60,7 +59,7 @@ class PlayOptions(Options):
 
 def env_of(policy: Policy, changes: dict[str, Any], trusted: bool) -> EnvOptions:
     """The policy's env with the typed `changes`. Code that only its file names needs trust."""
-    stored = parse(EnvOptions, upgraded_env(policy.origin["env"]))
+    stored = parse(EnvOptions, policy.origin["env"])
     env = parse(EnvOptions, stored.with_overrides(changes), "env")
     typed = parse(EnvOptions, env.model_dump() | {"id": None, "tasks": []} | changes, "env")
     named_by_file = set(env.ids()) - {typed.id, *(task.id for task in typed.tasks)}

@@ -81,8 +81,7 @@ class GoalJudge:
         return {"highest": self._highest.tolist()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """An older checkpoint lacks it, and the next steps show it again."""
-        self._highest[:] = state.get("highest", -np.inf)
+        self._highest[:] = state["highest"]
 
 
 class _Method:

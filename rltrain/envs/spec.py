@@ -169,10 +169,6 @@ class EnvOptions(Options):
     teams: list[list[AgentName]]
     pool: Annotated[PoolOptions, Needs("opponent", SELF)]
 
-    def is_from_first_release(self) -> bool:
-        """Stands in for `force_trial` until its last caller has followed."""
-        return self.force_trial
-
     def specs(self) -> list[EnvSpec]:
         """One for each task; a run without `tasks` has one."""
         specs = []

@@ -9,8 +9,8 @@ from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
+from rltrain.config.migrations import upgraded
 from rltrain.config.secrets import hidden
-from rltrain.config.versions import upgraded
 from rltrain.errors import BadInput
 from rltrain.reports.catalogue import Notify, StoredRun
 from rltrain.runs.settings import learning_settings, spelled

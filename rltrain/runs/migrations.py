@@ -25,6 +25,7 @@ def upgraded_checkpoint(contents: dict[str, Any]) -> dict[str, Any]:
     logs = monitor["records"]
     state["logs"] = logs.get("written", {name: {"rows": rows} for name, rows in logs.items()})
     state["compiler"] = {_RENAMED.get(name, name): x for name, x in state["compiler"].items()}
+    _upgrade_hindsight(state["algorithm"])
     if "envs" in collector:
         collector["envs"] = to_plain(_upgraded_envs(from_plain(collector["envs"])))
     return {"config": None} | contents | {"state": state}
@@ -36,6 +37,15 @@ def why_rounding_differs(resolved: Mapping[str, Any]) -> str | None:
     if resolved.get("compile") and on_the_cpu and "native_checks" not in resolved:  # AOTInductor
         return "it started on an earlier release's compiler, which rounded differently"
     return None
+
+
+def _upgrade_hindsight(state: dict[str, Any]) -> None:
+    """It lacks the highest rewards seen, which the next steps show again. It may lie anywhere."""
+    if {"lengths", "rows_seen"} <= state.keys():
+        state.setdefault("highest", -np.inf)
+    for part in state.values():
+        if isinstance(part, dict):
+            _upgrade_hindsight(part)
 
 
 def _upgraded_envs(state: dict[str, Any]) -> dict[str, Any]:

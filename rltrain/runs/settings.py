@@ -13,7 +13,7 @@ _INCIDENTAL = re.compile(
     |device\.(training|inference|threads|compile)
     |eval\.(every|episodes|final_episodes|video\w*|env\.num_envs)
     |(eval\.)?env\.(workers|workdir|timeout|replay_\w+|log_keys)
-    |(eval\.)?env\.(isolate|seed_bits|running_normalizers)
+    |(eval\.)?env\.(isolate|force_trial|seed_bits|adapt_same_step|running_normalizers)
     )(\..*)?
     """,
     re.VERBOSE,

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from rltrain.config.versions import upgraded
+from rltrain.config.migrations import upgraded
 from rltrain.sweeps.job import Job
 
 

@@ -115,14 +115,6 @@ class Config:
         has_spaces = run.data and (run.env.id == NO_ENV or not env_knows_better)
         return not (self.algo.offline and has_spaces) or run.eval.episodes > 0
 
-    def notices(self) -> list[str]:
-        """Stands in for `notices_for` until its last caller has followed."""
-        return notices_of_old_rules(self.stored())
-
-    def unused_keys(self) -> dict[str, str]:
-        """Stands in for `notices_for` until its last caller has followed."""
-        return find_unused(self.run, None)
-
     def notices_for(self, architecture: Architecture, typed_keys: Collection[str]) -> list[str]:
         """Which of the keys that the user typed have no effect, and any old rule that misleads."""
         actions = architecture.actions

@@ -9,7 +9,6 @@ import gymnasium as gym
 import numpy as np
 import torch
 
-from rltrain.algorithms.td3_bc import TD3BCOptions
 from rltrain.collecting.interface import Inexact
 from rltrain.data.rollout import Rollout, RolloutBuffer
 from rltrain.datasets.checking import EnvFacts, check_scale
@@ -106,11 +105,8 @@ def data_of(config: Config, envs: VectorEnv, notify: Notify) -> DataSet | None:
                 raw.observation_space if isinstance(raw, gym.Env) else raw.single_observation_space
             )
             check_scale(data, space, sample, notify)
-    if config.run.check_data and isinstance(config.algo, TD3BCOptions) and not data.rewards_vary():
-        raise BadInput(
-            f"data={name}: its rewards never vary between episodes, so {config.algo.name} would "
-            "follow its critics' noise away from the data. To imitate the data, use algo=bc."
-        )
+    if config.run.check_data:
+        config.algo.check_data(data)
     if shows_screens and env.kwargs.get("clip_rewards", True):
         return replace(data, rewards=np.sign(data.rewards))
     return data

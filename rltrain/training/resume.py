@@ -6,9 +6,9 @@ from typing import Any
 
 from rltrain.collecting.interface import Inexact
 from rltrain.config.changes import RESOLVING, SCORING, Changes, differences, may_change
+from rltrain.config.migrations import upgraded
 from rltrain.config.nesting import is_under, leaves
 from rltrain.config.secrets import hidden, secrets_of
-from rltrain.config.versions import upgraded
 from rltrain.envs.spec import env_file, env_name
 from rltrain.errors import BadInput
 from rltrain.runs import provenance

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from rltrain.config.nesting import is_under
 from rltrain.config.options import seconds
 from rltrain.config.references import variables_of
 from rltrain.config.secrets import remember_secrets
@@ -144,18 +143,7 @@ def _announce(built: Built, request: Request, terminal: Terminal) -> None:
     rows = (f"  {name:<13} {value}" for name, value in built.banner_rows.items())
     terminal.say("\n".join([heading, *rows]))
     architecture = trainer.algorithm.model.architecture
-    unused = {
-        f"algo.{key}": why for key, why in config.algo.unused_keys(architecture.actions).items()
-    }
-    if architecture.observations.tasks() < 2:
-        unused["network.task_embedding"] = "there is one task"
-    if not (config.run.env.opponent or config.eval_env.opponent):
-        unused["env.teams"] = "all agents learn together. For a contest, add env.opponent=self"
-    for section, reason in (unused | config.unused_keys()).items():
-        for key in request.typed_keys:
-            if is_under(key, section):
-                terminal.notify(f"{key} has no effect, because {reason}.")
-    for notice in config.notices():
+    for notice in config.notices_for(architecture, request.typed_keys):
         terminal.notify(notice)
 
 

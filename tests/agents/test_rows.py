@@ -17,7 +17,8 @@ def steps_of(rollout, row):
 
 
 def collect(build, *words):
-    return build(*words, "eval.episodes=0").trainer.collector.collect()
+    rollout = build(*words, "eval.episodes=0").trainer.collector.collect()
+    return rollout, rollout.episodes
 
 
 @pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1"])

@@ -11,7 +11,7 @@ TEAMS = "env.teams=[[player_0,player_2],[player_1,player_3]]"
 
 
 def episodes_of(build, *words):
-    return build(*words, "eval.episodes=0").trainer.collector.collect()[1]
+    return build(*words, "eval.episodes=0").trainer.collector.collect().episodes
 
 
 @pytest.mark.parametrize(
@@ -93,7 +93,7 @@ def test_a_partner_is_no_rival(build, words):
 
 def test_the_agents_of_a_team_learn_together(build):
     collector = build(game("Sides"), TEAMS, "env.opponent=self", "env.num_envs=1").trainer.collector
-    assert collector.collect()[0].obs["@task"][:2].flatten(1).tolist() == [[0, 2], [1, 3]]
+    assert collector.collect().obs["@task"][:2].flatten(1).tolist() == [[0, 2], [1, 3]]
 
 
 def test_equals_keep_their_rating_among_many_sides(cli):

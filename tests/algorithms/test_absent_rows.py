@@ -33,7 +33,7 @@ CASES = [
 
 
 def collected(trainer, count):
-    return [each_column(trainer.collector.collect()[0], torch.clone) for _ in range(count)]
+    return [each_column(trainer.collector.collect(), torch.clone) for _ in range(count)]
 
 
 def leaving_out_episodes(rollouts):
@@ -122,7 +122,7 @@ def test_a_running_return_passes_over_absent_rows_unchanged(build):
         return torch.tensor(values)[:, None]
 
     rollout = replace(
-        build("env=CartPole-v1").trainer.collector.collect()[0],
+        build("env=CartPole-v1").trainer.collector.collect(),
         present=column(True, True, False, True),
         episode_start=column(True, False, True, True),
         terminated=column(False, False, True, False),  # a time limit ends the first episode

@@ -56,7 +56,7 @@ def test_the_ratio_is_one_without_learning_and_then_it_learns(build, case):
     trainer, ppo = built.trainer, built.trainer.algorithm
     for _ in range(2):
         trainer.replica.sync()
-        ppo.update(trainer.collector.collect()[0], progress=0.0)
+        ppo.update(trainer.collector.collect(), progress=0.0)
     assert ppo.take_metrics()["clip_fraction"] == 0
 
     trainer.steps = trainer.step

@@ -18,7 +18,7 @@ def test_it_follows_the_weights_and_the_normaliser(build, words):
     assert built.compiler.checks == {PASS: "passed"}
     train_rounds(built.trainer, 2)
 
-    ppo, (rollout, _) = built.trainer.algorithm, built.trainer.collector.collect()
+    ppo, rollout = built.trainer.algorithm, built.trainer.collector.collect()
     with torch.no_grad():
         rows = {key: part.flatten(0, 1) for key, part in rollout.obs.items()}
         expected = ppo.model.value(ppo.model.actor.normalizer(rows))

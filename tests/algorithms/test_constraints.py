@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import rltrain
 from rltrain.algorithms.parts.costs import Multiplier
 from rltrain.data.episodes import Constraint
+from rltrain.runs.folder import RunFolder
 from rltrain.training.scoreboard import Scoreboard
 from tests.helpers import NO_TRIAL, QUICK, column, compose, feature, info, small, toy, train_rounds
 
@@ -153,7 +154,7 @@ def test_a_constrained_run_is_evaluated_by_sampling_also_afterwards(cli):
 
 
 def test_the_best_policy_is_inside_the_limit_or_nearest_to_it():
-    board, best = Scoreboard(Path(), lambda step: {}, Constraint(5.0, None)), []
+    board, best = Scoreboard(RunFolder(Path()), lambda *_: {}, Constraint(5.0, None)), []
     for step, (score, cost) in enumerate([(9, 20), (2, 8), (50, 9), (1, 5), (99, 6), (3, 0)]):
         board.add(step, {"return_mean": score, "cost_mean": cost})
         best.append((board.best["step"], board.has_reached(3)))

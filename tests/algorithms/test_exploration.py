@@ -17,7 +17,7 @@ def test_the_warm_up_is_uniform_and_then_the_policy_acts(build, name):
     trainer = build(f"algo={name}", toy("Effort"), *MANY, "algo.warmup_steps=1600").trainer
     head = trainer.algorithm.model.actor.head
     for warming_up in (True, False):
-        actions = head.to_env(trainer.collector.collect()[0].sample).flatten()
+        actions = head.to_env(trainer.collector.collect().sample).flatten()
         assert (stats.kstest(actions, stats.uniform(-1, 2).cdf).pvalue > 0.001) == warming_up
 
 
@@ -53,5 +53,5 @@ def test_each_env_and_episode_has_a_noise_scale_of_its_own(build):
 def test_epsilon_is_the_chance_of_a_random_action(build, progress, greedy_share):
     words = "env.kwargs.discrete=true", "algo.warmup_steps=0", "algo.epsilon={start:1,end:0}"
     collector = build("algo=dqn", toy("Lean"), *MANY, *words).trainer.collector
-    counts = collector.collect(progress)[0].sample.flatten().bincount()
+    counts = collector.collect(progress).sample.flatten().bincount()
     assert counts.max().item() / 1600 == pytest.approx(greedy_share, abs=0.04)

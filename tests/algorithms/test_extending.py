@@ -104,7 +104,7 @@ def test_the_example_algorithm_doubles_the_gaps_between_actions(cli, as_released
 
 def test_the_examples_use_public_names_only_and_each_public_name_is_documented():
     assert set(re.findall(r"from rltrain\.(\S+) import", PAGE)) <= set(PACKAGES)
-    reference = (ROOT / "docs" / "parts.md").read_text(encoding="utf-8")
+    reference = PAGE.partition("\n## Reference\n")[2]
     documented = set(re.findall(r"\w+", " ".join(re.findall(r"`(.*?)`", reference))))
     for package in (importlib.import_module(f"rltrain.{name}") for name in PACKAGES):
         assert set(package.__all__) - documented == set()

@@ -66,8 +66,8 @@ def test_the_critics_learn_the_lower_distribution_from_one_joint_batch(build):
         obs = {"obs": torch.cat([batch.obs["obs"], batch.next_obs["obs"]])}
         actions = torch.cat([batch.sample, sample]).tanh()
         future = target(obs, actions)[:, 16:].softmax(-1)
-        lower = future[(future @ target.atoms).argmin(0), range(16)]
-        soft = target.atoms - 0.3 * policy.log_prob(sample)[:, None]
+        lower = future[(future @ target.critic_head.atoms).argmin(0), range(16)]
+        soft = target.critic_head.atoms - 0.3 * policy.log_prob(sample)[:, None]
         wanted = project(lower, batch.reward[:, None] + batch.discount[:, None] * soft, 5.0)
         losses = [nn.functional.cross_entropy(own[:16], wanted) for own in online(obs, actions)]
     flash.learn_critics_only()

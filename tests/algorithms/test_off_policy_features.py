@@ -6,7 +6,7 @@ import torch
 from scipy import signal, special
 
 import rltrain
-from rltrain.algorithms.parts.pink_noise import PinkSampling
+from rltrain.algorithms.parts.exploration import PinkSampling
 from rltrain.data import Batch
 from rltrain.networks.value_head import ValueHead
 from rltrain.runtime.seeds import Seeds
@@ -126,8 +126,8 @@ def test_a_discrete_target_is_the_mean_over_the_policy(build, head):
     critic.head.bias.normal_(generator=torch.Generator().manual_seed(0))
     values = critic.values(critic(batch.next_obs))[:, 0].amin(0)
     target = sac.critics.targets(batch, probabilities.expand(4000, 3), 0.4)[0]
-    if critic.categorical:
-        target = target @ critic.atoms
+    if "atoms" in str(head):
+        target = target @ critic.critic_head.atoms
     elif head:
         target = torch.mul(*target.chunk(2, -1)).sum(-1)
     expected = 1 + 0.5 * (probabilities @ values + 0.4).item()

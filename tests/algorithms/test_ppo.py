@@ -65,7 +65,7 @@ def test_padded_minibatches_match_a_textbook_update(build, env, shared):
 def test_the_features_from_acting_give_the_values_of_a_second_pass(build, words):
     trainer = build(*words).trainer
     train_rounds(trainer, 1)
-    rollout, estimator = trainer.collector.collect()[0], trainer.algorithm.estimator
+    rollout, estimator = trainer.collector.collect(), trainer.algorithm.estimator
     rewards = rollout.reward[..., None]
     kept, again = (estimator.estimate(rollout, rewards, f) for f in (rollout.features, None))
     assert rollout.features is not None
@@ -97,7 +97,7 @@ def test_the_ratio_is_one_without_learning(build, space, normalize, inference):
 
 def test_the_ratio_check_catches_a_normaliser_that_moves_too_early(build):
     trainer = build("env=CartPole-v1", *NO_LEARNING, "algo.lr=0").trainer
-    rollout, _ = trainer.collector.collect()
+    rollout = trainer.collector.collect()
     trainer.algorithm.model.actor.normalizer.update(rollout.obs)
     trainer.algorithm.update(rollout, 0.0)
     assert trainer.algorithm.take_metrics()["clip_fraction"] > 0.5

@@ -38,7 +38,7 @@ def test_a_truncation_reads_the_last_observation_and_not_the_next_start(build):
     trainer = build(toy("Counter"), *words).trainer
     ppo = trainer.algorithm
     ppo.model.value = lambda obs, carries: 100 * obs["obs"].clamp(min=0)
-    ppo.prepare(trainer.collector.collect()[0])
+    ppo.prepare(trainer.collector.collect())
     assert ppo.returns.view(16, 2)[1::2].flatten().tolist() == pytest.approx([1 + 0.5 * 200] * 16)
 
 

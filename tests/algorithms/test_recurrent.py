@@ -72,7 +72,7 @@ def test_values_are_those_of_each_episode_read_from_its_start(build, shared):
         return ppo.model.value(obs, carries)[-1]
 
     for _ in range(3):
-        rollout, _ = trainer.collector.collect()
+        rollout = trainer.collector.collect()
         estimates = ppo.estimator.estimate(rollout, torch.zeros(5, 1, 1))
         for t in range(5):
             episode = [*episode * (not rollout.episode_start[t]), rollout.obs["obs"][t, 0].clone()]

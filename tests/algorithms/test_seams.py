@@ -160,9 +160,9 @@ def test_a_sampler_that_needs_errors_is_not_silently_left_without_them(build):
     words = [*BANDITS[DQN], *REMEMBERING]
     trainer = build(*words).trainer
     silent, _ = algorithm_like(trainer, words, type("Silent", (DQN,), {"learn": lambda self: None}))
-    silent.update(trainer.collector.collect()[0], 0.0)
+    silent.update(trainer.collector.collect(), 0.0)
     with pytest.raises(RunFailure, match="Remembering needs the critics' errors"):
-        silent.update(trainer.collector.collect()[0], 0.0)
+        silent.update(trainer.collector.collect(), 0.0)
 
 
 @pytest.mark.parametrize(

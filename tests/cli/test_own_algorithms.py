@@ -39,8 +39,6 @@ def test_a_variant_that_changes_nothing_equals_its_parent_preset_included(parent
     "text",
     [
         "defaults: [ppo, _self_]\nepochs: 3",
-        "defaults: [ppo@_here_, _self_]\nepochs: 3",
-        GLOBAL + "defaults: [ppo@algo, _self_]\nalgo: {epochs: 3}",
         "\ufeff" + GLOBAL + "defaults: [ppo, _self_]\nalgo: {epochs: 3}",
     ],
 )

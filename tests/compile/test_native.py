@@ -68,7 +68,7 @@ def test_compiled_code_refuses_a_non_finite_gradient(build):
     built = build(*CONTINUOUS)
     built.compiler.compile()
     ppo = built.trainer.algorithm
-    ppo.prepare(built.trainer.collector.collect()[0])
+    ppo.prepare(built.trainer.collector.collect())
     ppo.returns.fill_(torch.nan)
     before = ppo.actor_optimizer.weights.clone(), ppo.critic_optimizer.weights.clone()
     ppo.run_epochs()

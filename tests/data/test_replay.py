@@ -157,7 +157,7 @@ def test_a_replay_on_the_host_gives_batches_to_another_device(build):
     trainer = build(*words).trainer
     experience, seen = trainer.algorithm.experience, set()
     for _ in range(2):
-        rollout, _ = trainer.collector.collect()
+        rollout = trainer.collector.collect()
         seen |= set(rollout.reward.flatten().tolist())
         batches = [experience.batch().reward.tolist() for _ in experience.add(rollout)]
     assert len(batches) == len(set(map(tuple, batches))) == 4

@@ -14,7 +14,7 @@ from rltrain.datasets import contents
 from rltrain.datasets.loading import load_data
 from rltrain.datasets.steps import RecordedSteps
 from rltrain.envs.making import make_envs
-from rltrain.envs.wrappers.history import history_parts
+from rltrain.envs.wrappers.observations import history_parts
 from rltrain.errors import BadInput
 from rltrain.runtime.transfer import HOST
 from rltrain.spaces.actions import describe_actions

@@ -21,7 +21,7 @@ def vector(kwargs):
 @pytest.mark.parametrize("kwargs", VECTORS)
 def test_the_present_rows_are_exactly_the_envs_steps(build, kwargs):
     words = "env.frame_stack=2", *HISTORY, "eval.episodes=0"
-    rollout, _ = build(*vector(kwargs), *words).trainer.collector.collect()
+    rollout = build(*vector(kwargs), *words).trainer.collector.collect()
     for env, length in enumerate((3, 4)):
         kept = slice(None) if rollout.present is None else rollout.present[:, env]
         age = torch.arange(len(rollout.reward[kept])) % length

@@ -13,7 +13,7 @@ from rltrain.reports.env_check import check_env
 from tests.helpers import QUICK, column, compose, info, rows, trait, weights
 
 TRIED = *QUICK, "env.isolate=auto", "eval.env.num_envs=1"
-AS_RELEASED = "env.seed_bits=32", "env.isolate=false", "env.running_normalizers=allow"
+AS_RELEASED = "env.force_trial=true", "env.isolate=false", "env.running_normalizers=allow"
 
 
 def final_return(folder="run"):

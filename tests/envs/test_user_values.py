@@ -14,7 +14,7 @@ from rltrain.envs.making import make_envs
 from rltrain.envs.vector.interface import episode_seed
 from rltrain.envs.wrappers.action_scale import scaled
 from rltrain.errors import BadInput
-from rltrain.networks.bounds import Bounds
+from rltrain.networks.heads import Bounds
 from rltrain.reports.env_check import check_env
 from rltrain.spaces.actions import describe_actions
 from tests.helpers import ROOT, compose, mixed, small
@@ -77,9 +77,9 @@ def test_the_check_refuses_such_a_mask_and_notes_loose_bounds(cli, monkeypatch):
 def test_a_compiled_round_refuses_such_a_mask(build):
     def collect(forbidden):
         built = build(*odd("FloatBoard", forbidden=forbidden))
-        built.compiler.programs[:] = [p for p in built.compiler.programs if "play_round" in p.name]
+        built.compiler.programs[:] = [p for p in built.compiler.programs if "play_steps" in p.name]
         built.compiler.compile()
-        assert built.compiler.checks == {"RecordedRounds.play_round": "passed"}
+        assert built.compiler.checks == {"FusedCollector.play_steps": "passed"}
         built.trainer.collector.collect()
 
     collect(0.0)

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from rltrain.networks.bounds import Bounds
+from rltrain.networks.heads import Bounds
 from rltrain.spaces.actions import describe_actions
 
 

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from rltrain.config import versions
+from rltrain.config import migrations
 from rltrain.config.nesting import leaves
 from rltrain.reports.catalogue import find_runs
 from rltrain.reports.groups import group_runs
@@ -54,7 +54,7 @@ def test_any_other_setting_splits_and_names(key, value, label):
 
 
 def test_an_older_run_has_the_old_behaviour_for_a_key_that_it_lacks(monkeypatch):
-    monkeypatch.setitem(versions.ADDED_KEYS, "algo.gae_lambda", 0.5)  # the default is 0.95
+    monkeypatch.setitem(migrations.ADDED_KEYS, "algo.gae_lambda", 0.5)  # the default is 0.95
     older = {"without": ["config_version", "algo.gae_lambda", "env.nested_kwargs"]}
     sizes, _ = grouped(older, {}, having(algo__gae_lambda=0.5))
     assert sizes == {"algo.gae_lambda=0.95": 1, "algo.gae_lambda=0.5": 2}

@@ -26,7 +26,7 @@ def test_two_devices_give_the_run_of_one(cli):
 
 def test_weights_and_normalisers_cross_in_one_copy(build):
     trainer = build("env=Pendulum-v1", "device.inference=cpu:0").trainer
-    trainer.algorithm.update(trainer.collector.collect()[0], 0.0)
+    trainer.algorithm.update(trainer.collector.collect(), 0.0)
     trained, acting = trainer.algorithm.model.actor, trainer.replica.module
     assert not torch.equal(trained.head.log_std, acting.head.log_std)
     operations = []

@@ -68,7 +68,7 @@ def test_ranks_share_no_env_seed():
 def test_two_ranks_hold_identical_weights_and_match_one_process_on_the_joined_batch(build):
     trainer, rounds, history = build(*WORDS, "env.num_envs=4").trainer, [], []
     for _ in range(3):
-        rounds.append(copy.deepcopy(trainer.collector.collect()[0]))
+        rounds.append(copy.deepcopy(trainer.collector.collect()))
         trainer.algorithm.update(rounds[-1], 0.0)
         history.append(copy.deepcopy(trainer.algorithm.model.state_dict()))
     torch.save(rounds, "rounds.pt")

@@ -44,7 +44,7 @@ def eight_cores(monkeypatch):
 def test_auto_chooses_by_the_work_of_a_step(build, words, training, inference):
     with simulated():
         built = build(*words, "device=auto")
-    assert (built.training.type, built.inference.type) == (training, inference)
+    assert [built.resolved[key][:4] for key in ("training", "inference")] == [training, inference]
     assert ("gpu" in built.banner_rows) == (training == "cpu")
 
 

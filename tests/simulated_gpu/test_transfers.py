@@ -21,7 +21,7 @@ def counts_of_a_round(build, *arguments, compiled=False):
             built.compiler.compile()
         trainer = built.trainer
         train_rounds(trainer, 1)
-        rollout, _ = trainer.collector.collect()
+        rollout = trainer.collector.collect()
         with gpu.counting() as counts:
             trainer.algorithm.update(rollout, 0.0)
     return counts

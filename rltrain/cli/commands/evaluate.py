@@ -12,9 +12,9 @@ from rltrain.cli.arguments import read_flags
 from rltrain.cli.policy_envs import PlayOptions
 from rltrain.collecting.acting import Acting
 from rltrain.compile.compiler import Compiler
+from rltrain.config.migrations import notices_of_old_rules
 from rltrain.config.options import Count, Positive
 from rltrain.config.secrets import hidden
-from rltrain.config.versions import notices_of_old_rules
 from rltrain.data.episodes import Constraint
 from rltrain.envs.cameras import filmed_envs, shown_envs
 from rltrain.envs.spec import EnvContext, EnvOptions, working_in

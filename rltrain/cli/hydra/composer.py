@@ -23,9 +23,9 @@ from rltrain.cli.hydra.internals import Layer, layers, make_hydra, tune_plugins
 from rltrain.cli.hydra.layers import preset_candidates, trace_overrides
 from rltrain.cli.hydra.overrides import GROUPS, choice_name, for_hydra, split
 from rltrain.cli.hydra.references import plain_values
+from rltrain.config.migrations import VERSION, stored_version, upgraded
 from rltrain.config.references import literal
 from rltrain.config.user_overrides import UserOverrides
-from rltrain.config.versions import VERSION, stored_version, upgraded
 from rltrain.envs.spec import game_named, names_atari
 from rltrain.errors import BadInput, suggest
 

@@ -25,8 +25,8 @@ from rltrain.cli.hydra.errors import hydra_errors
 from rltrain.cli.hydra.launcher import HydraLauncher
 from rltrain.cli.hydra.overrides import GROUPS, for_hydra, parse_one, split
 from rltrain.cli.hydra.sweep import SweptJobs, count_values, is_tune, read_sweep, samples, typed
+from rltrain.config.migrations import VERSION, VERSION_KEY, stored_version
 from rltrain.config.nesting import is_under, merged
-from rltrain.config.versions import VERSION, VERSION_KEY, stored_version
 from rltrain.errors import BadInput
 from rltrain.runtime.stopping import Stop
 from rltrain.sweeps.folder import SweepFolder, sweep_folder

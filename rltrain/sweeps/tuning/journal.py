@@ -172,7 +172,7 @@ class Pruner:
             return True
         journal, mark = self._journal, self.seeds_before * EVALUATIONS + tenth
         reported = journal.frozen_trials()[self.index].intermediate_values
-        if mark <= max(reported, default=0):  # as after a resume from an older checkpoint
+        if mark <= max(reported, default=0):  # as after a resume from an earlier checkpoint
             return True
         mean_before = reported.get(mark - EVALUATIONS, value)
         pruner = SuccessiveHalvingPruner(min_resource=2, reduction_factor=2)

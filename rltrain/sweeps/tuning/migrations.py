@@ -13,8 +13,8 @@ from typing import Any
 from optuna import distributions
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
+from rltrain.config.migrations import upgraded
 from rltrain.config.user_overrides import UserOverrides
-from rltrain.config.versions import upgraded
 from rltrain.errors import BadInput
 from rltrain.runtime.storage import DamagedFile, replacing
 from rltrain.sweeps.folder import SweepFolder

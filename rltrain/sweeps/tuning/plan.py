@@ -11,9 +11,9 @@ from typing import Any, Literal
 
 from rltrain.config.changes import differences
 from rltrain.config.limits import MOST_JOBS
+from rltrain.config.migrations import upgraded
 from rltrain.config.nesting import is_under
 from rltrain.config.options import Count, Natural, Options, parse
-from rltrain.config.versions import upgraded
 from rltrain.errors import BadInput, suggest
 from rltrain.reports.catalogue import StoredRun, find_runs
 from rltrain.reports.metrics import Metric, find_metric
