@@ -4,7 +4,7 @@
     python scripts/benchmark.py [--device cuda] [WORKLOAD...]
 
 Every measurement is a process of its own, and the contenders take turns. Run nothing beside it.
-The release and RLtools need g++, and RLtools needs OpenBLAS (libopenblas-dev on Debian).
+RLtools needs g++ and OpenBLAS (libopenblas-dev on Debian).
 """
 
 import argparse
@@ -25,9 +25,9 @@ from pathlib import Path
 
 from workloads import FIRST_RUN, LARGE_UPDATE, UPDATES_PER_STEP, WORKLOADS, Workload
 
-# The module that each needs. "release" is rltrain's first release, taken from this clone.
-PEERS = {"release": "platformdirs", "sb3": "stable_baselines3", "sbx": "sbx", "rltools": "rltools"}
-RELEASE = "6d632f8"
+# The module that each needs. "release" is rltrain's latest release, taken from this clone.
+PEERS = {"release": "pip", "sb3": "stable_baselines3", "sbx": "sbx", "rltools": "rltools"}
+RELEASE = "99bb949"
 FEWEST_GPU_STEPS = 12_288  # so that a timing lasts for seconds
 SCRIPTS = Path(__file__).parent
 
@@ -106,16 +106,18 @@ class Benchmark:
         if self.eager:
             eager = "device.compile=false", f"steps={work.steps}"
             contenders["rltrain, eager"] = partial(self.run_rltrain, work, *eager)
-        if "release" in self.peers and work.agents == 1:
+        if "release" in self.peers:
             contenders["release"] = partial(self.run_rltrain, work, *compiled, release=True)
         print_table(name, take_turns(contenders | self.peers_for(work), self.repeats), "steps/s")
         if self.device == "cpu":
-            floor = json.loads(measure(script("benchmark_floor.py", name))[1])
+            command = script("benchmark_bound.py", name)
+            runs = [json.loads(measure(command)[1]) for _ in range(self.repeats)]
+            bound = {key: statistics.median(run[key] for run in runs) for key in runs[0]}
             print(
-                f"Compiling takes {floor['build']:.2f} s. "
-                f"The floor is {1 / (floor['envs'] + floor['products']):,.0f} steps/s: "
-                f"{1e6 * floor['envs']:,.0f} µs a step in envs, and {1e6 * floor['products']:,.0f} "
-                f"in products at {floor['rate'] / 1e9:.0f} GFLOPS.\n",
+                f"Compiling takes {bound['build']:.2f} s. "
+                f"The upper bound is {1 / (bound['envs'] + bound['products']):,.0f} steps/s: "
+                f"{1e6 * bound['envs']:,.0f} µs a step in envs, and {1e6 * bound['products']:,.0f} "
+                f"in products at {bound['rate'] / 1e9:.0f} GFLOPS.\n",
                 flush=True,
             )
 

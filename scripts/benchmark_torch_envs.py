@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmark_floor import built_from, config_of, seconds_of
+from benchmark_bound import built_from, config_of, seconds_of
 
 RLTRAIN = sys.executable, "-m", "rltrain"
 PAIRS = [("TorchCartPole", "CartPole-v1"), ("TorchPendulum", "Pendulum-v1")]

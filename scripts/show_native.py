@@ -5,7 +5,7 @@ python scripts/show_native.py algo=ppo env=CartPole-v1 network=lstm
 
 import sys
 
-from benchmark_floor import built_from, config_of
+from benchmark_bound import built_from, config_of
 
 from rltrain.compile.native.building import show
 

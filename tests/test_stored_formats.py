@@ -1,4 +1,7 @@
-"""What earlier releases stored has to open whole. The files in fixtures/ never change."""
+"""What rltrain has stored has to open whole. The files in fixtures/ never change.
+
+Each folder there is named after the version of its runs' configs.
+"""
 
 import json
 import shutil
@@ -15,8 +18,8 @@ from rltrain.training.config import read_config
 from tests.helpers import ROOT, column, compose, info, rows
 
 FIXTURES = ROOT / "tests" / "fixtures"
-# For each stored run, what 99bb949 made of `rltrain resume RUN steps=128`: whether that was exact,
-# and the policy's values then, for the inputs in the run's expected.json.
+# For each stored run, what `rltrain resume RUN steps=128` gave at 99bb949, or for a later format at
+# the commit that wrote it: whether that was exact, and the values for the inputs in expected.json.
 RESUMED = json.loads((FIXTURES / "resumed.json").read_text(encoding="utf-8"))
 RUNS = sorted(path.parent for path in FIXTURES.glob("format-?/*/expected.json"))
 

@@ -1,6 +1,6 @@
 """Prints the speed that a workload would have if only its envs and its matrix products took time.
 
-    python scripts/benchmark_floor.py WORKLOAD
+    python scripts/benchmark_bound.py WORKLOAD
 
 The envs step in a bare loop in one process, and the products run at the rate of large ones on all
 cores, through torch or native code, whichever is faster. So workers can beat the envs' part, and
