@@ -86,10 +86,11 @@ def assert_acts_as_it_did_and_goes_on(cli, fixture, *words, trust_code=False):
         pytest.importorskip(expected["needs"])
 
     stored = info("run")["final_evaluation"]
-    scores = json.loads(cli("eval", "run", f"episodes={stored['episodes']}", "--json").out)
+    here = ["env.workdir=."] * ("user-files" in fixture.parts)  # they were made in another folder
+    scores = json.loads(cli("eval", "run", f"episodes={stored['episodes']}", *here, "--json").out)
     assert scores["return_mean"] == pytest.approx(stored["return_mean"], rel=1e-2)
     episodes = rows("run/episodes.csv")
-    assert "Resuming at step 64" in cli("resume", "run", "steps=128", *words).err
+    assert "Resuming at step 64" in cli("resume", "run", "steps=128", *here, *words).err
     kept = rows("run/episodes.csv")[: len(episodes)]  # they may have gained a column
     assert [{name: row[name] for name in episodes[0]} for row in kept] == episodes
     assert column("run/metrics.csv", "step") == [32, 64, 96, 128]

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rltrain.collecting.players import OtherPlayers, other_players
+from rltrain.collecting.players import OtherPlayers, default_players
 from rltrain.compile.compiler import Compiler
 from rltrain.envs.vector.interface import VectorEnv
 from rltrain.errors import RunFailure
@@ -29,9 +29,9 @@ class Acting:
         device: torch.device,
         compiler: Compiler | None = None,
         keep_features: bool = False,
-        others: OtherPlayers | None = None,
+        other_players: OtherPlayers | None = None,
     ) -> None:
-        """In a game, `others` are by default those that the `env` section names."""
+        """In a game, `other_players` are by default those that the `env` section names."""
 
         def rows(shape: Any, dtype: torch.dtype) -> Staged:
             return Staged([envs.count, *shape], dtype, device, via_host=envs.device is None)
@@ -51,31 +51,31 @@ class Acting:
         self._inputs_sent = BatchedTransfer([*self._obs.values(), self._noise])
         self._outputs_sent = BatchedTransfer(self._outputs)
         self._decision = self._action.array, self._sample.array, self._log_prob.array
-        self._run = compiler.add(self.act) if compiler else self.act
-        self._run_choose: Callable[[], None] = self.choose
-        self.others = others or other_players(actor, envs)
+        self._run_explore = compiler.add(self.explore_kernel) if compiler else self.explore_kernel
+        self._run_play: Callable[[], None] = self.play_kernel
+        self.other_players = other_players or default_players(actor, envs)
         if compiler:
-            self.others.add_to(compiler)
+            self.other_players.add_to(compiler)
 
-    def __call__(self, obs: Arrays, noise: np.ndarray | float) -> Decision:
-        """No noise gives the most likely actions."""
+    def explore(self, obs: Arrays, noise: np.ndarray | float) -> Decision:
+        """Act in training: the actions, and what learning needs to know of them."""
         self._send(obs, noise)
-        self._run()
+        self._run_explore()
         self._outputs_sent.download()
         return self._decision
 
     def play(self, obs: Arrays, noise: np.ndarray | float) -> Any:
-        """Only the env's actions, which is faster where nothing learns."""
+        """Act where nothing learns: only the actions. No noise gives the most likely ones."""
         self._send(obs, noise)
-        self._run_choose()
+        self._run_play()
         self._action.download()
         return self._action.array
 
     def add_play_to(self, compiler: Compiler) -> None:
         """Let the compiler compile `play` too. On a GPU that would save little, and is left out."""
         if self.carry.device.type == "cpu":
-            self._run_choose = compiler.add(self.choose)
-        self.others.add_to(compiler)
+            self._run_play = compiler.add(self.play_kernel)
+        self.other_players.add_to(compiler)
 
     def impose(self, obs: Arrays, samples: np.ndarray) -> Decision:
         """Take `samples` instead of asking the policy. They have no log-probability."""
@@ -100,8 +100,8 @@ class Acting:
             )
 
     @torch.no_grad()
-    def act(self) -> None:
-        """Sample actions, with what learning needs to know of them. Runs compiled."""
+    def explore_kernel(self) -> None:
+        """The part of `explore` that runs compiled."""
         features, carry = self.actor.see(self._obs_tensors, self.carry)
         results = self.actor.decide(features, self._obs_tensors, self._noise.tensor)
         for staged, result in zip(self._outputs, results, strict=True):
@@ -110,17 +110,19 @@ class Acting:
             self.features.copy_(features)
         self._remember(carry)
 
-    def act_on(self, obs: Mapping[str, Tensor], noise: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """What calling this object does, on tensors, for use inside a compiled function."""
+    def explore_on_tensors(
+        self, obs: Mapping[str, Tensor], noise: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """`explore`, for use inside another compiled function."""
         for key, rows in self._obs_tensors.items():
             rows.copy_(obs[key])
         self._noise.tensor.copy_(noise)
-        self.act()
+        self.explore_kernel()
         return self._action.tensor, self._sample.tensor, self._log_prob.tensor
 
     @torch.no_grad()
-    def choose(self) -> None:
-        """Sample only the env's actions. Runs compiled."""
+    def play_kernel(self) -> None:
+        """The part of `play` that runs compiled."""
         features, carry = self.actor.see(self._obs_tensors, self.carry)
         distribution = self.actor.head(features, self._obs_tensors.get(MASK))
         sample = distribution.sample(self._noise.tensor)

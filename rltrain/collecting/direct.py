@@ -81,7 +81,9 @@ class DirectCollector(SteppedCollector):
     def act_and_store(self) -> None:
         """Act on what the envs show, and fill the round's next row. Runs compiled."""
         t, acting, features = self._t, self.acting, self._buffer.features
-        actions, sample, log_prob = acting.act_on({self._key: self._rows}, self._noise[t][0])
+        actions, sample, log_prob = acting.explore_on_tensors(
+            {self._key: self._rows}, self._noise[t][0]
+        )
         for column, row in zip(self._columns, (self._rows, sample, log_prob), strict=True):
             column[t] = row
         if features is not None and acting.features is not None:

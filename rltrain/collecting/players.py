@@ -106,12 +106,12 @@ class OtherPlayers:
     def add_to(self, compiler: Compiler) -> None:
         """Let the compiler compile their acting."""
 
-    def take_seats(self, deterministic: bool = False) -> None:
+    def join_games(self, deterministic: bool = False) -> None:
         """Join the games. Those who are copies of the policy take its current weights."""
 
     def start_round(self, step: int) -> None:
         """Called before each round of training."""
-        self.take_seats()
+        self.join_games()
 
     def state_dict(self) -> dict[str, Any]:
         """What they keep even if the episodes cannot be restored. The games save the rest."""
@@ -143,7 +143,7 @@ class GamePlayers(OtherPlayers):
             if isinstance(player, PolicyPlayer):
                 player.add_to(compiler)
 
-    def take_seats(self, deterministic: bool = False) -> None:
+    def join_games(self, deterministic: bool = False) -> None:
         self._games.teammate, self._games.opponent = self.teammate, self.opponent
         for player in self._selves:
             player.weights.copy_(weights_of(self._actor))
@@ -154,7 +154,7 @@ class GamePlayers(OtherPlayers):
         return self._selves[-1]
 
 
-def other_players(actor: Actor, envs: VectorEnv) -> OtherPlayers:
+def default_players(actor: Actor, envs: VectorEnv) -> OtherPlayers:
     """Those who play with `actor` in `envs`."""
     return GamePlayers(actor, games) if (games := games_of(envs)) else OtherPlayers()
 

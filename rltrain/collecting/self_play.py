@@ -112,7 +112,7 @@ class SelfPlay(GamePlayers):
         self._pool.snapshot_if_due(step)
         if step == self._pool.steps[-1]:
             self._folder.write(self._write_snapshots)
-        self.take_seats()
+        self.join_games()
 
     def state_dict(self) -> dict[str, Any]:
         return {"pool": self._pool.members()}

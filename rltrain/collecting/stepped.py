@@ -38,7 +38,8 @@ class SteppedCollector:
     scheduled_steps: int  # the length of the run if the env has a schedule, and else 0
 
     def __post_init__(self) -> None:
-        envs, acting, self._instances = self.envs, self.acting, instances_in(self.envs)
+        envs, acting = self.envs, self.acting
+        self._instances = instances_in(envs)  # in a game, fewer than its rows: one for each agent
         self._buffer = RolloutBuffer(
             self.rollout_steps,
             envs.count,
@@ -63,7 +64,7 @@ class SteppedCollector:
     def collect(self, progress: float = 0.0) -> Rollout:
         """Play a round, check it for NaN and the like, and send it to the training device."""
         buffer = self._buffer
-        self.acting.others.start_round(self.step)
+        self.acting.other_players.start_round(self.step)  # in a game of several agents
         if not self._obs:
             self.start()
         if buffer.carry is not None:
@@ -92,7 +93,7 @@ class SteppedCollector:
                 noises = noises or exploration.noises(
                     buffer.steps - t, self._episode_start, progress
                 )
-                actions, samples, log_probs = acting(self._obs, next(noises))
+                actions, samples, log_probs = acting.explore(self._obs, next(noises))
             acted = perf_counter()
             if self.scheduled_steps:
                 self._move_schedule_to(self.step + self._stride)
@@ -152,13 +153,13 @@ class SteppedCollector:
     def state_dict(self) -> dict[str, Any]:
         """Everything that the next round depends on, or why the envs cannot be saved."""
         own = {"step": self.step, "exploration": self.exploration.state_dict()}
-        return own | self._envs_state() | self.acting.others.state_dict()
+        return own | self._envs_state() | self.acting.other_players.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """If the envs cannot go on where they were, all of them start new episodes."""
         self.step = state["step"]
         self.exploration.load_state_dict(state["exploration"])
-        self.acting.others.load_state_dict(state)
+        self.acting.other_players.load_state_dict(state)
         self.inexact = self._restore_envs(state)
 
     def _envs_state(self) -> dict[str, Any]:
@@ -168,11 +169,11 @@ class SteppedCollector:
         try:
             envs = to_plain(self.envs.state_dict())
         except CannotRestore as error:
-            return {"inexact": str(error)}
+            return {"cannot_restore_because": str(error)}
         except TypeError as error:
-            return {"inexact": f"in the env's state_dict(), {error}"}
+            return {"cannot_restore_because": f"in the env's state_dict(), {error}"}
         return {
-            "inexact": None,
+            "cannot_restore_because": None,
             "envs": envs,
             "episode_start": self._episode_start.tolist(),
             "tally": self._tally.state_dict(),
@@ -181,11 +182,11 @@ class SteppedCollector:
 
     def _restore_envs(self, state: dict[str, Any]) -> Inexact | None:
         self._lent = None
-        self.acting.others.take_seats()
+        self.acting.other_players.join_games()
         self._move_schedule_to(self.step)
         try:
-            if state["inexact"]:
-                raise CannotRestore(state["inexact"])
+            if reason := state["cannot_restore_because"]:
+                raise CannotRestore(reason)
             self._obs = self.envs.restore(from_plain(state["envs"]))
         except CannotRestore as error:
             self._start_episodes()
@@ -199,7 +200,7 @@ class SteppedCollector:
         """From seeds that the run has not used."""
         self._episode_start[:] = True
         self.acting.forget()
-        self.acting.others.take_seats()
+        self.acting.other_players.join_games()
         for env in range(self._instances):
             self._tally.finish(env, {})
         self._obs = self.envs.reset(self.seeds.integers(self._instances, "envs", self.step))

@@ -28,7 +28,7 @@ from rltrain.reports.text import (
 )
 from rltrain.runs.csv_files import write_rows
 from rltrain.runs.labelled import read_result
-from rltrain.runs.sampling import sampling_notice
+from rltrain.runs.sampling_gap import sampling_notice
 from rltrain.runs.terminal import format_score, further_fields, short_name
 from rltrain.runtime.storage import write_text
 

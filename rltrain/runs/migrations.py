@@ -8,6 +8,8 @@ import numpy as np
 from rltrain.runtime.state import from_plain, to_plain
 
 _RENAMED = {  # compiled functions
+    "Acting.act": "Acting.explore_kernel",
+    "Acting.choose": "Acting.play_kernel",
     "DirectRounds.act_and_store": "DirectCollector.act_and_store",
     "RecordedRounds.play_round": "FusedCollector.play_steps",
 }
@@ -18,14 +20,17 @@ def upgraded_checkpoint(contents: dict[str, Any]) -> dict[str, Any]:
     if contents["format_version"] >= 3:
         return contents
     state = {"attributes": {}, "compiler": {}} | contents["state"]  # new in version 2
-    monitor, collector = state["monitor"], state["collector"]
-    state["evaluations"] = {"is_due": monitor.get("owes_evaluation", False)}
-    state["scoreboard"].setdefault("is_outdated", False)
+    state["metrics"], state["policies"] = (
+        state["monitor"],
+        {"is_outdated": False} | state["scoreboard"],
+    )
+    state["evaluations"] = {"is_due": state["monitor"].get("owes_evaluation", False)}
     # The first checkpoints have only the number of rows in each file.
-    logs = monitor["records"]
+    logs, collector = state["monitor"]["records"], state["collector"]
     state["logs"] = logs.get("written", {name: {"rows": rows} for name, rows in logs.items()})
-    state["compiler"] = {_RENAMED.get(name, name): x for name, x in state["compiler"].items()}
+    state["compiler"] = {_renamed(name): x for name, x in state["compiler"].items()}
     _upgrade_hindsight(state["algorithm"])
+    collector["cannot_restore_because"] = collector.get("inexact")
     if "envs" in collector:
         collector["envs"] = to_plain(_upgraded_envs(from_plain(collector["envs"])))
     return {"config": None} | contents | {"state": state}
@@ -37,6 +42,11 @@ def why_rounding_differs(resolved: Mapping[str, Any]) -> str | None:
     if resolved.get("compile") and on_the_cpu and "native_checks" not in resolved:  # AOTInductor
         return "it started on an earlier release's compiler, which rounded differently"
     return None
+
+
+def _renamed(function: str) -> str:
+    name, space, number = function.partition(" ")  # as in "Acting.act (2)"
+    return _RENAMED.get(name, name) + space + number
 
 
 def _upgrade_hindsight(state: dict[str, Any]) -> None:

@@ -33,7 +33,9 @@ def check_jobs(context: SweepContext, jobs: Sequence[Job], rehearsing: bool, sen
             request = _request(context, job, job.values)
             check(request)
             finished = _is_finished(context, job, request)
-            stored = (request.stored if finished and request.stored else request.config).stored()
+            stored = (
+                request.previous_config if finished and request.previous_config else request.config
+            ).stored()
             send(replace(job, values=stored, finished=finished, chosen=None))
             if rehearsing and not finished:
                 kinds[repr(stored | {"seed": 0})] = job, request.config
@@ -98,9 +100,11 @@ def _request(context: SweepContext, job: Job, values: dict[str, Any]) -> Request
 
 def _is_finished(context: SweepContext, job: Job, request: Request) -> bool:
     """Whether it has done all that is asked. A change of device or interval asks nothing more."""
-    if request.stored is None:
+    if request.previous_config is None:
         return False
-    before, now = (learning_settings(each.stored()) for each in (request.stored, request.config))
+    before, now = (
+        learning_settings(each.stored()) for each in (request.previous_config, request.config)
+    )
     if before.pop("steps") < now.pop("steps") or before != now:
         return False
     return RunFolder(context.folder / job.name).read_info()["status"] == "finished"

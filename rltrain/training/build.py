@@ -30,7 +30,8 @@ from rltrain.runtime import devices, ranks
 from rltrain.runtime.seeds import Seeds
 from rltrain.training.config import Config
 from rltrain.training.envs import TrainingEnvs, envs_beside, training_envs
-from rltrain.training.evaluate import (
+from rltrain.training.evaluations import Evaluations, PolicyKeeper
+from rltrain.training.evaluator import (
     Evaluator,
     Scores,
     VideoRecorder,
@@ -38,9 +39,8 @@ from rltrain.training.evaluate import (
     is_deterministic,
 )
 from rltrain.training.learner import Learner, make_learner
-from rltrain.training.metrics import Monitor
+from rltrain.training.metrics import MetricsReporter
 from rltrain.training.offline import OfflineSchedule, closed_envs
-from rltrain.training.scoreboard import EvalSchedule, Scoreboard
 from rltrain.training.sizes import refuse_large_observations, refusing_what_does_not_fit
 from rltrain.training.trainer import Trainer
 
@@ -60,12 +60,12 @@ def build(
     folder: RunFolder,
     terminal: Terminal,
     cleanup: ExitStack,
-    earlier: Mapping[str, Any],
+    kept_choices: Mapping[str, Any],
 ) -> Built:
-    """Make everything that a run needs. `earlier` holds what each `auto` became before a resume."""
+    """Make everything that a run needs. `kept_choices` are a resumed run's values for `auto`."""
     with refusing_what_does_not_fit(config):
         cleanup.enter_context(working_in(config.run.env.workdir, terminal.notify))
-        builder = _Builder(config, folder, terminal, cleanup, earlier)
+        builder = _Builder(config, folder, terminal, cleanup, kept_choices)
         return builder.offline() if config.algo.offline else builder.online()
 
 
@@ -78,12 +78,12 @@ class _Builder:
         folder: RunFolder,
         terminal: Terminal,
         cleanup: ExitStack,
-        earlier: Mapping[str, Any],
+        kept_choices: Mapping[str, Any],
     ) -> None:
-        self.config, self.run, self.earlier = config, config.run, earlier
+        self.config, self.run, self.kept_choices = config, config.run, kept_choices
         self.folder, self.terminal, self.cleanup = folder, terminal, cleanup
         self.notify = terminal.notify
-        self.device_options = devices.reusing(self.run.device, earlier)
+        self.device_options = devices.reusing(self.run.device, kept_choices)
         self.checkpoints = Checkpoints(folder, self.run.checkpoint, config.stored())
         self.is_atari = config.needs_env() and env_makers(self.run.env)[0].atari
         self.deterministic = is_deterministic(
@@ -95,16 +95,21 @@ class _Builder:
     def online(self) -> Built:
         """A run that collects its rounds in envs."""
         training = training_envs(
-            self.config, self.device_options, self.earlier, self.seeds, self.notify, self.cleanup
+            self.config,
+            self.device_options,
+            self.kept_choices,
+            self.seeds,
+            self.notify,
+            self.cleanup,
         )
         envs = training.envs
         learner = self.learner(envs)
-        scoreboard = self.scoreboard(learner)
+        policies = self.policies(learner)
         steps = self.whole_rounds(instances_in(envs) * ranks.count())
-        collector = self.collector(envs, learner, scoreboard, steps)
+        collector = self.collector(envs, learner, policies, steps)
         eval_envs = self.eval_envs(training, learner)
         prepare = collector.lend_envs if eval_envs is envs else None
-        trainer = self.trainer(steps, collector, learner, scoreboard, eval_envs, prepare)
+        trainer = self.trainer(steps, collector, learner, policies, eval_envs, prepare)
         if self.is_atari:
             trainer.acting_threads = devices.acting_threads(learner.threads, envs.count)
         if not self.checkpoints.exist():  # else loading one starts the episodes
@@ -116,8 +121,8 @@ class _Builder:
         """A run that learns from its data alone."""
         envs = closed_envs(self.config, self.notify)
         learner, schedule = self.learner(envs), OfflineSchedule(self.config.algo.rollout_steps)
-        scoreboard, eval_envs = self.scoreboard(learner), self.eval_envs(None, learner)
-        trainer = self.trainer(self.whole_rounds(1), schedule, learner, scoreboard, eval_envs)
+        policies, eval_envs = self.policies(learner), self.eval_envs(None, learner)
+        trainer = self.trainer(self.whole_rounds(1), schedule, learner, policies, eval_envs)
         use = "for evaluation alone" if eval_envs else "not played"
         return self.built(trainer, learner, envs, f"{self.run.env.id}, {use}; steps counts updates")
 
@@ -135,7 +140,7 @@ class _Builder:
         learner.configure_torch(self.cleanup)
         return learner
 
-    def scoreboard(self, learner: Learner) -> Scoreboard:
+    def policies(self, learner: Learner) -> PolicyKeeper:
         limit = self.config.algo.limit()
         origin = {
             "seed": self.run.seed,
@@ -151,16 +156,16 @@ class _Builder:
             now = {"step": step, "evaluation": scores, "compiled": learner.compiler.compiled_any()}
             return snapshot(learner.algorithm.model, now | origin)
 
-        return Scoreboard(self.folder, policy_file, limit)
+        return PolicyKeeper(self.folder, policy_file, limit)
 
     def collector(
-        self, envs: VectorEnv, learner: Learner, scoreboard: Scoreboard, steps: int
+        self, envs: VectorEnv, learner: Learner, policies: PolicyKeeper, steps: int
     ) -> SteppedCollector:
         """The fastest kind that suits the run. All of them play the same rounds."""
-        algorithm, actor, others = learner.algorithm, learner.replica.module, None
+        algorithm, actor, other_players = learner.algorithm, learner.replica.module, None
         if (games := games_of(envs)) and games.options.opponent == SELF:
             pool = OpponentPool(algorithm.model.actor, games)
-            others = SelfPlay(actor, games, pool, self.folder, scoreboard.policy_file)
+            other_players = SelfPlay(actor, games, pool, self.folder, policies.policy_file)
         # Random warm-up steps have no features, and on another device they would have to cross.
         keep_features = (
             algorithm.model.architecture.critic_reads_only_features()
@@ -172,7 +177,7 @@ class _Builder:
             envs, exploration, algo.rollout_steps, learner.inference
         )
         compiler = None if is_direct else learner.compiler  # else acting would be compiled twice
-        acting = Acting(actor, envs, learner.inference, compiler, keep_features, others)
+        acting = Acting(actor, envs, learner.inference, compiler, keep_features, other_players)
 
         def make(kind: type[SteppedCollector]) -> SteppedCollector:
             return kind(
@@ -223,32 +228,32 @@ class _Builder:
         steps: int,
         collector: Collector,
         learner: Learner,
-        scoreboard: Scoreboard,
+        policies: PolicyKeeper,
         eval_envs: VectorEnv | None,
         before_evaluating: Callable[[], None] | None = None,
     ) -> Trainer:
-        monitor = Monitor(Logs(self.folder), self.terminal, self.run.env)
-        evaluations = EvalSchedule(
+        reporter = MetricsReporter(Logs(self.folder), self.terminal, self.run.env)
+        evaluations = Evaluations(
             options=self.run.eval,
             evaluator=self.evaluator(eval_envs, learner, before_evaluating) if eval_envs else None,
             video_recorder=self.video_recorder(learner) if self.run.eval.video else None,
             model=learner.algorithm.model,
             replica=learner.replica,
-            scoreboard=scoreboard,
-            monitor=monitor,
+            policies=policies,
+            reporter=reporter,
             folder=self.folder,
             is_fine_tuning=bool(self.run.init_from),
         )
         return Trainer(
-            steps=steps,
+            total_steps=steps,
             log_every=self.run.log.every,
             collector=collector,
             algorithm=learner.algorithm,
             replica=learner.replica,
             compiler=learner.compiler,
             evaluations=evaluations,
-            scoreboard=scoreboard,
-            monitor=monitor,
+            policies=policies,
+            reporter=reporter,
             checkpoints=self.checkpoints,
             folder=self.folder,
         )

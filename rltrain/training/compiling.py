@@ -12,30 +12,32 @@ COMPILE_FROM_STEPS = 1_000  # a shorter run may be over before its code is built
 FUSE_FROM_STEPS = 500_000  # torch.compile is not cached, and costs up to 30 s in every GPU run
 
 
-def wants_compiling(setting: bool | str, steps: int, earlier: Mapping[str, Any]) -> bool:
+def wants_compiling(setting: bool | str, steps: int, kept_choices: Mapping[str, Any]) -> bool:
     """What `device.compile` becomes."""
     return (
-        earlier.get("compile", steps >= COMPILE_FROM_STEPS) if setting == "auto" else bool(setting)
+        kept_choices.get("compile", steps >= COMPILE_FROM_STEPS)
+        if setting == "auto"
+        else bool(setting)
     )
 
 
 def compile_run(
-    compiler: Compiler, config: Config, earlier: Mapping[str, Any], terminal: Terminal
+    compiler: Compiler, config: Config, kept_choices: Mapping[str, Any], terminal: Terminal
 ) -> dict[str, Any]:
-    """Compile the run if it should be. Returns its choices, which a resume passes as `earlier`."""
+    """Compile the run if it should be. Returns its choices, for a resume to keep."""
     setting, steps = config.run.device.compile, config.run.steps
 
     def notify(reason: object) -> None:
         terminal.notify(f"Training eagerly, which is slower: {reason}.")
 
-    if not earlier:
+    if not kept_choices:  # all is decided anew, so what a checkpoint left eager is tried again
         compiler.forget_fallbacks()
-    if wants_compiling(setting, steps, earlier):
+    if wants_compiling(setting, steps, kept_choices):
         # CUDA graphs over `torch.compile` round differently, so a resume keeps this choice too.
-        is_forced = setting is True and not earlier
-        fuse = earlier.get("fuse", is_forced or steps >= FUSE_FROM_STEPS)
+        is_forced = setting is True and not kept_choices
+        fuse = kept_choices.get("fuse", is_forced or steps >= FUSE_FROM_STEPS)
         try:
-            compiler.compile(fuse, terminal.building, earlier.get("native_checks"), notify)
+            compiler.compile(fuse, terminal.building, kept_choices.get("native_checks"), notify)
         except CannotCompile as error:
             if is_forced:  # a run that has fallen back has to be able to go on
                 raise BadInput(

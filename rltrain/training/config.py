@@ -39,7 +39,7 @@ from rltrain.networks.options import NO_MEMORY, NetworkOptions
 from rltrain.runs.checkpoints import CheckpointOptions
 from rltrain.runs.trackers.options import LogOptions
 from rltrain.runtime.devices import DeviceOptions
-from rltrain.training.evaluate import EvalOptions
+from rltrain.training.evaluator import EvalOptions
 
 NO_ENV = "unnamed"  # the env's id in a run that has only data
 _NO_DATA = "the run has no data"

@@ -17,7 +17,7 @@ from rltrain.runtime.seeds import Seeds
 from rltrain.runtime.transfer import HOST
 from rltrain.spaces.observations import STATE
 from rltrain.training.envs import evaluation_envs
-from rltrain.training.evaluate import Evaluator, evaluation_starts
+from rltrain.training.evaluator import Evaluator, evaluation_starts
 
 
 @dataclass(frozen=True)
@@ -50,11 +50,11 @@ def play_pair(model: Model, other: Model | None, name: str, rules: Rules) -> lis
         envs = evaluation_envs(env, episodes, architecture, HOST, cleanup, rules.notify, context)
         games, compiler = games_of(envs), Compiler()
         assert games
-        others = GamePlayers(model.actor, games)
+        other_players = GamePlayers(model.actor, games)
         if other:
-            others.opponent = opponent = player_of(other, name, games)
+            other_players.opponent = opponent = player_of(other, name, games)
             opponent.deterministic = rules.deterministic
-        acting = Acting(model.actor, envs, HOST, others=others)
+        acting = Acting(model.actor, envs, HOST, other_players=other_players)
         acting.add_play_to(compiler)
         compiler.compile_or_say_why("Playing", rules.notify)
         scoring = rules.deterministic, rules.length_cap, None, rules.notify

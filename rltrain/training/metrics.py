@@ -15,7 +15,7 @@ from rltrain.runs.terminal import Terminal, format_scores
 _WINDOW = 100  # episodes
 
 
-class Monitor:
+class MetricsReporter:
     """Hears of each round and evaluation, and passes that on to the logs and the terminal."""
 
     def __init__(self, logs: Logs, terminal: Terminal, env: EnvOptions) -> None:

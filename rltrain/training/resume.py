@@ -18,6 +18,7 @@ from rltrain.runs.stored_config import is_cut_from
 from rltrain.runs.terminal import Terminal
 from rltrain.runtime import ranks
 from rltrain.training.config import Config
+from rltrain.training.evaluations import has_reached
 from rltrain.training.trainer import Trainer
 
 _DOUBT = "perhaps not exactly"
@@ -54,7 +55,9 @@ def check_ranks(info: Mapping[str, Any], folder: Path) -> None:
 def has_nothing_to_do(config: Config, info: Mapping[str, Any], changes: Changes) -> bool:
     """`info` is the run's run.json. A tracker can be given a run that has finished."""
     for_training = changes.keys() - (_FOR_TRACKERS if config.run.log.to else ())
-    at_its_end = info["step"] >= config.run.steps or config.run.eval.stop_at is not None
+    goal, best, limit = config.run.eval.stop_at, info["best_evaluation"], config.algo.limit()
+    is_at_its_goal = goal is not None and best is not None and has_reached(best, goal, limit)
+    at_its_end = info["step"] >= config.run.steps or is_at_its_goal
     return info["status"] == "finished" and at_its_end and not for_training
 
 
@@ -63,8 +66,9 @@ def restore(
 ) -> dict[str, Any]:
     """Load the newest checkpoint, and say how the run goes on.
 
-    `info` is the run's run.json, and the result is this resume's entry in it. Edits that were made
-    in config.yaml are added to `changes`.
+    `info` is the run's run.json, and the result is this resume's entry in it. Its `changes` also
+    have the edits that were made in config.yaml. Nothing is written yet: `Logs.open` cuts the CSV
+    files back to the checkpoint, once the run is sure to go on.
     """
     if checkpoint := trainer.checkpoints.load_newest(terminal.notify):
         try:
@@ -80,15 +84,16 @@ def restore(
             "overwrite its results. Restore them, or start a new run in another dir."
         )
     if checkpoint and checkpoint["config"]:
-        changes |= _edits(checkpoint["config"], config, changes, trainer.folder, terminal)
+        changes = changes | _edits(checkpoint["config"], config, changes, trainer.folder, terminal)
     if any(is_under(key, *SCORING) for key in changes):
-        trainer.scoreboard.outdate()
-    if trainer.step > trainer.steps or (info["status"] == "finished" and trainer.is_done()):
+        trainer.policies.outdate()
+    is_cut_too_short = "steps" in changes and trainer.step > trainer.total_steps
+    if is_cut_too_short or (info["status"] == "finished" and trainer.is_done()):
         raise BadInput(
             f"The run is at step {trainer.step:,} already, so the change would have no effect. "
             "To train on, raise steps (and eval.stop_at, if it ended there)."
         )
-    trainer.monitor.logs.check(trainer.step)
+    trainer.reporter.logs.check(trainer.step)
 
     if damage := trainer.folder.damage_of_info():
         terminal.notify(f"{damage}. It is written again from the checkpoint.")
@@ -112,7 +117,7 @@ def choices_to_keep(info: Mapping[str, Any], changes: Changes) -> dict[str, Any]
 
 def _say_how_it_goes_on(trainer: Trainer, has_checkpoint: bool, terminal: Terminal) -> str | None:
     """Returns the reason, if any rank may not go on exactly."""
-    doubt = trainer.attributes.doubt
+    doubt = trainer.attribute_checksums.doubt
     own = trainer.collector.inexact or (Inexact(doubt) if doubt else None)
     for inexact in ranks.pooled([own] if own else []):
         how = "not exactly: the envs start new episodes" if inexact.episodes_restarted else _DOUBT

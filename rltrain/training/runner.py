@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from rltrain.config.changes import Changes
 from rltrain.config.options import seconds
 from rltrain.config.references import variables_of
 from rltrain.config.secrets import remember_secrets
@@ -14,7 +15,7 @@ from rltrain.errors import BadInput, RunFailure
 from rltrain.runs import provenance
 from rltrain.runs.curve import draw_curve
 from rltrain.runs.folder import RunFolder, new_folder_path, remove_if_unused
-from rltrain.runs.sampling import sampled_scores, sampling_notice
+from rltrain.runs.sampling_gap import sampled_scores, sampling_notice
 from rltrain.runs.tensorboard import write_hparams
 from rltrain.runs.terminal import Terminal
 from rltrain.runs.trackers.options import check_trackers
@@ -27,7 +28,7 @@ from rltrain.training import resume
 from rltrain.training.build import Built, build
 from rltrain.training.compiling import compile_run
 from rltrain.training.config import Config
-from rltrain.training.evaluate import is_deterministic
+from rltrain.training.evaluator import is_deterministic
 from rltrain.training.sizes import check_envs
 from rltrain.training.trainer import Trainer
 
@@ -39,7 +40,7 @@ class Request:
     config: Config
     command: Sequence[str] = ()
     typed_keys: Collection[str] = ()  # set on the command line, so the user expects an effect
-    stored: Config | None = None  # the config of the run in `dir`, if that is to be continued
+    previous_config: Config | None = None  # of the run in `dir`, if that is to be resumed
     callback: Callable[..., object] | None = None  # gets each log's metrics; False stops
     callback_takes_policy: bool = False
     started: float | None = None  # the time from which `time_limit` counts, if not the process's
@@ -58,10 +59,9 @@ class Run:
 def check(request: Request) -> None:
     """Raise the `BadInput` that can be found without making anything."""
     run = request.config.run
-    if request.stored:
-        resume.changes_between(request.stored, request.config)
+    _changes(request)
     if run.dir is not None:
-        RunFolder(Path(run.dir).expanduser()).check_free(resume=request.stored is not None)
+        RunFolder(Path(run.dir).expanduser()).check_free(resume=request.previous_config is not None)
     check_envs(request.config)
     check_trackers(run.log)
 
@@ -91,29 +91,38 @@ def train(request: Request) -> Run:
         ranks.joined(),
         ExitStack() as cleanup,
     ):
-        folder, earlier = _claim(request, cleanup)  # `earlier` is the run.json of a resumed run
-        changes = resume.changes_between(request.stored, config) if request.stored else {}
+        folder, previous_info = _claim(request, cleanup)  # empty unless the run is resumed
+        changes = _changes(request)
         tracking = Tracking(config.stored(), folder, terminal) if ranks.leads() else None
-        if earlier and resume.has_nothing_to_do(config, earlier, changes):
-            if not (tracking and tracking.complete(earlier["step"], bool(changes), stops.poll)):
+        if previous_info and resume.has_nothing_to_do(config, previous_info, changes):
+            if not (
+                tracking and tracking.complete(previous_info["step"], bool(changes), stops.poll)
+            ):
                 terminal.say(f"{folder.shown} has already finished. To train on, raise steps.")
-            return Run(folder.shown, earlier)
-        if earlier:
-            resume.check_ranks(earlier, folder.shown)
+            return Run(folder.shown, previous_info)
+        if previous_info:
+            resume.check_ranks(previous_info, folder.shown)
 
-        kept = resume.choices_to_keep(earlier, changes)
-        built = build(config, folder, terminal, cleanup, kept)
+        kept_choices = resume.choices_to_keep(previous_info, changes)
+        built = build(config, folder, terminal, cleanup, kept_choices)
         trainer = built.trainer
         remember_secrets(config.stored())
-        resumed = resume.restore(trainer, config, earlier, changes, terminal) if earlier else None
+        resumed = (
+            resume.restore(trainer, config, previous_info, changes, terminal)
+            if previous_info
+            else None
+        )
         _announce(built, request, terminal)
-        kept = {} if "device.compile" in changes else kept
-        resolved = built.resolved | compile_run(built.compiler, config, kept, terminal)
+        if resumed and "device.compile" in resumed["changes"]:
+            kept_choices = {}
+        resolved = built.resolved | compile_run(built.compiler, config, kept_choices, terminal)
 
         if request.callback:
-            trainer.monitor.listeners.append(_calling_back(request, trainer, stops))
-        _settle_in(trainer, config, stops, terminal)
-        folder.update_info(**_start_info(trainer, request, earlier, resumed), resolved=resolved)
+            trainer.reporter.listeners.append(_calling_back(request, trainer, stops))
+        _watch_folder(trainer, config, stops, terminal)
+        folder.update_info(
+            **_start_info(trainer, request, previous_info, resumed), resolved=resolved
+        )
         is_saved = _run(trainer, config, stops, terminal, tracking)
         title = run.label or f"{config.algo.name} on {run.env.name()}"
         try:
@@ -123,9 +132,15 @@ def train(request: Request) -> Run:
         return Run(folder.shown, ranks.from_leader(folder.read_info), stops.poll(), is_saved)
 
 
+def _changes(request: Request) -> Changes:
+    """What a resume changes. Raises `BadInput` for a key that cannot change."""
+    previous = request.previous_config
+    return resume.changes_between(previous, request.config) if previous else {}
+
+
 def _claim(request: Request, cleanup: ExitStack) -> tuple[RunFolder, dict[str, Any]]:
     """The run's folder, which only the leading rank may write to, and any run.json in it."""
-    config, resumes = request.config, request.stored is not None
+    config, resumes = request.config, request.previous_config is not None
     folder = RunFolder(Path(config.run.dir or "").expanduser())
     if ranks.leads():
         if config.run.dir is None:
@@ -139,7 +154,9 @@ def _claim(request: Request, cleanup: ExitStack) -> tuple[RunFolder, dict[str, A
 def _announce(built: Built, request: Request, terminal: Terminal) -> None:
     """Say what is about to be trained, and which of the typed keys have no effect on it."""
     config, trainer = request.config, built.trainer
-    heading = f"rltrain: {config.algo.name} for {trainer.steps:,} steps, seed {config.run.seed}"
+    heading = (
+        f"rltrain: {config.algo.name} for {trainer.total_steps:,} steps, seed {config.run.seed}"
+    )
     rows = (f"  {name:<13} {value}" for name, value in built.banner_rows.items())
     terminal.say("\n".join([heading, *rows]))
     architecture = trainer.algorithm.model.architecture
@@ -148,7 +165,10 @@ def _announce(built: Built, request: Request, terminal: Terminal) -> None:
 
 
 def _start_info(
-    trainer: Trainer, request: Request, earlier: Mapping[str, Any], resumed: dict[str, Any] | None
+    trainer: Trainer,
+    request: Request,
+    previous_info: Mapping[str, Any],
+    resumed: dict[str, Any] | None,
 ) -> dict[str, Any]:
     """What `run.json` says of a run that has just started, or has just been `resumed`."""
     config = request.config
@@ -156,20 +176,22 @@ def _start_info(
     info = {"status": "running", "step": trainer.step, "label": config.run.label}
     info |= dict.fromkeys(["final_evaluation", "best_evaluation", "sampled", "error"])
     if resumed:
-        return info | {"resumes": [*earlier["resumes"], resumed | process]}
+        return info | {"resumes": [*previous_info["resumes"], resumed | process]}
     files = [provenance.source_file(file) for file in config.run.env.files()]
     read = {"env_files": files, "variables": variables_of(config.stored())}
     return info | process | read | {"resumes": []}
 
 
-def _settle_in(trainer: Trainer, config: Config, stops: StopRequests, terminal: Terminal) -> None:
+def _watch_folder(
+    trainer: Trainer, config: Config, stops: StopRequests, terminal: Terminal
+) -> None:
     """Watch the folder's stop file, and fill the folder again if it is moved or deleted."""
     folder = trainer.folder
 
     def follow(notice: str) -> None:
         stops.watch(folder.path / "stop")
         trainer.checkpoints.replace_if_lost()
-        trainer.monitor.logs.flush()
+        trainer.reporter.logs.flush()
         terminal.say(f"Note: {notice}", "yellow")
         if folder.info:
             folder.update_info()
@@ -183,7 +205,7 @@ def _write_start_files(trainer: Trainer, config: Config) -> None:
     folder = trainer.folder
     folder.write_config(config.stored())
     folder.write(lambda: write_hparams(folder.path, config.stored()))
-    trainer.scoreboard.write_best()  # the file may be from after the checkpoint
+    trainer.policies.write_best()  # the file may be from after the checkpoint
 
 
 def _calling_back(
@@ -192,7 +214,7 @@ def _calling_back(
     def listen(metrics: dict[str, float]) -> None:
         assert request.callback
         if request.callback_takes_policy:
-            policy = trainer.scoreboard.current_policy(trainer.step)
+            policy = trainer.policies.current_policy(trainer.step)
             answer = request.callback(metrics, policy=policy)
         else:
             answer = request.callback(metrics)
@@ -223,11 +245,11 @@ def _run(
     _write_start_files(trainer, config)
     terminal.log_to(folder)
     try:
-        trainer.monitor.start(trainer.step)
+        trainer.reporter.start(trainer.step)
         if tracking:
-            tracking.start(trainer.monitor.logged_step)
-            trainer.monitor.logs.trackers.append(tracking)
-        with terminal.showing_progress(trainer.step, trainer.steps):
+            tracking.start(trainer.reporter.logged_step)
+            trainer.reporter.logs.trackers.append(tracking)
+        with terminal.showing_progress(trainer.step, trainer.total_steps):
             stop = trainer.run(stops)
     except BaseException as error:
         with suppress(OSError, RunFailure):  # a full disk must not hide the first error
@@ -250,23 +272,23 @@ def _run(
             terminal.notify(
                 "time_limit has passed without a new step. Raise it, or shorten the evaluations."
             )
-        final, sampled = trainer.scoreboard.final_at(trainer.step), None
+        final, sampled = trainer.policies.final_at(trainer.step), None
         if _only_sampling_differs(config):
-            sampled = sampled_scores(trainer.monitor.recent_returns())
+            sampled = sampled_scores(trainer.reporter.recent_returns())
         if gap := sampling_notice(sampled, final):
             command = f"rltrain eval {quoted(str(folder.shown))} deterministic=false"
             terminal.notify(f"{gap} To score it as it samples: {command}")
         terminal.log(f"Stopped by {stop.reason}." if stop else "Finished.")
         folder.update_info(
             status="stopped" if stop else "finished",
-            seconds=round(trainer.monitor.seconds, 3),
+            seconds=round(trainer.reporter.seconds, 3),
             final_evaluation=final,
             sampled=sampled,
-            best_evaluation=trainer.scoreboard.best,
+            best_evaluation=trainer.policies.best,
         )
         return True
     finally:
-        trainer.monitor.logs.close()
+        trainer.reporter.logs.close()
         status = (folder.info or {}).get("status", "running")
         with suppress(OSError):  # as above
             if tracking:

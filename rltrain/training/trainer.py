@@ -17,29 +17,30 @@ from rltrain.runtime.seeds import GlobalGenerators
 from rltrain.runtime.state import StateGroup
 from rltrain.runtime.stopping import Stop, Stopped, StopRequests
 from rltrain.runtime.transfer import Replica
-from rltrain.training.metrics import Monitor
-from rltrain.training.scoreboard import EvalSchedule, Scoreboard
+from rltrain.training.evaluations import Evaluations, PolicyKeeper
+from rltrain.training.metrics import MetricsReporter
 
 
 @dataclass(kw_only=True)
 class Trainer:
     """Collects and learns in rounds, and evaluates, logs and saves between them."""
 
-    steps: int  # a whole number of rounds
+    total_steps: int  # `steps`, rounded up to the end of a round
     log_every: int
     collector: Collector
     algorithm: Algorithm
     replica: Replica  # the actor on the inference device
     compiler: Compiler
-    evaluations: EvalSchedule
-    scoreboard: Scoreboard
-    monitor: Monitor
+    evaluations: Evaluations
+    policies: PolicyKeeper
+    reporter: MetricsReporter
     checkpoints: Checkpoints
     folder: RunFolder
     acting_threads: int | None = None  # if not as many as for learning
 
     def __post_init__(self) -> None:
-        self.attributes = PythonAttributes(self.algorithm.model)
+        # A resume cannot load the Python attributes of a user's modules, so it compares them.
+        self.attribute_checksums = PythonAttributes(self.algorithm.model)
         self._learns_on_a_gpu = self.replica.source.type != "cpu"
 
     def run(self, stops: StopRequests) -> Stop | None:
@@ -65,7 +66,7 @@ class Trainer:
 
     def train_one_round(self) -> None:
         """Collect a round, learn from it, and send the new weights to the inference device."""
-        progress = self.step / self.steps
+        progress = self.step / self.total_steps
         with using_threads(self.acting_threads) if self.acting_threads else nullcontext():
             rollout = self.collector.collect(progress)
         started = perf_counter()
@@ -75,7 +76,7 @@ class Trainer:
         if self._learns_on_a_gpu:
             wait_for(self.replica.source)  # it has only queued the update so far
         seconds = self.collector.seconds | {"update": perf_counter() - started}
-        self.monitor.add_round(self.step, rollout.episodes, seconds)
+        self.reporter.add_round(self.step, rollout.episodes, seconds)
 
     def _between_rounds(self, before: int, stops: StopRequests) -> None:
         """Do what has fallen due since the step `before`."""
@@ -94,38 +95,39 @@ class Trainer:
         if self.evaluations.lacks_final(self.step):
             self.save()  # a fault in the evaluation must not cost the training
             self.evaluations.run_final(self.step, stops)
-        if self.monitor.logged_step < self.step:
+        if self.reporter.logged_step < self.step:
             self.log()
         self.save()
 
     def log(self) -> None:
         """Write a row of metrics."""
-        self.monitor.log(self.step, self.algorithm.take_metrics())
+        self.reporter.log(self.step, self.algorithm.take_metrics())
 
     def save(self) -> None:
         """Write a checkpoint, `last.pt` and the step in `run.json`."""
-        self.monitor.logs.flush()  # the checkpoint counts their rows
+        self.reporter.logs.flush()  # the checkpoint counts their rows
         self.checkpoints.save(self.step, self.state().state_dict())
-        self.scoreboard.write_last(self.step)
-        self.folder.update_info(step=self.step, records=self.monitor.logs.state_dict())
+        self.policies.write_last(self.step)
+        csv_files = self.reporter.logs.state_dict()  # so that `compare` can tell if one was edited
+        self.folder.update_info(step=self.step, records=csv_files)
 
     def state(self) -> StateGroup:
         """All that a checkpoint holds. `resume.py` loads it."""
         return StateGroup(
             collector=self.collector,
             algorithm=self.algorithm.state,
-            attributes=self.attributes,
+            attributes=self.attribute_checksums,
             compiler=self.compiler,
             evaluations=self.evaluations,
-            scoreboard=self.scoreboard,
-            monitor=self.monitor,
-            logs=self.monitor.logs,
+            policies=self.policies,
+            metrics=self.reporter,
+            logs=self.reporter.logs,
             global_generators=GlobalGenerators(),  # last: restoring the envs may draw from them
         )
 
     def is_done(self) -> bool:
         """Whether the run has taken all its steps, or has reached `eval.stop_at`."""
-        return self.step >= self.steps or self.evaluations.has_reached_goal()
+        return self.step >= self.total_steps or self.evaluations.has_reached_goal()
 
     @property
     def step(self) -> int:

@@ -11,7 +11,7 @@ import rltrain
 from rltrain.algorithms.parts.costs import Multiplier
 from rltrain.data.episodes import Constraint
 from rltrain.runs.folder import RunFolder
-from rltrain.training.scoreboard import Scoreboard
+from rltrain.training.evaluations import Scoreboard
 from tests.helpers import NO_TRIAL, QUICK, column, compose, feature, info, small, toy, train_rounds
 
 DEFAULTS = compose("env=CartPole-v1").algo.constraint

@@ -6,7 +6,7 @@ from rltrain.collecting.acting import Acting
 from rltrain.envs.restore.journal import JournaledEnvs
 from rltrain.envs.vector.serial import SerialEnvs
 from rltrain.runtime.seeds import Seeds
-from rltrain.training.evaluate import Evaluator
+from rltrain.training.evaluator import Evaluator
 from tests.helpers import QUICK, column, info, rows, toy, weights
 from tests.toy_envs import Constant
 

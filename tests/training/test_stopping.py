@@ -6,15 +6,18 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import psutil
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.testing import assert_close
 
+import rltrain
 from rltrain.envs.vector import workers
 from rltrain.runtime import stopping
 from rltrain.system import signals
+from rltrain.training.evaluator import Evaluator
 from rltrain.training.trainer import Trainer
 from tests.helpers import QUICK, SENDS_SIGNALS, STARTED, column, info, toy, wait_until, weights
 from tests.training.test_exact_resume import results
@@ -55,7 +58,7 @@ def test_a_stop_ends_an_evaluation_and_the_resume_is_exact(cli, at, step, evalua
 
 def test_a_kill_in_the_last_save_leaves_each_step_once_in_tensorboard(cli, monkeypatch):
     def save_unless_logged(trainer):
-        if trainer.monitor.logged_step == trainer.steps:
+        if trainer.monitor.logged_step == trainer.total_steps:
             raise KeyboardInterrupt
         save(trainer)
 
@@ -136,3 +139,22 @@ def test_a_stop_gives_up_on_a_hung_env(cli, monkeypatch, where, words, status):
     assert set(psutil.Process().children()) <= set(before)
     assert "Resuming at step 64" in cli("resume", "run", "env.workers=0").err
     assert info("run")["status"] == "finished"
+
+
+def test_steps_raised_in_the_file_apply_to_a_run_that_fell_short_of_its_goal(cli):
+    cli("env=CartPole-v1", *QUICK, "eval.every=32", "eval.stop_at=400", "dir=run")
+    assert "has already finished" in cli("resume", "run").err
+    config = Path("run/config.yaml")
+    config.write_text(config.read_text().replace("\nsteps: 96\n", "\nsteps: 128\n"))
+    cli("resume", "run")
+    assert info("run")["step"] == 128
+
+
+def test_a_run_that_longer_rounds_took_past_its_steps_can_be_finished(cli, monkeypatch):
+    rltrain.train("env=CartPole-v1", *QUICK, "dir=run", callback=lambda row: False)
+    with monkeypatch.context() as patch:
+        patch.setattr(Evaluator, "evaluate", mock.Mock(side_effect=KeyboardInterrupt))
+        cli("resume", "run", "algo.rollout_steps=48", expect=130)
+    assert (info("run")["status"], info("run")["step"]) == ("stopped", 128)
+    cli("resume", "run")
+    assert (info("run")["status"], info("run")["step"]) == ("finished", 128)

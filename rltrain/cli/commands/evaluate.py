@@ -25,7 +25,7 @@ from rltrain.reports.text import aligned, counted, printable
 from rltrain.runs import provenance
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.labelled import LabelledResult, check_label, result_file, write_result
-from rltrain.runs.sampling import sampling_notice
+from rltrain.runs.sampling_gap import sampling_notice
 from rltrain.runs.stored_config import read_stored_config
 from rltrain.runs.terminal import Terminal, format_score, format_scores, further_fields, short_name
 from rltrain.runtime.devices import checked_device, gpu_arithmetic, using_threads
@@ -33,7 +33,7 @@ from rltrain.runtime.transfer import HOST, Replica
 from rltrain.system.console import quoted, show
 from rltrain.system.failures import print_failure
 from rltrain.training.envs import evaluation_envs, require_same_spaces
-from rltrain.training.evaluate import Evaluator, Scores, VideoRecorder, evaluation_starts
+from rltrain.training.evaluator import Evaluator, Scores, VideoRecorder, evaluation_starts
 from rltrain.training.offline import architecture_in
 from rltrain.training.sizes import refuse_too_many_envs
 

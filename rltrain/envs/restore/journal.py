@@ -21,7 +21,7 @@ _NOT_REPEATED = (
 
 
 class SingleEnvs(Envs, Protocol):
-    """Envs whose `reset` takes the keys of episodes, and whose `step` obeys `only`."""
+    """Envs whose `reset` starts any episode from its seed, and whose `step` obeys `only`."""
 
     progress: float  # of `env.schedule`, for the episodes that start from now
 
@@ -48,18 +48,20 @@ class JournaledEnvs:
         self.observations, self.actions = envs.observations, envs.actions
         self.core: Core = self
         self.doubt: str | None = None
-        self._keys: list[int] = []
+        self._seeds: list[int] = []  # of the episodes under way, before `episode_seed` mixes them
         self._progress: list[float] = []  # of the schedule, when each episode began
         self._obs: Arrays = {}
-        self._log: list[np.ndarray] = []  # the latest steps of all envs
+        self._actions: list[np.ndarray] = []  # the latest steps of all envs
         self._now, self._began = 0, [0] * envs.count
         self._returns = np.zeros(envs.count)
 
     def reset(self, seeds: Sequence[int]) -> Arrays:
         """Start an episode for each seed. Any other envs show a copy of the first."""
-        keys, progress = list(seeds), [self.envs.progress] * len(seeds)
-        if not (self._keys and not self._now and (keys, progress) == (self._keys, self._progress)):
-            self._restart(keys, progress)  # else they are at that start already
+        seeds, progress = list(seeds), [self.envs.progress] * len(seeds)
+        if not (
+            self._seeds and not self._now and (seeds, progress) == (self._seeds, self._progress)
+        ):
+            self._restart(seeds, progress)  # else they are at that start already
         return self._obs
 
     def step(self, actions: np.ndarray, only: Sequence[int] | None = None) -> StepResult:
@@ -81,7 +83,7 @@ class JournaledEnvs:
         flat, result = self.envs.step_while_plain(act, len(actions))
         rewards = np.array(flat, float).reshape(-1, self.count)
         if flat:
-            self._log.extend(actions[: len(rewards)].copy())
+            self._actions.extend(actions[: len(rewards)].copy())
             self._returns = added_in_order(self._returns, rewards)
             self._count_steps(len(rewards))
         return rewards, result and self._note(actions[len(rewards)], result)
@@ -96,14 +98,14 @@ class JournaledEnvs:
             self.envs.rewind()
 
     def state_dict(self) -> dict[str, Any]:
-        """Each episode's key and actions or its env's own state, and checksums to check them by."""
+        """Each episode's seed and actions or its env's own state, and checksums of the envs."""
         states, ages = self.envs.own_states(), [self._now - began for began in self._began]
         replayed = [age for age, state in zip(ages, states, strict=True) if state is None]
         if replayed and not self._longest:
             raise CannotRestore("env.replay_actions is false")
         if max(replayed, default=0) > self._longest:
             raise CannotRestore(f"an episode was longer than env.replay_limit={self._longest:_}")
-        episodes = {"keys": self._keys, "progress": self._progress, "ages": ages, "own": states}
+        episodes = {"keys": self._seeds, "progress": self._progress, "ages": ages, "own": states}
         checks = {"obs": self._obs, "returns": self._returns, "checksums": self.envs.checksums()}
         return episodes | checks | {"actions": np.array(self._actions_needed())}
 
@@ -121,11 +123,11 @@ class JournaledEnvs:
         self.envs.close()
 
     def _note(self, actions: np.ndarray, result: StepResult) -> StepResult:
-        self._log.append(actions.copy())
+        self._actions.append(actions.copy())
         self._returns = self._returns + result.reward
         self._count_steps(1)
         for env in result.last_infos:
-            self._keys[env] += NEXT_EPISODE
+            self._seeds[env] += NEXT_EPISODE
             self._progress[env] = self.envs.progress
             self._began[env], self._returns[env] = self._now, 0.0
         return result
@@ -133,14 +135,14 @@ class JournaledEnvs:
     def _count_steps(self, steps: int) -> None:
         self._now += steps
         if self._now % _TRIM_EVERY < steps:
-            self._log = self._actions_needed()
+            self._actions = self._actions_needed()
 
-    def _restart(self, keys: list[int], progress: list[float]) -> None:
-        self._keys, self._progress, self._log = list(keys), list(progress), []
+    def _restart(self, seeds: list[int], progress: list[float]) -> None:
+        self._seeds, self._progress, self._actions = list(seeds), list(progress), []
         self._now, self._began, self._returns[:] = 0, [0] * self.count, 0.0
-        self._obs = self.envs.reset(keys, progress)
+        self._obs = self.envs.reset(seeds, progress)
         for rows in self._obs.values():
-            rows[len(keys) :] = rows[0]
+            rows[len(seeds) :] = rows[0]
 
     def _restore(self, state: dict[str, Any], replay_under: list[bool]) -> None:
         replayed = [env for env, own in enumerate(state["own"]) if own is None]
@@ -160,7 +162,7 @@ class JournaledEnvs:
             if not np.array_equal(rows[replayed], state["obs"][key][replayed]):
                 raise CannotRestore(_NOT_REPEATED)
             rows[:] = state["obs"][key]
-        self._log, self._now = list(state["actions"]), max(state["ages"])
+        self._actions, self._now = list(state["actions"]), max(state["ages"])
         self._began = [self._now - age for age in state["ages"]]
         self._returns[:] = state["returns"]
 
@@ -190,4 +192,4 @@ class JournaledEnvs:
 
     def _actions_needed(self) -> list[np.ndarray]:
         steps = min(self._now - min(self._began), self._longest)
-        return self._log[-steps:] if steps else []
+        return self._actions[-steps:] if steps else []

@@ -100,7 +100,7 @@ class Evaluator:
         count = math.ceil(count / tasks) * tasks
         starts = evaluation_starts(self._seeds, math.ceil(count / width) * width, final)
         self._prepare()
-        self._acting.others.take_seats(self._deterministic)
+        self._acting.other_players.join_games(self._deterministic)
         episodes: list[Episode] = []
 
         def at_each_step(ended: int) -> None:

@@ -18,11 +18,11 @@ from rltrain.runtime.seeds import GlobalGenerators
 from rltrain.runtime.stopping import Stopped, StopRequests
 from rltrain.runtime.storage import save_tensors
 from rltrain.runtime.transfer import Replica
-from rltrain.training.evaluate import EvalOptions, Evaluator, Scores, VideoRecorder
-from rltrain.training.metrics import Monitor
+from rltrain.training.evaluator import EvalOptions, Evaluator, Scores, VideoRecorder
+from rltrain.training.metrics import MetricsReporter
 
 
-class Scoreboard:
+class PolicyKeeper:
     """Keeps the latest, best and final evaluation, and writes `best.pt` and `last.pt`."""
 
     def __init__(
@@ -32,7 +32,7 @@ class Scoreboard:
         limit: Constraint | None,
     ) -> None:
         """`policy_file` makes a file's contents from the current weights, a step and scores."""
-        self._folder, self._policy_file, self._limit = folder, policy_file, limit
+        self._folder, self._policy_file, self.limit = folder, policy_file, limit
         self.latest: Scores | None = None
         self.final: Scores | None = None
         self.best: Scores | None = None
@@ -43,7 +43,7 @@ class Scoreboard:
         """Take an evaluation, and write `best.pt` if it is the best so far."""
         self.latest = scores = {"step": step, **scores}
         # A tie goes to the policy that has trained longer.
-        if self.best is None or self._merit(scores) >= self._merit(self.best):
+        if self.best is None or _merit(scores, self.limit) >= _merit(self.best, self.limit):
             self.best, self._best_policy = scores, self.policy_file(step)
             self.write_best()
 
@@ -69,10 +69,6 @@ class Scoreboard:
         self.best = None
         self.add(step, scores)
         self.latest, self.is_outdated = None, False
-
-    def has_reached(self, goal: float) -> bool:
-        """Whether the latest evaluation has that return, inside any cost limit."""
-        return self.latest is not None and self._merit(self.latest) >= (0, goal)
 
     def final_at(self, step: int) -> Scores | None:
         """The final evaluation, unless the run has trained on since."""
@@ -112,13 +108,9 @@ class Scoreboard:
         self.latest, self.final, self.best, self.is_outdated = ranks.from_leader(lambda: own)
         self._best_policy = copy.deepcopy(state["best_policy"])  # it outlives the mapped file
 
-    def _merit(self, scores: Scores) -> tuple[float, float]:
-        """Inside a cost limit the return counts, and outside it the distance to the limit."""
-        return -self._limit.excess(scores) if self._limit else 0.0, scores["return_mean"]
-
 
 @dataclass(kw_only=True)
-class EvalSchedule:
+class Evaluations:
     """Evaluates a run. If a stop cuts that short, it raises `Stopped` and leaves no trace."""
 
     options: EvalOptions
@@ -126,24 +118,24 @@ class EvalSchedule:
     video_recorder: VideoRecorder | None
     model: Model
     replica: Replica  # the model's actor, as the evaluator plays it
-    scoreboard: Scoreboard
-    monitor: Monitor
+    policies: PolicyKeeper
+    reporter: MetricsReporter
     folder: RunFolder
     is_fine_tuning: bool  # the run starts from a policy, which best.pt has to beat
     is_due: bool = False  # a periodic evaluation has yet to finish at this step
 
     def score_starting_policy(self, step: int, stops: StopRequests) -> None:
         """Evaluate what later policies have to beat: an outdated `best.pt`, or `init_from`."""
-        board, final = self.scoreboard, not self.options.every  # on the same starts as those
-        if self.evaluator and board.is_outdated:
+        policies, final = self.policies, not self.options.every  # on the same starts as those
+        if self.evaluator and policies.is_outdated:
             try:
-                with board.best_weights_in(self.model) as best_step:
+                with policies.best_weights_in(self.model) as best_step:
                     scores, _ = self._play(final, stops)
-                    self.monitor.add_rescoring(best_step, scores)
-                    board.rescore(best_step, scores)
+                    self.reporter.add_rescoring(best_step, scores)
+                    policies.rescore(best_step, scores)
             finally:
                 self.replica.sync()
-        elif self.evaluator and self.is_fine_tuning and not (step or board.best):
+        elif self.evaluator and self.is_fine_tuning and not (step or policies.best):
             self._keep(step, *self._play(final, stops))
 
     def note_round(self, before: int, step: int) -> None:
@@ -152,28 +144,31 @@ class EvalSchedule:
 
     def run_periodic(self, step: int, stops: StopRequests) -> None:
         """Run a periodic evaluation, unless this step has had one."""
-        latest = self.scoreboard.latest
+        latest = self.policies.latest
         if self.evaluator and not (latest and latest["step"] == step):
             self._keep(step, *self._play(False, stops))
         self.is_due = False
 
     def lacks_final(self, step: int) -> bool:
         """Whether a run that ends at `step` still needs its final evaluation."""
-        return self.evaluator is not None and not self.scoreboard.final_at(step)
+        return self.evaluator is not None and not self.policies.final_at(step)
 
     def run_final(self, step: int, stops: StopRequests) -> None:
         """Run the final evaluation. It chooses `best.pt` only in a run without periodic ones."""
         if self.options.every:
             self.run_periodic(step, stops)
         scores, videos = self._play(True, stops)
-        self.monitor.add_final_evaluation(scores)
-        self.scoreboard.final = {"step": step, **scores}
+        self.reporter.add_final_evaluation(scores)
+        self.policies.final = {"step": step, **scores}
         if not self.options.every:
             self._keep(step, scores, videos)
 
     def has_reached_goal(self) -> bool:
         """Whether the latest evaluation has reached `eval.stop_at`."""
-        return (goal := self.options.stop_at) is not None and self.scoreboard.has_reached(goal)
+        goal, latest = self.options.stop_at, self.policies.latest
+        if goal is None or latest is None:
+            return False
+        return has_reached(latest, goal, self.policies.limit)
 
     def state_dict(self) -> dict[str, Any]:
         return {"is_due": self.is_due}
@@ -187,7 +182,7 @@ class EvalSchedule:
         generators = GlobalGenerators()  # an env may draw from them
         before = generators.state_dict()
         count = self.options.final_episodes if final else self.options.episodes
-        with self.monitor.evaluating(final) as self.evaluator.on_progress:
+        with self.reporter.evaluating(final) as self.evaluator.on_progress:
             scores, videos = self.evaluator.evaluate(count, final=final, stop=stops.poll), []
         if scores and self.video_recorder and not (final and self.options.every):
             videos = self.video_recorder.play(final=False, stop=stops.poll)
@@ -199,8 +194,18 @@ class EvalSchedule:
 
     def _keep(self, step: int, scores: Scores, videos: list[Video]) -> None:
         """Make an evaluation a row of `eval.csv` and a candidate for `best.pt`."""
-        self.monitor.add_evaluation(step, scores)
-        self.scoreboard.add(step, scores)
+        self.reporter.add_evaluation(step, scores)
+        self.policies.add(step, scores)
         if videos:
             name = f"videos/{step:012d}.mp4"
             self.folder.write(lambda: VideoRecorder.save(videos, self.folder.path / name))
+
+
+def has_reached(scores: Scores, goal: float, limit: Constraint | None) -> bool:
+    """Whether an evaluation has the return `goal`, inside any cost limit."""
+    return _merit(scores, limit) >= (0, goal)
+
+
+def _merit(scores: Scores, limit: Constraint | None) -> tuple[float, float]:
+    """Inside a cost limit the return counts, and outside it the distance to the limit."""
+    return -limit.excess(scores) if limit else 0.0, scores["return_mean"]
