@@ -14,20 +14,21 @@ from hydra._internal.config_loader_impl import ConfigLoaderImpl  # noqa: TID251
 from hydra.core.override_parser import overrides_parser
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import DictConfig, ListConfig
+from omegaconf.errors import OmegaConfBaseException
 
 
 def install(patch):
     """`patch` is a `pytest.MonkeyPatch`, which can undo it."""
     for kind in (DictConfig, ListConfig):
         patch.setattr(kind, "__deepcopy__", lambda node, memo: _copy_of(node, node._get_parent()))
-    for owner, name, key, handed_out in (
-        (omegaconf.base, "parse", _arguments, _as_it_is),
-        (overrides_parser, "create_functions", _arguments, _as_it_is),
-        (OverridesParser, "parse_rule", lambda parser, *words: words, copy.deepcopy),
-        (defaults_list, "_create_interpolation_map", _choices_so_far, _as_it_is),
-        (ConfigLoaderImpl, "_compose_config_from_defaults_list", _files_to_merge, copy.deepcopy),
+    for owner, name, quicker in (
+        (omegaconf.base, "parse", functools.cache),
+        (overrides_parser, "create_functions", functools.cache),
+        (OverridesParser, "parse_rule", _parsing_once),
+        (defaults_list, "_create_interpolation_map", _only_if_needed),
+        (ConfigLoaderImpl, "_compose_config_from_defaults_list", _merging_the_start_once),
     ):
-        patch.setattr(owner, name, _remembering(getattr(owner, name), key, handed_out))
+        patch.setattr(owner, name, quicker(getattr(owner, name)))
 
 
 def _copy_of(node, parent):
@@ -48,33 +49,46 @@ def _copy_of(node, parent):
     return new
 
 
-def _remembering(function, key_of, handed_out):
-    results = {}
+def _parsing_once(parse):
+    known = {}
 
-    @functools.wraps(function)
-    def remembered(*arguments, **named):
-        key = key_of(*arguments, **named)
-        if key not in results:
-            results[key] = function(*arguments, **named)
-        return handed_out(results[key])
+    def parse_rule(parser, word, rule_name):
+        if (word, rule_name) not in known:
+            known[word, rule_name] = parse(parser, word, rule_name)
+        return copy.deepcopy(known[word, rule_name])
 
-    return remembered
+    return parse_rule
 
 
-def _as_it_is(result):
-    return result
+def _only_if_needed(create):
+    """Hydra builds this for each file, but reads it only for a default like `${algo}/${env}`."""
+
+    def interpolation_map(overrides, defaults, self_added):
+        needed = any(each.is_interpolation() for each in defaults)
+        return create(overrides, defaults, self_added) if needed else None
+
+    return interpolation_map
 
 
-def _arguments(*arguments, **named):
-    return arguments, tuple(named.items())
+def _merging_the_start_once(merge):
+    """The files up to the algorithm's are the largest, and few tests differ in them."""
+    known = {}
 
+    def merged(loader, defaults, repo):
+        paths = [each.config_path for each in defaults]
+        count = next((n for n, path in enumerate(paths) if path.startswith("env/")), len(paths))
+        # With their contents and schemas, which a test may change under the same name.
+        schemas = list(map(repo.get_schema_source().is_config, paths[:count]))
+        files = [(file.header, file.config) for file in map(repo.load_config, paths[:count])]
+        key = repr((defaults[:count], files, schemas))
+        if key not in known:
+            known[key] = merge(loader, defaults[:count], repo)
+        config = copy.deepcopy(known[key])
+        try:
+            for default in defaults[count:]:
+                config.merge_with(loader._load_single_config(default, repo).config)
+        except OmegaConfBaseException:
+            return merge(loader, defaults, repo)  # for Hydra's own message
+        return config
 
-def _choices_so_far(overrides, defaults_list, self_added):
-    return repr((overrides.known_choices, defaults_list, self_added))
-
-
-def _files_to_merge(loader, defaults, repo):
-    """With their contents and schemas, which a test may change under the same name."""
-    paths, schemas = [each.config_path for each in defaults], repo.get_schema_source()
-    files = [(file.header, file.config) for file in map(repo.load_config, paths)]
-    return repr((defaults, files, [schemas.is_config(path) for path in paths]))
+    return merged

@@ -30,7 +30,7 @@ def covering_cases(features, impossible=()):
     pairs = pairs_in(choice for group in groups for choice in group)
     missing, cases = {(a, b) for a, b in pairs if a[0] != b[0] and can_be([a, b])}, []
     while missing:
-        tried = map(grown_from, generator.choices(sorted(missing), k=10))
+        tried = map(grown_from, generator.choices(sorted(missing), k=20))
         whole = [case for case in tried if len(case) == len(groups)]
         best = max(whole, key=lambda case: len(pairs_in(case) & missing))
         missing -= pairs_in(best)

@@ -45,10 +45,11 @@ def test_quantiles_split_at_the_median(cli):
 
 
 def test_tqc_bootstraps_at_a_time_limit(cli):
-    words = toy("Effort"), "env.max_episode_steps=8", "algo.gamma=0.8", "algo.tau=1", "steps=5000"
+    words = toy("Effort"), "env.max_episode_steps=8", "algo.gamma=0.6", "algo.tau=1", "steps=800"
+    words += "algo.lr={start:0.03,end:0}", "device.compile=false", "eval.episodes=0"
     no_entropy = "algo.temperature=0", "algo.learn_temperature=false"
-    train(cli, "algo=tqc", *words, *no_entropy, "algo.critic.quantiles=5")
-    assert rltrain.load("run").value(ONE) == pytest.approx(5, rel=0.03)
+    cli(*small("algo=tqc"), *RUN, *words, *no_entropy, "algo.critic.quantiles=5", "dir=run")
+    assert rltrain.load("run").value(ONE) == pytest.approx(2.5, rel=0.03)
 
 
 @pytest.mark.parametrize(("correction", "unbiased"), [(1, True), (0, False)])

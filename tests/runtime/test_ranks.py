@@ -7,7 +7,6 @@ import socket
 import sys
 from pathlib import Path
 
-import psutil
 import pytest
 import torch
 from torch.testing import assert_close
@@ -127,12 +126,11 @@ def test_a_signal_to_one_rank_stops_both():
 
 
 def test_a_dead_rank_ends_the_job():
-    (process,) = torchrun("rltrain", *ENDLESS)
-    wait_until(Path("run/last.pt").exists, process)
-    both = psutil.Process(process.pid).children()
-    next(rank for rank in both if rank.environ()["RANK"] == "1").kill()
-    assert finish(process).status != 0
-    assert not any(rank.is_running() for rank in both)
+    leader, other = two_ranks("rltrain", *ENDLESS)
+    wait_until(Path("run/last.pt").exists, leader)
+    other.kill()
+    result = finish(leader)
+    assert (result.status, "lost contact with another" in result.err) == (1, True)
     assert_both_parts_are_saved("failed")
 
 

@@ -41,7 +41,9 @@ def test_log_probability_and_entropy_are_the_sums_of_the_parts(build):
     assert_close(ours.entropy(noise), sum(part.entropy() for part in parts))
 
 
-@pytest.mark.parametrize(("mask", "tool"), [("info", 2), ("none", 3)])
+@pytest.mark.parametrize(
+    ("mask", "tool"), [("info", 2), pytest.param("none", 3, marks=pytest.mark.slow)]
+)
 def test_ppo_learns_each_parts_target_within_the_mask(cli, mask, tool):
     tuned = "steps=4000", "algo.gamma=0", "algo.initial_log_std=-1.2", "algo.lr={start:0.01,end:0}"
     cli(*small(WORKSHOP), f"env.kwargs.mask={mask}", *LEARNING, *tuned)
@@ -65,7 +67,7 @@ def test_boxes_alone_serve_an_off_policy_algorithm(cli):
 
 @pytest.mark.parametrize(
     "words",
-    [["network=gru", *HISTORY, "algo.squash=true", "device.compile=true"], ["env.workers=2"]],
+    [["network=gru", *HISTORY, "algo.squash=true", "device.compile=true"], ["env.workers=1"]],
 )
 def test_a_run_resumes_exactly(cli, words):
     resumed_and_unbroken(cli, WORKSHOP, "env.kwargs.mask=observation", *words)

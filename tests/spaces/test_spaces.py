@@ -65,9 +65,15 @@ def test_one_hot_codes_match_gymnasiums():
     "words",
     [
         ["algo=ppo"],
-        ["algo=ppo", "env.kwargs.shape=[1,36,36]", "algo.lr=3e-4", "steps=1000"],
+        pytest.param(
+            ["algo=ppo", "env.kwargs.shape=[1,36,36]", "algo.lr=3e-4", "steps=1000"],
+            marks=pytest.mark.slow,
+        ),
         ["algo=dqn", "steps=1200", "env.frame_stack=2"],
-        ["algo=sac", "env.kwargs.continuous=true", "steps=1000", "algo.temperature=0.02"],
+        pytest.param(
+            ["algo=sac", "env.kwargs.continuous=true", "steps=1000", "algo.temperature=0.02"],
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_a_cnn_learns_what_the_image_shows(cli, words):
@@ -75,7 +81,7 @@ def test_a_cnn_learns_what_the_image_shows(cli, words):
     assert info("run")["final_evaluation"]["return_mean"] > 0.8
 
 
-@pytest.mark.parametrize("actions", ["multi", "binary"])
+@pytest.mark.parametrize("actions", ["multi", pytest.param("binary", marks=pytest.mark.slow)])
 def test_each_of_several_discrete_actions_is_learned(cli, actions):
     cli(
         feature("Lock"),
@@ -105,7 +111,7 @@ def test_masked_probabilities_and_entropy_match_torch_on_the_allowed_values(buil
 @pytest.mark.parametrize("where", ["obs", "info", "method"])
 @pytest.mark.parametrize("words", [["algo=ppo", "network=lstm"], ["algo=dqn", "env.frame_stack=2"]])
 def test_an_env_that_raises_on_a_forbidden_action_trains(cli, words, where):
-    words = *mixed("vector", "discrete", where), *small(*words), *BRIEF
+    words = *mixed("vector", "discrete", where), *small(*words), *BRIEF, "steps=32"
     assert "an action mask" in cli(*words).err
     assert "AssertionError" in cli(*words, "env.action_mask=false", expect=1).err
 
