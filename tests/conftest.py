@@ -8,6 +8,7 @@ import pytest
 import torch
 from hydra.core.config_store import ConfigStore
 from hypothesis import settings
+from llvmlite.binding import Target
 
 from rltrain.cli.main import main
 from rltrain.runs.folder import RunFolder
@@ -60,6 +61,21 @@ def _one_thread(request, monkeypatch):
     """Another test has the other core, and a thread that waits for it spins."""
     if not request.node.get_closest_marker("slow"):
         monkeypatch.setenv("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture(autouse=True)
+def _hasty_builds(request, monkeypatch):
+    """LLVM's optimising takes longer than a tiny run gains from it, and changes no result."""
+    if not ("full_builds" in request.fixturenames or request.node.get_closest_marker("slow")):
+        create = Target.create_target_machine
+        monkeypatch.setattr(
+            Target, "create_target_machine", lambda *x, **named: create(*x, **named | {"opt": 0})
+        )
+
+
+@pytest.fixture
+def full_builds():
+    """Native code is built as it is for users."""
 
 
 @pytest.fixture(autouse=True)

@@ -73,6 +73,7 @@ def test_huge_rewards_need_the_reward_normaliser(cli, normalize, learns):
     assert (rltrain.load("run").value(np.ones(1)) == pytest.approx(2e5, rel=0.1)) == learns
 
 
+@pytest.mark.usefixtures("full_builds")
 def test_cartpole_is_solved_compiled_and_the_same_command_repeats(cli):
     words = "algo=ppo", "env=CartPole-v1", "device=cpu"
     cli(*words, "dir=a")

@@ -52,7 +52,7 @@ def test_a_wrong_gradient_of_any_parameter_is_caught(
     build, factors, monkeypatch, request, name, device
 ):
     if not request.node.get_closest_marker("slow"):
-        monkeypatch.setattr(self_check, "TRIALS", 2)  # a fault costs all of them
+        monkeypatch.setattr(self_check, "TRIALS", 1)  # a fault costs all of them
     with simulated() if device == "cuda" else nullcontext():
         built = build(*CASES[name], f"device={device}", "device.precision=fp32", "eval.episodes=0")
         names = {x: key for key, x in built.trainer.algorithm.model.named_parameters()}

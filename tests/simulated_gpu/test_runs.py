@@ -27,6 +27,8 @@ WHOLE_LIFE = {
 }
 # These have their data on the host, or ask it for the rewards of new goals or the rows that count.
 NEED_THE_HOST = "data on the host", "a replay on the host", "hindsight", *GAMES
+# These functions do a part of what another does, so only a whole life makes graphs of them.
+PARTS_OF_OTHERS = "learn_critics_only", "Acting.choose"
 
 
 def test_every_algorithm_is_listed():
@@ -80,8 +82,10 @@ def test_it_learns_what_it_learns_on_the_cpu_in_graphs_and_on_mps(build_case, na
     if name not in WHOLE_LIFE:
         with simulated():
             built = build_case(name, "cuda", "cuda")
+            programs = built.compiler.programs
+            programs[:] = [each for each in programs if not each.name.endswith(PARTS_OF_OTHERS)]
             # The CPU's weights are a stricter oracle than the compiler's own check.
-            built.compiler.compile(checks={each.name: PASSED for each in built.compiler.programs})
+            built.compiler.compile(checks={each.name: PASSED for each in programs})
             learned = weights_after_training(built)
         assert_close(learned, expected, rtol=0, atol=0)
     with simulated("mps"):  # where statistics are float32
