@@ -11,7 +11,7 @@ from torch.testing import assert_close
 
 import rltrain
 from rltrain.compile.compiler import PASSED
-from tests.helpers import ROOT, info, rows, small, train_rounds, weights
+from tests.helpers import OFFLINE, ROOT, info, rows, small, train_rounds, weights
 from tests.simulated_gpu import simulated
 from tests.simulated_gpu.cases import ALGORITHMS, CASES, GAMES
 
@@ -19,12 +19,8 @@ RUN = (
     *("steps=64", "log.every=32", "device.precision=fp32", "algo.lr={start:3e-3,end:0}"),
     *("eval.episodes=1", "eval.final_episodes=2", "eval.length_cap=5"),
 )
-# These stand for the others: on-policy, from a replay, and from data. Each stops at the given step.
-WHOLE_LIFE = {
-    "ppo": (32, ["steps=64"]),
-    "sac": (32, ["algo.warmup_steps=24", "steps=40"]),
-    "iql": (4, ["steps=8", "log.every=4"]),
-}
+# These stand for the others in a run's whole life: on-policy, from a replay, and from data.
+WHOLE_LIFE = "ppo", "sac", "iql"
 # These have their data on the host, or ask it for the rewards of new goals or the rows that count.
 NEED_THE_HOST = "data on the host", "a replay on the host", "hindsight", *GAMES
 # These functions do a part of what another does, so only a whole life makes graphs of them.
@@ -41,10 +37,14 @@ def assert_same_run(folder, oracle):
     assert info(folder)["final_evaluation"] == info(oracle)["final_evaluation"]
 
 
-@pytest.mark.parametrize("name", WHOLE_LIFE)
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=() if x in WHOLE_LIFE else pytest.mark.slow) for x in ALGORITHMS]
+)
 def test_a_run_trains_stops_resumes_evaluates_and_exports(cli, name):
     """One device runs CUDA graphs, and the other runs eagerly."""
-    stop, pace = WHOLE_LIFE[name]
+    stop, pace = 32, ["steps=64"] if name == "ppo" else ["algo.warmup_steps=24", "steps=40"]
+    if f"algo={name}" in OFFLINE:
+        stop, pace = 4, ["steps=8", "log.every=4"]
     words = *small(*CASES[name]), *RUN, *pace
     cli(*words, "dir=cpu")
     for device, acts_on, compiled in (("cuda", "cuda:0", True), ("split", "cpu", False)):
