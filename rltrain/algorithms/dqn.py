@@ -4,7 +4,7 @@ Rainbow is a config of it.
 """
 
 from collections.abc import Iterable, Mapping
-from typing import ClassVar, Literal, cast
+from typing import Annotated, ClassVar, Literal, cast
 
 import numpy as np
 import torch
@@ -14,21 +14,20 @@ from rltrain.algorithms.interface import AlgorithmOptions, Setup
 from rltrain.algorithms.parts.experience import open_source
 from rltrain.algorithms.parts.exploration import Sampling
 from rltrain.algorithms.parts.options import OffPolicyOptions
-from rltrain.config.options import Count, NonNegative
+from rltrain.config.options import Count, NonNegative, Unused
 from rltrain.data.rollout import Rollout
 from rltrain.errors import BadInput
 from rltrain.maths.distributions import Greedy
 from rltrain.maths.losses import ERRORS
 from rltrain.maths.schedules import Scheduled, passes_multiple, value_at
 from rltrain.networks.actor import Actor
-from rltrain.networks.bounds import is_bounded_box
-from rltrain.networks.heads import GreedyHead, HeadOptions
+from rltrain.networks.heads import GreedyHead, HeadOptions, is_bounded_box
 from rltrain.networks.model import Model
 from rltrain.networks.value_head import NoisyGreedy, ValueHead, ValueHeadOptions
 from rltrain.runtime.optimizer import Adam, Target, flat_gradients
 from rltrain.runtime.state import StateGroup
 from rltrain.runtime.tensor_groups import Averages, Hyperparameters
-from rltrain.spaces.actions import Actions, DiscreteActions
+from rltrain.spaces.actions import DiscreteActions
 
 
 class DQNOptions(OffPolicyOptions):
@@ -37,20 +36,19 @@ class DQNOptions(OffPolicyOptions):
     fixed_keys = (*OffPolicyOptions.fixed_keys, "head")
     handles_memory, has_critic = True, False
 
+    critic_lr: Annotated[Scheduled | None, Unused("DQN has one network")]
     epsilon: Scheduled
     target_every: Count
     double_q: bool
-    loss: Literal["squared", "huber"]
-    head: ValueHeadOptions | None = None  # optional, for programs from before these keys
-    cost_limit: NonNegative | None = None  # only to be refused with the reason
-
-    def unused_keys(self, actions: Actions) -> dict[str, str]:
-        unused = super().unused_keys(actions) | {"critic_lr": "DQN has one network"}
-        if self.head and (self.head.atoms or self.head.quantiles):
-            unused["loss"] = "atoms and quantiles have losses of their own"
-        if self.head and not self.head.atoms:
-            unused["head.support"] = "algo.head.atoms is not set"
-        return unused
+    loss: Annotated[
+        Literal["squared", "huber"],
+        Unused(
+            "atoms and quantiles have losses of their own",
+            lambda algo: algo.head.atoms or algo.head.quantiles,
+        ),
+    ]
+    head: ValueHeadOptions
+    cost_limit: NonNegative | None  # only to be refused with the reason
 
 
 class EpsilonGreedy(Sampling):
@@ -81,7 +79,7 @@ class DQN:
         _check(options, setup)
         self.options = options
         head = HeadOptions(kind="greedy", noise=value_at(options.epsilon, 1.0))
-        values = options.head if options.head and not options.head.is_plain() else None
+        values = None if options.head.is_plain() else options.head
         architecture = setup.architecture(options, head).model_copy(update={"value_head": values})
         self.model = setup.start(self.model_type(architecture))
         actor = self.model.actor

@@ -7,8 +7,13 @@ from urllib.parse import unquote
 from hydra.errors import HydraException, MissingConfigException
 from omegaconf.errors import OmegaConfBaseException
 
-from rltrain.cli.hydra.plugins import refuse_missing_extra
-from rltrain.errors import BadInput, suggest
+from rltrain.errors import BadInput, install_hint, suggest
+
+_EXTRAS = {  # that bring these choices
+    "hydra/launcher=submitit_slurm": "slurm",
+    "hydra/launcher=submitit_local": "slurm",
+    "hydra/launcher=ray": "ray",
+}
 
 
 @contextmanager
@@ -18,7 +23,9 @@ def hydra_errors() -> Iterator[None]:
         yield
     except MissingConfigException as error:
         group, _, choice = (error.missing_cfg_file or "").rpartition("/")
-        refuse_missing_extra(group, choice)
+        if extra := _EXTRAS.get(f"{group}={choice}"):
+            hint = install_hint(extra)
+            raise BadInput(f"{group}={choice} needs the {extra} extra. {hint}") from None
         if not error.options:
             raise BadInput(_first_line(error)) from None
         choice = unquote(choice)

@@ -1,5 +1,6 @@
 """What Hydra does for a command without `-m`: show its config, or run it as a job."""
 
+from argparse import Namespace
 from collections.abc import Callable
 
 from hydra.core.utils import run_job
@@ -9,20 +10,29 @@ from omegaconf import DictConfig, OmegaConf
 from rltrain.cli.hydra.composer import PRIMARY, Composer, overrides_of
 from rltrain.cli.hydra.errors import hydra_errors
 from rltrain.cli.hydra.internals import Callbacks
+from rltrain.errors import BadInput
 
 
-def show_config(
-    composer: Composer, config: DictConfig, part: str, package: str | None, resolve: bool
-) -> None:
-    """Print what `--cfg` asks for."""
+def show_config(composer: Composer, config: DictConfig, flags: Namespace) -> None:
+    """Print what `--cfg` or `--info` asks for."""
+    overrides = overrides_of(config)
     with hydra_errors():
-        composer.hydra.show_cfg(PRIMARY, overrides_of(config), part, package, resolve)
+        if flags.cfg:
+            composer.hydra.show_cfg(PRIMARY, overrides, flags.cfg, flags.package, flags.resolve)
+        else:
+            composer.hydra.show_info(flags.info, PRIMARY, overrides)
 
 
-def show_info(composer: Composer, config: DictConfig, topic: str) -> None:
-    """Print what `--info` asks for."""
-    with hydra_errors():
-        composer.hydra.show_info(topic, PRIMARY, overrides_of(config))
+def refuse_sweep_settings(hydra: DictConfig) -> None:
+    """One run would ignore them, and train right here."""
+    choices = hydra.runtime.choices
+    if (
+        choices["hydra/launcher"] not in ("processes", "basic")
+        or choices["hydra/sweeper"] != "basic"
+        or hydra.sweeper.params
+        or getattr(hydra.mode, "name", None) == "MULTIRUN"
+    ):
+        raise BadInput("Hydra's launchers and sweepers only run sweeps. Add -m.")
 
 
 def run_as_job(composer: Composer, config: DictConfig, job: Callable[[], int]) -> int:
