@@ -56,10 +56,12 @@ def test_the_work_of_a_step_counts_each_use_of_a_weight(build):
 def test_auto_threads_follow_the_update_and_omp_num_threads(build, monkeypatch, asked, threads):
     monkeypatch.setattr(devices, "cores_of_rank", lambda: 8)
     monkeypatch.setenv("OMP_NUM_THREADS", asked)
-    assert build("env=CartPole-v1").threads == 1
+    assert build("env=CartPole-v1").resolved["threads"] == 1
     large = "network.hidden=[256,256]", "algo.batch_size=256", "algo.rollout_steps=128"
-    assert build("env=CartPole-v1", *large, "network.orthogonal=false").threads == threads
-    assert build("env=CartPole-v1", "device.threads=5").threads == 5
+    assert (
+        build("env=CartPole-v1", *large, "network.orthogonal=false").resolved["threads"] == threads
+    )
+    assert build("env=CartPole-v1", "device.threads=5").resolved["threads"] == 5
 
 
 def test_a_resume_reuses_devices_only_where_they_exist():

@@ -67,8 +67,8 @@ def test_a_first_try_on_the_cpu_does_not_change_the_initial_weights(build):
 @pytest.mark.usefixtures("eight_cores")
 def test_a_cnn_that_acts_on_the_cpu_gets_its_cores(build):
     with simulated():
-        assert build(*LIKE_ATARI, "device=split").threads == 8
-        assert build(*WIDE, "device=split").threads == 1
+        assert build(*LIKE_ATARI, "device=split").resolved["threads"] == 8
+        assert build(*WIDE, "device=split").resolved["threads"] == 1
 
 
 @pytest.mark.parametrize("change", ["steps=72", "device.threads=1"])
