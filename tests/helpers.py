@@ -157,6 +157,6 @@ def wait_until(condition, process):
 def train_rounds(trainer, count):
     """Train as the loop does, without records, evaluations or checkpoints."""
     trainer.replica.sync()
-    with mock.patch.object(trainer, "monitor"):
+    with mock.patch.object(trainer, "reporter"):
         for _ in range(count):
             trainer.train_one_round()

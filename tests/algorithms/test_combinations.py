@@ -59,7 +59,7 @@ def test_the_ratio_is_one_without_learning_and_then_it_learns(build, case):
         ppo.update(trainer.collector.collect(), progress=0.0)
     assert ppo.take_metrics()["clip_fraction"] == 0
 
-    trainer.steps = trainer.step
+    trainer.total_steps = trainer.step
     train_rounds(trainer, 1)
     assert ppo.take_metrics()["clip_fraction"] > 0
     assert ppo.actor_optimizer.steps == ppo.critic_optimizer.steps > 2  # no gradient was NaN

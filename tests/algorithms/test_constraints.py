@@ -11,7 +11,7 @@ import rltrain
 from rltrain.algorithms.parts.costs import Multiplier
 from rltrain.data.episodes import Constraint
 from rltrain.runs.folder import RunFolder
-from rltrain.training.evaluations import Scoreboard
+from rltrain.training.evaluations import PolicyKeeper, has_reached
 from tests.helpers import NO_TRIAL, QUICK, column, compose, feature, info, small, toy, train_rounds
 
 DEFAULTS = compose("env=CartPole-v1").algo.constraint
@@ -154,10 +154,11 @@ def test_a_constrained_run_is_evaluated_by_sampling_also_afterwards(cli):
 
 
 def test_the_best_policy_is_inside_the_limit_or_nearest_to_it():
-    board, best = Scoreboard(RunFolder(Path()), lambda *_: {}, Constraint(5.0, None)), []
+    limit = Constraint(5.0, None)
+    board, best = PolicyKeeper(RunFolder(Path()), lambda *_: {}, limit), []
     for step, (score, cost) in enumerate([(9, 20), (2, 8), (50, 9), (1, 5), (99, 6), (3, 0)]):
         board.add(step, {"return_mean": score, "cost_mean": cost})
-        best.append((board.best["step"], board.has_reached(3)))
+        best.append((board.best["step"], has_reached(board.latest, 3, limit)))
     assert best == [(0, False), (1, False), (1, False), (3, False), (3, False), (5, True)]
 
 

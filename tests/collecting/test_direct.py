@@ -44,7 +44,8 @@ class Irregular(gym.Env):
 
 
 def collector_of(built):
-    built.compiler.programs[:] = [p for p in built.compiler.programs if ".act" in p.name]
+    acting = "Acting.explore_kernel", "DirectCollector.act_and_store"
+    built.compiler.programs[:] = [p for p in built.compiler.programs if p.name in acting]
     built.compiler.compile()
     return built.trainer.collector
 
@@ -108,5 +109,5 @@ def test_a_fault_in_a_plain_step_is_reported(build, monkeypatch, fault, message)
 )
 def test_other_runs_go_a_step_at_a_time(build, words):
     names = [program.name for program in build(*words).compiler.programs]
-    assert "Acting.act" in names
+    assert "Acting.explore_kernel" in names
     assert "DirectCollector.act_and_store" not in names

@@ -24,7 +24,7 @@ WHOLE_LIFE = "ppo", "sac", "iql"
 # These have their data on the host, or ask it for the rewards of new goals or the rows that count.
 NEED_THE_HOST = "data on the host", "a replay on the host", "hindsight", *GAMES
 # These functions do a part of what another does, so only a whole life makes graphs of them.
-PARTS_OF_OTHERS = "learn_critics_only", "Acting.choose"
+PARTS_OF_OTHERS = "learn_critics_only", "Acting.play_kernel"
 
 
 def test_every_algorithm_is_listed():

@@ -93,7 +93,7 @@ def test_a_step_of_acting_on_the_gpu_is_one_graph_between_two_waits(build):
 def test_weights_cross_once_a_round_but_not_in_the_warm_up(build):
     with simulated() as gpu:
         trainer = build(*CASES["ddpg"], "device=split", "algo.warmup_steps=22").trainer
-        trainer.monitor.add_round = lambda *row: None
+        trainer.reporter.add_round = lambda *row: None
         downloads = []
         for _ in range(4):
             with gpu.counting() as counts:
@@ -118,7 +118,7 @@ def test_the_update_time_includes_the_wait_for_the_gpu(build, monkeypatch):
         trainer, seconds, late = build("env=CartPole-v1", "device=cuda").trainer, {}, []
         patch.setattr(torch.cuda, "synchronize", lambda device: late.append(1000))
         patch.setattr("rltrain.training.trainer.perf_counter", lambda: time.time() + sum(late))
-        patch.setattr(trainer.monitor, "add_round", lambda *row: seconds.update(row[-1]))
+        patch.setattr(trainer.reporter, "add_round", lambda *row: seconds.update(row[-1]))
         trainer.train_one_round()
     assert seconds["update"] >= 1000
 

@@ -122,7 +122,7 @@ def test_a_resume_says_if_a_modules_python_state_is_lost(cli, body, is_exact):
 
 def test_eval_repeats_a_compiled_runs_final_evaluation_to_the_last_digit(cli):
     cli(*LONG_ENOUGH, "env=Pendulum-v1", "env.max_episode_steps=50")
-    assert "Acting.choose" in info("run")["resolved"]["native_checks"]
+    assert "Acting.play_kernel" in info("run")["resolved"]["native_checks"]
     scores = json.loads(cli("eval", "run", "episodes=3", "--json").out)
     assert scores["return_mean"] == info("run")["final_evaluation"]["return_mean"]
 

@@ -58,7 +58,7 @@ def test_a_stop_ends_an_evaluation_and_the_resume_is_exact(cli, at, step, evalua
 
 def test_a_kill_in_the_last_save_leaves_each_step_once_in_tensorboard(cli, monkeypatch):
     def save_unless_logged(trainer):
-        if trainer.monitor.logged_step == trainer.total_steps:
+        if trainer.reporter.logged_step == trainer.total_steps:
             raise KeyboardInterrupt
         save(trainer)
 
