@@ -3,14 +3,19 @@
 from rltrain.algorithms.bc import BC, BCOptions
 from rltrain.algorithms.dqn import DQN, DQNOptions
 from rltrain.algorithms.flash_sac import FlashSAC, FlashSACOptions
-from rltrain.algorithms.interface import Algorithm, AlgorithmOptions, BatchSource, Setup
+from rltrain.algorithms.interface import (
+    Algorithm,
+    AlgorithmOptions,
+    BatchSource,
+    OffPolicyOptions,
+    Setup,
+)
 from rltrain.algorithms.iql import IQL, IQLOptions
 from rltrain.algorithms.parts.advantages import Advantages
 from rltrain.algorithms.parts.batches import Batches
 from rltrain.algorithms.parts.costs import Costs
 from rltrain.algorithms.parts.experience import Experience, open_source
 from rltrain.algorithms.parts.exploration import Sampling
-from rltrain.algorithms.parts.options import OffPolicyOptions
 from rltrain.algorithms.parts.q_critics import ActorQOptions, QCritics, make_actor_q, make_critics
 from rltrain.algorithms.parts.rewards import Rewards
 from rltrain.algorithms.ppo import PPO, PPOOptions

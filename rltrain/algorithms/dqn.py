@@ -10,10 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rltrain.algorithms.interface import AlgorithmOptions, Setup
+from rltrain.algorithms.interface import AlgorithmOptions, OffPolicyOptions, Setup
 from rltrain.algorithms.parts.experience import open_source
 from rltrain.algorithms.parts.exploration import Sampling
-from rltrain.algorithms.parts.options import OffPolicyOptions
 from rltrain.config.options import Count, NonNegative, Unused
 from rltrain.data.rollout import Rollout
 from rltrain.errors import BadInput

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Protocol, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, Protocol, Self, TypeVar
 
 import torch
 from pydantic import Field
@@ -19,13 +19,16 @@ from rltrain.config.options import (
     Positive,
     Share,
     Switch,
+    Unused,
     find_unused,
 )
 from rltrain.data.batch import Batch
 from rltrain.data.episodes import Constraint
+from rltrain.data.hindsight import GoalOptions
+from rltrain.data.prioritized import PriorityOptions
 from rltrain.data.rollout import Rollout
 from rltrain.datasets.contents import DataSet
-from rltrain.envs.spec import EnvOptions
+from rltrain.envs.spec import Call, EnvOptions
 from rltrain.errors import BadInput
 from rltrain.maths.schedules import Scheduled, delayed
 from rltrain.networks.actor import Architecture
@@ -49,6 +52,10 @@ from rltrain.spaces.observations import Observations
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 ModelT = TypeVar("ModelT", bound=Model)
+
+_FOR_ACTING = Unused(
+    "{name} learns from the data alone, and steps counts its updates", lambda algo: algo.offline
+)
 
 
 class AlgorithmOptions(Options):
@@ -99,6 +106,30 @@ class AlgorithmOptions(Options):
 
     def check_data(self, data: DataSet) -> None:
         """Raise `BadInput` for data that would mislead it. `check_data=false` skips this."""
+
+
+class OffPolicyOptions(AlgorithmOptions):
+    """The keys of the replay, its sampler and the pace of updates. Offline algorithms have them."""
+
+    fixed_keys = (
+        *AlgorithmOptions.fixed_keys,
+        *("buffer_size", "sampler._target_", "prioritized", "hindsight"),
+    )
+
+    buffer_size: Annotated[Count, _FOR_ACTING]
+    buffer_on: Literal["auto", "device", "host"]
+    warmup_steps: Annotated[Natural, _FOR_ACTING]
+    updates_per_step: Annotated[Positive, _FOR_ACTING]
+    n_step: Count
+    tau: Share
+    sampler: Call | None
+    prioritized: bool
+    priorities: Annotated[PriorityOptions, Needs("prioritized")]
+    hindsight: bool
+    goals: Annotated[GoalOptions, Needs("hindsight")]
+    context_length: Count | None
+    burn_in: Natural
+    data_share: Annotated[Share, _FOR_ACTING]
 
 
 class BatchSource(Stateful, Protocol):

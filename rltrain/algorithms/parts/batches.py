@@ -7,8 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rltrain.algorithms.interface import Setup
-from rltrain.algorithms.parts.options import OffPolicyOptions
+from rltrain.algorithms.interface import OffPolicyOptions, Setup
 from rltrain.algorithms.parts.rewards import Rewards
 from rltrain.data.batch import Batch
 from rltrain.data.rollout import Rollout

@@ -6,9 +6,8 @@ from typing import Any
 
 import torch
 
-from rltrain.algorithms.interface import BatchSource, Setup
+from rltrain.algorithms.interface import BatchSource, OffPolicyOptions, Setup
 from rltrain.algorithms.parts.batches import Batches
-from rltrain.algorithms.parts.options import OffPolicyOptions
 from rltrain.algorithms.parts.replay_plan import ReplayPlan
 from rltrain.data.replay import Column, Replay
 from rltrain.data.rollout import Rollout

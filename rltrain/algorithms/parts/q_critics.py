@@ -6,8 +6,7 @@ from typing import Annotated, Literal
 import torch
 from torch import Tensor
 
-from rltrain.algorithms.interface import Setup
-from rltrain.algorithms.parts.options import OffPolicyOptions
+from rltrain.algorithms.interface import OffPolicyOptions, Setup
 from rltrain.config.options import Count, Unused
 from rltrain.data.batch import Batch
 from rltrain.errors import BadInput

@@ -8,11 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from rltrain.algorithms.interface import AlgorithmOptions, Setup
+from rltrain.algorithms.interface import AlgorithmOptions, OffPolicyOptions, Setup
 from rltrain.algorithms.parts.batches import Batches
 from rltrain.algorithms.parts.experience import Experience
 from rltrain.algorithms.parts.imitation import samples_of
-from rltrain.algorithms.parts.options import OffPolicyOptions
 from rltrain.algorithms.parts.rewards import Rewards
 from rltrain.data.batch import Batch
 from rltrain.data.rollout import Rollout

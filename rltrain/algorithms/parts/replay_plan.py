@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from rltrain.algorithms.interface import Setup
-from rltrain.algorithms.parts.options import OffPolicyOptions
+from rltrain.algorithms.interface import OffPolicyOptions, Setup
 from rltrain.data import prioritized
 from rltrain.data.batch import Batch
 from rltrain.data.hindsight import EPISODE, EpisodeIndex, Hindsight
