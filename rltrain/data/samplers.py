@@ -1,13 +1,12 @@
 """Samplers decide which stored steps an update learns from. `algo.sampler` names one."""
 
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from typing import Protocol
 
 from torch import Tensor
 
 from rltrain.data.batch import Batch
 from rltrain.data.replay import DRAWS_PER_SAMPLE, Replay
-from rltrain.data.rollout import Rollout
 from rltrain.runtime.draws import Draws
 
 
@@ -25,28 +24,14 @@ class SamplerSetup:
 class Sampler(Protocol):
     """Gives batches of raw transitions.
 
-    It may also be `WatchesRounds`, `WatchesErrors` or `Stateful`, and its class may have
-    `columns`, a dict of the further `Column`s that the replay should store for it.
+    It may also have `state_dict` and `load_state_dict`, and these:
+    - `stored(rollout, progress)`, called after the replay has taken a round;
+    - `report(batch, errors)`, which gets each row's unweighted critic loss, `[B]`. Runs compiled;
+    - on its class, `columns`: a dict of the further `Column`s that the replay should store for it.
     """
 
     def sample(self) -> Batch:
         """The batch for the current draws, of the same shapes each time. Runs compiled."""
-
-
-@runtime_checkable
-class WatchesRounds(Protocol):
-    """A sampler that has to know when the replay has changed."""
-
-    def stored(self, rollout: Rollout, progress: float) -> None:
-        """Called after the replay has taken `rollout`. `progress` is the share of the run done."""
-
-
-@runtime_checkable
-class WatchesErrors(Protocol):
-    """A sampler that learns which steps the critics get wrong."""
-
-    def report(self, batch: Batch, errors: Tensor) -> None:
-        """Called with each row's unweighted critic loss, `[B]`, in each update. Runs compiled."""
 
 
 class Uniform:

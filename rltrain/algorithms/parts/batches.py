@@ -1,6 +1,6 @@
 """Feeds an off-policy learner from a sampler, wherever the sampler's data came from."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -11,12 +11,13 @@ from rltrain.algorithms.interface import OffPolicyOptions, Setup
 from rltrain.algorithms.parts.rewards import Rewards
 from rltrain.data.batch import Batch
 from rltrain.data.rollout import Rollout
-from rltrain.data.samplers import Sampler, WatchesErrors
+from rltrain.data.samplers import Sampler
 from rltrain.errors import RunFailure
 from rltrain.networks.memory import Remembered
 from rltrain.networks.model import Model
 from rltrain.runtime.draws import Draws
-from rltrain.runtime.state import StateGroup
+from rltrain.runtime.state import Stateful, StateGroup
+from rltrain.runtime.transfer import HOST
 from rltrain.spaces.observations import TASK
 
 
@@ -33,13 +34,13 @@ class Batches:
         model: Model,
         make_sampler: Callable[[Draws], Sampler],
         device: torch.device | None = None,
-        stages: Sequence[Callable[[Batch], Batch]] = (),
+        **parts: Stateful,
     ) -> None:
         """`make_sampler` gets random draws on `device`, which is where its data lives.
 
-        Each of the `stages` in turn then reworks the sampler's raw batch.
+        Any `parts` are saved with it, and are loaded before the sampler.
         """
-        self._stages, self._steps_in = stages, setup.steps_in
+        self._steps_in = setup.steps_in
         self._options, self._normalizer = options, model.actor.normalizer
         self._device = setup.device if device is None else device
         self.rewards = Rewards(options, setup, model)
@@ -49,13 +50,15 @@ class Batches:
         is_remote = self._device != setup.device
         self._sampler_draws = Draws(self.draws.generator, self._device) if is_remote else self.draws
         self.sampler = sampler = make_sampler(self._sampler_draws)
-        self._watcher = sampler if isinstance(sampler, WatchesErrors) else None
-        self._awaits_report = self._watcher is not None
+        self._report = getattr(sampler, "report", None)
+        self._awaits_report = self._report is not None
         # A compiled function cannot reach another device, so batches and errors are sent across.
         self._sent = self._sample().to(setup.device) if is_remote else None
         self._errors = torch.zeros_like(self._sent.reward) if self._sent else None
         stateful: Any = {"sampler": sampler} if hasattr(sampler, "state_dict") else {}
-        self._state = StateGroup(rewards=self.rewards, generator=self.draws.generator, **stateful)
+        self._state = StateGroup(
+            **parts, rewards=self.rewards, generator=self.draws.generator, **stateful
+        )
 
     def observe(self, rollout: Rollout) -> None:
         """Count the present rows of `rollout` in the normalisers of observations and rewards."""
@@ -92,12 +95,12 @@ class Batches:
 
     def report(self, batch: Batch, losses: Tensor) -> None:
         """Tell the sampler the critics' unweighted losses, `[members, B]` or `[B]`, if it asks."""
-        if self._watcher is None:
+        if self._report is None:
             return
         self._awaits_report = False
         errors = losses.detach().reshape(-1, len(batch.reward)).mean(0)
         if self._errors is None:
-            self._watcher.report(batch, errors)
+            self._report(batch, errors)
         else:
             self._errors.copy_(errors)
 
@@ -111,10 +114,7 @@ class Batches:
         self.steps, self.updates, self._credit = state["counters"]
 
     def _sample(self) -> Batch:
-        batch = self.sampler.sample()
-        for stage in self._stages:
-            batch = stage(batch)
-        return batch
+        return self.sampler.sample()
 
     def _update(self) -> Iterator[int]:
         """Prepare one update, and yield its number while the caller runs it."""
@@ -132,5 +132,16 @@ class Batches:
                 f"{self._options.name} gives none. In its update, call "
                 "experience.report(batch, losses), or use another algo.sampler."
             )
-        if self._watcher and self._errors is not None:
-            self._watcher.report(batch, self._errors.to(self._device))
+        if self._report and self._errors is not None:
+            self._report(batch, self._errors.to(self._device))
+
+
+def storage_device(
+    options: OffPolicyOptions, setup: Setup, needed: int, most_of_a_gpu: float
+) -> torch.device:
+    """Where `algo.buffer_on` puts `needed` bytes. `auto` allows them that share of a GPU."""
+    if options.buffer_on == "auto" and setup.device.type == "cuda":
+        # Not the free memory: other users of the GPU would then change a seed's result.
+        total = torch.cuda.get_device_properties(setup.device).total_memory
+        return HOST if needed > most_of_a_gpu * total else setup.device
+    return HOST if options.buffer_on == "host" else setup.device

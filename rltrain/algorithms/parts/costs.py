@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal
 from torch import Tensor
 
 from rltrain.algorithms.interface import AlgorithmOptions, Setup
+from rltrain.algorithms.parts.experience import COST
 from rltrain.algorithms.parts.q_critics import ActorQOptions, make_critics
-from rltrain.algorithms.parts.replay_plan import COST
 from rltrain.config.options import (
     Count,
     Fraction,

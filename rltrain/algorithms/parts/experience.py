@@ -2,30 +2,39 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
 
 import torch
 
 from rltrain.algorithms.interface import BatchSource, OffPolicyOptions, Setup
-from rltrain.algorithms.parts.batches import Batches
-from rltrain.algorithms.parts.replay_plan import ReplayPlan
+from rltrain.algorithms.parts.batches import Batches, storage_device
+from rltrain.algorithms.parts.goals import Goals
+from rltrain.compile.compiler import Compiler
+from rltrain.data import prioritized
+from rltrain.data.batch import Batch
+from rltrain.data.hindsight import EPISODE, EpisodeIndex
 from rltrain.data.replay import Column, Replay
 from rltrain.data.rollout import Rollout
-from rltrain.data.samplers import Sampler, SamplerSetup, WatchesRounds
+from rltrain.data.samplers import Sampler, SamplerSetup, Uniform
+from rltrain.data.sequences import Sequences
+from rltrain.envs.user_code import find_target, invoke
 from rltrain.errors import BadInput
 from rltrain.networks.model import Model
 from rltrain.runtime import ranks
 from rltrain.runtime.draws import Draws
 from rltrain.runtime.memory import format_bytes, free_bytes
-from rltrain.runtime.state import StateGroup
-from rltrain.runtime.transfer import HOST
+from rltrain.runtime.state import Stateful
 from rltrain.spaces.observations import ACHIEVED_GOAL, DESIRED_GOAL
 
+COST = "@cost"  # the column of a run with a cost limit
+_USUAL_CONTEXT = 16
 _MOST_OF_A_GPU = 0.7  # the update needs the rest
 
 
 class Experience(Batches):
-    """Stores each round in a replay, and takes batches from it as the `algo` keys say."""
+    """Stores each round in a replay, and takes batches from it as the `algo` keys say.
+
+    A sampler chooses steps. A *stage* then reworks its batch, for hindsight or for memory.
+    """
 
     def __init__(
         self,
@@ -37,20 +46,28 @@ class Experience(Batches):
         """`columns` are further ones to store, beside any that the sampler asks for."""
         if options.warmup_steps >= setup.steps:
             setup.notify("algo.warmup_steps covers all of steps, so the run will learn nothing.")
-        self._plan = plan = ReplayPlan(options, setup)
-        columns = {**plan.columns, **(columns or {})}
+        if options.prioritized and options.sampler:
+            raise BadInput("algo.prioritized is a sampler itself. Leave it or algo.sampler out.")
+        self._setup = setup
+        self._context = _context_length(options) if setup.network.memory else 1
+        self._goals = Goals(options, setup) if options.hindsight else None
+        self._stages: list[Callable[[Batch], Batch]] = []
+        columns = {**self._own_columns(options), **(columns or {})}
         layouts = setup.observations.layouts(), model.actor.head.layout
         stacked = [key for key, part in setup.observations.parts.items() if part.stack]
         shape = math.ceil(options.buffer_size / ranks.count()), setup.num_envs, *layouts, stacked
-        needed = Replay.bytes_needed(*shape, columns) + plan.bytes_beside(shape[0])
+        beside = prioritized.BYTES_PER_SLOT * options.prioritized
+        beside += EpisodeIndex.BYTES_PER_SLOT * options.hindsight
+        needed = Replay.bytes_needed(*shape, columns) + math.ceil(shape[0] * beside)
         device = _replay_device(needed, options, setup)
         self.replay = Replay(*shape, device, columns, setup.absent_rows)
-        super().__init__(options, setup, model, self._make_sampler, device, plan.stages)
-        self._own_state = StateGroup(replay=self.replay, **plan.state)
+        goals: dict[str, Stateful] = {"episodes": self._goals} if self._goals else {}
+        super().__init__(
+            options, setup, model, self._make_sampler, device, replay=self.replay, **goals
+        )
 
-        self._total_steps = setup.steps
         self._is_empty = setup.absent_rows  # otherwise the first round fills it
-        self._stored = self.sampler.stored if isinstance(self.sampler, WatchesRounds) else None
+        self._stored = getattr(self.sampler, "stored", None)
         self._run_store: Callable[[Rollout], None] = self._store
         # With ranks the normalisers talk to each other, and a column's `read` is free Python.
         if ranks.count() == 1 and not columns:
@@ -60,7 +77,7 @@ class Experience(Batches):
         """Store a round. Then yield the number of each update that is due, with fresh draws."""
         self._run_store(rollout)
         if self._stored:
-            self._stored(rollout, self.steps / self._total_steps)
+            self._stored(rollout, self.steps / self._setup.steps)
         if self._is_empty:  # on any rank, since all of them have to update together
             self._is_empty = bool(ranks.total((self.replay.newest < 0).all().int()))
         if self._is_empty:
@@ -68,26 +85,40 @@ class Experience(Batches):
         else:
             yield from super().add(rollout)
 
-    def state_dict(self) -> dict[str, Any]:
-        """That of `Batches`, and the replay."""
-        return super().state_dict() | self._own_state.state_dict()
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Load in place."""
-        self._own_state.load_state_dict(state)
-        super().load_state_dict(state)
-
     def _store(self, rollout: Rollout) -> None:
         self.replay.add(rollout)
         self.observe(rollout)
         if self._options.hindsight:  # the env's own goal may never vary, but its batches' do
             self._normalizer.cover(DESIRED_GOAL, ACHIEVED_GOAL)
 
+    def _sample(self) -> Batch:
+        batch = self.sampler.sample()
+        for stage in self._stages:
+            batch = stage(batch)
+        return batch
+
+    def _own_columns(self, options: OffPolicyOptions) -> dict[str, Column]:
+        asked = getattr(find_target(options.sampler), "columns", {}) if options.sampler else {}
+        columns = dict(asked)
+        if options.limit():
+            columns[COST] = Column(([], torch.float32), lambda rollout: rollout.cost, True)
+        if self._goals:
+            columns[EPISODE] = self._goals.column
+        return columns
+
     def _make_sampler(self, draws: Draws) -> Sampler:
-        options = self._options
+        """Make the sampler, and then the stages."""
+        options, size = self._options, self._options.batch_size // self._context
         gamma = torch.tensor(options.gamma, device=self._device)
-        setup = SamplerSetup(self.replay, draws, options.batch_size, gamma, options.n_step)
-        return self._plan.make(setup)
+        setup = SamplerSetup(self.replay, draws, size, gamma, options.n_step)
+        sampler = _named_sampler(options, setup, self._setup.compiler)
+        if self._goals:
+            self._stages.append(self._goals.stage(setup))
+        if self._setup.network.memory:
+            self._stages.append(Sequences(setup, self._context, options.burn_in))
+        if self._stages and options.sampler and sampler.sample().places is None:
+            raise BadInput("Hindsight and memory need algo.sampler to give its batch's places.")
+        return sampler
 
 
 def open_source(options: OffPolicyOptions, setup: Setup, model: Model) -> BatchSource:
@@ -108,6 +139,31 @@ def open_source(options: OffPolicyOptions, setup: Setup, model: Model) -> BatchS
     return source
 
 
+def _named_sampler(options: OffPolicyOptions, setup: SamplerSetup, compiler: Compiler) -> Sampler:
+    if options.prioritized:
+        return prioritized.Prioritized(setup, options.priorities, options.rollout_steps, compiler)
+    if options.sampler is None:
+        return Uniform(setup)
+    sampler = invoke(options.sampler, setup)
+    if not callable(getattr(sampler, "sample", None)):
+        raise BadInput(
+            f"algo.sampler={options.sampler['_target_']} gave a {type(sampler).__name__}. "
+            "It should give an object whose method sample() returns a Batch."
+        )
+    return sampler
+
+
+def _context_length(options: OffPolicyOptions) -> int:
+    size, asked = options.batch_size, options.context_length
+    usual = max(length for length in range(1, _USUAL_CONTEXT + 1) if size % length == 0)
+    if asked and size % asked:
+        raise BadInput(
+            f"algo.batch_size={size} counts steps, and should be a multiple of "
+            f"algo.context_length={asked}. Use algo.batch_size={math.ceil(size / asked) * asked}."
+        )
+    return asked or usual
+
+
 def _replay_device(needed: int, options: OffPolicyOptions, setup: Setup) -> torch.device:
     envs = setup.num_envs * ranks.count()
     if options.buffer_size < envs * max(options.n_step, options.rollout_steps):
@@ -115,11 +171,7 @@ def _replay_device(needed: int, options: OffPolicyOptions, setup: Setup) -> torc
             f"algo.buffer_size={options.buffer_size} is the total over {envs} envs, and "
             "cannot hold one round or one n-step return of each. Raise it."
         )
-    device = HOST if options.buffer_on == "host" else setup.device
-    if options.buffer_on == "auto" and device.type == "cuda":
-        # Not the free memory: other users of the GPU would then change a seed's result.
-        total = torch.cuda.get_device_properties(device).total_memory
-        device = HOST if needed > _MOST_OF_A_GPU * total else device
+    device = storage_device(options, setup, needed, _MOST_OF_A_GPU)
     sharing = ranks.on_this_machine()[1] if device.type == "cpu" else 1
     if needed > (free := free_bytes(device) // sharing):
         fitting = int(0.8 * options.buffer_size * free / needed)

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from rltrain.algorithms.interface import AlgorithmOptions, OffPolicyOptions, Setup
-from rltrain.algorithms.parts.batches import Batches
+from rltrain.algorithms.parts.batches import Batches, storage_device
 from rltrain.algorithms.parts.experience import Experience
 from rltrain.algorithms.parts.imitation import samples_of
 from rltrain.algorithms.parts.rewards import Rewards
@@ -22,7 +22,6 @@ from rltrain.runtime.draws import Draws
 from rltrain.runtime.memory import format_bytes
 from rltrain.runtime.seeds import Seeds
 from rltrain.runtime.state import StateGroup
-from rltrain.runtime.transfer import HOST
 
 _MOST_OF_A_GPU = 0.5  # a replay and the update need the rest
 _LANE_STEPS = 10_000  # rewards are counted in lanes of this length, side by side
@@ -64,7 +63,8 @@ class Recorded(Batches):
             raise BadInput(
                 f"algo.sampler needs a replay, which {options.name} lacks. Leave it out."
             )
-        device = _data_device(options, setup)
+        needed = bytes_needed(setup.data) if setup.data else 0
+        device = storage_device(options, setup, needed, _MOST_OF_A_GPU)
         steps = open_steps(options, setup, model, device)
         _count_rewards(steps, options, setup, model)
         super().__init__(
@@ -152,14 +152,6 @@ class Mixed(StateGroup):
 
 def _with_batch_size(options: OffPolicyOptions, size: int) -> OffPolicyOptions:
     return options.model_copy(update={"batch_size": size})
-
-
-def _data_device(options: OffPolicyOptions, setup: Setup) -> torch.device:
-    device = HOST if options.buffer_on == "host" else setup.device
-    if setup.data and options.buffer_on == "auto" and device.type == "cuda":
-        total = torch.cuda.get_device_properties(device).total_memory
-        return HOST if bytes_needed(setup.data) > _MOST_OF_A_GPU * total else device
-    return device
 
 
 def _count_rewards(
