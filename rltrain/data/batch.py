@@ -1,7 +1,8 @@
 """A batch of transitions, which is all that an off-policy update learns from."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -44,25 +45,13 @@ class Batch:
         """The mean of `losses`, `[..., B]`, in which each row counts by its `weight`."""
         return weighted_mean(losses, self.weight)
 
+    def map(self, function: Callable[..., Tensor], *others: "Batch") -> "Batch":
+        """`function` of each tensor and its counterparts in `others`. `places` stay as they are."""
+        return _mapped(function, self, *others)
+
     def to(self, device: torch.device) -> "Batch":
         """A copy on `device`, without `places`, which only mean something beside the replay."""
-
-        def move(tensor: Tensor) -> Tensor:
-            return tensor.to(device, copy=True)
-
-        def move_all(group: dict[str, Tensor]) -> dict[str, Tensor]:
-            return {key: move(tensor) for key, tensor in group.items()}
-
-        obs, next_obs, columns = map(move_all, (self.obs, self.next_obs, self.columns))
-        steps = move(self.sample), move(self.reward), move(self.discount)
-        weight = None if self.weight is None else move(self.weight)
-        context = self.context and replace(
-            self.context,
-            obs=move_all(self.context.obs),
-            starts=move(self.context.starts),
-            next_rows=move(self.context.next_rows),
-        )
-        return Batch(obs, *steps, next_obs, weight, columns, context=context)
+        return replace(self, places=None).map(lambda tensor: tensor.to(device, copy=True))
 
     def tensors(self) -> list[Tensor]:
         """Every tensor that `to` copies, always in the same order."""
@@ -71,3 +60,11 @@ class Batch:
             groups += [*context.obs.values(), context.starts, context.next_rows]
         weight = [] if self.weight is None else [self.weight]
         return [*groups, self.sample, self.reward, self.discount, *weight]
+
+
+def _mapped(function: Callable[..., Tensor], own: Any, *others: Any) -> Any:
+    if isinstance(own, Batch | Context):
+        return replace(own, **_mapped(function, vars(own), *map(vars, others)))
+    if isinstance(own, dict):
+        return {key: _mapped(function, own[key], *(x[key] for x in others)) for key in own}
+    return function(own, *others) if isinstance(own, Tensor) else own

@@ -120,34 +120,16 @@ class Mixed(StateGroup):
     def batch(self) -> Batch:
         """The current update's batch, normalised. A replay's further columns are 0 for the data."""
         online, recorded = self.online.batch(), self.recorded.batch()
-        weight, ones = online.weight, torch.ones_like(recorded.reward)
-
-        def joined(first: dict[str, Tensor], second: dict[str, Tensor]) -> dict[str, Tensor]:
-            return {key: torch.cat([rows, second[key]]) for key, rows in first.items()}
-
+        ones = torch.ones_like(recorded.reward)
+        weight = None if online.weight is None else online.weight.mean() * ones
         zeros = {key: x.new_zeros(len(ones), *x.shape[1:]) for key, x in online.columns.items()}
-        return Batch(
-            obs=joined(online.obs, recorded.obs),
-            sample=torch.cat([online.sample, recorded.sample]),
-            reward=torch.cat([online.reward, recorded.reward]),
-            discount=torch.cat([online.discount, recorded.discount]),
-            next_obs=joined(online.next_obs, recorded.next_obs),
-            weight=None if weight is None else torch.cat([weight, weight.mean() * ones]),
-            columns=joined(online.columns, zeros),
-            places=online.places,
-        )
+        alike = replace(recorded, weight=weight, columns=zeros)
+        return online.map(lambda *rows: torch.cat(rows), alike)
 
     def report(self, batch: Batch, losses: Tensor) -> None:
         """Pass the losses of the replay's rows on to its sampler."""
         own = slice(self._online_rows)
-        obs, next_obs, columns = (
-            {key: rows[own] for key, rows in group.items()}
-            for group in (batch.obs, batch.next_obs, batch.columns)
-        )
-        steps = batch.sample[own], batch.reward[own], batch.discount[own]
-        weight = None if batch.weight is None else batch.weight[own]
-        online = Batch(obs, *steps, next_obs, weight, columns, batch.places)
-        self.online.report(online, losses[..., own])
+        self.online.report(batch.map(lambda rows: rows[own]), losses[..., own])
 
 
 def _with_batch_size(options: OffPolicyOptions, size: int) -> OffPolicyOptions:
