@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rltrain.algorithms.interface import Setup
 from rltrain.algorithms.parts.anchor import Anchor, AnchoringOptions
-from rltrain.algorithms.parts.costs import CostCritics, CostLimitOptions, Costs
+from rltrain.algorithms.parts.costs import CostCritics, CostLimitOptions, make_costs
 from rltrain.algorithms.parts.experience import open_source
 from rltrain.algorithms.parts.q_critics import ActorQOptions, make_actor_q, make_critics
 from rltrain.config.options import Needs
@@ -51,9 +51,7 @@ class ActorQLearner(ABC):
         # Each has one entry or none. Its key names its state.
         self.limits: dict[str, CostCritics] = {}
         self.anchors: dict[str, Anchor] = {}
-        if limit := options.limit():
-            waits = options.warmup_steps, options.actor_wait
-            costs = Costs(limit, options.constraint_options(), options.gamma, setup, model, *waits)
+        if costs := make_costs(options, setup, model, options.warmup_steps):
             self.limits["costs"] = CostCritics(costs, model, options, setup, self.experience.draws)
         if options.anchor:
             self.anchors["anchor"] = Anchor(model.actor, self.optimizer, options.anchoring, setup)
@@ -77,8 +75,8 @@ class ActorQLearner(ABC):
 
     def update(self, rollout: Rollout, progress: float) -> None:
         """Hand a round to the source of batches, and run the updates that are then due."""
-        for costs in self.limits.values():
-            costs.observe(rollout)
+        for limit in self.limits.values():
+            limit.costs.observe(rollout)
         self.run_updates(self.experience.add(rollout), progress)
 
     def run_updates(self, numbers: Iterable[int], progress: float) -> None:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from rltrain.algorithms.interface import AlgorithmOptions, Setup
 from rltrain.algorithms.parts.advantages import Advantages
-from rltrain.algorithms.parts.costs import CostLimitOptions, Costs
+from rltrain.algorithms.parts.costs import CostLimitOptions, make_costs
 from rltrain.algorithms.parts.rewards import Rewards
 from rltrain.config.options import Count, Needs, NonNegative, Positive, Share, Unused
 from rltrain.data.minibatches import PADDING, Minibatch, Windows
@@ -64,20 +64,13 @@ class PPO:
     model_type: ClassVar[type[ActorCritic]] = ActorCritic
 
     def __init__(self, options: PPOOptions, setup: Setup) -> None:
-        self.options, self.windows, limit = options, _plan_windows(options, setup), options.limit()
+        self.options, self.windows = options, _plan_windows(options, setup)
         distribution = _choose_head(options, setup.actions)
         architecture = setup.architecture(options, distribution, may_share=True)
         self.model = model = setup.start(self.model_type(architecture))
         self.exploration = setup.sampling(model.actor.head, options.pink_noise)
         self.rewards = Rewards(options, setup, model)
-        self.costs = limit and Costs(
-            limit,
-            options.constraint_options(),
-            options.gamma,
-            setup,
-            model,
-            actor_wait=options.actor_wait,
-        )
+        self.costs = make_costs(options, setup, model)
         self._limits = {"costs": self.costs} if self.costs else {}  # each adds a column of values
         self.estimator = Advantages(model, setup.num_envs, options.gamma, options.gae_lambda)
         self.actor_optimizer = Adam(model.actor.parameters(), options.optimizer)

@@ -205,34 +205,40 @@ class Costs(StateGroup):
         return began >= self._warmup_steps and episode["step"] > self._actor_wait
 
 
+def make_costs(
+    options: CostLimitOptions, setup: Setup, model: ActorCritic | ActorQ, warmup_steps: int = 0
+) -> Costs | None:
+    """The `Costs` of the run's limit, if it has one."""
+    if (limit := options.limit()) is None:
+        return None
+    waits = warmup_steps, options.actor_wait
+    return Costs(limit, options.constraint_options(), options.gamma, setup, model, *waits)
+
+
 class CostCritics(StateGroup):
     """Learns the policy's discounted cost, and adds it to the actor's loss by the multiplier."""
 
     def __init__(
         self, costs: Costs, model: ActorQ, options: ActorQOptions, setup: Setup, draws: Draws
     ) -> None:
-        self._costs = costs
+        self.costs = costs
         # A minimum would make the policy look safer than it is.
         means = {"target_reduction": "mean", "actor_reduction": "mean", "loss": "squared"}
         own = options.model_copy(update={"critic": options.critic.model_copy(update=means)})
         self._critics = make_critics(model, own, setup, draws, model.cost_critic)
         self.target = self._critics.target
-        super().__init__(costs=self._costs, critics=self._critics)
-
-    def observe(self, rollout: Rollout) -> None:
-        """Move the multiplier by the episodes that have ended in a round."""
-        self._costs.observe(rollout)
+        super().__init__(costs=self.costs, critics=self._critics)
 
     def learn(self, batch: Batch, next_action: Tensor, lr: Tensor) -> None:
         """One optimiser step toward the discounted cost, without any entropy. Runs compiled."""
-        costs = self._costs.scaled(batch.columns[COST], batch.obs.get(TASK))
+        costs = self.costs.scaled(batch.columns[COST], batch.obs.get(TASK))
         self._critics.learn(replace(batch, reward=costs), next_action, 0.0, lr)
 
     def penalize(self, losses: Tensor, obs: Mapping[str, Tensor], action: Tensor) -> Tensor:
         """`(losses + multiplier * the action's cost) / (1 + multiplier)`. Runs compiled."""
-        return -self._costs.penalize(-losses, self._critics.score(obs, action))
+        return -self.costs.penalize(-losses, self._critics.score(obs, action))
 
     def take_metrics(self) -> dict[str, float]:
         """The multiplier, the estimate that moves it, and the critics' metrics."""
         own = {f"cost_{name}": value for name, value in self._critics.take_metrics().items()}
-        return self._costs.metrics() | own
+        return self.costs.metrics() | own

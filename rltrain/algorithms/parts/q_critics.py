@@ -105,6 +105,8 @@ class QCritics(StateGroup):
         elif options.normalize_reward:
             self._edge_advice = "If SAC's entropy is the cause, lower algo.temperature."
         self._subset_draws = draws.integers(options.critic.count)
+        if self._online.choices and not self._online.critic_head.averages_targets:
+            self._action_draws = draws.integers(options.batch_size, self._online.choices)
         self._metrics = Averages(setup.device)
         super().__init__(optimizer=self.optimizer, target=self.target, sums=self._metrics)
 
@@ -173,18 +175,6 @@ class ChoiceCritics(QCritics):
     Its values and targets are exact means over the actions. A head whose targets cannot be
     averaged, such as one of quantiles, learns from one action that is drawn.
     """
-
-    def __init__(
-        self,
-        model: ActorQ,
-        options: ActorQOptions,
-        setup: Setup,
-        draws: Draws,
-        ensemble: QEnsemble | None = None,
-    ) -> None:
-        super().__init__(model, options, setup, draws, ensemble)
-        if not self._online.critic_head.averages_targets:
-            self._action_draws = draws.integers(options.batch_size, self._online.choices)
 
     @torch.no_grad()
     def targets(self, batch: Batch, next_action: Tensor, bonus: Tensor | float) -> Tensor:
