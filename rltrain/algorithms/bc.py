@@ -152,9 +152,8 @@ class BC:
     def _held_out_loss(self) -> float:
         total, count, lanes = 0.0, 0.0, len(self._next)
         has_memory = self.model.actor.body.memory is not None
-        for first in self._held_out[: lanes if has_memory else _HELD_OUT_BATCHES * lanes].split(
-            lanes
-        ):
+        most = lanes if has_memory else _HELD_OUT_BATCHES * lanes
+        for first in self._held_out[:most].split(lanes):
             carry = torch.zeros_like(self._carry[: len(first)])
             while len(first):
                 imitation, counts, carry = self._imitate(first, carry)

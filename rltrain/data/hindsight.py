@@ -11,18 +11,19 @@ from torch import Tensor
 from rltrain.compile.recording import on_host
 from rltrain.config.options import Options, Share
 from rltrain.data.batch import Batch, Places
-from rltrain.data.replay import Column, Replay
+from rltrain.data.replay import Replay
 from rltrain.data.rollout import Rollout
 from rltrain.data.samplers import SamplerSetup
 from rltrain.runtime.memory import untouched_zeros
 from rltrain.runtime.transfer import savable_part
-from rltrain.spaces.observations import ACHIEVED_GOAL, DESIRED_GOAL, TASK
+from rltrain.spaces.observations import ACHIEVED_GOAL, DESIRED_GOAL, TASK, Layout
 
 # From rows of achieved goals, desired goals and tasks to the rewards and the terminations.
 # A termination is true only where it comes from the goal.
 Judge = Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 EPISODE = "@episode"  # the column that `EpisodeIndex` fills
+EPISODE_LAYOUT: Layout = [2], torch.int32
 
 
 class GoalOptions(Options):
@@ -43,11 +44,6 @@ class EpisodeIndex:
         self._envs = torch.arange(envs, device=device)
         self._number, self._length = torch.zeros(2, envs, dtype=torch.int32, device=device)
         self._rows_seen = 0
-
-    @staticmethod
-    def column(count: Callable[[Rollout], Tensor]) -> Column:
-        """The column that stores what an index's `count` gives."""
-        return Column(([2], torch.int32), count)
 
     def count(self, rollout: Rollout) -> Tensor:
         """Take in a round. Each row gets its episode's number, and the steps of it before."""
@@ -106,12 +102,12 @@ class Hindsight:
         offset = left if self._is_final else 1 + self._draws % left
         goals = replay.read(f"obs.{ACHIEVED_GOAL}", Places(envs, firsts + offset))
         steps = Places(envs, firsts + later.minimum(left - 1))
-        new_rewards, new_terminations = self._outcomes(steps, goals, sampled.obs.get(TASK))
-        outcomes = (
+        new_rewards, new_terminations = self._judged(steps, goals, sampled.obs.get(TASK))
+        judged = (
             torch.cat([new_rewards, rewards[:, count:]], 1),
             torch.cat([new_terminations, terminations[:, count:]], 1),
         )
-        batch, _ = replay.returns(sampled.places, setup.gamma, setup.n_step, outcomes)
+        batch, _ = replay.returns(sampled.places, setup.gamma, setup.n_step, judged)
 
         def relabelled(obs: dict[str, Tensor]) -> dict[str, Tensor]:
             old = obs[DESIRED_GOAL]
@@ -121,7 +117,7 @@ class Hindsight:
         obs, next_obs = relabelled(batch.obs), relabelled(batch.next_obs)
         return replace(batch, obs=obs, next_obs=next_obs, weight=sampled.weight)
 
-    def _outcomes(self, steps: Places, goals: Tensor, tasks: Tensor | None) -> tuple[Tensor, ...]:
+    def _judged(self, steps: Places, goals: Tensor, tasks: Tensor | None) -> tuple[Tensor, ...]:
         """The rewards and terminations of `steps`, `[n_step, rows]`, under the new goals."""
         replay, shape = self._setup.replay, steps.position.shape
         achieved = replay.read(f"obs.{ACHIEVED_GOAL}", Places(steps.env, steps.position + 1))

@@ -180,11 +180,11 @@ class Replay:
         places: Places,
         gamma: Tensor,
         n_step: int,
-        outcomes: tuple[Tensor, Tensor] | None = None,
+        relabelled: tuple[Tensor, Tensor] | None = None,
     ) -> tuple[Batch, Tensor]:
         """The `transitions`, and the number of steps in each.
 
-        `outcomes` are rewards and terminations, each `[n_step, B]`, in place of the stored ones.
+        `relabelled` are rewards and terminations, each `[n_step, B]`, in place of the stored ones.
         """
         end, zeros = places, torch.zeros_like(places.position, dtype=torch.float32)
         summed = [name for name, column in self._columns.items() if column.summed]
@@ -194,8 +194,8 @@ class Replay:
             kind = self.read("kind", end)
             taken = going & (kind != _NO_STEP)
             values, goes_on = {name: self.read(name, end) for name in sums}, kind != _TERMINAL_STEP
-            if outcomes:
-                values["reward"], goes_on = outcomes[0][step], ~outcomes[1][step]
+            if relabelled:
+                values["reward"], goes_on = relabelled[0][step], ~relabelled[1][step]
             for name, total in sums.items():
                 sums[name] = total + torch.where(taken, discount * values[name], 0.0)
             going = taken & goes_on
@@ -211,10 +211,6 @@ class Replay:
             places=places,
         )
         return batch, end.position - places.position
-
-    def sample(self, draws: Tensor, gamma: Tensor, n_step: int) -> Batch:
-        """The `transitions` at the places that `draw` gives."""
-        return self.transitions(self.draw(draws), gamma, n_step)
 
     def state_dict(self) -> dict[str, Any]:
         """The slots that are in use."""

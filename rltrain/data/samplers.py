@@ -43,4 +43,5 @@ class Uniform:
 
     def sample(self) -> Batch:
         """Independent steps, each with its n-step return."""
-        return self._setup.replay.sample(self._draws, self._setup.gamma, self._setup.n_step)
+        setup, replay = self._setup, self._setup.replay
+        return replay.transitions(replay.draw(self._draws), setup.gamma, setup.n_step)

@@ -54,13 +54,6 @@ class ActorCritic(Model):
         codes = [body.encode(obs) for body in bodies if body.memory]
         return unroll(memories, codes, carry, episode_start) if memories else None
 
-    def critic_features(self, obs: Obs, carries: Tensor | None, shared: Tensor | None) -> Tensor:
-        """The critic's last hidden layer. `shared` is the actor's, if the critic builds on it."""
-        body = self.critic.body
-        if self._shared:
-            return body(obs, shared)
-        return body(obs) if carries is None else body.recall(carries[:, -body.carry_size :])
-
     def value_at(self, query: Query) -> Tensor:
         """The value of the observation."""
         if query.action is not None:
@@ -83,7 +76,12 @@ class ActorCritic(Model):
         return body(obs) if carries is None else body.recall(carries[:, : body.carry_size])
 
     def _value(self, obs: Obs, carries: Tensor | None, shared: Tensor | None) -> Tensor:
-        return self.critic(self.critic_features(obs, carries, shared))
+        """`shared` are the actor's features, if the critic builds on them."""
+        body = self.critic.body
+        if self._shared:
+            return self.critic(body(obs, shared))
+        own = body(obs) if carries is None else body.recall(carries[:, -body.carry_size :])
+        return self.critic(own)
 
 
 class ActorQ(Model):
@@ -92,11 +90,8 @@ class ActorQ(Model):
     def __init__(self, architecture: Architecture, critic_head: CriticHead | None = None) -> None:
         """A subclass may pass its own `critic_head`, in place of the one that the options name."""
         super().__init__(architecture)
-        options, actions, network = (
-            architecture.ensemble,
-            architecture.actions,
-            architecture.network,
-        )
+        options, network = architecture.ensemble, architecture.network
+        actions = architecture.actions
         assert options
         choices = actions.choices if isinstance(actions, DiscreteActions) else 0
         parts, size = architecture.critic_parts(), 0 if choices else self.actor.head.size
@@ -138,9 +133,8 @@ class ActorQ(Model):
     def _remembered(self, query: Query) -> Obs:
         if not (memories := self._memories()):
             return query.obs
-        carries = dict(
-            zip(memories, query.known_critic_carry().chunk(len(memories), 1), strict=True)
-        )
+        own = query.known_critic_carry().chunk(len(memories), 1)
+        carries = dict(zip(memories, own, strict=True))
         starts = torch.zeros(1, 1, dtype=torch.bool)
         return Remembered(query.obs, query.obs, starts, slice(None), carries)
 

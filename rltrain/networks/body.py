@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from rltrain.envs.spec import Call
 from rltrain.envs.user_code import takes
 from rltrain.errors import BadInput
-from rltrain.networks.encoders import Encoder, make_encoder
+from rltrain.networks.encoders import Encoder, default_encoder
 from rltrain.networks.extractors import ALL, Extractor, JointExtractor, is_extractor, joint_parts
 from rltrain.networks.layers import MLP
 from rltrain.networks.memory import Memory, Remembered
@@ -78,9 +78,11 @@ class Body(nn.Module):
 
 
 def _encoder(key: str, part: Part, options: NetworkOptions) -> Encoder | UserModule:
-    if key in options.encoders and is_extractor(options.encoders[key]):
-        return Extractor(key, options.encoders[key], part)
-    return make_encoder(key, part, options)
+    if (call := options.encoders.get(key)) is None:
+        return default_encoder(part, options)
+    if is_extractor(call):
+        return Extractor(key, call, part)
+    return UserModule(f"network.encoders.{key}", call, example(part), shape=tuple(part.shape))
 
 
 class _WholeUserBody(Body):

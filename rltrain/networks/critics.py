@@ -25,10 +25,6 @@ class EnsembleOptions(Options):
     quantiles: Count | None
     dropped: Annotated[Natural, Needs("quantiles")]
 
-    def critic_head(self) -> CriticHead:
-        """A new head of the kind that these keys ask for."""
-        return make_critic_head(self.atoms, self.support, self.quantiles, self.dropped)
-
 
 class ValueCritic(nn.Module):
     """A critic of states: a body, and a linear output for the reward and for any cost."""
@@ -38,7 +34,7 @@ class ValueCritic(nn.Module):
     ) -> None:
         """`shared` is the size of the features that it gets from the actor, or 0."""
         super().__init__()
-        own = network.without_memory() if shared else network
+        own = network.model_copy(update={"memory": None}) if shared else network
         self.body = make_body("critic", parts, network.critic_layers(), own, shared)
         self.head = linear(self.body.size, 1, 1.0, network)
         self.cost_head = linear(self.body.size, 1, 1.0, network) if values_cost else None
@@ -90,7 +86,9 @@ class QEnsemble(nn.Module):
         else:
             self.body = Body(parts, hidden[:shared], network, action_size)
         self.members = MLP(self.body.size, hidden[shared:], network, options.count)
-        self.critic_head = options.critic_head() if critic_head is None else critic_head
+        self.critic_head = critic_head or make_critic_head(
+            options.atoms, options.support, options.quantiles, options.dropped
+        )
         outputs = self.critic_head.size * (choices or 1)
         self.head = EnsembleLinear(options.count, self.members.size, outputs, 1.0, network)
 

@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from rltrain.networks.layers import Layers, initialize
 from rltrain.networks.options import NetworkOptions
-from rltrain.networks.user_modules import UserModule, example
 from rltrain.spaces.describing import channels_last
 from rltrain.spaces.observations import Part
 
@@ -121,11 +120,8 @@ def is_convolved(part: Part, options: NetworkOptions) -> bool:
     return options.encoder == "auto" and part.kind == "image"
 
 
-def make_encoder(key: str, part: Part, options: NetworkOptions) -> Encoder | UserModule:
-    """The user's encoder for `key`, or else the default for its kind of part."""
-    if key in options.encoders:
-        call, shape = options.encoders[key], tuple(part.shape)
-        return UserModule(f"network.encoders.{key}", call, example(part), shape=shape)
+def default_encoder(part: Part, options: NetworkOptions) -> Encoder:
+    """The encoder for this kind of part."""
     if part.kind == "task":
         return TaskEmbedding(part, options)
     if part.kind == "discrete":

@@ -186,10 +186,8 @@ class MultiDiscreteHead(Head):
 
     def __init__(self, inputs: int, actions: MultiDiscreteActions, network: NetworkOptions) -> None:
         super().__init__()
-        choices, columns = (
-            torch.tensor(actions.choices)[:, None],
-            torch.arange(max(actions.choices)),
-        )
+        choices = torch.tensor(actions.choices)[:, None]
+        columns = torch.arange(max(actions.choices))
         exists = columns < choices
         self.size, self._actions = exists.numel(), actions
         self.layout = [len(choices)], torch.int64
@@ -202,9 +200,8 @@ class MultiDiscreteHead(Head):
     def forward(self, features: Tensor, mask: Tensor | None = None) -> Distribution:
         allowed = self.exists if mask is None else self.exists & mask[:, self.mask_entry]
         logits = self.logits(features).unflatten(1, self.exists.shape)
-        return MultiCategorical(
-            Categorical(torch.where(allowed, logits, _FORBIDDEN).log_softmax(-1))
-        )
+        each = Categorical(torch.where(allowed, logits, _FORBIDDEN).log_softmax(-1))
+        return MultiCategorical(each)
 
     def draw_noise(self, generator: np.random.Generator, shape: Shape) -> np.ndarray:
         return generator.gumbel(size=(*shape, self.size)).astype(np.float32)

@@ -49,10 +49,6 @@ class NetworkOptions(Options):
         """The options as they apply to the actor, which `layer_norm=critic` leaves out."""
         return self.model_copy(update={"layer_norm": self.layer_norm is True})
 
-    def without_memory(self) -> "NetworkOptions":
-        """The same options for a network that has no memory."""
-        return self.model_copy(update={"memory": None})
-
     def critic_layers(self) -> list[int]:
         """The widths of the critic's own hidden layers."""
         if self.critic_hidden is not None:

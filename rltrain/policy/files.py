@@ -52,10 +52,6 @@ class Description(Options):
     kind: str  # one of rltrain's own, or a user's `package.module:Name` or `/file.py:Name`
     arguments: dict[str, Any]
 
-    def user_code(self) -> list[str]:
-        """What building the model imports."""
-        return [] if self.kind in _OWN_MODELS else [self.kind]
-
 
 def describe(model: Model) -> Description:
     """Raises `BadInput` for a model that could not be loaded again."""
@@ -76,7 +72,8 @@ def rebuild(description: Description, architecture: Architecture) -> Model:
     if not (isinstance(kind, type) and issubclass(kind, Model)):
         raise BadInput(f"The policy was trained as {description.kind}, which is no longer a Model.")
     try:
-        return kind(architecture, **description.arguments)
+        with torch.random.fork_rng(devices=[]):  # initialising would move the caller's generator
+            return kind(architecture, **description.arguments)
     except TypeError as error:
         raise BadInput(
             f"Cannot build {description.kind} as it was trained: {error}. Has its code changed?"
@@ -127,13 +124,15 @@ def read_model(
     """The model and the origin of a policy file or run folder. User code needs `trust_code`."""
     file = _policy_file(path, checkpoint)
     architecture, description, weights, origin = _read(file, with_secrets=trust_code)
-    modules = architecture.network.user_modules() + description.user_code()
+    modules = architecture.network.user_modules()
+    if description.kind not in _OWN_MODELS:
+        modules.append(description.kind)
     if modules and not trust_code:
         raise BadInput(
             f"The policy is built on {', '.join(modules)}, so loading it runs that code. "
             "If you trust it, add trust_code=true (in Python, trust_code=True)."
         )
-    model = _blank_model(description, architecture)
+    model = rebuild(description, architecture)
     try:
         model.load_state_dict(weights)
     except RuntimeError as error:
@@ -144,14 +143,9 @@ def read_model(
 def model_of(contents: dict[str, Any]) -> Model:
     """A new model from what `snapshot` has just given."""
     description = parse(Description, contents["model"])
-    model = _blank_model(description, parse(Architecture, contents["architecture"]))
+    model = rebuild(description, parse(Architecture, contents["architecture"]))
     model.load_state_dict(contents["weights"])
     return model
-
-
-def _blank_model(description: Description, architecture: Architecture) -> Model:
-    with torch.random.fork_rng(devices=[]):  # initialising would move the caller's generator
-        return rebuild(description, architecture)
 
 
 def read_outline(path: Path) -> tuple[Architecture, dict[str, Any]]:

@@ -180,9 +180,8 @@ class Policy:
         noise = torch.zeros(len(memory), head.size)
         if not deterministic:
             noise = torch.from_numpy(head.draw_noise(self._generator, [len(memory)]))
-        action, memory = self._deployed(
-            _tensors(batch), memory, self._reward(reward, memory), noise
-        )
+        rewards = self._reward(reward, memory)
+        action, memory = self._deployed(_tensors(batch), memory, rewards, noise)
         return action.numpy(), memory
 
     def _query(
@@ -192,10 +191,9 @@ class Policy:
 
         def flat(own: Any) -> np.ndarray:
             values = flat_action(actions, own)
-            is_narrower = inputs.role and values.size < actions.width
-            return (
-                np.pad(values.ravel(), (0, actions.width - values.size)) if is_narrower else values
-            )
+            if inputs.role and values.size < actions.width:
+                return np.pad(values.ravel(), (0, actions.width - values.size))
+            return values
 
         def own_action() -> np.ndarray:
             chosen = self._decide(self._row(inputs, obs, mask), memory.actor, reward, True)[0]

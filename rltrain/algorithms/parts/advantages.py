@@ -109,9 +109,8 @@ class Advantages:
         for rows in rollout.bootstrapped.split(self._most_rows):
             obs = {key: part.flatten(0, 1)[rows] for key, part in rollout.next_obs.items()}
             carry = all_carries[rows + envs] if self._model.carry_size else self._carry
-            next_values[rows] = self._read(
-                obs, carry, torch.zeros_like(rows, dtype=torch.bool)[None]
-            )[0]
+            no_starts = torch.zeros_like(rows, dtype=torch.bool)[None]
+            next_values[rows] = self._read(obs, carry, no_starts)[0]
         self._carry.copy_(all_carries[-envs:])
 
         advantages = generalized_advantages(

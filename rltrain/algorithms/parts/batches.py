@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -55,10 +55,9 @@ class Batches:
         # A compiled function cannot reach another device, so batches and errors are sent across.
         self._sent = self._sample().to(setup.device) if is_remote else None
         self._errors = torch.zeros_like(self._sent.reward) if self._sent else None
-        stateful: Any = {"sampler": sampler} if hasattr(sampler, "state_dict") else {}
-        self._state = StateGroup(
-            **parts, rewards=self.rewards, generator=self.draws.generator, **stateful
-        )
+        if hasattr(sampler, "state_dict"):
+            parts["sampler"] = cast(Stateful, sampler)
+        self._state = StateGroup(rewards=self.rewards, generator=self.draws.generator, **parts)
 
     def observe(self, rollout: Rollout) -> None:
         """Count the present rows of `rollout` in the normalisers of observations and rewards."""

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 
 from rltrain.algorithms.interface import OffPolicyOptions, Setup
-from rltrain.data.hindsight import EpisodeIndex, Hindsight
+from rltrain.data.hindsight import EPISODE_LAYOUT, EpisodeIndex, Hindsight
+from rltrain.data.replay import Column
 from rltrain.data.rollout import Rollout
 from rltrain.data.samplers import SamplerSetup
 from rltrain.envs.goals import GoalJudge, has_goals
@@ -27,7 +28,7 @@ class Goals:
         self._options, self._notify, self._judge = options.goals, setup.notify, GoalJudge(setup.env)
         self._is_stacked = bool(setup.observations.parts[DESIRED_GOAL].stack)
         self._unchecked = _CHECKED_ROUNDS
-        self.column = EpisodeIndex.column(self._count)
+        self.column = Column(EPISODE_LAYOUT, self._count)
         endings = "recomputed"
         if not self._judge.knows_endings:
             endings = "inferred, as the env has no compute_terminated"
