@@ -125,7 +125,6 @@ class ActorQLearner(ABC):
         return {"actor_loss": loss, "grad_norm": norm}
 
     def take_metrics(self) -> dict[str, float]:
-        """The metrics since the last call, and the scheduled values."""
         metrics = self.critics.take_metrics() | self.metrics.take() | self.schedules.current
         for part in (self.limits | self.anchors).values():
             metrics |= part.take_metrics()

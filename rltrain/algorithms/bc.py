@@ -29,8 +29,6 @@ _FOR_REWARDS = Unused("cloning reads no rewards")
 
 
 class BCOptions(AlgorithmOptions):
-    """The `algo` section of behaviour cloning."""
-
     fixed_keys = (*AlgorithmOptions.fixed_keys, "held_out", "batch_size", "context_length")
     handles_memory = True
     offline = True

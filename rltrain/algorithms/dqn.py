@@ -30,8 +30,6 @@ from rltrain.spaces.actions import DiscreteActions
 
 
 class DQNOptions(OffPolicyOptions):
-    """The `algo` section of DQN."""
-
     fixed_keys = (*OffPolicyOptions.fixed_keys, "head")
     handles_memory, has_critic = True, False
 
@@ -136,7 +134,6 @@ class DQN:
         self.metrics.add(loss=loss, q=q, grad_norm=norm, **head.metrics(target))
 
     def take_metrics(self) -> dict[str, float]:
-        """The metrics since the last call, and the scheduled values."""
         return self.metrics.take() | self.schedules.current
 
 

@@ -22,8 +22,6 @@ from rltrain.spaces.actions import BoxActions
 
 
 class FlashSACOptions(SACOptions):
-    """The `algo` section of FlashSAC."""
-
     handles_memory = False  # the rows of a run that have no step would spoil batch statistics
 
     target_std: Annotated[
@@ -60,7 +58,6 @@ class HeldSampling(Sampling):
         return False
 
     def state_dict(self) -> dict[str, Any]:
-        """The generator, and the noise that is being held."""
         return super().state_dict() | {"held": self._held.tolist(), "left": self._steps_left}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

@@ -32,8 +32,6 @@ from rltrain.spaces.actions import DiscreteActions
 
 
 class IQLOptions(ActorQOptions):
-    """The `algo` section of IQL."""
-
     offline = True
 
     critic: Annotated[
@@ -86,7 +84,6 @@ class IQL:
         self._run_learn = setup.compiler.add(self.learn)
 
     def update(self, rollout: Rollout, progress: float) -> None:
-        """Run a round's updates."""
         self.schedules.advance(progress)
         for _ in self.experience.add(rollout):
             self._run_learn()
@@ -132,5 +129,4 @@ class IQL:
         self.metrics.add(actor_loss=loss, grad_norm=norm, weight=batch.mean(weights))
 
     def take_metrics(self) -> dict[str, float]:
-        """The metrics since the last call, and the scheduled values."""
         return self.critics.take_metrics() | self.metrics.take() | self.schedules.current

@@ -122,7 +122,6 @@ class PPO:
         self.estimator.add_to(setup.compiler, options.rollout_steps)
 
     def update(self, rollout: Rollout, progress: float) -> None:
-        """Learn from one round."""
         self.schedules.advance(progress)
         self.prepare(rollout)
         self.run_epochs(rollout.present)
@@ -249,7 +248,6 @@ class PPO:
         return advantages
 
     def take_metrics(self) -> dict[str, float]:
-        """The metrics since the last call, and the scheduled values."""
         metrics = self.minibatch_metrics.take() | self.round_metrics.take() | self.schedules.current
         for costs in self._limits.values():
             metrics |= costs.metrics()

@@ -28,8 +28,6 @@ _FOR_BOXES = Unused("the actions are discrete", for_actions=_is_discrete)
 
 
 class SACOptions(ActorQLearnerOptions):
-    """The `algo` section of SAC."""
-
     fixed_keys = (*ActorQLearnerOptions.fixed_keys, "temperature", "min_log_std", "max_log_std")
 
     temperature: NonNegative
@@ -92,7 +90,6 @@ class SAC(ActorQLearner):
         self.noise, self.next_noise = self.experience.draws.normal(2, options.batch_size, size)
 
     def learn_critics_only(self) -> None:
-        """Update the critics from one batch. Runs compiled."""
         self._learn_critics(self.experience.batch())
 
     def learn_both(self) -> None:

@@ -17,8 +17,6 @@ from rltrain.runtime.tensor_groups import Averages, Hyperparameters
 
 
 class TD3Options(ActorQLearnerOptions):
-    """The `algo` section of TD3."""
-
     fixed_keys = (*ActorQLearnerOptions.fixed_keys, "target_actor")
 
     noise: NoiseOptions
@@ -54,7 +52,6 @@ class TD3(ActorQLearner):
         self.smoothing = self.experience.draws.normal(options.batch_size, actor.head.size)
 
     def learn_critics_only(self) -> None:
-        """Update the critics from one batch. Runs compiled."""
         self._learn_critics(self.experience.batch())
         if not self.options.delay_targets:
             self.move_critics_targets()

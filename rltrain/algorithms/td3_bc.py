@@ -31,8 +31,6 @@ _OWN_ERROR = 0.02  # about what the fit leaves of a deterministic controller
 
 
 class TD3BCOptions(TD3Options):
-    """The `algo` section of TD3+BC."""
-
     offline = True
 
     noise: Annotated[NoiseOptions, Unused("{name} never explores", only=("kind", "min_std"))]
@@ -69,7 +67,6 @@ class TD3BC(TD3):
         self._steepest = (2 * _REACH * spread / len(spread)).to(setup.device)
 
     def actor_losses(self, batch: Batch, action: Tensor) -> Tensor:
-        """Each row's loss for the actor's own `action`. Runs compiled."""
         probe = action.detach().requires_grad_()
         values = self.critics.score(batch.obs, probe)
         size = batch.mean(values.detach().abs()).clamp(min=1e-8)

@@ -70,7 +70,6 @@ class EpisodeIndex:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Load in place."""
         self._lengths[: len(state["lengths"])] = state["lengths"]
         self._number.copy_(state["current"][0])
         self._length.copy_(state["current"][1])

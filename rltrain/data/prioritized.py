@@ -102,7 +102,6 @@ class Prioritized:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Load in place."""
         self._tree.load(state["tree"])
         self._largest.copy_(state["largest"])
         self._indexed.copy_(state["indexed"])

@@ -219,7 +219,6 @@ class Replay:
         return {"newest": self.newest, "rings": rings}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Load in place."""
         self.newest.copy_(state["newest"])
         for name, ring in self._rings.items():
             ring[: len(state["rings"][name])] = state["rings"][name]

@@ -61,14 +61,12 @@ class ActorCritic(Model):
         return self.critic(self.critic_features_at(query)[None])[0, 0]
 
     def critic_features_at(self, query: Query) -> Tensor:
-        """The critic's last hidden layer."""
         query.require_no_action()
         if self._shared:
             return self.critic.body(query.obs, query.features)[0]
         return self.critic.body.step(query.obs, query.known_critic_carry())[0][0]
 
     def advance_critic(self, obs: Obs, carry: Tensor) -> Tensor:
-        """The critic's own memory after a normalised observation."""
         return self.critic.body.step(obs, carry)[1]
 
     def _actor_features(self, obs: Obs, carries: Tensor | None) -> Tensor:
@@ -118,7 +116,6 @@ class ActorQ(Model):
         return rows[..., 0, :].expand(len(self.critic.head.weight), -1)
 
     def advance_critic(self, obs: Obs, carry: Tensor) -> Tensor:
-        """The critics' own memory after a normalised observation."""
         memories = self._memories()
         own = zip(memories.items(), carry.chunk(len(memories), 1), strict=True)
         return torch.cat(

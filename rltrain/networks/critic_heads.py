@@ -52,7 +52,6 @@ class ScalarHead(CriticHead):
     averages_targets = True
 
     def values(self, outputs: Tensor) -> Tensor:
-        """The output itself."""
         return outputs.squeeze(-1)
 
     def target(
@@ -62,7 +61,6 @@ class ScalarHead(CriticHead):
         return reward[:, None] + discount[:, None] * _mixed(outputs, weights)
 
     def loss(self, outputs: Tensor, target: Tensor, error: Error) -> Tensor:
-        """The `error` of the value."""
         return error(outputs, target).squeeze(-1)
 
 
@@ -108,7 +106,6 @@ class QuantileHead(CriticHead):
         self.size, self._dropped = size, dropped
 
     def values(self, outputs: Tensor) -> Tensor:
-        """The mean of the quantiles."""
         return outputs.mean(-1)
 
     def target(

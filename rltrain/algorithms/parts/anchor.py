@@ -55,7 +55,6 @@ class Anchor(StateGroup):
         return stiffness * squares.sum(-1) / 2
 
     def take_metrics(self) -> dict[str, float]:
-        """The metrics since the last call."""
         return self._metrics.take()
 
     def _action(self, distribution: Distribution, noise: Tensor) -> Tensor:

@@ -104,11 +104,9 @@ class Batches:
             self._errors.copy_(errors)
 
     def state_dict(self) -> dict[str, Any]:
-        """The counters, the generator, the reward normaliser and any state of the sampler."""
         return self._state.state_dict() | {"counters": [self.steps, self.updates, self._credit]}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Load in place."""
         self._state.load_state_dict(state)
         self.steps, self.updates, self._credit = state["counters"]
 

@@ -119,7 +119,6 @@ class PinkSampling(Sampling):
         return self._series.sum(0) / np.sqrt(len(_KEPT))
 
     def state_dict(self) -> dict[str, Any]:
-        """The generator and the series."""
         return super().state_dict() | {"series": torch.from_numpy(self._series)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

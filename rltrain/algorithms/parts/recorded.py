@@ -106,15 +106,12 @@ class Mixed(StateGroup):
 
     @property
     def steps(self) -> int:
-        """The env steps so far."""
         return self.online.steps
 
     def add(self, rollout: Rollout) -> Iterator[int]:
-        """Store a round, and yield the number of each update that it makes due."""
         return (number for number in self.online.add(rollout) for _ in self.recorded.take(1))
 
     def take(self, count: int) -> Iterator[int]:
-        """Yield the numbers of `count` updates, without any env."""
         return (number for number in self.online.take(count) for _ in self.recorded.take(1))
 
     def batch(self) -> Batch:
