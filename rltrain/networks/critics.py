@@ -86,9 +86,10 @@ class QEnsemble(nn.Module):
         else:
             self.body = Body(parts, hidden[:shared], network, action_size)
         self.members = MLP(self.body.size, hidden[shared:], network, options.count)
-        self.critic_head = critic_head or make_critic_head(
-            options.atoms, options.support, options.quantiles, options.dropped
-        )
+        if critic_head is None:
+            keys = options.atoms, options.support, options.quantiles, options.dropped
+            critic_head = make_critic_head(*keys)
+        self.critic_head = critic_head
         outputs = self.critic_head.size * (choices or 1)
         self.head = EnsembleLinear(options.count, self.members.size, outputs, 1.0, network)
 

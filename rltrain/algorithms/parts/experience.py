@@ -14,8 +14,7 @@ from rltrain.data.batch import Batch
 from rltrain.data.hindsight import EPISODE, EpisodeIndex
 from rltrain.data.replay import Column, Replay
 from rltrain.data.rollout import Rollout
-from rltrain.data.samplers import Sampler, SamplerSetup, Uniform
-from rltrain.data.sequences import Sequences
+from rltrain.data.samplers import Sampler, SamplerSetup, Sequences, Uniform
 from rltrain.envs.user_code import find_target, invoke
 from rltrain.errors import BadInput
 from rltrain.networks.model import Model
