@@ -83,7 +83,7 @@ def filled(histories, size, round_steps=1):
 
 def sample(replay, count, n_step=1):
     draws = np.random.default_rng(0).integers(2**62, size=(DRAWS_PER_SAMPLE, count))
-    return replay.sample(torch.tensor(draws), torch.tensor(GAMMA), n_step)
+    return replay.transitions(replay.draw(torch.tensor(draws)), torch.tensor(GAMMA), n_step)
 
 
 def oracle(history, capacity, n_step):

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from rltrain.compile.compiler import Compiler
-from rltrain.data import Replay, Rollout, SamplerSetup, Uniform
-from rltrain.data.hindsight import EPISODE, EpisodeIndex, GoalOptions, Hindsight
+from rltrain.data import Column, Replay, Rollout, SamplerSetup, Uniform
+from rltrain.data.hindsight import EPISODE, EPISODE_LAYOUT, EpisodeIndex, GoalOptions, Hindsight
 from rltrain.data.prioritized import Prioritized, PriorityOptions, SumTree
-from rltrain.data.sequences import Sequences
+from rltrain.data.samplers import Sequences
 from rltrain.runtime.draws import Draws
 
 CPU, GAMMA, ENVS = torch.device("cpu"), 0.5, 2
@@ -140,7 +140,7 @@ def judge(achieved, desired, tasks):
 def test_goals_come_from_later_in_the_episode_and_every_step_is_judged_anew(
     endings, size, frames, n_step, final
 ):
-    columns = {EPISODE: EpisodeIndex.column(lambda rollout: episodes.count(rollout))}
+    columns = {EPISODE: Column(EPISODE_LAYOUT, lambda rollout: episodes.count(rollout))}
     setup = make_setup(size, frames, 800, n_step, columns)
     episodes, sampler = EpisodeIndex(setup.replay.slots, ENVS, CPU), Uniform(setup)
     options = GoalOptions(strategy="final" if final else "future", share=0.9)
@@ -169,7 +169,7 @@ def test_goals_come_from_later_in_the_episode_and_every_step_is_judged_anew(
 
 
 def test_a_termination_stays_only_if_the_old_goal_did_not_cause_it():
-    columns = {EPISODE: EpisodeIndex.column(lambda rollout: episodes.count(rollout))}
+    columns = {EPISODE: Column(EPISODE_LAYOUT, lambda rollout: episodes.count(rollout))}
     setup = make_setup(8, 1, 50, 1, columns)
     episodes, sampler = EpisodeIndex(setup.replay.slots, ENVS, CPU), Uniform(setup)
     calls = iter([False, True])  # no new goal ends anything, and then the old goals are judged
