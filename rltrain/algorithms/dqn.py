@@ -10,10 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rltrain.algorithms.interface import AlgorithmOptions, Setup
+from rltrain.algorithms.interface import AlgorithmOptions, OffPolicyOptions, Setup
 from rltrain.algorithms.parts.experience import open_source
 from rltrain.algorithms.parts.exploration import Sampling
-from rltrain.algorithms.parts.options import OffPolicyOptions
 from rltrain.config.options import Count, NonNegative, Unused
 from rltrain.data.rollout import Rollout
 from rltrain.errors import BadInput
@@ -31,8 +30,6 @@ from rltrain.spaces.actions import DiscreteActions
 
 
 class DQNOptions(OffPolicyOptions):
-    """The `algo` section of DQN."""
-
     fixed_keys = (*OffPolicyOptions.fixed_keys, "head")
     handles_memory, has_critic = True, False
 
@@ -137,7 +134,6 @@ class DQN:
         self.metrics.add(loss=loss, q=q, grad_norm=norm, **head.metrics(target))
 
     def take_metrics(self) -> dict[str, float]:
-        """The metrics since the last call, and the scheduled values."""
         return self.metrics.take() | self.schedules.current
 
 

@@ -8,11 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from rltrain.algorithms.interface import AlgorithmOptions, Setup
-from rltrain.algorithms.parts.batches import Batches
+from rltrain.algorithms.interface import AlgorithmOptions, OffPolicyOptions, Setup
+from rltrain.algorithms.parts.batches import Batches, storage_device
 from rltrain.algorithms.parts.experience import Experience
 from rltrain.algorithms.parts.imitation import samples_of
-from rltrain.algorithms.parts.options import OffPolicyOptions
 from rltrain.algorithms.parts.rewards import Rewards
 from rltrain.data.batch import Batch
 from rltrain.data.rollout import Rollout
@@ -23,7 +22,6 @@ from rltrain.runtime.draws import Draws
 from rltrain.runtime.memory import format_bytes
 from rltrain.runtime.seeds import Seeds
 from rltrain.runtime.state import StateGroup
-from rltrain.runtime.transfer import HOST
 
 _MOST_OF_A_GPU = 0.5  # a replay and the update need the rest
 _LANE_STEPS = 10_000  # rewards are counted in lanes of this length, side by side
@@ -65,7 +63,8 @@ class Recorded(Batches):
             raise BadInput(
                 f"algo.sampler needs a replay, which {options.name} lacks. Leave it out."
             )
-        device = _data_device(options, setup)
+        needed = bytes_needed(setup.data) if setup.data else 0
+        device = storage_device(options, setup, needed, _MOST_OF_A_GPU)
         steps = open_steps(options, setup, model, device)
         _count_rewards(steps, options, setup, model)
         super().__init__(
@@ -107,60 +106,31 @@ class Mixed(StateGroup):
 
     @property
     def steps(self) -> int:
-        """The env steps so far."""
         return self.online.steps
 
     def add(self, rollout: Rollout) -> Iterator[int]:
-        """Store a round, and yield the number of each update that it makes due."""
         return (number for number in self.online.add(rollout) for _ in self.recorded.take(1))
 
     def take(self, count: int) -> Iterator[int]:
-        """Yield the numbers of `count` updates, without any env."""
         return (number for number in self.online.take(count) for _ in self.recorded.take(1))
 
     def batch(self) -> Batch:
         """The current update's batch, normalised. A replay's further columns are 0 for the data."""
         online, recorded = self.online.batch(), self.recorded.batch()
-        weight, ones = online.weight, torch.ones_like(recorded.reward)
-
-        def joined(first: dict[str, Tensor], second: dict[str, Tensor]) -> dict[str, Tensor]:
-            return {key: torch.cat([rows, second[key]]) for key, rows in first.items()}
-
+        ones = torch.ones_like(recorded.reward)
+        weight = None if online.weight is None else online.weight.mean() * ones
         zeros = {key: x.new_zeros(len(ones), *x.shape[1:]) for key, x in online.columns.items()}
-        return Batch(
-            obs=joined(online.obs, recorded.obs),
-            sample=torch.cat([online.sample, recorded.sample]),
-            reward=torch.cat([online.reward, recorded.reward]),
-            discount=torch.cat([online.discount, recorded.discount]),
-            next_obs=joined(online.next_obs, recorded.next_obs),
-            weight=None if weight is None else torch.cat([weight, weight.mean() * ones]),
-            columns=joined(online.columns, zeros),
-            places=online.places,
-        )
+        alike = replace(recorded, weight=weight, columns=zeros)
+        return online.map(lambda *rows: torch.cat(rows), alike)
 
     def report(self, batch: Batch, losses: Tensor) -> None:
         """Pass the losses of the replay's rows on to its sampler."""
         own = slice(self._online_rows)
-        obs, next_obs, columns = (
-            {key: rows[own] for key, rows in group.items()}
-            for group in (batch.obs, batch.next_obs, batch.columns)
-        )
-        steps = batch.sample[own], batch.reward[own], batch.discount[own]
-        weight = None if batch.weight is None else batch.weight[own]
-        online = Batch(obs, *steps, next_obs, weight, columns, batch.places)
-        self.online.report(online, losses[..., own])
+        self.online.report(batch.map(lambda rows: rows[own]), losses[..., own])
 
 
 def _with_batch_size(options: OffPolicyOptions, size: int) -> OffPolicyOptions:
     return options.model_copy(update={"batch_size": size})
-
-
-def _data_device(options: OffPolicyOptions, setup: Setup) -> torch.device:
-    device = HOST if options.buffer_on == "host" else setup.device
-    if setup.data and options.buffer_on == "auto" and device.type == "cuda":
-        total = torch.cuda.get_device_properties(device).total_memory
-        return HOST if bytes_needed(setup.data) > _MOST_OF_A_GPU * total else device
-    return device
 
 
 def _count_rewards(
