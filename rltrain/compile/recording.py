@@ -27,6 +27,7 @@ from rltrain.compile.user_frames import line_naming
 Step = Callable[[], None]
 
 _calling_host = ContextVar("calling the host", default=True)
+_REPLACES = "it replaces {} between calls instead of changing it in place"
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,29 @@ class Recording:
     def refusal(self, reason: str, slot: Slot) -> Untraceable:
         """The error for a `reason` about a slot of its state."""
         return Untraceable(reason, line_naming(self.user_code, slot.label))
+
+
+def record(step: Callable[[], object], replayable: bool = True) -> Recording:
+    """Record `step`, leaving every tensor and all Python state as it was. Raises `Untraceable`.
+
+    Without `replayable` it may draw random numbers and read tensors, but cannot be compiled.
+    """
+    first, second = Recorder(replayable), Recorder(replayable)
+    first.run(step)
+    second.run(step, follows_users=bool(first.frames.codes))  # following takes time
+    # An object that only one of the calls has met was made by that call.
+    holders = [{id(s.holder) for s in one.frames.reach.slots.values()} for one in (first, second)]
+    lasting = holders[0] & holders[1]
+    recording, again = _recording_of(first, lasting), _recording_of(second, lasting)
+    for slot in first.changed + second.changed:
+        if id(slot.holder) in lasting and (replayable or not slot.is_generator):
+            raise recording.refusal(_what_changes(slot), slot)
+    if set(map(storage_id, recording.live)) != set(map(storage_id, again.live)):
+        recording.check_same_as(again, _REPLACES.format("a tensor"))
+    recording.check_same_as(again, "it depends on a Python value that changes between calls")
+    if replayable and len({x.device.type for x in recording.live + recording.constants}) > 1:
+        raise Untraceable("it mixes tensors from different devices")
+    return recording
 
 
 def each(body: Callable[..., None], *sequences: Tensor, reverse: bool = False) -> None:
@@ -88,29 +112,6 @@ def without_host_calls() -> Iterator[None]:
         _calling_host.reset(token)
 
 
-def record(step: Callable[[], object], replayable: bool = True) -> Recording:
-    """Record `step`, leaving every tensor and all Python state as it was. Raises `Untraceable`.
-
-    Without `replayable` it may draw random numbers and read tensors, but cannot be compiled.
-    """
-    first, second = Recorder(replayable), Recorder(replayable)
-    first.run(step)
-    second.run(step, follows_users=bool(first.frames.codes))  # following takes time
-    # An object that only one of the calls has met was made by that call.
-    holders = [{id(s.holder) for s in one.frames.reach.slots.values()} for one in (first, second)]
-    lasting = holders[0] & holders[1]
-    recording, again = _recording_of(first, lasting), _recording_of(second, lasting)
-    for slot in first.changed + second.changed:
-        if id(slot.holder) in lasting and (replayable or not slot.is_generator):
-            raise recording.refusal(_what_changes(slot), slot)
-    if set(map(storage_id, recording.live)) != set(map(storage_id, again.live)):
-        recording.check_same_as(again, _REPLACES.format("a tensor"))
-    recording.check_same_as(again, "it depends on a Python value that changes between calls")
-    if replayable and len({x.device.type for x in recording.live + recording.constants}) > 1:
-        raise Untraceable("it mixes tensors from different devices")
-    return recording
-
-
 def involves_users(step: Step, recording: Recording) -> bool:
     """Whether a user's code ran in the step, or the step is a method of a user's class."""
     return bool(recording.user_code) or is_a_users_method(step)
@@ -122,9 +123,6 @@ def in_turn(calls: Sequence[Callable[[], object]]) -> Callable[[], object]:
             call()
 
     return calls[0] if len(calls) == 1 else run
-
-
-_REPLACES = "it replaces {} between calls instead of changing it in place"
 
 
 def _what_changes(slot: Slot) -> str:

@@ -14,52 +14,6 @@ class Options(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
 
 
-@dataclass(frozen=True)
-class Needs:
-    """Marks a field, as in `Annotated[int, Needs("video")]`, that another key switches on."""
-
-    key: str  # in the same section
-    value: str | None = None  # what that key has to be; by default anything but null or false
-
-    def reason(self, section: Options, path: str, actions: Any) -> str | None:
-        """Why the field has no effect, if it has none. `path` is the section's, as in `algo.`."""
-        now = getattr(section, self.key)
-        if self.value:
-            return None if now == self.value else f"{path}{self.key} is not {self.value}"
-        if now is None or now is False:
-            return f"{path}{self.key} is {'not set' if now is None else 'false'}"
-        return None
-
-
-@dataclass(frozen=True)
-class Unused:
-    """Marks a field that has no effect for any other reason: always, or where both tests hold."""
-
-    because: str  # `{key}` stands for that key's value in the field's section
-    when: Callable[[Any], object] = lambda section: True
-    for_actions: Callable[[Any], object] = lambda actions: True
-    only: tuple[str, ...] = ()  # these keys below the field, instead of all of it
-
-    def reason(self, section: Options, path: str, actions: Any) -> str | None:
-        """As `Needs.reason`."""
-        holds = self.when(section) and self.for_actions(actions)
-        return self.because.format_map(vars(section)) if holds else None
-
-
-def find_unused(section: Options, actions: Any, path: str = "") -> dict[str, str]:
-    """The dotted keys below `section` that have no effect with these actions, each with why."""
-    found: dict[str, str] = {}
-    for name, field in type(section).model_fields.items():
-        for mark in field.metadata:
-            if isinstance(mark, Needs | Unused) and (why := mark.reason(section, path, actions)):
-                keys = [f"{name}.{key}" for key in getattr(mark, "only", ())] or [name]
-                found |= dict.fromkeys(keys, why)
-        if name not in found and isinstance(inner := getattr(section, name), Options):
-            below = find_unused(inner, actions, f"{path}{name}.")
-            found = {f"{name}.{key}": why for key, why in below.items()} | found
-    return found
-
-
 def described(expected: str) -> WrapValidator:
     """Report a failed union as one plain sentence instead of an error for each member."""
 
@@ -171,3 +125,49 @@ def _suggest_key(key: str, known: list[str]) -> str:
     # Compare last words only: a shared prefix would make every sibling look near.
     sentence = suggest(name, [other.rpartition(".")[2] for other in siblings])
     return sentence.replace("mean ", f"mean {parent}.")
+
+
+@dataclass(frozen=True)
+class Needs:
+    """Marks a field, as in `Annotated[int, Needs("video")]`, that another key switches on."""
+
+    key: str  # in the same section
+    value: str | None = None  # what that key has to be; by default anything but null or false
+
+    def reason(self, section: Options, path: str, actions: Any) -> str | None:
+        """Why the field has no effect, if it has none. `path` is the section's, as in `algo.`."""
+        now = getattr(section, self.key)
+        if self.value:
+            return None if now == self.value else f"{path}{self.key} is not {self.value}"
+        if now is None or now is False:
+            return f"{path}{self.key} is {'not set' if now is None else 'false'}"
+        return None
+
+
+@dataclass(frozen=True)
+class Unused:
+    """Marks a field that has no effect for any other reason: always, or where both tests hold."""
+
+    because: str  # `{key}` stands for that key's value in the field's section
+    when: Callable[[Any], object] = lambda section: True
+    for_actions: Callable[[Any], object] = lambda actions: True
+    only: tuple[str, ...] = ()  # these keys below the field, instead of all of it
+
+    def reason(self, section: Options, path: str, actions: Any) -> str | None:
+        """As `Needs.reason`."""
+        holds = self.when(section) and self.for_actions(actions)
+        return self.because.format_map(vars(section)) if holds else None
+
+
+def find_unused(section: Options, actions: Any, path: str = "") -> dict[str, str]:
+    """The dotted keys below `section` that have no effect with these actions, each with why."""
+    found: dict[str, str] = {}
+    for name, field in type(section).model_fields.items():
+        for mark in field.metadata:
+            if isinstance(mark, Needs | Unused) and (why := mark.reason(section, path, actions)):
+                keys = [f"{name}.{key}" for key in getattr(mark, "only", ())] or [name]
+                found |= dict.fromkeys(keys, why)
+        if name not in found and isinstance(inner := getattr(section, name), Options):
+            below = find_unused(inner, actions, f"{path}{name}.")
+            found = {f"{name}.{key}": why for key, why in below.items()} | found
+    return found

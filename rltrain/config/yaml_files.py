@@ -81,6 +81,14 @@ def read_yaml(path: Path) -> YamlFile:
         raise BadInput(f"Cannot read the config file {path}: {_reason(error)}") from None
 
 
+def read_users_yaml(path: Path) -> YamlFile:
+    """Read a file that a person wrote. Refuse what is surely misread, and note what may be."""
+    file = read_yaml(path)
+    for note in _check_spellings(file):
+        _note_once(note)
+    return file
+
+
 class _Loader(yaml.SafeLoader):
     """YAML as Hydra reads it: `1e-3` is a number, a date is text, and no key may stand twice."""
 
@@ -157,14 +165,6 @@ def _refuse_runaway(data: bytes) -> None:
                 f"{line}: it is over the limit of {MOST_FILE_VALUES:,} values, with aliases "
                 "expanded. Let the env load large data from a file of its own."
             )
-
-
-def read_users_yaml(path: Path) -> YamlFile:
-    """Read a file that a person wrote. Refuse what is surely misread, and note what may be."""
-    file = read_yaml(path)
-    for note in _check_spellings(file):
-        _note_once(note)
-    return file
 
 
 @functools.cache  # Hydra loads a file many times

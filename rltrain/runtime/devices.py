@@ -1,4 +1,7 @@
-"""Resolves the `device` section. Every `auto` follows from the config and the hardware alone."""
+"""Resolves the `device` section, and sets torch's threads and arithmetic by it.
+
+Every `auto` follows from the config and the hardware alone.
+"""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -57,19 +60,6 @@ def reusing(options: DeviceOptions, earlier: Mapping[str, Any]) -> DeviceOptions
     return options.model_copy(update=kept)
 
 
-def may_leave_the_gpu_idle(options: DeviceOptions, envs_on: torch.device | None) -> bool:
-    """Whether there is a GPU, and nothing but the size of the work speaks for using it."""
-    asked_for = options.inference.startswith("cuda") or options.precision == "tf32"
-    holds_the_envs = envs_on is not None and envs_on.type != "cpu"
-    is_open = options.training == "auto" and not (asked_for or holds_the_envs)
-    return is_open and torch.cuda.is_available()
-
-
-def is_faster_on_the_cpu(update_work: int, acting_work: int) -> bool:
-    """Whether a run is so small that a GPU would spend its time launching kernels."""
-    return update_work < TINY_UPDATE and acting_work < SMALL_ACTING
-
-
 def training_device(options: DeviceOptions) -> torch.device:
     """The device that `device.training` names. `auto` is a CUDA GPU if there is one."""
     automatic = "cuda" if torch.cuda.is_available() else "cpu"
@@ -90,6 +80,44 @@ def inference_device(options: DeviceOptions, training: torch.device, work: int) 
 def env_device(options: DeviceOptions, training: torch.device) -> torch.device:
     """Where a batched env is asked to keep its tensors."""
     return inference_device(options, training, work=SMALL_ACTING)
+
+
+def checked_device(key: str, name: str) -> torch.device:
+    """The device `name`, which the config's `key` gave, or `BadInput` if it is not here."""
+    kind, colon, index = name.partition(":")
+    if kind not in ("cpu", "cuda", "mps") or (colon and not index.isdecimal()):
+        raise BadInput(f"{key}={name} is not a device. Choose from: auto, cpu, cuda, cuda:N, mps.")
+    if kind == "cpu":
+        return torch.device(kind, 0) if colon else torch.device(kind)
+    count = torch.cuda.device_count() if kind == "cuda" else int(torch.backends.mps.is_available())
+    if count == 0:
+        raise BadInput(
+            f"{key} is {name}, but torch {torch.__version__} finds no such GPU here. "
+            "Use device=cpu or device=auto, or install a build of torch for your GPU."
+        )
+    own, ranks_here = ranks.on_this_machine()
+    if not index and ranks_here > count:
+        raise BadInput(
+            f"torchrun has started {ranks_here} ranks on this machine, but each needs a GPU of its "
+            f"own and torch finds {count}. Use --nproc-per-node {count}, or device=cpu."
+        )
+    number = int(index or own)
+    if number >= count:
+        raise BadInput(f"{key}={kind}:{number} does not exist. The last one is {kind}:{count - 1}.")
+    return torch.device(kind, number)
+
+
+def may_leave_the_gpu_idle(options: DeviceOptions, envs_on: torch.device | None) -> bool:
+    """Whether there is a GPU, and nothing but the size of the work speaks for using it."""
+    asked_for = options.inference.startswith("cuda") or options.precision == "tf32"
+    holds_the_envs = envs_on is not None and envs_on.type != "cpu"
+    is_open = options.training == "auto" and not (asked_for or holds_the_envs)
+    return is_open and torch.cuda.is_available()
+
+
+def is_faster_on_the_cpu(update_work: int, acting_work: int) -> bool:
+    """Whether a run is so small that a GPU would spend its time launching kernels."""
+    return update_work < TINY_UPDATE and acting_work < SMALL_ACTING
 
 
 def precision(options: DeviceOptions, training: torch.device) -> str:
@@ -147,31 +175,6 @@ def wait_for(device: torch.device) -> None:
         torch.cuda.synchronize(device)
     elif device.type == "mps":
         torch.mps.synchronize()
-
-
-def checked_device(key: str, name: str) -> torch.device:
-    """The device `name`, which the config's `key` gave, or `BadInput` if it is not here."""
-    kind, colon, index = name.partition(":")
-    if kind not in ("cpu", "cuda", "mps") or (colon and not index.isdecimal()):
-        raise BadInput(f"{key}={name} is not a device. Choose from: auto, cpu, cuda, cuda:N, mps.")
-    if kind == "cpu":
-        return torch.device(kind, 0) if colon else torch.device(kind)
-    count = torch.cuda.device_count() if kind == "cuda" else int(torch.backends.mps.is_available())
-    if count == 0:
-        raise BadInput(
-            f"{key} is {name}, but torch {torch.__version__} finds no such GPU here. "
-            "Use device=cpu or device=auto, or install a build of torch for your GPU."
-        )
-    own, ranks_here = ranks.on_this_machine()
-    if not index and ranks_here > count:
-        raise BadInput(
-            f"torchrun has started {ranks_here} ranks on this machine, but each needs a GPU of its "
-            f"own and torch finds {count}. Use --nproc-per-node {count}, or device=cpu."
-        )
-    number = int(index or own)
-    if number >= count:
-        raise BadInput(f"{key}={kind}:{number} does not exist. The last one is {kind}:{count - 1}.")
-    return torch.device(kind, number)
 
 
 def set_gpu_arithmetic(precision: str) -> None:

@@ -24,15 +24,6 @@ class AdamOptions(Options):
     max_grad_norm: Positive | None
 
 
-def pack(tensors: Sequence[Tensor], pinned: bool = False) -> Tensor:
-    """Move `tensors` into one flat vector, leave each as a view of it, and return the vector."""
-    flat = torch.cat([tensor.detach().reshape(-1) for tensor in tensors])
-    flat = flat.pin_memory() if pinned else flat
-    for tensor, part in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
-        tensor.data = part.view(tensor.shape)
-    return flat
-
-
 class Adam:
     """Adam with decoupled weight decay and gradient-norm clipping."""
 
@@ -116,3 +107,12 @@ class Target(Generic[ModuleT]):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.module.load_state_dict(state)
+
+
+def pack(tensors: Sequence[Tensor], pinned: bool = False) -> Tensor:
+    """Move `tensors` into one flat vector, leave each as a view of it, and return the vector."""
+    flat = torch.cat([tensor.detach().reshape(-1) for tensor in tensors])
+    flat = flat.pin_memory() if pinned else flat
+    for tensor, part in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
+        tensor.data = part.view(tensor.shape)
+    return flat

@@ -44,6 +44,17 @@ def on_this_machine() -> tuple[int, int]:
     return int(os.environ["LOCAL_RANK"]), int(os.environ["LOCAL_WORLD_SIZE"])
 
 
+def available_cores() -> int:
+    """The cores that the system allows, or this job's share of them in a sweep."""
+    share = os.environ.get("RLTRAIN_CORES", "")
+    return min(usable_cores(), max(int(share), 1)) if share.isdecimal() else usable_cores()
+
+
+def cores_of_rank() -> int:
+    """This rank's share of `available_cores`."""
+    return max(available_cores() // on_this_machine()[1], 1)
+
+
 @contextmanager
 def joined() -> Iterator[None]:
     """Waits until every rank is here."""
@@ -110,14 +121,3 @@ def _keeping_contact() -> Iterator[None]:
             f"Rank {number()} lost contact with another, which has probably failed or been "
             f"killed: {str(error).splitlines()[0]}"
         ) from None
-
-
-def available_cores() -> int:
-    """The cores that the system allows, or this job's share of them in a sweep."""
-    share = os.environ.get("RLTRAIN_CORES", "")
-    return min(usable_cores(), max(int(share), 1)) if share.isdecimal() else usable_cores()
-
-
-def cores_of_rank() -> int:
-    """This rank's share of `available_cores`."""
-    return max(available_cores() // on_this_machine()[1], 1)

@@ -1,4 +1,4 @@
-"""Explicit state: a checkpoint is the union of its parts' `state_dict`s."""
+"""Explicit state: a checkpoint is the union of its parts' `state_dict`s, as plain data."""
 
 from collections import deque
 from collections.abc import Mapping

@@ -24,48 +24,6 @@ TRY_AGAIN = 75  # EX_TEMPFAIL
 _LOOK_EVERY = 0.02  # seconds between looks for the file; one may cost more than an env step
 
 
-class HangWatch:
-    """Looks at the main thread's stack from another thread, so it costs an env step nothing."""
-
-    def __init__(self, is_wanted: Callable[[], object], on_hang: Callable[[], None]) -> None:
-        """`on_hang` is called if one call to an env outlasts `patience` while `is_wanted()`."""
-        self._is_wanted, self._on_hang = is_wanted, on_hang
-        self.patience = LEAST_PATIENCE
-
-    def allow_for(self, seconds: float) -> None:
-        """Have more patience with envs that are known to take this long."""
-        self.patience = max(self.patience, 2 * seconds)
-
-    @contextmanager
-    def watching(self) -> Iterator[None]:
-        """Watch until the block ends."""
-        ended = threading.Event()
-        thread = threading.Thread(target=self._watch, args=(ended,), daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            ended.set()
-            thread.join()
-
-    def _watch(self, ended: threading.Event) -> None:
-        call, since = None, 0.0
-        while not ended.wait(LEAST_PATIENCE / _LOOKS_IN_THAT_TIME):
-            current = _current_env_call() if self._is_wanted() else None
-            if current is None or current is not call:
-                call, since = current, time.monotonic()
-            elif time.monotonic() - since > self.patience:
-                call = None
-                self._on_hang()
-
-
-def _current_env_call() -> FrameType | None:
-    frame = sys._current_frames().get(threading.main_thread().ident or 0)
-    while frame and not str(frame.f_globals.get("__name__")).startswith(_ENV_CODE):
-        frame = frame.f_back
-    return frame
-
-
 @dataclass(frozen=True)
 class Stop:
     """Why a run stops early."""
@@ -153,6 +111,48 @@ class StopRequests:
         if second_ctrl_c or self._stop_file is None:
             raise Interrupted(number)
         self._stop = stop
+
+
+class HangWatch:
+    """Looks at the main thread's stack from another thread, so it costs an env step nothing."""
+
+    def __init__(self, is_wanted: Callable[[], object], on_hang: Callable[[], None]) -> None:
+        """`on_hang` is called if one call to an env outlasts `patience` while `is_wanted()`."""
+        self._is_wanted, self._on_hang = is_wanted, on_hang
+        self.patience = LEAST_PATIENCE
+
+    def allow_for(self, seconds: float) -> None:
+        """Have more patience with envs that are known to take this long."""
+        self.patience = max(self.patience, 2 * seconds)
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Watch until the block ends."""
+        ended = threading.Event()
+        thread = threading.Thread(target=self._watch, args=(ended,), daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            ended.set()
+            thread.join()
+
+    def _watch(self, ended: threading.Event) -> None:
+        call, since = None, 0.0
+        while not ended.wait(LEAST_PATIENCE / _LOOKS_IN_THAT_TIME):
+            current = _current_env_call() if self._is_wanted() else None
+            if current is None or current is not call:
+                call, since = current, time.monotonic()
+            elif time.monotonic() - since > self.patience:
+                call = None
+                self._on_hang()
+
+
+def _current_env_call() -> FrameType | None:
+    frame = sys._current_frames().get(threading.main_thread().ident or 0)
+    while frame and not str(frame.f_globals.get("__name__")).startswith(_ENV_CODE):
+        frame = frame.f_back
+    return frame
 
 
 def _on_main_thread() -> bool:

@@ -38,33 +38,6 @@ def start_child(target: Callable[..., None], arguments: Sequence[Any]) -> BasePr
     return process
 
 
-@contextmanager
-def _like_a_child() -> Iterator[None]:
-    """A process started in here imports from where we do, and a stop signal spares it."""
-    # It would otherwise import from the working directory first.
-    search_path = {"PYTHONSAFEPATH": "1", "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-    before = {name: os.environ[name] for name in search_path if name in os.environ}
-    os.environ.update(search_path)
-    try:
-        if sys.platform != "win32":
-            with blocking_stop_signals():  # on its own, since starting it unblocks some of them
-                resource_tracker.ensure_running()
-        with blocking_stop_signals():
-            yield
-    finally:
-        for name in search_path:
-            del os.environ[name]
-        os.environ.update(before)
-
-
-@atexit.register
-def _end_fork_server() -> None:
-    """It holds our output open, and would take seconds to finish importing or to unload torch."""
-    if sys.platform != "win32" and (pid := getattr(forkserver._forkserver, "_forkserver_pid", 0)):
-        with suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)
-
-
 class OutputPipe:
     """The parent's end. The child gets `child_end`, and passes it to `print_into`."""
 
@@ -110,3 +83,30 @@ def print_into(child_end: connection.Connection) -> None:
     sys.stdout = sys.stderr = os.fdopen(
         2, "w", buffering=1, encoding="utf-8", errors="backslashreplace", closefd=False
     )
+
+
+@contextmanager
+def _like_a_child() -> Iterator[None]:
+    """A process started in here imports from where we do, and a stop signal spares it."""
+    # It would otherwise import from the working directory first.
+    search_path = {"PYTHONSAFEPATH": "1", "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    before = {name: os.environ[name] for name in search_path if name in os.environ}
+    os.environ.update(search_path)
+    try:
+        if sys.platform != "win32":
+            with blocking_stop_signals():  # on its own, since starting it unblocks some of them
+                resource_tracker.ensure_running()
+        with blocking_stop_signals():
+            yield
+    finally:
+        for name in search_path:
+            del os.environ[name]
+        os.environ.update(before)
+
+
+@atexit.register
+def _end_fork_server() -> None:
+    """It holds our output open, and would take seconds to finish importing or to unload torch."""
+    if sys.platform != "win32" and (pid := getattr(forkserver._forkserver, "_forkserver_pid", 0)):
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)

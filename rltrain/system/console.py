@@ -12,6 +12,13 @@ from contextlib import contextmanager
 from typing import IO, Any
 
 
+def show(line: str, stream: IO[str] | None = None) -> None:
+    """Print a line at once. Ctrl-C also ends a `| tee`, which must not change how we exit."""
+    stream = stream or sys.stdout
+    with surviving_a_closed_pipe(stream):
+        print(line, file=stream, flush=True)
+
+
 def accept_any_text() -> None:
     """Let the standard streams take any label or path, whatever the locale."""
     # A Windows console takes Unicode, but a pipe or a file would get the legacy code page.
@@ -77,10 +84,3 @@ def quoted(word: str) -> str:
 def has_display() -> bool:
     """Whether a window can be opened. Only Linux commonly runs without a screen."""
     return sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
-
-
-def show(line: str, stream: IO[str] | None = None) -> None:
-    """Print a line at once. Ctrl-C also ends a `| tee`, which must not change how we exit."""
-    stream = stream or sys.stdout
-    with surviving_a_closed_pipe(stream):
-        print(line, file=stream, flush=True)
