@@ -5,10 +5,10 @@ from here.
 """
 
 import copy
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
-from rltrain.config.nesting import dropped_by_replacing
+from rltrain.config.nesting import leaves, merged
 from rltrain.errors import BadInput
 
 VERSION_KEY = "config_version"
@@ -117,9 +117,8 @@ def trimmed(values: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]
     """
     result = copy.deepcopy(dict(values))
     if is_stored(values):
-        for key in ADDED_KEYS.keys() - set(known):
-            section, name = _place(result, key)
-            if section and section.get(name) == _old_value(key, values):
+        for key, section, name in _places(result, ADDED_KEYS.keys() - set(known)):
+            if section.get(name) == _old_value(key, values):
                 section.pop(name, None)
     result.pop(VERSION_KEY, None)
     return result
@@ -132,9 +131,8 @@ def for_lost_config(values: Mapping[str, Any], is_chosen: Callable[..., bool]) -
     gets its old value, unless `is_chosen(*path)` says that the user has set it.
     """
     result = copy.deepcopy(dict(values))
-    for key in ADDED_KEYS:
-        section, name = _place(result, key)
-        if section and name in section and not is_chosen(*key.split(".")):
+    for key, section, name in _places(result, ADDED_KEYS):
+        if name in section and not is_chosen(*key.split(".")):
             section[name] = _old_value(key, result)
     return result
 
@@ -162,15 +160,17 @@ def _dropped_kwargs(values: Mapping[str, Any]) -> list[str]:
     env, held_out = _mapping(values.get("env")), _mapping(_mapping(values.get("eval")).get("env"))
     pairs = [(env, held_out), *((task, held_out) for task in tasks(env))]
     pairs += [(base, task) for base in (env, held_out) for task in (*tasks(env), *tasks(held_out))]
-    dropped = (key for pair in pairs for key in dropped_by_replacing(*map(kwargs, pair)))
+    dropped: list[str] = []
+    for base, over in (map(kwargs, pair) for pair in pairs):
+        kept = dict(leaves({**base, **over}))
+        dropped += [key for key, _ in leaves(merged(base, over)) if key not in kept]
     return list(dict.fromkeys(dropped))
 
 
 def _filled(values: Mapping[str, Any], keys: Collection[str]) -> dict[str, Any]:
     result = copy.deepcopy(dict(values))
-    for key in keys:
-        section, name = _place(result, key)
-        if section is not None and name not in section:
+    for key, section, name in _places(result, keys):
+        if name not in section:
             section[name] = _old_value(key, result)
     return result
 
@@ -180,13 +180,15 @@ def _old_value(key: str, values: Mapping[str, Any]) -> Any:
     return value(values) if callable(value) else copy.deepcopy(value)
 
 
-def _place(values: dict[str, Any], key: str) -> tuple[dict[str, Any] | None, str]:
-    """The section that `key` belongs in, if the config has it, and the key's name there."""
-    *parents, name = key.split(".")
-    section: Any = values
-    for parent in parents:
-        section = _mapping(section).get(parent)
-    return section if isinstance(section, dict) else None, name
+def _places(values: object, keys: Iterable[str]) -> Iterator[tuple[str, dict[str, Any], str]]:
+    """Each key whose section the config has, with that section and the key's name there."""
+    for key in keys:
+        *parents, name = key.split(".")
+        section: Any = values
+        for parent in parents:
+            section = _mapping(section).get(parent)
+        if isinstance(section, dict):
+            yield key, section, name
 
 
 def _mapping(value: Any) -> Mapping[str, Any]:

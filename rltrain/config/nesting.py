@@ -42,9 +42,3 @@ def merged(base: Mapping[Any, Any], over: Mapping[Any, Any]) -> dict[Any, Any]:
         both_nest = isinstance(value, Mapping) and isinstance(base.get(name), Mapping)
         result[name] = merged(base[name], value) if both_nest else value
     return result
-
-
-def dropped_by_replacing(base: Mapping[Any, Any], over: Mapping[Any, Any]) -> list[str]:
-    """The dotted keys that `merged(base, over)` has, and that `base | over` lacks."""
-    kept = dict(leaves({**base, **over}))
-    return [key for key, _ in leaves(merged(base, over)) if key not in kept]

@@ -84,7 +84,22 @@ def read_yaml(path: Path) -> YamlFile:
 def read_users_yaml(path: Path) -> YamlFile:
     """Read a file that a person wrote. Refuse what is surely misread, and note what may be."""
     file = read_yaml(path)
-    for note in _check_spellings(file):
+    if stored_version(file.values):  # rltrain wrote it
+        return file
+    faults, notes = list[str](), list[str]()
+    for key, node in _scalars(file.root, ""):
+        place = f"{path}, line {node.start_mark.line + 1}"
+        if fault := _fault(key, node):
+            faults.append(f"{place}: {fault}")
+        elif _is_doubtful_switch(key, node):
+            meaning = str(node.value.lower() in ("yes", "on")).lower()
+            notes.append(
+                f"{place}: YAML reads {key}: {node.value} as {meaning}. "
+                f'Write {meaning}, or "{node.value}" for the text.'
+            )
+    if faults:
+        raise BadInput("\n".join(dict.fromkeys(faults)))
+    for note in notes:
         _note_once(note)
     return file
 
@@ -170,25 +185,6 @@ def _refuse_runaway(data: bytes) -> None:
 @functools.cache  # Hydra loads a file many times
 def _note_once(note: str) -> None:
     show(f"Note: {note}", sys.stderr)
-
-
-def _check_spellings(file: YamlFile) -> list[str]:
-    if stored_version(file.values):  # rltrain wrote it
-        return []
-    faults, notes = list[str](), list[str]()
-    for key, node in _scalars(file.root, ""):
-        place = f"{file.path}, line {node.start_mark.line + 1}"
-        if fault := _fault(key, node):
-            faults.append(f"{place}: {fault}")
-        elif _is_doubtful_switch(key, node):
-            meaning = str(node.value.lower() in ("yes", "on")).lower()
-            notes.append(
-                f"{place}: YAML reads {key}: {node.value} as {meaning}. "
-                f'Write {meaning}, or "{node.value}" for the text.'
-            )
-    if faults:
-        raise BadInput("\n".join(dict.fromkeys(faults)))
-    return list(dict.fromkeys(notes))
 
 
 def _fault(key: str, node: yaml.ScalarNode) -> str | None:

@@ -12,7 +12,7 @@ import torch
 import torch.utils.deterministic
 from pydantic import Field
 
-from rltrain.config.options import Count, Options, described
+from rltrain.config.options import Count, Options, Switch, described
 from rltrain.errors import BadInput
 from rltrain.runtime import ranks
 from rltrain.runtime.ranks import available_cores, cores_of_rank
@@ -30,7 +30,7 @@ class DeviceOptions(Options):
 
     inference: str
     training: str
-    compile: Annotated[bool | Literal["auto"], described("auto, true or false")]
+    compile: Switch
     precision: Literal["auto", "fp32", "tf32", "bf16"]
     threads: Annotated[
         Annotated[Count, Field(le=1024)] | Literal["auto"], described("auto, or 1 to 1024")
@@ -138,13 +138,10 @@ def thread_count(
     if options.threads != "auto":
         return options.threads
     large = work >= SMALL_UPDATE if training.type == "cpu" else cpu_acting_work >= SMALL_ACTING
-    return min(cores_of_rank(), _most_threads()) if large else 1
-
-
-def _most_threads() -> int:
-    """The user's OMP_NUM_THREADS, which may list a count for each level of nesting."""
-    count = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    return int(count) if count.isdecimal() and int(count) else cores_of_rank()
+    # The user's own limit, which may list a count for each level of nesting.
+    limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    cores = cores_of_rank() if large else 1
+    return min(cores, int(limit) or cores) if limit.isdecimal() else cores
 
 
 def acting_threads(threads: int, env_threads: int) -> int | None:
@@ -177,21 +174,9 @@ def wait_for(device: torch.device) -> None:
         torch.mps.synchronize()
 
 
-def set_gpu_arithmetic(precision: str) -> None:
-    """Allow TF32 only if `precision` is `tf32`, and choose kernels whose results repeat."""
-    torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
-    torch.backends.cudnn.allow_tf32 = precision == "tf32"
-    torch.backends.cudnn.deterministic = True
-    torch.backends.cudnn.benchmark = False  # it would choose kernels by timing them
-    if not torch.are_deterministic_algorithms_enabled():
-        torch.set_deterministic_debug_mode("warn")  # of an operation that has no such kernel
-    # We read no memory before writing it, and filling it would double the number of kernels.
-    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
-
-
 @contextmanager
 def gpu_arithmetic(precision: str) -> Iterator[None]:
-    """`set_gpu_arithmetic` for the length of a run. The caller's settings come back afterwards."""
+    """Inside the block, use kernels whose results repeat, and TF32 only if `precision` says so."""
     cuda, cudnn = torch.backends.cuda, torch.backends.cudnn
     with ExitStack() as restore:
 
@@ -209,8 +194,16 @@ def gpu_arithmetic(precision: str) -> Iterator[None]:
             matmul_precision = torch.get_float32_matmul_precision()
         restore.callback(torch.set_float32_matmul_precision, matmul_precision)
         restore.callback(torch.set_deterministic_debug_mode, torch.get_deterministic_debug_mode())
-        keep(cudnn, "deterministic")
-        keep(cudnn, "benchmark")
-        keep(torch.utils.deterministic, "fill_uninitialized_memory")
-        set_gpu_arithmetic(precision)
+
+        cuda.matmul.allow_tf32 = cudnn.allow_tf32 = precision == "tf32"
+        if not torch.are_deterministic_algorithms_enabled():
+            torch.set_deterministic_debug_mode("warn")  # of an operation that has no such kernel
+        for owner, name, value in (
+            (cudnn, "deterministic", True),
+            (cudnn, "benchmark", False),  # it would choose kernels by timing them
+            # We read no memory before writing it, and filling it would double the kernels.
+            (torch.utils.deterministic, "fill_uninitialized_memory", False),
+        ):
+            keep(owner, name)
+            setattr(owner, name, value)
         yield

@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
@@ -73,13 +73,11 @@ class StopRequests:
     @contextmanager
     def catching_signals(self) -> Iterator[None]:
         """In here, a stop signal is a request. Only the main thread can catch signals."""
-        numbers = heeded() if _on_main_thread() else []
-        previous = {number: signal.signal(number, self._on_signal) for number in numbers}
-        try:
+        with ExitStack() as restore:
+            for number in heeded() if _on_main_thread() else ():
+                previous = signal.signal(number, self._on_signal)
+                restore.callback(signal.signal, number, previous)
             yield
-        finally:
-            for number, handler in previous.items():
-                signal.signal(number, handler)
 
     @contextmanager
     def outlasting_a_hung_env(self) -> Iterator[None]:

@@ -76,7 +76,6 @@ class Averages:
         return {"sums": sums, "counts": counts}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Load in place."""
         if "count" in state:  # format 1 has the sums beside one count for all of them
             sums = {name: total for name, total in state.items() if name != "count"}
             state = {"sums": sums, "counts": dict.fromkeys(sums, state["count"])}

@@ -4,7 +4,7 @@ import copy
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic
 
 import numpy as np
 import torch
@@ -12,10 +12,9 @@ from torch import Tensor, nn
 
 from rltrain.runtime import ranks
 from rltrain.runtime.memory import free_bytes, sparing_zeros
-from rltrain.runtime.optimizer import pack
+from rltrain.runtime.optimizer import ModuleT, pack
 
 HOST = torch.device("cpu")
-ModuleT = TypeVar("ModuleT", bound=nn.Module)
 PIECE_BYTES = 2**26  # what crosses at a time on the way to the disk
 
 
@@ -28,13 +27,12 @@ class Staged:
     def __init__(
         self, shape: Sequence[int], dtype: torch.dtype, device: torch.device, via_host: bool = True
     ) -> None:
-        pinned, home = via_host and device.type == "cuda", HOST if via_host else device
+        self._pinned, home = via_host and device.type == "cuda", HOST if via_host else device
         self._host = sparing_zeros(shape, dtype, home)
-        self._host = self._host.pin_memory() if pinned else self._host
+        self._host = self._host.pin_memory() if self._pinned else self._host
         self.array: Any = self._host.numpy() if via_host else self._host
         self.tensor = self._host if device == home else self._host.to(device, copy=True)
         self.is_copied = self.tensor is not self._host
-        self._pinned = pinned
 
     def upload(self, wait: bool = True) -> None:
         if self.is_copied:

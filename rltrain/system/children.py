@@ -69,7 +69,6 @@ class OutputPipe:
         return data
 
     def close(self) -> None:
-        """Close the parent's end."""
         self._end.close()
 
 

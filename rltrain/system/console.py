@@ -7,16 +7,14 @@ import re
 import shlex
 import stat
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import IO, Any
 
 
 def show(line: str, stream: IO[str] | None = None) -> None:
     """Print a line at once. Ctrl-C also ends a `| tee`, which must not change how we exit."""
-    stream = stream or sys.stdout
-    with surviving_a_closed_pipe(stream):
-        print(line, file=stream, flush=True)
+    if stream := stream or sys.stdout:
+        print(line, file=OutlivingItsReader(stream), flush=True)
 
 
 def accept_any_text() -> None:
@@ -28,23 +26,6 @@ def accept_any_text() -> None:
             stream.reconfigure(encoding="utf-8" if legacy else None, errors="backslashreplace")
 
 
-@contextmanager
-def surviving_a_closed_pipe(stream: IO[str]) -> Iterator[None]:
-    """If a write in here finds that the reader has gone, drop all further output to `stream`."""
-    try:
-        yield
-    except OSError as error:
-        windows_spelling = sys.platform == "win32" and error.errno == errno.EINVAL
-        hung_up = error.errno == errno.EIO and _is_a_device(stream)  # a terminal that has closed
-        if not (isinstance(error, BrokenPipeError) or windows_spelling or hung_up):
-            raise
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-
-
-def _is_a_device(stream: IO[str]) -> bool:
-    return stat.S_ISCHR(os.fstat(stream.fileno()).st_mode)
-
-
 class OutlivingItsReader:
     """A text stream whose output is dropped once its pipe or terminal has closed."""
 
@@ -52,18 +33,25 @@ class OutlivingItsReader:
         self._stream = stream
 
     def write(self, text: str) -> int:
-        """Write `text`, if anybody reads it."""
-        with surviving_a_closed_pipe(self._stream):
-            self._stream.write(text)
+        self._attempt(self._stream.write, text)
         return len(text)
 
     def flush(self) -> None:
-        """Send what is buffered, if anybody reads it."""
-        with surviving_a_closed_pipe(self._stream):
-            self._stream.flush()
+        self._attempt(self._stream.flush)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
+
+    def _attempt(self, method: Callable[..., object], *arguments: str) -> None:
+        try:
+            method(*arguments)
+        except OSError as error:
+            windows_spelling = sys.platform == "win32" and error.errno == errno.EINVAL
+            # A terminal that has closed. From a file, that error is a fault of the disk.
+            hung_up = error.errno == errno.EIO and stat.S_ISCHR(os.fstat(self.fileno()).st_mode)
+            if not (isinstance(error, BrokenPipeError) or windows_spelling or hung_up):
+                raise
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self.fileno())
 
 
 def outlive_readers() -> None:

@@ -35,7 +35,6 @@ class FolderHandle:
         return None
 
     def close(self) -> None:
-        """Let go of the folder."""
         if self._file is not None:
             os.close(self._file)
 

@@ -33,7 +33,6 @@ class Lock:
             time.sleep(0.01)
 
     def release(self, remove_file: bool = False) -> None:
-        """Give the lock up."""
         # A file that is removed once it is free may be another's by then. Windows cannot remove
         # an open file, which is why it is safe to do so afterwards there.
         if sys.platform == "win32":
