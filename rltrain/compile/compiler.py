@@ -11,7 +11,8 @@ import torch
 from rltrain.compile import self_check
 from rltrain.compile.cuda_graph import GraphedStep, capture
 from rltrain.compile.program import DIFFERED, Program
-from rltrain.compile.recording import Recording, Step, involves_users, record
+from rltrain.compile.recorder import is_a_users_method
+from rltrain.compile.recording import Recording, Step, record
 from rltrain.compile.self_check import CheckResult
 from rltrain.compile.trace import Untraceable
 
@@ -87,7 +88,7 @@ class Compiler:
             except Untraceable as error:
                 program.fall_back(f"cannot be traced: {error}")
         # A user's code can change what our own steps read too.
-        watch = any(involves_users(program.step, each) for program, each in recordings.items())
+        watch = any(x.user_code or is_a_users_method(p.step) for p, x in recordings.items())
         watch = watch or len(recordings) < len(self.programs)
         on_gpu = {program: each for program, each in recordings.items() if _is_on_a_gpu(each)}
         if fuse and on_gpu:
@@ -120,7 +121,6 @@ class Compiler:
             say(error)
 
     def compiled_any(self) -> bool:
-        """Whether any step runs compiled."""
         return any(program.is_compiled() for program in self.programs)
 
     def state_dict(self) -> dict[str, Any]:

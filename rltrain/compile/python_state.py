@@ -115,9 +115,9 @@ class Reach:
         self.add_generator(np.random, "NumPy's global generator")
         self.add_generator(torch.default_generator, "torch's global generator")
 
-    def add_generator(self, generator: Any, label: str) -> None:
-        """Watch a generator that is known to outlive the call."""
-        self.slots.setdefault((id(generator), "state"), _generator_slot(generator, label, None))
+    def add_generator(self, generator: Any, label: str, holder: object = None) -> None:
+        """Watch a generator. One without a `holder` is known to outlive the call."""
+        self.slots.setdefault((id(generator), "state"), _generator_slot(generator, label, holder))
 
     def add_attributes(self, owner: object, names: Collection[str]) -> None:
         """Watch these attributes of one of our own objects, but not what is inside them."""
@@ -159,7 +159,7 @@ class Reach:
             self._add_array(value, label)
         elif isinstance(value, _GENERATORS):
             if not isinstance(value, random.SystemRandom):
-                self.slots.setdefault((id(value), "state"), _generator_slot(value, label, value))
+                self.add_generator(value, label, holder=value)
         elif isinstance(value, Iterator) and not isinstance(value, io.IOBase):
             raise Untraceable(f"it takes values from the iterator {label}")
         else:

@@ -80,7 +80,8 @@ class Recorder(DispatchMode):
         except (BadInput, RunFailure, Untraceable) as error:
             raise self._refusal or error from error.__cause__
         except Exception as error:
-            raise self._refusal or _failure(error) from None
+            line = users_line(reversed(list(traceback.walk_tb(error.__traceback__))))
+            raise self._refusal or Untraceable(_cause(error), line) from None
         finally:
             for storage, original in self._originals.items():
                 self.live[storage].copy_(original)
@@ -304,11 +305,6 @@ def _why_not_replayable(op: Any, args: Any, kwargs: dict[str, Any]) -> str | Non
     if op is aten.index.Tensor or writes_on_a_gpu:  # only masks depend on data
         dynamic = any(x is not None and x.dtype in (torch.bool, torch.uint8) for x in args[1])
     return f"it makes a tensor whose shape depends on data in {op}" if dynamic else None
-
-
-def _failure(error: Exception) -> Untraceable:
-    frames = list(traceback.walk_tb(error.__traceback__))
-    return Untraceable(_cause(error), users_line(reversed(frames)))
 
 
 def _cause(error: Exception) -> str:

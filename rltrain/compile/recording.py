@@ -19,7 +19,7 @@ from types import CodeType
 from torch import Tensor
 
 from rltrain.compile.python_state import Slot, Snapshot
-from rltrain.compile.recorder import Recorder, is_a_users_method
+from rltrain.compile.recorder import Recorder
 from rltrain.compile.torch_private import current_dispatch_mode, storage_id
 from rltrain.compile.trace import Event, TensorRef, Untraceable, first_difference
 from rltrain.compile.user_frames import line_naming
@@ -110,11 +110,6 @@ def without_host_calls() -> Iterator[None]:
         yield
     finally:
         _calling_host.reset(token)
-
-
-def involves_users(step: Step, recording: Recording) -> bool:
-    """Whether a user's code ran in the step, or the step is a method of a user's class."""
-    return bool(recording.user_code) or is_a_users_method(step)
 
 
 def in_turn(calls: Sequence[Callable[[], object]]) -> Callable[[], object]:

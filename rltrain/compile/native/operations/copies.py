@@ -21,10 +21,6 @@ def _fill(output: Output, result: View, *args: Any, **options: Any) -> None:
     output.store(result, load(value, result.shape) if isinstance(value, View) else value)
 
 
-def _clone(output: Output, result: View, source: View, **options: Any) -> None:
-    output.store(result, load(source))
-
-
 def _copy(output: Output, result: View, old: View, source: Any, non_blocking: bool = False) -> None:
     _fill(output, result, source)
 
@@ -69,14 +65,12 @@ def _select_backward(
 
 # Zeros for `empty` too, so that what a function reads never depends on what ran before it.
 _ZEROS = "zeros", "zeros_like", "new_zeros", "zero", "empty", "empty_like", "new_empty"
-_FILLS = "full", "full_like", "new_full", "fill", "scalar_tensor"
+_FILLS = "full", "full_like", "new_full", "fill", "scalar_tensor", "clone", "_to_copy"
 
 ROWS: dict[str, Callable[..., None]] = {
     **dict.fromkeys(_ZEROS, _filling_with(0)),
     **dict.fromkeys(("ones", "ones_like", "new_ones"), _filling_with(1)),
     **dict.fromkeys(_FILLS, _fill),
-    "clone": _clone,
-    "_to_copy": _clone,
     "copy": _copy,
     "arange": _arange,
     "cat": _cat,

@@ -13,7 +13,7 @@ from rltrain.compile.native.views import View
 
 
 def _contract(
-    output: Output, formula: str, left: View, right: View, result: View, accumulate: bool = False
+    formula: str, output: Output, result: View, left: View, right: View, accumulate: bool = False
 ) -> None:
     """As `torch.einsum` does it: a letter names an axis, and those not in the result are summed."""
     if not result.dtype.is_floating_point or not left.dtype == right.dtype == result.dtype:
@@ -30,10 +30,6 @@ def _contract(
     output.program.append(Product(result, left, right, accumulate))
 
 
-def _multiply(formula: str, output: Output, result: View, left: View, right: View) -> None:
-    _contract(output, formula, left, right, result)
-
-
 def _multiply_and_add(
     formula: str,
     output: Output,
@@ -45,7 +41,7 @@ def _multiply_and_add(
     alpha: float = 1,
 ) -> None:
     product = output.temporary(result.dtype, result.shape)
-    _contract(output, formula, left, right, product)
+    _contract(formula, output, product, left, right)
     value = load(product) * alpha
     output.store(result, value + load(bias, result.shape) * beta if beta else value)
 
@@ -105,7 +101,7 @@ def _convolution(
     conv = _Convolution(x, weight, *geometry)
     product = result._replace(buffer=output.new_buffer()) if bias else result
     formula = f"{conv.windows},{conv.weight}->{conv.result}"
-    _contract(output, formula, conv.windows_of(output, x), weight, product)
+    _contract(formula, output, product, conv.windows_of(output, x), weight)
     if bias:
         by_channel = bias.unsqueeze(*range(1, len(conv.kernel) + 1))
         output.store(result, load(product) + load(by_channel, result.shape))
@@ -121,7 +117,7 @@ def _convolution_backward(
         _add_up_windows(output, conv, by_x, grad, weight)
     if by_weight:
         formula = f"{conv.windows},{conv.result}->{conv.weight}"
-        _contract(output, formula, conv.windows_of(output, x), grad, by_weight)
+        _contract(formula, output, by_weight, conv.windows_of(output, x), grad)
     if by_bias:
         others = [0, *range(2, len(grad.shape))]
         total = output.reduce("sum", load(grad), grad.shape, others)
@@ -140,15 +136,15 @@ def _add_up_windows(
         for axis, start in enumerate(corner, start=-len(corner)):
             taps = min(conv.stride[axis], conv.kernel[axis] - start)
             windows, part = windows.narrow(axis, start, taps), part.narrow(axis, start, taps)
-        _contract(output, formula, grad, part, windows, accumulate=True)
+        _contract(formula, output, windows, grad, part, accumulate=True)
     output.store(by_x, load(inside))
 
 
 ROWS: dict[str, Callable[..., None]] = {
-    "dot": partial(_multiply, "k,k->"),
-    "mv": partial(_multiply, "mk,k->m"),
-    "mm.default": partial(_multiply, "mk,kn->mn"),
-    "bmm.default": partial(_multiply, "bmk,bkn->bmn"),
+    "dot": partial(_contract, "k,k->"),
+    "mv": partial(_contract, "mk,k->m"),
+    "mm.default": partial(_contract, "mk,kn->mn"),
+    "bmm.default": partial(_contract, "bmk,bkn->bmn"),
     "addmm.default": partial(_multiply_and_add, "mk,kn->mn"),
     "baddbmm.default": partial(_multiply_and_add, "bmk,bkn->bmn"),
     "convolution": _convolution,
