@@ -9,6 +9,7 @@ from torch import Tensor
 
 from rltrain.errors import BadInput, RunFailure
 from rltrain.maths.schedules import Schedule, Scheduled, value_at
+from rltrain.runtime.migrations import upgraded_averages
 from rltrain.runtime.transfer import Staged
 
 _SPARE_METRICS = 64
@@ -76,9 +77,7 @@ class Averages:
         return {"sums": sums, "counts": counts}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        if "count" in state:  # format 1 has the sums beside one count for all of them
-            sums = {name: total for name, total in state.items() if name != "count"}
-            state = {"sums": sums, "counts": dict.fromkeys(sums, state["count"])}
+        state = upgraded_averages(state)
         self._totals.zero_()
         for name, total in state["sums"].items():
             self._totals[:, self._slot(name)] = torch.tensor([total, state["counts"][name]])
