@@ -10,7 +10,7 @@ import torch
 
 from rltrain.compile import self_check
 from rltrain.compile.cuda_graph import GraphedStep, capture
-from rltrain.compile.program import DIFFERED, Program
+from rltrain.compile.python_state import Snapshot
 from rltrain.compile.recorder import is_a_users_method
 from rltrain.compile.recording import Recording, Step, record
 from rltrain.compile.self_check import CheckResult
@@ -22,10 +22,77 @@ Code = Callable[[], object]
 
 PASSED, FAILED, AT_FIRST_CALL = "passed", "failed", "left for its first call"
 _SAVED = "calls", "owes_a_check", "eager_because"  # of each program
+DIFFERED = "differed from eager torch when it was compiled"
 
 
 class CannotCompile(Exception):
     """Some step has to run eagerly. The message says why."""
+
+
+class Program:
+    """Calls a step (see `recording.py`): eagerly, until its compiler gives it other code.
+
+    Where a user's code is involved, each call first compares the Python state that the step can
+    reach. Calls 1, 2, 4, 8 and so on also record the step again, for state that cannot be seen.
+    """
+
+    def __init__(self, step: Step, name: str, checked_by: Step | None) -> None:
+        self.step, self.name, self.checked_by = step, name, checked_by
+        self.code: Code = step
+        self.calls = 0  # counted only while it is watched
+        self.owes_a_check = False  # on real inputs, since made-up ones have not proved it
+        self.eager_because: str | None = None
+        self.on_fallback: Callable[[str], None] = lambda reason: None
+        self._compiled: Code = step
+        self._watched: Recording | None = None
+        self._state = Snapshot()
+        self._passes_check: Callable[[], bool] = lambda: True
+
+    def __call__(self) -> None:
+        self.code()
+
+    def is_compiled(self) -> bool:
+        return self.code is not self.step
+
+    def use(self, code: Code, watched: Recording | None, check: Callable[[], bool]) -> None:
+        """Run `code` while the step is as `watched`, and if any `check` that it owes passes."""
+        self._compiled, self._watched, self._passes_check = code, watched, check
+        self._state = watched.state.without_generators() if watched else Snapshot()
+        self.code = self._run_if_right if watched or self.owes_a_check else code
+
+    def is_due_for_a_look(self) -> bool:
+        """Whether the coming call is the first, second, fourth, eighth and so on."""
+        return self.calls & (self.calls + 1) == 0
+
+    def look(self, record_again: bool = True) -> None:
+        """Fall back if the step no longer does what was recorded."""
+        if not (watched := self._watched):
+            return
+        try:
+            for slot in self._state.changed():
+                raise watched.refusal(f"{slot.label} has changed since it was compiled", slot)
+            if record_again:
+                with torch.enable_grad():  # as when it was compiled
+                    watched.check_same_as(record(self.step), "it no longer does what was compiled")
+        except Untraceable as error:
+            self.fall_back(f"cannot be traced: {error}")
+
+    def fall_back(self, reason: str) -> None:
+        """Run the step eagerly from now on. `reason` goes on from the step's name."""
+        self.owes_a_check, self.eager_because = False, reason
+        self.use(self.step, None, lambda: True)
+        self.on_fallback(f"{self.name} {reason}")
+
+    def _run_if_right(self) -> None:
+        self.look(record_again=self.is_due_for_a_look())
+        self.calls += 1
+        if self.owes_a_check:
+            self.owes_a_check = False
+            self.use(self._compiled, self._watched, self._passes_check)
+            with torch.enable_grad():
+                if not self._passes_check():
+                    self.fall_back(DIFFERED)
+        self._compiled()
 
 
 class Compiler:
@@ -159,7 +226,7 @@ class Compiler:
             if program.checked_by:
                 shorter = record(program.checked_by)
                 checked = program.checked_by, _build(shorter, fuse), shorter
-            return self_check.outcome(*checked, make_up_inputs, coarse=fuse)
+            return self_check.compare(*checked, make_up_inputs, coarse=fuse)
 
         def passes_on_real_inputs() -> bool:
             # If eager torch refuses them too, the call itself is about to raise that error.
@@ -168,10 +235,10 @@ class Compiler:
             return not is_wrong
 
         if program.name not in self.checks:
-            outcome = check(make_up_inputs=True)
+            result = check(make_up_inputs=True)
             words = {CheckResult.FAILED: FAILED, CheckResult.NO_INPUTS: AT_FIRST_CALL}
-            self.checks[program.name] = words.get(outcome, PASSED)
-            program.owes_a_check = outcome is not CheckResult.PASSED
+            self.checks[program.name] = words.get(result, PASSED)
+            program.owes_a_check = result is not CheckResult.PASSED
         if self.checks[program.name] == FAILED:
             raise CannotCompile(DIFFERED)
         program.use(code, recording if watch else None, passes_on_real_inputs)

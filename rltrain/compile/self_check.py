@@ -39,7 +39,7 @@ class CheckResult(enum.Enum):
     NO_INPUTS = enum.auto()  # eager torch refused all of them
 
 
-def outcome(
+def compare(
     step: Step,
     code: Callable[[], object],
     recording: Recording,

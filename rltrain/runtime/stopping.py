@@ -5,8 +5,8 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
@@ -17,10 +17,10 @@ from rltrain.errors import Interrupted
 from rltrain.system.files import when_free
 from rltrain.system.signals import heeded, signal_self
 
+TRY_AGAIN = 75  # EX_TEMPFAIL
 LEAST_PATIENCE = 10.0  # seconds
 _LOOKS_IN_THAT_TIME = 20
 _ENV_CODE = "rltrain.envs."  # every call to an env, or wait for a worker, is made from there
-TRY_AGAIN = 75  # EX_TEMPFAIL
 _LOOK_EVERY = 0.02  # seconds between looks for the file; one may cost more than an env step
 
 
@@ -49,7 +49,7 @@ class StopRequests:
         self._stop_file: str | None = None
         self._stop: Stop | None = None
         self._env_hangs, self._next_look = False, 0.0
-        self.hang_watch = HangWatch(self._is_waiting, self._give_up_on_the_env)
+        self.patience = LEAST_PATIENCE  # with one call to an env, while a stop waits for it
 
     def watch(self, stop_file: Path) -> None:
         """From now on a signal waits for `poll`. Until now there was nothing to save."""
@@ -82,8 +82,18 @@ class StopRequests:
     @contextmanager
     def outlasting_a_hung_env(self) -> Iterator[None]:
         """In here, `EnvHangs` ends an env call that holds up a stop. Needs `catching_signals`."""
-        with self.hang_watch.watching() if _on_main_thread() else nullcontext():
+        ended = threading.Event()
+        with ExitStack() as cleanup:
+            if _on_main_thread():
+                thread = threading.Thread(target=self._watch_for_a_hang, args=[ended], daemon=True)
+                thread.start()
+                cleanup.callback(thread.join)
+                cleanup.callback(ended.set)
             yield
+
+    def allow_for_envs(self, seconds: float) -> None:
+        """Have more patience with envs that are known to take this long."""
+        self.patience = max(self.patience, 2 * seconds)
 
     def _is_time_to_look(self) -> bool:
         if (now := time.monotonic()) < self._next_look:
@@ -96,9 +106,16 @@ class StopRequests:
         late = self._deadline and time.time() >= self._deadline
         return bool(self._stop_file and (self._stop or late or os.access(self._stop_file, os.F_OK)))
 
-    def _give_up_on_the_env(self) -> None:
-        self._env_hangs = True
-        signal_self(signal.SIGTERM)
+    def _watch_for_a_hang(self, ended: threading.Event) -> None:
+        """Looks at the main thread's stack from another thread, so it costs an env step nothing."""
+        call, since = None, 0.0
+        while not ended.wait(LEAST_PATIENCE / _LOOKS_IN_THAT_TIME):
+            current = _current_env_call() if self._is_waiting() else None
+            if current is None or current is not call:
+                call, since = current, time.monotonic()
+            elif time.monotonic() - since > self.patience:
+                call, self._env_hangs = None, True
+                signal_self(signal.SIGTERM)
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         if self._env_hangs:
@@ -109,41 +126,6 @@ class StopRequests:
         if second_ctrl_c or self._stop_file is None:
             raise Interrupted(number)
         self._stop = stop
-
-
-class HangWatch:
-    """Looks at the main thread's stack from another thread, so it costs an env step nothing."""
-
-    def __init__(self, is_wanted: Callable[[], object], on_hang: Callable[[], None]) -> None:
-        """`on_hang` is called if one call to an env outlasts `patience` while `is_wanted()`."""
-        self._is_wanted, self._on_hang = is_wanted, on_hang
-        self.patience = LEAST_PATIENCE
-
-    def allow_for(self, seconds: float) -> None:
-        """Have more patience with envs that are known to take this long."""
-        self.patience = max(self.patience, 2 * seconds)
-
-    @contextmanager
-    def watching(self) -> Iterator[None]:
-        """Watch until the block ends."""
-        ended = threading.Event()
-        thread = threading.Thread(target=self._watch, args=(ended,), daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            ended.set()
-            thread.join()
-
-    def _watch(self, ended: threading.Event) -> None:
-        call, since = None, 0.0
-        while not ended.wait(LEAST_PATIENCE / _LOOKS_IN_THAT_TIME):
-            current = _current_env_call() if self._is_wanted() else None
-            if current is None or current is not call:
-                call, since = current, time.monotonic()
-            elif time.monotonic() - since > self.patience:
-                call = None
-                self._on_hang()
 
 
 def _current_env_call() -> FrameType | None:

@@ -239,7 +239,7 @@ def _run(
         if not isinstance(error, EnvHangs):
             raise
         terminal.notify(
-            f"An env has not answered for {stops.hang_watch.patience:.0f} s, so the run stops "
+            f"An env has not answered for {stops.patience:.0f} s, so the run stops "
             "without finishing its round."
         )
         if ranks.count() > 1:  # the others wait in the round

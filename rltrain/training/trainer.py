@@ -54,7 +54,7 @@ class Trainer:
                     raise Stopped
                 before = self.step
                 self.train_one_round()
-                stops.hang_watch.allow_for(self.collector.seconds["envs"])
+                stops.allow_for_envs(self.collector.seconds["envs"])
                 self.evaluations.note_round(before, self.step)
                 self._between_rounds(before, stops)
             self._finish(stops)

@@ -10,7 +10,7 @@ from hypothesis.extra.numpy import arrays
 from torch.testing import assert_close
 from torch.utils._pytree import tree_map_only
 
-from rltrain.compile.program import Program
+from rltrain.compile.compiler import Program
 from rltrain.data.episodes import EpisodeTally
 from rltrain.errors import RunFailure
 from tests.helpers import mixed, toy

@@ -62,13 +62,13 @@ def test_a_wrong_gradient_of_any_parameter_is_caught(
             code = GraphedStep(recording, fuse=False)
         else:  # the check is the same for any code, and native code takes a second to build
             code = build_native(recording) if name in ("ppo", "ddpg") else playback(recording)
-        assert self_check.outcome(step, code, recording) is not CheckResult.FAILED
+        assert self_check.compare(step, code, recording) is not CheckResult.FAILED
         written, missed = set(map(storage_id, recording.written)), []
         factors = {x: factor for x, factor in factors.items() if storage_id(x) in written}
         assert factors.keys() >= {x for x in names if x.requires_grad}
         for (parameter, factor), wrong in zip(factors.items(), itertools.cycle([0.0, -1.0, 1.05])):
             factor.fill_(wrong)
-            if self_check.outcome(step, code, recording) is not CheckResult.FAILED:
+            if self_check.compare(step, code, recording) is not CheckResult.FAILED:
                 missed.append(names.get(parameter))
             factor.fill_(1.0)
     assert len(factors) >= 6

@@ -76,14 +76,14 @@ def test_a_resume_reuses_the_checks(cli, monkeypatch):
         cli(*LONG_ENOUGH)
     checks = info("run")["resolved"]["native_checks"]
     assert [name for name, outcome in checks.items() if outcome == "failed"] == [next(iter(checks))]
-    monkeypatch.setattr(self_check, "outcome", pytest.fail)
+    monkeypatch.setattr(self_check, "compare", pytest.fail)
     assert "differed from eager" in cli("resume", "run", "steps=2000").err
     assert info("run")["resolved"]["native_checks"] == checks
 
 
 def test_the_check_changes_nothing_in_a_run(cli, monkeypatch):
     cli(*LONG_ENOUGH)
-    monkeypatch.setattr(self_check, "outcome", lambda *x, **named: self_check.CheckResult.PASSED)
+    monkeypatch.setattr(self_check, "compare", lambda *x, **named: self_check.CheckResult.PASSED)
     cli(*LONG_ENOUGH, "dir=unchecked")
     assert_close(weights("run"), weights("unchecked"), rtol=0, atol=0)
 
