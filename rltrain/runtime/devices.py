@@ -1,4 +1,7 @@
-"""Resolves the `device` section. Every `auto` follows from the config and the hardware alone."""
+"""Resolves the `device` section, and sets torch's threads and arithmetic by it.
+
+Every `auto` follows from the config and the hardware alone.
+"""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -9,7 +12,7 @@ import torch
 import torch.utils.deterministic
 from pydantic import Field
 
-from rltrain.config.options import Count, Options, described
+from rltrain.config.options import Count, Options, Switch, described
 from rltrain.errors import BadInput
 from rltrain.runtime import ranks
 from rltrain.runtime.ranks import available_cores, cores_of_rank
@@ -27,7 +30,7 @@ class DeviceOptions(Options):
 
     inference: str
     training: str
-    compile: Annotated[bool | Literal["auto"], described("auto, true or false")]
+    compile: Switch
     precision: Literal["auto", "fp32", "tf32", "bf16"]
     threads: Annotated[
         Annotated[Count, Field(le=1024)] | Literal["auto"], described("auto, or 1 to 1024")
@@ -57,19 +60,6 @@ def reusing(options: DeviceOptions, earlier: Mapping[str, Any]) -> DeviceOptions
     return options.model_copy(update=kept)
 
 
-def may_leave_the_gpu_idle(options: DeviceOptions, envs_on: torch.device | None) -> bool:
-    """Whether there is a GPU, and nothing but the size of the work speaks for using it."""
-    asked_for = options.inference.startswith("cuda") or options.precision == "tf32"
-    holds_the_envs = envs_on is not None and envs_on.type != "cpu"
-    is_open = options.training == "auto" and not (asked_for or holds_the_envs)
-    return is_open and torch.cuda.is_available()
-
-
-def is_faster_on_the_cpu(update_work: int, acting_work: int) -> bool:
-    """Whether a run is so small that a GPU would spend its time launching kernels."""
-    return update_work < TINY_UPDATE and acting_work < SMALL_ACTING
-
-
 def training_device(options: DeviceOptions) -> torch.device:
     """The device that `device.training` names. `auto` is a CUDA GPU if there is one."""
     automatic = "cuda" if torch.cuda.is_available() else "cpu"
@@ -92,6 +82,44 @@ def env_device(options: DeviceOptions, training: torch.device) -> torch.device:
     return inference_device(options, training, work=SMALL_ACTING)
 
 
+def checked_device(key: str, name: str) -> torch.device:
+    """The device `name`, which the config's `key` gave, or `BadInput` if it is not here."""
+    kind, colon, index = name.partition(":")
+    if kind not in ("cpu", "cuda", "mps") or (colon and not index.isdecimal()):
+        raise BadInput(f"{key}={name} is not a device. Choose from: auto, cpu, cuda, cuda:N, mps.")
+    if kind == "cpu":
+        return torch.device(kind, 0) if colon else torch.device(kind)
+    count = torch.cuda.device_count() if kind == "cuda" else int(torch.backends.mps.is_available())
+    if count == 0:
+        raise BadInput(
+            f"{key} is {name}, but torch {torch.__version__} finds no such GPU here. "
+            "Use device=cpu or device=auto, or install a build of torch for your GPU."
+        )
+    own, ranks_here = ranks.on_this_machine()
+    if not index and ranks_here > count:
+        raise BadInput(
+            f"torchrun has started {ranks_here} ranks on this machine, but each needs a GPU of its "
+            f"own and torch finds {count}. Use --nproc-per-node {count}, or device=cpu."
+        )
+    number = int(index or own)
+    if number >= count:
+        raise BadInput(f"{key}={kind}:{number} does not exist. The last one is {kind}:{count - 1}.")
+    return torch.device(kind, number)
+
+
+def may_leave_the_gpu_idle(options: DeviceOptions, envs_on: torch.device | None) -> bool:
+    """Whether there is a GPU, and nothing but the size of the work speaks for using it."""
+    asked_for = options.inference.startswith("cuda") or options.precision == "tf32"
+    holds_the_envs = envs_on is not None and envs_on.type != "cpu"
+    is_open = options.training == "auto" and not (asked_for or holds_the_envs)
+    return is_open and torch.cuda.is_available()
+
+
+def is_faster_on_the_cpu(update_work: int, acting_work: int) -> bool:
+    """Whether a run is so small that a GPU would spend its time launching kernels."""
+    return update_work < TINY_UPDATE and acting_work < SMALL_ACTING
+
+
 def precision(options: DeviceOptions, training: torch.device) -> str:
     """What `device.precision` becomes. `auto` is bf16 on a GPU that has it, and else fp32."""
     if options.precision != "auto":
@@ -110,13 +138,10 @@ def thread_count(
     if options.threads != "auto":
         return options.threads
     large = work >= SMALL_UPDATE if training.type == "cpu" else cpu_acting_work >= SMALL_ACTING
-    return min(cores_of_rank(), _most_threads()) if large else 1
-
-
-def _most_threads() -> int:
-    """The user's OMP_NUM_THREADS, which may list a count for each level of nesting."""
-    count = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    return int(count) if count.isdecimal() and int(count) else cores_of_rank()
+    # The user's own limit, which may list a count for each level of nesting.
+    limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    cores = cores_of_rank() if large else 1
+    return min(cores, int(limit) or cores) if limit.isdecimal() else cores
 
 
 def acting_threads(threads: int, env_threads: int) -> int | None:
@@ -149,46 +174,9 @@ def wait_for(device: torch.device) -> None:
         torch.mps.synchronize()
 
 
-def checked_device(key: str, name: str) -> torch.device:
-    """The device `name`, which the config's `key` gave, or `BadInput` if it is not here."""
-    kind, colon, index = name.partition(":")
-    if kind not in ("cpu", "cuda", "mps") or (colon and not index.isdecimal()):
-        raise BadInput(f"{key}={name} is not a device. Choose from: auto, cpu, cuda, cuda:N, mps.")
-    if kind == "cpu":
-        return torch.device(kind, 0) if colon else torch.device(kind)
-    count = torch.cuda.device_count() if kind == "cuda" else int(torch.backends.mps.is_available())
-    if count == 0:
-        raise BadInput(
-            f"{key} is {name}, but torch {torch.__version__} finds no such GPU here. "
-            "Use device=cpu or device=auto, or install a build of torch for your GPU."
-        )
-    own, ranks_here = ranks.on_this_machine()
-    if not index and ranks_here > count:
-        raise BadInput(
-            f"torchrun has started {ranks_here} ranks on this machine, but each needs a GPU of its "
-            f"own and torch finds {count}. Use --nproc-per-node {count}, or device=cpu."
-        )
-    number = int(index or own)
-    if number >= count:
-        raise BadInput(f"{key}={kind}:{number} does not exist. The last one is {kind}:{count - 1}.")
-    return torch.device(kind, number)
-
-
-def set_gpu_arithmetic(precision: str) -> None:
-    """Allow TF32 only if `precision` is `tf32`, and choose kernels whose results repeat."""
-    torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
-    torch.backends.cudnn.allow_tf32 = precision == "tf32"
-    torch.backends.cudnn.deterministic = True
-    torch.backends.cudnn.benchmark = False  # it would choose kernels by timing them
-    if not torch.are_deterministic_algorithms_enabled():
-        torch.set_deterministic_debug_mode("warn")  # of an operation that has no such kernel
-    # We read no memory before writing it, and filling it would double the number of kernels.
-    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
-
-
 @contextmanager
 def gpu_arithmetic(precision: str) -> Iterator[None]:
-    """`set_gpu_arithmetic` for the length of a run. The caller's settings come back afterwards."""
+    """Inside the block, use kernels whose results repeat, and TF32 only if `precision` says so."""
     cuda, cudnn = torch.backends.cuda, torch.backends.cudnn
     with ExitStack() as restore:
 
@@ -206,8 +194,16 @@ def gpu_arithmetic(precision: str) -> Iterator[None]:
             matmul_precision = torch.get_float32_matmul_precision()
         restore.callback(torch.set_float32_matmul_precision, matmul_precision)
         restore.callback(torch.set_deterministic_debug_mode, torch.get_deterministic_debug_mode())
-        keep(cudnn, "deterministic")
-        keep(cudnn, "benchmark")
-        keep(torch.utils.deterministic, "fill_uninitialized_memory")
-        set_gpu_arithmetic(precision)
+
+        cuda.matmul.allow_tf32 = cudnn.allow_tf32 = precision == "tf32"
+        if not torch.are_deterministic_algorithms_enabled():
+            torch.set_deterministic_debug_mode("warn")  # of an operation that has no such kernel
+        for owner, name, value in (
+            (cudnn, "deterministic", True),
+            (cudnn, "benchmark", False),  # it would choose kernels by timing them
+            # We read no memory before writing it, and filling it would double the kernels.
+            (torch.utils.deterministic, "fill_uninitialized_memory", False),
+        ):
+            keep(owner, name)
+            setattr(owner, name, value)
         yield
