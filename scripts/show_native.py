@@ -13,7 +13,7 @@ from rltrain.compile.native.building import show
 def main(words: list[str]) -> None:
     with built_from(config_of(words)) as built:
         for program in built.compiler.programs:
-            print(f"# {program.name}\n{show(program.step)}\n")
+            print(f"# {program.name}\n{show(program.function)}\n")
 
 
 if __name__ == "__main__":

@@ -71,7 +71,9 @@ class PPO:
         self.exploration = setup.sampling(model.actor.head, options.pink_noise)
         self.rewards = Rewards(options, setup, model)
         self.costs = make_costs(options, setup, model)
-        self._limits = {"costs": self.costs} if self.costs else {}  # each adds a column of values
+        self._costs_by_name = (
+            {"costs": self.costs} if self.costs else {}
+        )  # each adds a column of values
         self.estimator = Advantages(model, setup.num_envs, options.gamma, options.gae_lambda)
         self.actor_optimizer = Adam(model.actor.parameters(), options.optimizer)
         of_actor = set(model.actor.parameters())
@@ -99,12 +101,12 @@ class PPO:
             generator=self.generator,
             minibatch_metrics=self.minibatch_metrics,
             round_metrics=self.round_metrics,
-            **self._limits,
+            **self._costs_by_name,
         )
 
         # What the compiled function reads: the round as flat rows, and which rows to take.
         rows, head = options.rollout_steps * setup.num_envs, model.actor.head
-        columns = 1 + len(self._limits)
+        columns = 1 + len(self._costs_by_name)
         self.obs = {
             key: sparing_zeros([rows, *shape], dtype, setup.device)
             for key, (shape, dtype) in setup.observations.layouts().items()
@@ -115,8 +117,8 @@ class PPO:
             self.advantages, self.returns = (torch.zeros(rows, columns) for _ in range(2))
             self.carries = torch.zeros(rows, model.carry_size)
             self.episode_start = torch.zeros(rows, dtype=torch.bool)
-            self.minibatch = torch.zeros(self.windows.shape, dtype=torch.int64)
-            self.entropy_noise = torch.zeros(self.minibatch.numel(), head.size)
+            self.minibatch_rows = torch.zeros(self.windows.shape, dtype=torch.int64)
+            self.entropy_noise = torch.zeros(self.minibatch_rows.numel(), head.size)
             self.actor_learns = torch.ones((), dtype=torch.bool)
         self._run_minibatch = setup.compiler.add(self.learn_from_minibatch)
         self.estimator.add_to(setup.compiler, options.rollout_steps)
@@ -134,7 +136,7 @@ class PPO:
         self.rewards.update(rollout)
         rollout = rollout.patched()
         columns = [self.rewards(rollout.reward, rollout.obs.get(TASK))]
-        columns += [costs.update(rollout) for costs in self._limits.values()]
+        columns += [costs.update(rollout) for costs in self._costs_by_name.values()]
         estimates = self.estimator.estimate(rollout, torch.stack(columns, -1), rollout.features)
         for key, part in rollout.obs.items():
             self.obs[key].copy_(part.flatten(0, 1))
@@ -152,7 +154,7 @@ class PPO:
 
     def run_epochs(self, present: Tensor | None = None) -> None:
         """Learn from every row that is `present` once an epoch, in shuffled minibatches."""
-        options, device = self.options, self.minibatch.device
+        options, device = self.options, self.minibatch_rows.device
         on_host = None if present is None else present.numpy(force=True)
         order = self.windows.shuffled(self.generator, options.epochs, on_host)
         minibatches, noise = torch.from_numpy(order).to(device), None
@@ -161,7 +163,7 @@ class PPO:
             noise = torch.from_numpy(self.model.actor.head.draw_noise(self.generator, shape))
             noise = noise.to(device)
         self.actor_learns.fill_(True)
-        for index in copying_each(minibatches, into=self.minibatch):
+        for index in copying_each(minibatches, into=self.minibatch_rows):
             if noise is not None:
                 self.entropy_noise.copy_(noise[index])
             self._run_minibatch()
@@ -215,9 +217,9 @@ class PPO:
             )
 
     def _read_minibatch(self) -> Minibatch:
-        """Gather the `[context, windows]` rows of `minibatch`, and run the model on them."""
-        model, windows = self.model, self.minibatch.clamp(min=0)
-        rows, real = windows.flatten(), (self.minibatch != PADDING).flatten().float()
+        """Gather the `[context, windows]` `minibatch_rows`, and run the model on them."""
+        model, windows = self.model, self.minibatch_rows.clamp(min=0)
+        rows, real = windows.flatten(), (self.minibatch_rows != PADDING).flatten().float()
         advantages = self._advantages_of(rows, real)
         obs = model.actor.normalizer({key: part[rows] for key, part in self.obs.items()})
         carries = None
@@ -243,13 +245,13 @@ class PPO:
         advantages, moments = columns[:, 0], ranks.mean(weighted_moments(columns, real))
         if self.options.normalize_advantage:
             advantages = standardize(advantages, moments[:, 0], real.sum() * ranks.count())
-        for column, costs in enumerate(self._limits.values(), 1):
+        for column, costs in enumerate(self._costs_by_name.values(), 1):
             advantages = costs.penalize(advantages, columns[:, column] - moments[0, column].float())
         return advantages
 
     def take_metrics(self) -> dict[str, float]:
         metrics = self.minibatch_metrics.take() | self.round_metrics.take() | self.schedules.current
-        for costs in self._limits.values():
+        for costs in self._costs_by_name.values():
             metrics |= costs.metrics()
         return metrics
 

@@ -1,4 +1,4 @@
-"""Runs steps eagerly, as native code or as CUDA graphs, behind one callable."""
+"""Runs functions eagerly, as native code or as CUDA graphs, behind one callable."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 import torch
 
 from rltrain.compile import self_check
-from rltrain.compile.cuda_graph import GraphedStep, capture
+from rltrain.compile.cuda_graph import GraphedFunction, capture
 from rltrain.compile.python_state import Snapshot
 from rltrain.compile.recorder import is_a_users_method
-from rltrain.compile.recording import Recording, Step, record
+from rltrain.compile.recording import Function, Recording, record
 from rltrain.compile.self_check import CheckResult
 from rltrain.compile.trace import Untraceable
 
@@ -26,24 +26,24 @@ DIFFERED = "differed from eager torch when it was compiled"
 
 
 class CannotCompile(Exception):
-    """Some step has to run eagerly. The message says why."""
+    """Some function has to run eagerly. The message says why."""
 
 
 class Program:
-    """Calls a step (see `recording.py`): eagerly, until its compiler gives it other code.
+    """Calls a function (see `recording.py`): eagerly, until its compiler gives it other code.
 
-    Where a user's code is involved, each call first compares the Python state that the step can
-    reach. Calls 1, 2, 4, 8 and so on also record the step again, for state that cannot be seen.
+    Where a user's code is involved, each call first compares the Python state that the function can
+    reach. Calls 1, 2, 4, 8 and so on also record the function again, for state that cannot be seen.
     """
 
-    def __init__(self, step: Step, name: str, checked_by: Step | None) -> None:
-        self.step, self.name, self.checked_by = step, name, checked_by
-        self.code: Code = step
+    def __init__(self, function: Function, name: str, checked_by: Function | None) -> None:
+        self.function, self.name, self.checked_by = function, name, checked_by
+        self.code: Code = function
         self.calls = 0  # counted only while it is watched
         self.owes_a_check = False  # on real inputs, since made-up ones have not proved it
         self.eager_because: str | None = None
         self.on_fallback: Callable[[str], None] = lambda reason: None
-        self._compiled: Code = step
+        self._compiled: Code = function
         self._watched: Recording | None = None
         self._state = Snapshot()
         self._passes_check: Callable[[], bool] = lambda: True
@@ -52,10 +52,10 @@ class Program:
         self.code()
 
     def is_compiled(self) -> bool:
-        return self.code is not self.step
+        return self.code is not self.function
 
     def use(self, code: Code, watched: Recording | None, check: Callable[[], bool]) -> None:
-        """Run `code` while the step is as `watched`, and if any `check` that it owes passes."""
+        """Run `code` while the function is as `watched`, and if any `check` that it owes passes."""
         self._compiled, self._watched, self._passes_check = code, watched, check
         self._state = watched.state.without_generators() if watched else Snapshot()
         self.code = self._run_if_right if watched or self.owes_a_check else code
@@ -65,7 +65,7 @@ class Program:
         return self.calls & (self.calls + 1) == 0
 
     def look(self, record_again: bool = True) -> None:
-        """Fall back if the step no longer does what was recorded."""
+        """Fall back if the function no longer does what was recorded."""
         if not (watched := self._watched):
             return
         try:
@@ -73,14 +73,15 @@ class Program:
                 raise watched.refusal(f"{slot.label} has changed since it was compiled", slot)
             if record_again:
                 with torch.enable_grad():  # as when it was compiled
-                    watched.check_same_as(record(self.step), "it no longer does what was compiled")
+                    now = record(self.function)
+                watched.check_same_as(now, "it no longer does what was compiled")
         except Untraceable as error:
             self.fall_back(f"cannot be traced: {error}")
 
     def fall_back(self, reason: str) -> None:
-        """Run the step eagerly from now on. `reason` goes on from the step's name."""
+        """Run the function eagerly from now on. `reason` goes on from the function's name."""
         self.owes_a_check, self.eager_because = False, reason
-        self.use(self.step, None, lambda: True)
+        self.use(self.function, None, lambda: True)
         self.on_fallback(f"{self.name} {reason}")
 
     def _run_if_right(self) -> None:
@@ -96,28 +97,28 @@ class Program:
 
 
 class Compiler:
-    """Gathers a run's steps, and compiles each with the back end of its device."""
+    """Gathers a run's functions, and compiles each with the back end of its device."""
 
     def __init__(self) -> None:
         self.programs: list[Program] = []
-        self.checks: dict[str, str] = {}  # how each compiled step compared with eager torch
+        self.checks: dict[str, str] = {}  # how each compiled function compared with eager torch
         self.fused = False
         self.not_fused: str | None = None  # why CUDA graphs hold plain kernels, if it failed
         self._graphs_on: set[torch.device] = set()
 
-    def add(self, step: Step, checked_by: Step | None = None) -> Program:
-        """A callable that runs `step`, compiled once `compile` has been called.
+    def add(self, function: Function, checked_by: Function | None = None) -> Program:
+        """A callable that runs `function`, compiled once `compile` has been called.
 
         `checked_by` is a shorter form of it, which is compared with eager torch in its place.
         """
-        name = getattr(getattr(step, "func", step), "__qualname__", type(step).__name__)
+        name = getattr(getattr(function, "func", function), "__qualname__", type(function).__name__)
         twins = sum(program.name.partition(" ")[0] == name for program in self.programs)
         name = f"{name} ({twins + 1})" if twins else name
-        self.programs.append(Program(step, name, checked_by))
+        self.programs.append(Program(function, name, checked_by))
         return self.programs[-1]
 
     def capture_graph(self, work: Callable[[T], None], device: torch.device) -> Callable[[T], None]:
-        """For small work around the steps, where only a GPU's many launches are worth saving.
+        """For small work around the functions, where only a GPU's many launches are worth saving.
 
         It becomes a CUDA graph in its first call, and serves while it gets the same argument.
         """
@@ -145,17 +146,17 @@ class Compiler:
         """Compile what can be. If anything stays eager, raise `CannotCompile` with the reasons.
 
         `checks` are those of the run's first start, which a resume reuses. `on_fallback` is told
-        of a step that has to run eagerly later on.
+        of a function that has to run eagerly later on.
         """
         self.checks = {name: x for name, x in (checks or {}).items() if x in (PASSED, FAILED)}
         recordings: dict[Program, Recording] = {}
         for program in (program for program in self.programs if not program.eager_because):
             try:
-                recordings[program] = record(program.step)
+                recordings[program] = record(program.function)
             except Untraceable as error:
                 program.fall_back(f"cannot be traced: {error}")
-        # A user's code can change what our own steps read too.
-        watch = any(x.user_code or is_a_users_method(p.step) for p, x in recordings.items())
+        # A user's code can change what our own functions read too.
+        watch = any(x.user_code or is_a_users_method(p.function) for p, x in recordings.items())
         watch = watch or len(recordings) < len(self.programs)
         on_gpu = {program: each for program, each in recordings.items() if _is_on_a_gpu(each)}
         if fuse and on_gpu:
@@ -191,7 +192,7 @@ class Compiler:
         return any(program.is_compiled() for program in self.programs)
 
     def state_dict(self) -> dict[str, Any]:
-        """When each step is next looked at, and which have fallen back. They round differently."""
+        """When each is next looked at, and which have fallen back: those round differently."""
         for program in self.programs:
             program.look()  # else a resume would compile a change that this run is yet to meet
         return {p.name: {key: getattr(p, key) for key in _SAVED} for p in self.programs}
@@ -203,7 +204,7 @@ class Compiler:
                 setattr(program, key, state[program.name][key])
 
     def forget_fallbacks(self) -> None:
-        """Let `compile` try every step again."""
+        """Let `compile` try every function again."""
         for program in self.programs:
             program.eager_because = None
 
@@ -222,7 +223,7 @@ class Compiler:
         code = _build(recording, fuse)
 
         def check(make_up_inputs: bool) -> CheckResult:
-            checked = program.step, code, recording
+            checked = program.function, code, recording
             if program.checked_by:
                 shorter = record(program.checked_by)
                 checked = program.checked_by, _build(shorter, fuse), shorter
@@ -255,7 +256,7 @@ def _build(recording: Recording, fuse: bool) -> Code:
         raise CannotCompile(f"cannot be compiled: there is no compiled path for {device}")
     try:
         if _is_on_a_gpu(recording):
-            return GraphedStep(recording, fuse)
+            return GraphedFunction(recording, fuse)
         # Imported here, so that an eager run does not pay for LLVM's memory.
         from rltrain.compile.native import building
 

@@ -1,4 +1,4 @@
-"""Turns a recorded step into a CUDA graph, or into one on each side of a call on the host."""
+"""Turns a recorded function into a CUDA graph, or into one on each side of a call on the host."""
 
 import gc
 import itertools
@@ -24,8 +24,8 @@ _REPEATABLE = {
 }
 
 
-class GraphedStep:
-    """The step as graphs, over `torch.compile` if `fuse`. Capturing changes no tensor."""
+class GraphedFunction:
+    """The function as graphs, over `torch.compile` if `fuse`. Capturing changes no tensor."""
 
     def __init__(self, recording: Recording, fuse: bool) -> None:
         self._replay = PythonReplay(recording)  # a graph holds only the addresses of its tensors

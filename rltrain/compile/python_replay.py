@@ -30,7 +30,7 @@ class Segment:
     def define(self) -> Callable[..., None]:
         """The function that the source describes."""
         namespace: dict[str, Any] = {}
-        exec(compile(self.source, "<recorded step>", "exec"), namespace)
+        exec(compile(self.source, "<recording>", "exec"), namespace)
         return namespace["replay"]
 
 

@@ -191,7 +191,7 @@ class Recorder(DispatchMode):
                 self._reserved_ids.append(reserve_storage_id(tensor))
 
     def _add_literal(self, tensor: Tensor) -> Tensor:
-        """A tensor of Python data becomes a copy of a constant, since the step may change it."""
+        """A tensor of Python data becomes a copy of a constant, since the call may change it."""
         if self.replayable and tensor.numel() > MOST_ELEMENTS:
             self.refuse("it builds a large tensor from Python data. Build that once, beforehand")
         ref = TensorRef.of(tensor)

@@ -1,13 +1,12 @@
-"""Records a step as a trace of torch operations.
+"""Records a function as a trace of torch operations.
 
-A *step* is a function without arguments or result that works in place on tensors which outlive
-it. It reads no value back to Python, draws no random number, changes no Python state and keeps
-its shapes. Such a function can be replayed from a record of one call, which is what native code
-and CUDA graphs both are.
+The function has no arguments and no result, and works in place on tensors which outlive it. It
+reads no value back to Python, draws no random number, changes no Python state and keeps its
+shapes. So it can be replayed from a record of one call, as native code or as a CUDA graph.
 
-Every storage that the step touches becomes an input of the record, so parameters and buffers stay
-live without being declared. Python values become part of the record, which therefore holds only
-while they stay as they are.
+Every storage that it touches becomes an input of the record, so parameters and buffers stay live
+without being declared. Python values become part of the record, which therefore holds only while
+they stay as they are.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -24,7 +23,7 @@ from rltrain.compile.torch_private import current_dispatch_mode, storage_id
 from rltrain.compile.trace import Event, TensorRef, Untraceable, first_difference
 from rltrain.compile.user_frames import line_naming
 
-Step = Callable[[], None]
+Function = Callable[[], None]
 
 _calling_host = ContextVar("calling the host", default=True)
 _REPLACES = "it replaces {} between calls instead of changing it in place"
@@ -32,10 +31,10 @@ _REPLACES = "it replaces {} between calls instead of changing it in place"
 
 @dataclass(frozen=True)
 class Recording:
-    """What a step did, and all that it depended on."""
+    """What a function did, and all that it depended on."""
 
     trace: list[Event]
-    live: list[Tensor]  # flat views of the storages that outlive the step
+    live: list[Tensor]  # flat views of the storages that outlive the function
     written: list[Tensor]  # those that a call changes
     parameters: set[TensorRef]  # the live tensors that need a gradient
     constants: list[Tensor]  # made from Python data, and never changed
@@ -56,14 +55,14 @@ class Recording:
         return Untraceable(reason, line_naming(self.user_code, slot.label))
 
 
-def record(step: Callable[[], object], replayable: bool = True) -> Recording:
-    """Record `step`, leaving every tensor and all Python state as it was. Raises `Untraceable`.
+def record(function: Callable[[], object], replayable: bool = True) -> Recording:
+    """Record `function`, leaving tensors and Python state as they were. Raises `Untraceable`.
 
     Without `replayable` it may draw random numbers and read tensors, but cannot be compiled.
     """
     first, second = Recorder(replayable), Recorder(replayable)
-    first.run(step)
-    second.run(step, follows_users=bool(first.frames.codes))  # following takes time
+    first.run(function)
+    second.run(function, follows_users=bool(first.frames.codes))  # following takes time
     # An object that only one of the calls has met was made by that call.
     holders = [{id(s.holder) for s in one.frames.reach.slots.values()} for one in (first, second)]
     lasting = holders[0] & holders[1]
@@ -104,7 +103,7 @@ def on_host(function: Callable[[Tensor], object], tensor: Tensor) -> None:
 
 @contextmanager
 def without_host_calls() -> Iterator[None]:
-    """Skip every `on_host`, so that a trial run of a step does not wait for other ranks."""
+    """Skip every `on_host`, so that a trial run of a function does not wait for other ranks."""
     token = _calling_host.set(False)
     try:
         yield

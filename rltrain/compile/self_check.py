@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from rltrain.compile.recording import Recording, Step, without_host_calls
+from rltrain.compile.recording import Function, Recording, without_host_calls
 from rltrain.compile.torch_private import storage_id
 from rltrain.compile.trace import events_in, inputs_of
 
@@ -40,13 +40,13 @@ class CheckResult(enum.Enum):
 
 
 def compare(
-    step: Step,
+    function: Function,
     code: Callable[[], object],
     recording: Recording,
     make_up_inputs: bool = True,
     coarse: bool = False,
 ) -> CheckResult:
-    """How `code` compares with the eager `step`.
+    """How `code` compares with the eager `function`.
 
     With `make_up_inputs`, tensors that still hold only zeros, such as an empty replay, get seeded
     random numbers. Otherwise the function runs on what they hold.
@@ -62,7 +62,7 @@ def compare(
         # Whole numbers may be indices, so try smaller ones if eager torch refuses them.
         for seed, whole_below in enumerate([4] * TRIALS + [2] * TRIALS + [1] * TRIALS):
             inputs.make(seed, whole_below)
-            if (parts := _trial(step, code, inputs, tolerance)) is None:
+            if (parts := _trial(function, code, inputs, tolerance)) is None:
                 continue
             for key, part in parts.items():
                 if part.agrees:
@@ -164,7 +164,7 @@ class _Part:
 
 
 def _trial(
-    step: Step, code: Callable[[], object], inputs: _Inputs, tolerance: float
+    function: Function, code: Callable[[], object], inputs: _Inputs, tolerance: float
 ) -> dict[Key, _Part] | None:
     """None if eager torch refuses the inputs."""
     written, before = inputs.written, _copies(inputs.written)
@@ -181,7 +181,7 @@ def _trial(
 
     with without_host_calls():
         try:
-            step()
+            function()
         except (IndexError, RuntimeError, ValueError):
             return None
         expected = _copies(written)
@@ -191,7 +191,7 @@ def _trial(
             if all(part.agrees for part in parts.values()):
                 return parts
             inputs.nudge()
-            nudged = compared_after(step)
+            nudged = compared_after(function)
         except (IndexError, RuntimeError, ZeroDivisionError):
             return {_RAN: _Part(False, 0.0)}
     return {

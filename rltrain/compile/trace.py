@@ -21,7 +21,7 @@ class Untraceable(Exception):
 
 
 class TensorRef(NamedTuple):
-    """Tells a tensor from others without holding it, so that a step frees memory as it goes."""
+    """Tells a tensor from others without holding it, so that memory is freed as a call goes."""
 
     storage: int
     dtype: torch.dtype

@@ -70,7 +70,7 @@ class Rollout:
         )
 
     @property
-    def bootstrapped(self) -> Tensor:
+    def bootstrap_rows(self) -> Tensor:
         """The flat rows whose `next_obs` is not the `obs` of the step after."""
         flags = self.truncated.numpy() if self.host_truncated is None else self.host_truncated
         rows = np.flatnonzero(np.concatenate([flags[:-1], np.ones_like(flags[:1])]))

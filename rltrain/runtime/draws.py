@@ -1,4 +1,4 @@
-"""Random tensors for compiled steps, which may not draw their own."""
+"""Random tensors for compiled functions, which may not draw their own."""
 
 import numpy as np
 import torch

@@ -78,7 +78,7 @@ def test_garbage_in_absent_rows_changes_nothing(build, words):
     assert clean["metrics"]["grad_norm"] > 0
     assert clean["metrics"] != learned(trainer, words, whole)[0]["metrics"]
     for program in setup.compiler.programs:
-        record(program.step)
+        record(program.function)
 
 
 @pytest.mark.parametrize("words", [CASES[0], CASES[2], CASES[3], CASES[6]], ids=" ".join)

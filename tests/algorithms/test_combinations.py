@@ -64,4 +64,4 @@ def test_the_ratio_is_one_without_learning_and_then_it_learns(build, case):
     assert ppo.take_metrics()["clip_fraction"] > 0
     assert ppo.actor_optimizer.steps == ppo.critic_optimizer.steps > 2  # no gradient was NaN
     for program in built.compiler.programs:
-        assert record(program.step).trace
+        assert record(program.function).trace

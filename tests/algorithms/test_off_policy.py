@@ -20,7 +20,7 @@ def shadow(built, textbook_update):
     algorithm, calls = built.trainer.algorithm, []
     for program in built.compiler.programs[:-2]:
 
-        def both(step=program.step):
+        def both(step=program.function):
             calls.append(textbook_update(algorithm.experience.batch(), len(calls) + 1))
             step()
             for ours, theirs in calls[-1]:

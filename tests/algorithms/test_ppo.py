@@ -52,7 +52,7 @@ def test_padded_minibatches_match_a_textbook_update(build, env, shared):
         for group in groups:
             nn.utils.clip_grad_norm_(group["params"], 0.5)
         optimizer.step()
-        program.step()
+        program.function()
         assert_close(list(ppo.model.parameters()), list(twin.parameters()), rtol=1e-4, atol=1e-5)
 
     program.code = both
@@ -114,7 +114,7 @@ def test_the_kl_target_stops_the_actor_before_the_step_that_passes_it(build, sto
 
     def watched():
         before = actor_state()
-        program.step()
+        program.function()
         history.append((ppo.take_metrics()["kl"], before))
 
     program.code = watched

@@ -106,7 +106,7 @@ def test_a_loaded_policy_acts_as_the_evaluation_did(cli, actions):
 def test_the_code_does_not_grow_with_the_context(build):
     def lines(context):
         words = f"algo.context_length={context}", "algo.rollout_steps=128", "algo.batch_size=256"
-        step = build("env=CartPole-v1", "network=lstm", *words).compiler.programs[0].step
+        step = build("env=CartPole-v1", "network=lstm", *words).compiler.programs[0].function
         return len(list(events_in(record(step).trace)))
 
     assert lines(128) == pytest.approx(lines(4), abs=5)

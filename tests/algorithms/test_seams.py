@@ -47,7 +47,7 @@ def learn_from_a_coin(build, kind, words, win_weight=None):
     for done in range(10):
         algorithm.run_updates(algorithm.experience.take(12), done / 10)
     for program in setup.compiler.programs:
-        record(program.step)
+        record(program.function)
     return algorithm
 
 
@@ -147,7 +147,7 @@ def test_a_sampler_hears_of_each_round_and_each_rows_error_and_gets_its_column(b
     assert_close(batch.weight, (3 - batch.reward).square())
     assert_close(experience.batch().columns["twice"], 2 * experience.batch().reward)
     assert experience.sampler.progress == [0, 0.1, 0.2]
-    record(built.compiler.programs[0].step)
+    record(built.compiler.programs[0].function)
 
 
 def test_a_samplers_state_and_columns_resume_exactly(cli):

@@ -46,7 +46,7 @@ def tensors_in(state):
 def test_compiled_equals_eager_within_rounding(build, words):
     eager, compiled = build(*words), build(*words)
     compiled.compiler.compile()
-    assert all(program.code != program.step for program in compiled.compiler.programs)
+    assert all(program.code != program.function for program in compiled.compiler.programs)
     assert set(compiled.compiler.checks.values()) == {"passed"}
     states, metrics = [], []
     for built in (eager, compiled):

@@ -111,7 +111,7 @@ def test_every_step_stays_on_its_device(build_on_meta, variant):
     programs = build_on_meta(*variant).compiler.programs
     assert len(programs) >= 2
     for program in programs:
-        recording = record(program.step)
+        recording = record(program.function)
         assert {tensor.device.type for tensor in recording.live} == {"meta"}
         assert "'cpu'" not in "".join(each.source for each in PythonReplay(recording).segments)
 
@@ -122,7 +122,7 @@ def test_a_planted_host_tensor_is_refused(build_on_meta):
     body.register_forward_hook(lambda module, inputs, output: output * host.to(output.device))
     for program in built.compiler.programs:
         with pytest.raises(Untraceable, match="different devices"):
-            record(program.step)
+            record(program.function)
 
 
 @pytest.mark.parametrize("name", FAULTS)
@@ -136,7 +136,7 @@ def test_a_planted_fault_is_refused(build, name):
     built.trainer.algorithm.model.actor.body.register_forward_hook(hook)
     for program in built.compiler.programs:
         with pytest.raises(Untraceable, match=rf"{cause}.*\(test_recording.py:\d+\)"):
-            record(program.step)
+            record(program.function)
 
 
 def test_rebinding_a_tensor_is_refused():
@@ -149,7 +149,7 @@ def test_rebinding_a_tensor_is_refused():
 def test_a_replay_trains_exactly_like_the_step(build, variant):
     eager, replayed = build(*variant), build(*variant)
     for program in replayed.compiler.programs:
-        program.code = playback(record(program.step))
+        program.code = playback(record(program.function))
     for built in (eager, replayed):
         train_rounds(built.trainer, 2)
     states = (built.trainer.algorithm.model.state_dict() for built in (eager, replayed))
@@ -160,7 +160,7 @@ def test_a_replay_trains_exactly_like_the_step(build, variant):
 def test_torch_compile_takes_a_replay_as_one_graph(build):
     """The front half of the path for long GPU runs."""
     eager, traced = build(*VARIANTS[1]), build(*VARIANTS[1])
-    recording = record(traced.compiler.programs[0].step)
+    recording = record(traced.compiler.programs[0].function)
     fused = functools.partial(torch.compile, fullgraph=True, backend="aot_eager")
     traced.compiler.programs[0].code = playback(recording, fused)
     for built in (eager, traced):

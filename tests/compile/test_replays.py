@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn import functional
 
-from rltrain.compile.cuda_graph import GraphedStep
+from rltrain.compile.cuda_graph import GraphedFunction
 from rltrain.compile.recording import each, record
 from rltrain.compile.trace import Untraceable
 from tests.compile.native_helpers import (
@@ -76,7 +76,7 @@ def test_everyday_indexing_becomes_a_graph_that_needs_nothing_from_the_host(name
     x = torch.arange(30.0).sin().view(5, 6)
     with simulated() as gpu:
         step, (output,) = as_step(function, [x.cuda()])
-        graph = GraphedStep(record(step), fuse=False)
+        graph = GraphedFunction(record(step), fuse=False)
         with gpu.counting() as counts:
             graph()
         assert counts == {"graph replays": 1}

@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 from rltrain.compile import self_check
 from rltrain.compile.compiler import CannotCompile, Compiler
-from rltrain.compile.cuda_graph import GraphedStep
+from rltrain.compile.cuda_graph import GraphedFunction
 from rltrain.compile.native.building import build as build_native
 from rltrain.compile.recorder import Recorder
 from rltrain.compile.recording import record
@@ -56,10 +56,10 @@ def test_a_wrong_gradient_of_any_parameter_is_caught(
     with simulated() if device == "cuda" else nullcontext():
         built = build(*CASES[name], f"device={device}", "device.precision=fp32", "eval.episodes=0")
         names = {x: key for key, x in built.trainer.algorithm.model.named_parameters()}
-        step = next(p.step for p in built.compiler.programs if "learn" in p.name)
+        step = next(p.function for p in built.compiler.programs if "learn" in p.name)
         recording = record(step)
         if device == "cuda":
-            code = GraphedStep(recording, fuse=False)
+            code = GraphedFunction(recording, fuse=False)
         else:  # the check is the same for any code, and native code takes a second to build
             code = build_native(recording) if name in ("ppo", "ddpg") else playback(recording)
         assert self_check.compare(step, code, recording) is not CheckResult.FAILED

@@ -39,7 +39,7 @@ def main(folder):
     with ranks.joined(), ExitStack() as cleanup:
         built = build(compose(*WORDS), RunFolder(folder), Terminal(quiet=True), cleanup, {})
         ppo, program = built.trainer.algorithm, built.compiler.programs[0]
-        program.code = playback(record(program.step))  # as the compiled path cuts the update
+        program.code = playback(record(program.function))  # as the compiled path cuts the update
         history = []
         for rollout in torch.load(folder / "rounds.pt", weights_only=False):
             ppo.update(share_of(rollout), 0.0)

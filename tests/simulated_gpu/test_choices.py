@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import rltrain
-from rltrain.compile.cuda_graph import GraphedStep
+from rltrain.compile.cuda_graph import GraphedFunction
 from rltrain.compile.recording import record
 from rltrain.errors import BadInput
 from rltrain.runtime import devices, ranks
@@ -142,7 +142,7 @@ def test_a_gpu_run_sets_torchs_arithmetic_and_puts_it_back(monkeypatch, precisio
 def test_a_graph_takes_the_deterministic_scatter_only_for_floats(dtype, slow_kernel):
     with simulated() as gpu, gpu_arithmetic("fp32"):
         x, index = torch.ones(3, dtype=dtype, device="cuda"), torch.zeros(3, device="cuda").long()
-        GraphedStep(record(lambda: x.copy_(x.scatter_add(0, index, x))), fuse=False)()
+        GraphedFunction(record(lambda: x.copy_(x.scatter_add(0, index, x))), fuse=False)()
         assert x.tolist() == [4, 1, 1]
         assert torch.are_deterministic_algorithms_enabled()
     assert (torch.ops.aten.scatter_add.default, slow_kernel) in gpu.captured

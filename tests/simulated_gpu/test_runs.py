@@ -119,7 +119,7 @@ def test_split_acts_in_native_code_and_learns_in_graphs(build_case):
         built = build_case("ppo", "cuda", "cpu")
         built.compiler.compile()
         learned = weights_after_training(built)
-    assert all(program.code is not program.step for program in built.compiler.programs)
+    assert all(program.code is not program.function for program in built.compiler.programs)
     assert gpu.counts["graph replays"]
     assert_close(learned, weights_after_training(build_case("ppo", "cpu", "cpu")))
 

@@ -106,7 +106,7 @@ class Advantages:
 
         # Elsewhere a step leads to the next row, or terminates.
         next_values = all_values.roll(-envs, 0)
-        for rows in rollout.bootstrapped.split(self._most_rows):
+        for rows in rollout.bootstrap_rows.split(self._most_rows):
             obs = {key: part.flatten(0, 1)[rows] for key, part in rollout.next_obs.items()}
             carry = all_carries[rows + envs] if self._model.carry_size else self._carry
             no_starts = torch.zeros_like(rows, dtype=torch.bool)[None]

@@ -122,7 +122,6 @@ class PinkSampling(Sampling):
         return super().state_dict() | {"series": torch.from_numpy(self._series)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Load in place. A run may switch to pink noise when it resumes."""
         super().load_state_dict(state)
-        if "series" in state:
+        if "series" in state:  # a run may switch to pink noise when it resumes
             self._series = state["series"].numpy(force=True).copy()

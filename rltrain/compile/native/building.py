@@ -9,7 +9,7 @@ from rltrain.compile.native.passes.inlining import inline
 from rltrain.compile.native.passes.merging import merge
 from rltrain.compile.native.passes.pruning import prune
 from rltrain.compile.native.running import Executable, NativeFunction
-from rltrain.compile.recording import Recording, Step, record
+from rltrain.compile.recording import Function, Recording, record
 
 
 def optimized(recording: Recording, machine: Machine) -> Program:
@@ -26,6 +26,6 @@ def build(recording: Recording, machine: Machine | None = None) -> NativeFunctio
     return NativeFunction(Executable(optimized(recording, machine), machine))
 
 
-def show(step: Step) -> str:
+def show(function: Function) -> str:
     """The program that a function is lowered to on this machine, for people to read."""
-    return listing(optimized(record(step), Machine.host()))
+    return listing(optimized(record(function), Machine.host()))
