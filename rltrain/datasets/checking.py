@@ -15,7 +15,7 @@ from rltrain.errors import BadInput
 from rltrain.spaces.actions import Actions, BoxActions
 from rltrain.spaces.describing import leaves
 from rltrain.spaces.nesting import leaves_of
-from rltrain.spaces.observations import MASK, Arrays, Observations, Part, as_array, as_mask
+from rltrain.spaces.observations import MASK, Arrays, Observations, as_array, as_mask
 
 _ROUNDING = 1e-5  # how far, as a share of its size, an action may lie outside a bound
 _FAR = 0.25  # of a Box's width, or if one side is open, of the data's deviation
@@ -46,14 +46,10 @@ class Checker:
         """Raise `BadInput` about this data set."""
         raise BadInput(f"data={self.name}: {problem}")
 
-    def own_parts(self) -> dict[str, Part]:
-        """The parts that the env's own observation holds."""
-        return {key: p for key, p in self.observations.parts.items() if p.path is not None}
-
     def read_obs(self, raw: Any, rows: int, where: str = "") -> dict[str, np.ndarray]:
         """Each part of `raw`, which is nested as one observation is."""
         obs = {}
-        for key, part in self.own_parts().items():
+        for key, part in self.observations.own_parts().items():
             what = f"the observation {key!r}{where}" if part.path else f"the observation{where}"
             values = self._picked(part.pick, raw, what)
             if self.env.frameskip and screens.are_raw(values, part.frame_shape):

@@ -108,12 +108,13 @@ class NpzFile:
     def _unused(self, check: Checker) -> list[str]:
         used = ["rewards", "terminals", "timeouts"]
         used += [_joined("actions", *leaf.path) for leaf in leaves_of(check.actions)]
-        for part in check.own_parts().values():
+        own = check.observations.own_parts()
+        for part in own.values():
             used += [_joined(x, *part.path or ()) for x in ("observations", "next_observations")]
-        if MASK in check.observations.parts.keys() - check.own_parts().keys():
+        if MASK in check.observations.parts and MASK not in own:
             used.append("action_masks")
         starts = tuple(f"{name}/" for name in used)
-        return [name for name, own in self._names.items() if not f"{own}/".startswith(starts)]
+        return [name for name, ours in self._names.items() if not f"{ours}/".startswith(starts)]
 
     def _guess(self, name: str, guess: Callable[[np.ndarray], Space]) -> Space:
         return guessing.nested_space(self._arrays[name], partial(self._guess_part, name, guess))

@@ -1,6 +1,7 @@
 """Looks inside the wrappers of a single or a vector env."""
 
-from collections.abc import Iterator
+import inspect
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import gymnasium as gym
@@ -30,6 +31,16 @@ def layers_of(env: Any) -> Iterator[Any]:
             env = vars(env)[min(names)]
         else:
             return
+
+
+def module_of(function: Callable[..., Any]) -> str:
+    return getattr(function, "__module__", None) or ""
+
+
+def accepts(function: Callable[..., Any], name: str) -> bool:
+    """Whether it takes that keyword argument, by name or through `**kwargs`."""
+    parameters = inspect.signature(function).parameters.values()
+    return any(p.name == name or p.kind is p.VAR_KEYWORD for p in parameters)
 
 
 def is_stock(module: str) -> bool:

@@ -15,9 +15,8 @@ from rltrain.envs.agents.adapter import Tables
 from rltrain.envs.agents.drivers import is_game
 from rltrain.envs.checks.normalizers import check_normalizers
 from rltrain.envs.finding import find_env
-from rltrain.envs.layers import is_stock
+from rltrain.envs.layers import accepts, is_stock, module_of
 from rltrain.envs.logged import LoggedInfo
-from rltrain.envs.shipped import print_mujoco_warnings
 from rltrain.envs.spec import EnvContext, EnvOptions, EnvSpec, env_name, working_in
 from rltrain.envs.user_code import as_declared, find_target, invoke
 from rltrain.envs.vector.interface import TooManyInstances
@@ -127,9 +126,9 @@ class EnvMaker:
             with _blaming_the_env(spec.id):
                 self._found = found = find_env(spec.id)
                 creator = found if callable(found) else _creator_of(gym.spec(found))
-        self._creator, module = creator, _module_of(creator)
-        self.stock = is_stock(module) and all(
-            _module_of(wrapper).startswith("gymnasium.") for wrapper in wrappers
+        self._creator = creator
+        self.stock = is_stock(module_of(creator)) and all(
+            module_of(wrapper).startswith("gymnasium.") for wrapper in wrappers
         )
         self._count_key = _count_key(creator, spec) if callable(found) else None
         self.batched = self._count_key is not None
@@ -150,21 +149,21 @@ class EnvMaker:
     def can_render(self, mode: str) -> bool:
         """A factory declares no modes, so it counts as able if it takes one."""
         modes = getattr(self._creator, "metadata", {}).get("render_modes")
-        return _takes(self._creator, "render_mode") and (not modes or mode in modes)
+        return accepts(self._creator, "render_mode") and (not modes or mode in modes)
 
     def takes_seed(self) -> bool:
         """Whether the factory of a vector env can be given a seed, which the user has not set."""
-        return _takes(self._creator, "seed") and "seed" not in self._spec.kwargs
+        return accepts(self._creator, "seed") and "seed" not in self._spec.kwargs
 
     def make(self, **batch: Any) -> Any:
         """A single env in its wrappers, or with `num_envs` and `device` a vector env."""
         spec, found = self._spec.model_copy(deep=True), self._found  # an env may change its kwargs
         kwargs = as_declared(self._creator, spec.kwargs)
-        print_mujoco_warnings()
+        shipped.print_mujoco_warnings()
         with _blaming_the_env(spec.id):
             if callable(found):
                 # These two would hand it on to their envs.
-                if not _takes(found, "device") or _module_of(found).startswith(_LIBRARIES):
+                if not accepts(found, "device") or module_of(found).startswith(_LIBRARIES):
                     batch.pop("device", None)
                 if self._count_key and "num_envs" in batch:
                     batch[self._count_key] = batch.pop("num_envs")
@@ -176,21 +175,12 @@ class EnvMaker:
         return env if self.batched else _wrapped(env, spec, limit)
 
 
-def _module_of(creator: Callable[..., Any]) -> str:
-    return getattr(creator, "__module__", None) or ""
-
-
 def _count_key(creator: Callable[..., Any], spec: EnvSpec) -> str | None:
     """The argument by which a factory of a vector env takes the number of envs."""
     parameters = inspect.signature(creator).parameters
-    if "num_envs" in parameters or _module_of(creator).startswith("envpool."):
+    if "num_envs" in parameters or module_of(creator).startswith("envpool."):
         return "num_envs"
     return "n_envs" if "n_envs" in parameters and "n_envs" not in spec.kwargs else None
-
-
-def _takes(creator: Callable[..., Any], name: str) -> bool:
-    parameters = inspect.signature(creator).parameters.values()
-    return any(p.name == name or p.kind is p.VAR_KEYWORD for p in parameters)
 
 
 def _wrapped(env: Any, spec: EnvSpec, limit: int | None) -> gym.Env:

@@ -82,8 +82,8 @@ class Inputs:
             return part.read(key, obs)
         value = blank(part)
         if own := self.role.parts.get(key):
-            shape = [part.stack, *own.shape] if part.stack else own.shape
-            value[corner(shape)] = own.model_copy(update={"shape": shape}).read(key, obs)
+            own = own.stacked(part.stack) if part.stack else own
+            value[corner(own.shape)] = own.read(key, obs)
         return value
 
 

@@ -10,7 +10,7 @@ from pydantic import ConfigDict
 
 from rltrain.config.options import Options
 from rltrain.errors import BadInput
-from rltrain.spaces.described import Described
+from rltrain.spaces.observations import Described
 
 NO_BOUND = 1e30  # envs write float32's largest number to mean infinity
 
@@ -120,11 +120,11 @@ class NestedActions(Options):
 
     def columns(self) -> list[slice]:
         """Each part's place in a flat action."""
-        return [slice(*span) for span in _spans([part.width for part in self.parts])]
+        return _slices([part.width for part in self.parts])
 
     def mask_entries(self) -> list[slice]:
         """Each part's place in a flat mask."""
-        return [slice(*span) for span in _spans([sum(part.mask_sizes()) for part in self.parts])]
+        return _slices([sum(part.mask_sizes()) for part in self.parts])
 
     def holding(self, values: Any) -> Any:
         """The dict or the tuple with a value for each part."""
@@ -194,11 +194,7 @@ def _bounds(actions: Actions, side: str) -> list[float]:
 
 
 def _describe(space: Space) -> PlainActions | NestedActions:
-    if (
-        isinstance(space, spaces.Dict)
-        and all(isinstance(key, str | int) for key in space)
-        and space
-    ):
+    if isinstance(space, spaces.Dict) and space and all(isinstance(k, str | int) for k in space):
         return NestedActions(kind="dict", keys=[*space], parts=[*map(_describe, space.values())])
     if isinstance(space, spaces.Tuple) and space:
         return NestedActions(
@@ -224,14 +220,14 @@ def _describe(space: Space) -> PlainActions | NestedActions:
 
 def without_a_choice(actions: Actions, masks: Any) -> list[int]:
     """The rows of `masks`, an array or a tensor, that forbid every value of some action."""
-    open_rows = [masks[:, first:end].any(1) for first, end in _spans(actions.mask_sizes())]
+    open_rows = [masks[:, entries].any(1) for entries in _slices(actions.mask_sizes())]
     if all(rows.all() for rows in open_rows):
         return []
     return [row for row in range(len(masks)) if not all(rows[row] for rows in open_rows)]
 
 
-def _spans(sizes: list[int]) -> list[tuple[int, int]]:
-    return list(pairwise(accumulate(sizes, initial=0)))
+def _slices(sizes: list[int]) -> list[slice]:
+    return [slice(*span) for span in pairwise(accumulate(sizes, initial=0))]
 
 
 def _random_choices(
@@ -239,4 +235,4 @@ def _random_choices(
 ) -> np.ndarray:
     scores = 1 + generator.random((count, sum(sizes)))
     scores = scores if mask is None else scores * mask
-    return np.stack([scores[:, first:end].argmax(1) for first, end in _spans(sizes)], 1)
+    return np.stack([scores[:, entries].argmax(1) for entries in _slices(sizes)], 1)

@@ -6,8 +6,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from rltrain.errors import BadInput, suggest
-from rltrain.spaces.described import Described
-from rltrain.spaces.observations import Observations, Part, Path
+from rltrain.spaces.observations import Described, Observations, Part, Path
 
 
 def describe_observations(
@@ -53,13 +52,12 @@ def _part(key: str, path: Path, leaf: Space) -> Part:
             "gymnasium.wrappers.FilterObservation in env.wrappers."
         )
     in_bytes = leaf.dtype in (np.uint8, np.bool_)
-    if not _is_image(shape, in_bytes):
-        return Part(path=path, kind="box", shape=shape, dtype="float32")
-    brightest = float(max(leaf.high.astype(float).max(), -leaf.low.astype(float).min()))
-    if not 0 < brightest < 1e30:  # nothing to scale it by, so it is normalised like any Box
-        return Part(path=path, kind="box", shape=shape, dtype="float32")
-    dtype = "uint8" if in_bytes else "float32"
-    return Part(path=path, kind="image", shape=shape, dtype=dtype, brightest=brightest)
+    if _is_image(shape, in_bytes):
+        brightest = float(max(leaf.high.astype(float).max(), -leaf.low.astype(float).min()))
+        if 0 < brightest < 1e30:  # with nothing to scale it by, it is normalised like any Box
+            dtype = "uint8" if in_bytes else "float32"
+            return Part(path=path, kind="image", shape=shape, dtype=dtype, brightest=brightest)
+    return Part(path=path, kind="box", shape=shape, dtype="float32")
 
 
 def _is_image(shape: list[int], in_bytes: bool) -> bool:

@@ -7,6 +7,7 @@ from operator import getitem
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
+from gymnasium import Space
 
 from rltrain.config.options import Options
 from rltrain.errors import BadInput
@@ -73,6 +74,9 @@ class Part(Options):
             return np.concatenate([reduce(getitem, path, observation) for path in self.pieces], -1)
         return observation
 
+    def stacked(self, frames: int) -> "Part":
+        return self.model_copy(update={"shape": [frames, *self.shape], "stack": frames})
+
     def read(self, key: str, observation: Any) -> np.ndarray:
         """A copy of its values, after checking their shape."""
         try:
@@ -112,6 +116,10 @@ class Observations(Options):
         """The parts that are not privileged."""
         return Observations(parts={key: p for key, p in self.parts.items() if not p.privileged})
 
+    def own_parts(self) -> dict[str, Part]:
+        """The parts that the env's own observation holds."""
+        return {key: part for key, part in self.parts.items() if part.path is not None}
+
     def plus(self, parts: dict[str, Part]) -> "Observations":
         """These parts and some more."""
         return Observations(parts=self.parts | parts)
@@ -124,11 +132,18 @@ class Observations(Options):
 
     def flatten(self, observation: Any) -> Arrays:
         """The parts that one raw observation holds, as a batch of one."""
-        own = {key: part for key, part in self.parts.items() if part.path is not None}
-        return {key: part.read(key, observation)[None] for key, part in own.items()}
+        return {key: part.read(key, observation)[None] for key, part in self.own_parts().items()}
 
     def __str__(self) -> str:
         return ", ".join(_ADDED.get(key, str(part)) for key, part in self.parts.items())
+
+
+class Described(Space):
+    """The space of an env of ours. `describe_observations` and `describe_actions` unpack it."""
+
+    def __init__(self, description: Any) -> None:
+        super().__init__()
+        self.description = description
 
 
 def task_part(tasks: int) -> Part:

@@ -16,9 +16,8 @@ from rltrain.envs.vector.columns import as_cost
 from rltrain.envs.vector.interface import episode_seed
 from rltrain.errors import BadInput, RunFailure
 from rltrain.spaces.agents import blank, corner
-from rltrain.spaces.described import Described
 from rltrain.spaces.nesting import flat_mask
-from rltrain.spaces.observations import MASK, Observations, Part, without_tensors
+from rltrain.spaces.observations import MASK, Described, Observations, Part, without_tensors
 
 NEWS = "@news"  # a row for each agent, with these columns:
 REWARD, COST, TERMINATED, TRUNCATED, ACTS = range(5)

@@ -23,9 +23,7 @@ class Seats:
         self.game, self.agents = game, len(game.roster.agents)
         count, parts = games * self.agents, dict(game.parts)
         self._stacked = [key for key in parts if key != MASK and frames > 1]
-        for key in self._stacked:
-            stack = {"shape": [frames, *parts[key].shape], "stack": frames}
-            parts[key] = parts[key].model_copy(update=stack)
+        parts |= {key: parts[key].stacked(frames) for key in self._stacked}
         parts |= {key: part.model_copy(update={"path": None}) for key, part in game.state.items()}
         if self.agents > 1:
             parts[TASK] = task_part(self.agents)

@@ -133,16 +133,12 @@ class BatchedEnvs:
     def _own_state(self) -> dict[str, Any]:
         if not own_state.is_offered(self.env):
             raise CannotRestore("the vector env has no state_dict() and load_state_dict()")
-        try:
+        with own_state.calling("state_dict"):
             return {"env": self.env.state_dict(), "obs": self.obs, "resetting": self._resetting}
-        except Exception as error:
-            raise CannotRestore(f"the env's state_dict() raised {error!r}") from error
 
     def _load(self, state: dict[str, Any]) -> None:
-        try:
+        with own_state.calling("load_state_dict"):
             self.env.load_state_dict(state["env"])
-        except Exception as error:
-            raise CannotRestore(f"the env's load_state_dict() raised {error!r}") from error
         parts = self.observations.parts
         self.obs = {key: self._as_ours(state["obs"][key], parts[key].dtype) for key in parts}
         self._resetting = state["resetting"]
@@ -261,14 +257,11 @@ class BatchedEnvs:
     def flatten(self, raw: Any) -> Arrays:
         """Copies of the parts of the env's observations."""
         batch = {}
-        for key, part in self._parts():
+        for key, part in self.observations.own_parts().items():
             values = self._pick(part, raw)
             batch[key] = self._as_mask(values) if key == MASK else self._as_ours(values, part.dtype)
             self._check_shape(f"observation {key!r}", batch[key], (self.count, *part.shape))
         return batch
-
-    def _parts(self) -> list[tuple[str, Part]]:
-        return [(key, p) for key, p in self.observations.parts.items() if p.path is not None]
 
     def _pick(self, part: Part, raw: Any) -> Any:
         try:

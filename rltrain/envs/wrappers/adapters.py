@@ -1,11 +1,10 @@
 """Wrappers that bring an env to the form that the vector expects."""
 
-import inspect
 from typing import Any
 
 import gymnasium as gym
 
-from rltrain.envs.layers import layers_of
+from rltrain.envs.layers import accepts, layers_of, module_of
 from rltrain.errors import BadInput
 
 OLD_API = (
@@ -20,13 +19,8 @@ def reset_takes(env: Any, name: str) -> bool:
     Gymnasium's wrappers only pass their arguments on. One with `**kwargs` is taken at its word.
     """
     layers = list(layers_of(env))
-    own = (x for x in layers if not _module_of(x.reset).startswith("gymnasium."))
-    parameters = inspect.signature(next(own, layers[-1]).reset).parameters.values()
-    return any(p.name == name or p.kind is p.VAR_KEYWORD for p in parameters)
-
-
-def _module_of(function: Any) -> str:
-    return getattr(function, "__module__", None) or ""
+    own = (x for x in layers if not module_of(x.reset).startswith("gymnasium."))
+    return accepts(next(own, layers[-1]).reset, name)
 
 
 class StandardStep(gym.Wrapper):

@@ -76,7 +76,7 @@ class StackedEnvs(_Adding):
         self, envs: VectorEnv, frames: int, padding: str | Mapping[str, list[float]] = "reset"
     ) -> None:
         parts = {
-            key: part.model_copy(update={"shape": [frames, *part.shape], "stack": frames})
+            key: part.stacked(frames)
             for key, part in envs.observations.parts.items()
             if part.kind not in ("mask", "task")
         }
