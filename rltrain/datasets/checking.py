@@ -57,9 +57,8 @@ class Checker:
             if part.kind == "discrete":
                 self._refuse_one_hot(values, part.choices, what)
             is_stacked = values.shape[1:] == tuple(part.shape)
-            values = self.numbers(
-                values, rows, part.shape if is_stacked else part.frame_shape, what
-            )
+            shape = part.shape if is_stacked else part.frame_shape
+            values = self.numbers(values, rows, shape, what)
             if part.kind == "discrete":
                 first = np.reshape(part.start, part.frame_shape)
                 last = first + np.reshape(part.choices, part.frame_shape) - 1
@@ -146,7 +145,10 @@ class Checker:
     def _refuse_one_hot(self, values: np.ndarray, choices: Sequence[int], what: str) -> None:
         shape = values.shape[1:]
         has_a_column_each = len(choices) < math.prod(shape) == sum(choices)
-        if has_a_column_each and values.dtype.kind in "biuf" and _are_shares(values, len(choices)):
+        if not has_a_column_each or values.dtype.kind not in "biuf":
+            return
+        sums = values.sum(tuple(range(1, values.ndim)), dtype=float)
+        if (values >= 0).all() and np.allclose(sums, len(choices), atol=0.01):
             each = ", for each of its parts" if len(choices) > 1 else ""
             self.refuse(
                 f"{what} is one-hot, or holds probabilities: it has the shape {shape}. "
@@ -172,11 +174,6 @@ class Checker:
         if wrong.any():
             place = np.unravel_index(wrong.argmax(), wrong.shape)
             self.refuse(f"{problem}: row {place[0]:,} holds {values[place]:g}. {fix}.")
-
-
-def _are_shares(values: np.ndarray, total: int) -> bool:
-    sums = values.sum(tuple(range(1, values.ndim)), dtype=float)
-    return bool((values >= 0).all() and np.allclose(sums, total, atol=0.01))
 
 
 def check_scale(data: DataSet, space: Space, envs: Envs, notify: Callable[[str], None]) -> None:

@@ -1,6 +1,7 @@
 """A data set's steps as tensors, from which compiled functions take their batches."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -31,10 +32,7 @@ class RecordedSteps:
                 f"data={data.name} needs {format_bytes(size)}, but {device} has "
                 f"{format_bytes(free)} free. Use fewer episodes, or device=cpu."
             )
-
-        def tensor(values: np.ndarray) -> Tensor:
-            return torch.from_numpy(values).to(device)
-
+        tensor = partial(torch.as_tensor, device=device)
         self._name, self._digest, self.count = data.name, data.digest(), len(data.rewards)
         episodes, ends = data.episode_of_steps(), data.lengths.cumsum()
         self.samples, self.rewards = samples.to(device), tensor(data.rewards)

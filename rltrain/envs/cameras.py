@@ -14,7 +14,7 @@ from rltrain.envs.single import env_makers
 from rltrain.envs.spec import EnvContext, EnvOptions
 from rltrain.envs.vector.atari import native_env
 from rltrain.envs.vector.interface import VectorEnv
-from rltrain.envs.video import Window, require_display
+from rltrain.envs.video import Window
 from rltrain.errors import BadInput, install_hint
 from rltrain.system.console import has_display
 
@@ -130,7 +130,8 @@ def shown_envs(
     options: EnvOptions, history: Collection[str], first_seeds: Sequence[int] = ()
 ) -> VectorEnv:
     """Envs that play in their own window, or if they have none, the first of them in ours."""
-    require_display()
+    if not (has_display() or os.environ.get("SDL_VIDEODRIVER")):
+        raise BadInput("render=true opens a window, but there is no display. Use video=true.")
     if all(maker.can_render("human") and not maker.atari for maker in env_makers(options)):
         shown, context = _rendering(options, "human"), EnvContext(first_seeds=first_seeds)
         return make_envs(shown, torch.device("cpu"), history, context=context)

@@ -24,7 +24,7 @@ _IN_PROCESS = "in-process:"  # starts the id of a callable that has no name to i
 _env_folders: list[Path] = []  # the latest is last
 _lent: ContextVar[tuple[str, Callable[..., Any]] | None] = ContextVar("lent env", default=None)
 _digests: dict[Path, str] = {}  # of each file that was imported here, as it was then
-_packages: set[str] = set()
+_packages: set[str] = set()  # found by their path, so their names mean nothing elsewhere
 
 
 def import_module(name: str) -> ModuleType:
@@ -120,7 +120,7 @@ def importable_id(make: Callable[..., Any]) -> str | None:
     if module_name == "__main__" or getattr(module, name, None) is not make or not file.is_file():
         return None
     in_package = "." in module_name or hasattr(module, "__path__")
-    in_package &= not was_found_by_path(module_name)
+    in_package &= module_name.partition(".")[0] not in _packages
     installed = any(map(file.is_relative_to, site.getsitepackages()))
     by_path = file.suffix == ".py" and not (in_package or installed)
     return f"{file.resolve() if by_path else module_name}:{name}"
@@ -144,9 +144,10 @@ def import_file(file: Path) -> ModuleType:
     source = file.read_bytes()
     name = f"_rltrain_env_{hashlib.sha256(bytes(file) + source).hexdigest()[:12]}"
     _use_neighbours_in(file.parent)
-    if name not in sys.modules and (depth := relative_depth(source, file)):
-        return import_in_package(file, depth, digest=name)
     if name not in sys.modules:
+        imports = (x for x in ast.walk(ast.parse(source, file)) if isinstance(x, ast.ImportFrom))
+        if depth := max((node.level for node in imports), default=0):
+            return _import_in_package(file, depth, digest=name)
         spec = importlib.util.spec_from_file_location(name, file)
         assert spec
         _run_as(name, spec)
@@ -171,18 +172,7 @@ def _use_neighbours_in(folder: Path) -> None:
             del sys.modules[name]
 
 
-def relative_depth(source: bytes, file: Path) -> int:
-    """The most leading dots that any import in the source has."""
-    nodes = ast.walk(ast.parse(source, file))
-    return max((node.level for node in nodes if isinstance(node, ast.ImportFrom)), default=0)
-
-
-def was_found_by_path(module_name: str) -> bool:
-    """Whether the module's package was imported here, so that its name means nothing elsewhere."""
-    return module_name.partition(".")[0] in _packages
-
-
-def import_in_package(file: Path, depth: int, digest: str) -> ModuleType:
+def _import_in_package(file: Path, depth: int, digest: str) -> ModuleType:
     """Import `file`, whose relative imports go up `depth` folders. A new `digest` reloads it."""
     root = file.parents[min(depth, len(file.parents)) - 1]
     while (root.parent / "__init__.py").is_file() and root.parent != root:
@@ -190,13 +180,18 @@ def import_in_package(file: Path, depth: int, digest: str) -> ModuleType:
     if str(root.parent) not in sys.path:  # for its absolute imports of the same package
         sys.path.append(str(root.parent))
     importlib.invalidate_caches()
-    package = root.name if _is_found_at(root) else _private_name(root)
+    private_name = f"_rltrain_package_{hashlib.sha256(bytes(root)).hexdigest()[:12]}"
+    package = root.name if _is_found_at(root) else private_name
     if _digests.setdefault(file, digest) != digest:  # a notebook trains again after an edit
         _digests[file] = digest
         for name in [name for name in sys.modules if name.partition(".")[0] == package]:
             del sys.modules[name]
     if package not in sys.modules and package != root.name:
-        _make_package(package, root)
+        spec = ModuleSpec(package, None, is_package=True)
+        if (root / "__init__.py").is_file():
+            spec = importlib.util.spec_from_file_location(package, root / "__init__.py") or spec
+        spec.submodule_search_locations = [str(root)]
+        _run_as(package, spec)
     _packages.add(package)
     return importlib.import_module(
         ".".join([package, *file.relative_to(root).with_suffix("").parts])
@@ -210,18 +205,6 @@ def _is_found_at(root: Path) -> bool:
     except ValueError:  # a module of that name that has no spec
         return False
     return spec is not None and list(spec.submodule_search_locations or ()) == [str(root)]
-
-
-def _private_name(root: Path) -> str:
-    return f"_rltrain_package_{hashlib.sha256(bytes(root)).hexdigest()[:12]}"
-
-
-def _make_package(name: str, root: Path) -> None:
-    spec = ModuleSpec(name, None, is_package=True)
-    if (root / "__init__.py").is_file():
-        spec = importlib.util.spec_from_file_location(name, root / "__init__.py") or spec
-    spec.submodule_search_locations = [str(root)]
-    _run_as(name, spec)
 
 
 def _run_as(name: str, spec: ModuleSpec) -> None:

@@ -27,7 +27,11 @@ def split_key(key: str) -> tuple[str, str | None]:
 def is_column_of(column: str, key: str) -> bool:
     """Whether `key` makes this column. One that names a dict makes a column for each value."""
     (own, own_total), (name, total) = split_key(column), split_key(key)
-    return own_total == total and f"{own}.".startswith(f"{name}.")
+    return own_total == total and _is_under(own, name)
+
+
+def _is_under(dotted: str, name: str) -> bool:
+    return f"{dotted}.".startswith(f"{name}.")
 
 
 def entries(info: Mapping[Any, Any], name: str) -> Iterator[tuple[str, Any]]:
@@ -73,10 +77,9 @@ class InfoLog:
                 continue
             for own, totals in self.totals.items():
                 steps, total, most = totals[:, env].tolist()
-                if steps and f"{own}.".startswith(f"{name}."):
-                    fields[f"{own}:{kind}"] = {"sum": total, "mean": total / steps, "max": most}[
-                        kind
-                    ]
+                if steps and _is_under(own, name):
+                    by_kind = {"sum": total, "mean": total / steps, "max": most}
+                    fields[f"{own}:{kind}"] = by_kind[kind]
         self.clear(env)
         return fields
 
@@ -165,21 +168,17 @@ def _plain(value: Any) -> int | float | str:
 class BatchLog(InfoLog):
     """Reads the info of all envs at once."""
 
-    def __init__(self, keys: Sequence[str], count: int) -> None:
-        super().__init__(keys, count)
-        self._is_on = bool(keys)
-
     def read(self, info: Mapping[str, Any], outcome: StepResult) -> None:
         """Count a step, and put the columns of each episode that ended in its last info."""
-        if not self._is_on:
+        if not self._keys:
             return
         now = columns.numbers(info, self._count) if self.totalled else {}
-        found = dict(entry for name in self.totalled for entry in self._under(now, name))
+        found = {own: x for name in self.totalled for own, x in now.items() if _is_under(own, name)}
         for env, last in outcome.last_infos.items():  # `info` may be of its next episode already
             for values in found.values():
                 values[env] = np.nan
             for name, value in self.to_total(last).items():
-                number = columns.as_cost(value)
+                number = as_cost(value)
                 values = found.setdefault(name, np.full(self._count, np.nan))
                 values[env] = np.nan if number is None else number
         for name, values in found.items():
@@ -187,7 +186,3 @@ class BatchLog(InfoLog):
             self.add(name, np.where(absent, np.nan, values))
         for env, last in outcome.last_infos.items():
             last[FIELDS] = self.finish(env, last)
-
-    @staticmethod
-    def _under(values: dict[str, np.ndarray], name: str) -> list[tuple[str, np.ndarray]]:
-        return [(own, x) for own, x in values.items() if f"{own}.".startswith(f"{name}.")]

@@ -66,12 +66,8 @@ def call_with_lists(function: Callable[..., Any], /, *args: Any, **kwargs: Any) 
 def as_declared(function: Callable[..., Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
     """`kwargs`, with each list as the type that its parameter's annotation or default has."""
     parameters = inspect.signature(function).parameters
-    return {
-        key: _as_wanted(value, parameters[key])
-        if key in parameters and isinstance(value, list)
-        else value
-        for key, value in kwargs.items()
-    }
+    lists = [key for key in kwargs if key in parameters and isinstance(kwargs[key], list)]
+    return {**kwargs, **{key: _as_wanted(kwargs[key], parameters[key]) for key in lists}}
 
 
 def _with_tuples(value: Any) -> Any:

@@ -1,16 +1,14 @@
 """Where rendered frames go: an mp4 file or a window."""
 
 import io
-import os
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from rltrain.errors import BadInput, import_extra
+from rltrain.errors import import_extra
 from rltrain.runtime.storage import replacing
-from rltrain.system.console import has_display
 
 _SMALLEST_SIDE = 256  # pixels; a grid world's few would be a smear
 
@@ -57,11 +55,6 @@ class Window:
         self._clock.tick(fps)
         if any(event.type == pygame.QUIT for event in pygame.event.get()):
             raise KeyboardInterrupt
-
-
-def require_display() -> None:
-    if not (has_display() or os.environ.get("SDL_VIDEODRIVER")):
-        raise BadInput("render=true opens a window, but there is no display. Use video=true.")
 
 
 def _enlarged(frame: np.ndarray) -> np.ndarray:

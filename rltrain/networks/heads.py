@@ -33,6 +33,7 @@ from rltrain.spaces.actions import (
 from rltrain.spaces.observations import Layout
 
 Shape = Sequence[int]
+OUTPUT_GAIN = 0.01  # so that the first policy is undecided
 _FORBIDDEN = -1e30  # a logit. Unlike minus infinity, it leaves the entropy and its gradient finite
 
 
@@ -133,7 +134,7 @@ class DiscreteHead(Head):
         super().__init__()
         self.size, self._actions, self._options = actions.choices, actions, options
         self.layout = [], torch.int64
-        self.logits = _output_layer(inputs, self.size * outputs_each, network)
+        self.logits = linear(inputs, self.size * outputs_each, OUTPUT_GAIN, network)
 
     def forward(self, features: Tensor, mask: Tensor | None = None) -> Distribution:
         logits = self.logits(features)
@@ -191,7 +192,7 @@ class MultiDiscreteHead(Head):
         exists = columns < choices
         self.size, self._actions = exists.numel(), actions
         self.layout = [len(choices)], torch.int64
-        self.logits = _output_layer(inputs, self.size, network)
+        self.logits = linear(inputs, self.size, OUTPUT_GAIN, network)
         self.register_buffer("start", torch.tensor(actions.start), persistent=False)
         self.register_buffer("exists", exists, persistent=False)
         entries = (choices.cumsum(0) - choices + columns) * exists
@@ -223,10 +224,10 @@ class BoxHead(Head):
         self.size, self._options = len(actions.low), options
         self.layout = [self.size], torch.float32
         self.samples_entropy = options.kind == "squashed_gaussian"
-        self.mean = _output_layer(inputs, self.size, network)
+        self.mean = linear(inputs, self.size, OUTPUT_GAIN, network)
         self.bounds = Bounds(actions)
         if options.log_std_range or options.sde:
-            self.spread = _output_layer(inputs, self.size, network)
+            self.spread = linear(inputs, self.size, OUTPUT_GAIN, network)
         elif options.kind != "deterministic":
             self.log_std = nn.Parameter(torch.full([self.size], options.initial_log_std))
 
@@ -237,16 +238,17 @@ class BoxHead(Head):
         if kind == "deterministic":
             return Deterministic(mean.tanh())
         if self._options.sde:
-            gaussian = Gaussian(mean, self.spread(features.square()).log() / 2)
+            log_std = self.spread(features.square()).log() / 2
         elif self._options.log_std_range:
             low, high = self._options.log_std_range
             spread = self.spread(features)
             if self._options.clamps_log_std:
-                gaussian = Gaussian(mean, spread.clamp(low, high))
+                log_std = spread.clamp(low, high)
             else:
-                gaussian = Gaussian(mean, low + (high - low) / 2 * (spread.tanh() + 1))
+                log_std = low + (high - low) / 2 * (spread.tanh() + 1)
         else:
-            gaussian = Gaussian(mean, self.log_std)
+            log_std = self.log_std
+        gaussian = Gaussian(mean, log_std)
         return SquashedGaussian(gaussian) if kind == "squashed_gaussian" else gaussian
 
     def draw_noise(self, generator: np.random.Generator, shape: Shape) -> np.ndarray:
@@ -312,7 +314,3 @@ def make_head(inputs: int, actions: Actions, network: NetworkOptions, options: H
     if isinstance(actions, MultiDiscreteActions):
         return MultiDiscreteHead(inputs, actions, network)
     return BoxHead(inputs, actions, network, options)
-
-
-def _output_layer(inputs: int, outputs: int, network: NetworkOptions) -> nn.Linear:
-    return linear(inputs, outputs, 0.01, network)  # so that the first policy is undecided

@@ -15,7 +15,7 @@ from rltrain.maths.returns import running_returns
 from rltrain.runtime import ranks
 from rltrain.spaces.observations import TASK, Observations
 
-_VARIANCE_FLOOR = 1e-8
+VARIANCE_FLOOR = 1e-8
 
 
 class NormalizerOptions(Options):
@@ -79,9 +79,8 @@ class RunningMoments(nn.Module):
     def reach(self, other: "RunningMoments") -> None:
         """Widen until the values that `other` has seen lie within about three deviations."""
         variance = (other.variance + (other.mean - self.mean).square()) / 9
-        self.variance.copy_(
-            self.variance.maximum(variance * (self.count.sum() < self._freeze_after))
-        )
+        is_learning = self.count.sum() < self._freeze_after
+        self.variance.copy_(self.variance.maximum(variance * is_learning))
 
 
 class BoxNormalizer(nn.Module):
@@ -106,7 +105,7 @@ class BoxNormalizer(nn.Module):
         return values + of_task(self.moments.mean.float(), tasks) if self._center else values
 
     def _deviation(self, tasks: Tensor | None) -> Tensor:
-        return of_task((self.moments.variance.float() + _VARIANCE_FLOOR).sqrt(), tasks)
+        return of_task((self.moments.variance.float() + VARIANCE_FLOOR).sqrt(), tasks)
 
 
 class ObservationNormalizer(nn.Module):
@@ -133,13 +132,9 @@ class ObservationNormalizer(nn.Module):
 
     def inverse(self, obs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """From normalised observations back to raw ones, for values that were not clipped."""
-        parts, tasks = self._by_key, obs.get(TASK)
-        scaled = {
-            key: parts[key].inverse(x, tasks) if key in parts else x for key, x in obs.items()
-        }
-        return scaled | {
-            key: scaled[key] * top for key, top in self._brightest.items() if key in obs
-        }
+        parts, tops, tasks = self._by_key, self._brightest, obs.get(TASK)
+        scaled = {k: parts[k].inverse(x, tasks) if k in parts else x for k, x in obs.items()}
+        return {key: x * tops[key] if key in tops else x for key, x in scaled.items()}
 
     def update(self, obs: Mapping[str, Tensor], present: Tensor | None = None) -> None:
         """Count raw observations, or only those in the rows that are `present`."""
@@ -207,7 +202,7 @@ class RewardNormalizer(nn.Module):
         if self._largest_value:
             self._update_peak(rollout, rewards, tasks)
             floor = floor.maximum(scale.peak / self._largest_value)
-        scale.divisor.copy_((scale.moments.variance + _VARIANCE_FLOOR).sqrt().maximum(floor))
+        scale.divisor.copy_((scale.moments.variance + VARIANCE_FLOOR).sqrt().maximum(floor))
 
     def forward(self, rewards: Tensor, tasks: Tensor | None = None) -> Tensor:
         return (rewards / of_task(self.scale.divisor, tasks)).clamp(-self.clip, self.clip)

@@ -51,9 +51,8 @@ class _RMSNorm(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         inputs = inputs.float()
-        return (
-            inputs * (inputs.square().mean(-1, keepdim=True) + _RMS_EPSILON).rsqrt() * self.weight
-        )
+        mean_square = inputs.square().mean(-1, keepdim=True)
+        return inputs * (mean_square + _RMS_EPSILON).rsqrt() * self.weight
 
 
 class _Linear(nn.Module):

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from rltrain.config.options import Count, Needs, NonNegative, Options, Positive
 from rltrain.maths.distributions import Distribution, Greedy
 from rltrain.networks.critic_heads import make_critic_head
-from rltrain.networks.heads import GreedyHead, HeadOptions, Shape
+from rltrain.networks.heads import OUTPUT_GAIN, GreedyHead, HeadOptions, Shape
 from rltrain.networks.layers import linear
 from rltrain.networks.options import NetworkOptions
 from rltrain.spaces.actions import DiscreteActions
@@ -63,7 +63,7 @@ class ValueHead(GreedyHead):
         super().__init__(inputs, actions, network, options, critic_head)
         self._duelling = values.duelling
         outputs = (actions.choices + values.duelling) * critic_head.size  # the state's come last
-        self.logits = linear(inputs, outputs, 0.01, network)
+        self.logits = linear(inputs, outputs, OUTPUT_GAIN, network)
         self.weight_noise_size = inputs + outputs if values.noise else 0
         self.size += self.weight_noise_size
         if values.noise:

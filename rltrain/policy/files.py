@@ -39,7 +39,7 @@ CHECKPOINTS = ("last", "best")
 _FOR_COSTS = ("critic.cost_head.", "cost_critic.", "cost_scale.")
 Weights = dict[str, Tensor]
 
-_THROUGH_TANH = ("squashed_gaussian", "deterministic")
+_THROUGH_TANH = {"squashed_gaussian", "deterministic"}  # both make the same likeliest action
 _LOG_STD, _SPREAD_WEIGHT, _SPREAD_BIAS = (
     f"actor.head.{name}" for name in ("log_std", "spread.weight", "spread.bias")
 )
@@ -162,15 +162,17 @@ def take_weights(model: Model, path: Path) -> None:
     """
     source, _, weights, _ = _read(_policy_file(path, None))
     own, heads = model.state_dict(), (source.head, model.architecture.head)
-    is_whole = kind_of(source, weights) == kind_of(model.architecture, own)
-    for name, (theirs, ours) in _settings(source, model.architecture, is_whole).items():
-        if theirs != ours and not (name == "the policy" and act_alike(*heads)):
+    is_whole = _kind_of(source, weights) == _kind_of(model.architecture, own)
+    wanted = _settings(model.architecture, is_whole)
+    for name, theirs in _settings(source, is_whole).items():
+        ours = wanted[name]
+        if theirs != ours and not (name == "the policy" and {theirs, ours} <= _THROUGH_TANH):
             raise BadInput(
                 f"init_from={path} has {name} {theirs}, but this run has {ours}. "
                 "Give the new run the same."
             )
     if source.head.kind not in ("categorical", "greedy"):
-        weights = with_our_deviation(weights, *heads, own)
+        weights = _with_our_deviation(weights, *heads, own)
     if not is_whole:
         weights = {k: t for k, t in own.items() if not k.startswith("actor.")} | {
             k: t for k, t in weights.items() if k.startswith("actor.")
@@ -188,28 +190,22 @@ def take_weights(model: Model, path: Path) -> None:
         ) from None
 
 
-def _settings(
-    theirs: Architecture, ours: Architecture, with_critics: bool
-) -> dict[str, tuple[Any, Any]]:
+def _settings(architecture: Architecture, with_critics: bool) -> dict[str, Any]:
     """What changes the meaning of weights, even where their shapes fit."""
-
-    def read(architecture: Architecture) -> dict[str, Any]:
-        network, normalizer = architecture.network, architecture.normalizer
-        if not with_critics:
-            network = network.for_actor().model_copy(update={"shared": False})
-        shaping = {"activation", "hidden", "layer_norm", "memory", "memory_size", "shared"}
-        return {
-            "the observations": str(architecture.observations),
-            "the actions": str(architecture.actions),
-            "the policy": architecture.head.kind,
-            "algo.normalize_obs": normalizer is not None,
-            "algo.obs_normalizer.center": normalizer and normalizer.center,
-            "algo.critic": with_critics and architecture.ensemble,
-            "algo.head": architecture.value_head,
-            **{f"network.{key}": x for key, x in network.model_dump(include=shaping).items()},
-        }
-
-    return {name: (value, read(ours)[name]) for name, value in read(theirs).items()}
+    network, normalizer = architecture.network, architecture.normalizer
+    if not with_critics:
+        network = network.for_actor().model_copy(update={"shared": False})
+    shaping = {"activation", "hidden", "layer_norm", "memory", "memory_size", "shared"}
+    return {
+        "the observations": str(architecture.observations),
+        "the actions": str(architecture.actions),
+        "the policy": architecture.head.kind,
+        "algo.normalize_obs": normalizer is not None,
+        "algo.obs_normalizer.center": normalizer and normalizer.center,
+        "algo.critic": with_critics and architecture.ensemble,
+        "algo.head": architecture.value_head,
+        **{f"network.{key}": x for key, x in network.model_dump(include=shaping).items()},
+    }
 
 
 def _read(file: Path, with_secrets: bool = False) -> _Contents:
@@ -267,18 +263,13 @@ def _policy_file(path: Path, checkpoint: str | None) -> Path:
     return file
 
 
-def kind_of(architecture: Architecture, weights: Collection[str]) -> tuple[object, ...]:
+def _kind_of(architecture: Architecture, weights: Collection[str]) -> tuple[object, ...]:
     """What has to be equal for critics to carry over. `weights` are the model's names."""
     head, has_critic = architecture.head, any(name.startswith("critic.") for name in weights)
     return head.kind, bool(head.log_std_range), architecture.ensemble is not None, has_critic
 
 
-def act_alike(theirs: HeadOptions, ours: HeadOptions) -> bool:
-    """Whether the two heads make the same likeliest action of the same output."""
-    return theirs.kind == ours.kind or {theirs.kind, ours.kind} <= set(_THROUGH_TANH)
-
-
-def with_our_deviation(
+def _with_our_deviation(
     weights: Weights, theirs: HeadOptions, ours: HeadOptions, own: Mapping[str, Tensor]
 ) -> Weights:
     """`weights`, with the deviation of their actions in the form that our head has for it.

@@ -1,6 +1,6 @@
 """Between flat actions and masks, and the dicts and tuples that an env has for them."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,9 +36,15 @@ class Leaf(NamedTuple):
         return action
 
 
-def leaves_of(actions: Actions) -> list[Leaf]:
-    """The plain spaces, in the order in which a flat action holds them."""
-    return list(_leaves(nesting_of(actions) or actions, (), 0))
+def leaves_of(actions: Actions, path: tuple[str | int, ...] = (), first: int = 0) -> list[Leaf]:
+    """The plain spaces, in the order in which a flat action holds them, from column `first`."""
+    actions = nesting_of(actions) or actions
+    if not isinstance(actions, NestedActions):
+        return [Leaf(path, actions, slice(first, first + actions.width))]
+    leaves = []
+    for key, columns, part in zip(actions.keys, actions.columns(), actions.parts, strict=True):
+        leaves += leaves_of(part, (*path, key), first + columns.start)
+    return leaves
 
 
 def boxes_in(actions: Actions) -> list[BoxActions]:
@@ -93,11 +99,3 @@ def _is_nested_like(actions: NestedActions, mask: Any) -> bool:
     if actions.kind == "tuple" and isinstance(mask, tuple | list):
         return len(mask) == len(actions.parts) and not any(map(np.isscalar, mask))
     return isinstance(mask, Mapping)
-
-
-def _leaves(actions: Actions, path: tuple[str | int, ...], first: int) -> Iterator[Leaf]:
-    if not isinstance(actions, NestedActions):
-        yield Leaf(path, actions, slice(first, first + actions.width))
-        return
-    for key, columns, part in zip(actions.keys, actions.columns(), actions.parts, strict=True):
-        yield from _leaves(part, (*path, key), first + columns.start)

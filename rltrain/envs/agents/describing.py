@@ -47,9 +47,8 @@ class Game(Options):
     def random(self, generator: np.random.Generator, count: int, mask: Any = None) -> np.ndarray:
         """A random move of every agent in `count` games."""
         seats = count * len(self.roster.agents)
-        drawn = self.actions.random(
-            generator, seats, mask if mask is None else mask.reshape(seats, -1)
-        )
+        mask = None if mask is None else mask.reshape(seats, -1)
+        drawn = self.actions.random(generator, seats, mask)
         return np.column_stack([np.ones(count), drawn.reshape(count, -1)])
 
 
@@ -124,12 +123,8 @@ def _state_parts(env: Any, wanted: bool | str, notify: Notify) -> dict[str, Part
             f"The critics do not see state(), since it has {size:,} numbers (env.central_critic)."
         )
         return {}
-    return {
-        ".".join(map(str, [STATE, *(part.path or [])])): part.model_copy(
-            update={"privileged": True}
-        )
-        for part in parts.values()
-    }
+    privileged = [part.model_copy(update={"privileged": True}) for part in parts.values()]
+    return {".".join(map(str, [STATE, *(part.path or [])])): part for part in privileged}
 
 
 def _space_like(state: Any) -> gym.Space:

@@ -44,12 +44,8 @@ def _columns(info: Mapping[str, Any], count: int) -> Iterator[tuple[list[str], A
                 yield [key, *path], rows, given
         elif _shape(value) == (count,):
             given = info.get(f"_{key}")  # Gymnasium's mask of the rows
-            is_mask = _shape(given) == (count,)
-            yield (
-                [key],
-                without_tensors(value),
-                without_tensors(given) if is_mask else [True] * count,
-            )
+            given = without_tensors(given) if _shape(given) == (count,) else [True] * count
+            yield [key], without_tensors(value), given
 
 
 def costs(values: Any, at_ends: Mapping[int, Any], count: int) -> np.ndarray | None:

@@ -16,7 +16,8 @@ _MASKS = "action_masks"
 def adapted(env: Any, seeded: Callable[[int], Any] | None) -> Any:
     """`env`, behind an adapter if it needs one. `seeded` makes it again with a seed."""
     inner = list(layers_of(env))[-1]
-    if comes_from(env, "stable_baselines3") or _is_like_sb3(env):
+    is_like_sb3 = hasattr(env, "env_method") and not hasattr(env, "single_observation_space")
+    if comes_from(env, "stable_baselines3") or is_like_sb3:
         return StableBaselinesVector(env)
     if comes_from(inner, "envpool"):
         return EnvPool(env, seeded)
@@ -31,10 +32,6 @@ def autoreset_mode(env: Any) -> AutoresetMode | None:
     declared = getattr(env, "__dict__", {}).get("autoreset_mode")
     name = str(declared or getattr(env, "metadata", {}).get("autoreset_mode", "")).lower()
     return next((mode for mode in AutoresetMode if mode.value[:4].lower() in name), None)
-
-
-def _is_like_sb3(env: Any) -> bool:
-    return hasattr(env, "env_method") and not hasattr(env, "single_observation_space")
 
 
 class GymnasiumVector(Relay):
@@ -73,9 +70,8 @@ def _with_rows_of(new: Mapping[str, Any], info: Mapping[str, Any], rows: np.ndar
         if isinstance(new[key], Mapping) and isinstance(info[key], Mapping):
             result[key] = _with_rows_of(new[key], info[key], rows)
         elif isinstance(new[key], np.ndarray) and new[key].shape == np.shape(info[key]):
-            result[key] = np.where(
-                rows.reshape(-1, *[1] * (new[key].ndim - 1)), new[key], info[key]
-            )
+            is_new = rows.reshape(-1, *[1] * (new[key].ndim - 1))
+            result[key] = np.where(is_new, new[key], info[key])
     return result
 
 

@@ -133,7 +133,8 @@ class TensorSteps:
     def _record(self) -> Recording:
         def trial() -> None:
             results = self.step(self._actions, self.example_draws)[2]
-            self.result_dtypes = {path: _for_numpy(x.dtype) for path, x in results.items()}
+            for_numpy = {torch.bfloat16: torch.float32}
+            self.result_dtypes = {at: for_numpy.get(x.dtype, x.dtype) for at, x in results.items()}
 
         return _recorded("tensor_step", trial, replayable=True)
 
@@ -185,10 +186,6 @@ def _columns(named: Mapping[str, Any], count: int) -> Iterator[tuple[Path, Tenso
             yield (key,), value
 
 
-def _for_numpy(dtype: torch.dtype) -> torch.dtype:
-    return torch.float32 if dtype == torch.bfloat16 else dtype
-
-
 class RoundDraws:
     """Calls `draw`, and holds it to having nothing to do with the state of the steps."""
 
@@ -205,9 +202,8 @@ class RoundDraws:
         self._guard = _Apart(read, set(map(storage_id, steps.written)))
         for call in drawing.trace:
             if isinstance(call, Call):
-                given, written = (
-                    [ref.storage for ref in x] for x in (inputs_of(call), call.written)
-                )
+                given = [ref.storage for ref in inputs_of(call)]
+                written = [ref.storage for ref in call.written]
                 self._guard.check(call.op, given, written, call.line)
         for slot in stepping.state.slots:
             if isinstance(slot.holder, np.ndarray) and _is_a_view(slot.holder, steps.written):
@@ -242,14 +238,13 @@ class _Apart(DispatchMode):
         self.originals: dict[int, tuple[Tensor, Tensor]] = {}
 
     def check(self, op: Any, given: list[int], written: list[int], line: str = "") -> None:
-        changes = not self._read.isdisjoint(written)
-        if changes or (reads_values(op) and not self._written.isdisjoint(given)):
-            does = (
-                "changes a tensor that steps read"
-                if changes
-                else "reads a tensor that steps change"
-            )
-            raise Untraceable(f"its draw() {does}", line or users_line(traceback.walk_stack(None)))
+        if not self._read.isdisjoint(written):
+            does = "changes a tensor that steps read"
+        elif reads_values(op) and not self._written.isdisjoint(given):
+            does = "reads a tensor that steps change"
+        else:
+            return
+        raise Untraceable(f"its draw() {does}", line or users_line(traceback.walk_stack(None)))
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}

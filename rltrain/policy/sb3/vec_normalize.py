@@ -9,12 +9,10 @@ import torch
 
 from rltrain.errors import BadInput
 from rltrain.networks.model import Model
-from rltrain.networks.normalizers import NormalizerOptions, RunningMoments
+from rltrain.networks.normalizers import VARIANCE_FLOOR, NormalizerOptions, RunningMoments
 from rltrain.policy.sb3.archive import Inert, numbers, read_pickle
 from rltrain.policy.sb3.spaces import View
 from rltrain.spaces.observations import Observations
-
-_OUR_EPSILON = 1e-8  # what our normalisers add to a variance
 
 
 class Moments(NamedTuple):
@@ -65,7 +63,7 @@ class VecNormalize:
         if key not in self.obs:
             return values
         mean, variance, _ = self.obs[key]
-        return ((values - mean) / np.sqrt(variance + _OUR_EPSILON)).clip(-self._clip, self._clip)
+        return ((values - mean) / np.sqrt(variance + VARIANCE_FLOOR)).clip(-self._clip, self._clip)
 
     def padding(self, observations: Observations) -> dict[str, list[float]]:
         """The raw frames that it makes zeros of, if frames were stacked after it."""
@@ -80,7 +78,7 @@ class VecNormalize:
         if self._returns:
             scale = model.reward_scale
             _copy(self._returns, np.array(0), scale.moments)
-            scale.divisor.copy_((scale.moments.variance + _OUR_EPSILON).sqrt())
+            scale.divisor.copy_((scale.moments.variance + VARIANCE_FLOOR).sqrt())
             scale.unit.copy_(scale.divisor)
         if not self.obs:
             return
@@ -107,7 +105,7 @@ class VecNormalize:
 
 def _moments(theirs: Inert, epsilon: float) -> Moments:
     mean, variance, count = (numbers(theirs.state[key]) for key in ("mean", "var", "count"))
-    return Moments(mean, variance + (epsilon - _OUR_EPSILON), float(count))
+    return Moments(mean, variance + (epsilon - VARIANCE_FLOOR), float(count))
 
 
 def _copy(theirs: Moments, sources: np.ndarray, ours: Any) -> None:
