@@ -43,7 +43,6 @@ class Checker:
     env: EnvFacts
 
     def refuse(self, problem: str) -> NoReturn:
-        """Raise `BadInput` about this data set."""
         raise BadInput(f"data={self.name}: {problem}")
 
     def read_obs(self, raw: Any, rows: int, where: str = "") -> dict[str, np.ndarray]:
@@ -96,7 +95,6 @@ class Checker:
         return np.concatenate(columns, 1)
 
     def read_flags(self, raw: Any, rows: int, what: str) -> np.ndarray:
-        """A true or false for each step."""
         values = self.numbers(np.asarray(raw), rows, [], what)
         self._require_choices(values, 0, 1, what)
         return values.astype(bool)

@@ -27,7 +27,6 @@ def is_npz(name: str) -> bool:
 
 
 def open_data(name: str) -> NpzFile | MinariFiles:
-    """The files that `data` names."""
     return NpzFile(name) if is_npz(name) else MinariFiles(name)
 
 

@@ -58,7 +58,6 @@ class MinariFiles:
         return masks[0] if isinstance(masks, np.ndarray) else None
 
     def read(self, check: Checker, notify: Callable[[str], None]) -> DataSet:
-        """All episodes, converted and checked."""
         obs = list[dict[str, np.ndarray]]()
         actions, rewards, terminated, unmarked = [], [], [], 0
         for episode in self._read(self._episodes):

@@ -81,7 +81,6 @@ class RecordedSteps:
         return map(self.observe, steps.split(max(_NUMBERS_AT_ONCE // self._row_size, 1)))
 
     def state_dict(self) -> dict[str, Any]:
-        """The data's hash."""
         return {"digest": self._digest}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

@@ -39,8 +39,6 @@ class Episode:
 
 
 class Writer:
-    """Adds episodes to a new data set."""
-
     def __init__(
         self, folder: Path, observations: Space, actions: Space, spec: EnvSpec | None, source: str
     ) -> None:

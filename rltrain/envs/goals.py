@@ -77,7 +77,6 @@ class GoalJudge:
         return rewards, endings
 
     def state_dict(self) -> dict[str, Any]:
-        """What the real steps have shown."""
         return {"highest": self._highest.tolist()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

@@ -84,7 +84,6 @@ class InfoLog:
         return fields
 
     def clear(self, env: int | slice = slice(None)) -> None:
-        """Start the totals of `env` again."""
         for totals in self.totals.values():
             totals[:2, env], totals[2, env] = 0.0, -np.inf
 
@@ -122,7 +121,6 @@ class AgentLog:
         self._latest: list[dict[str, Any]] = [{} for _ in range(agents)]
 
     def hear(self, agent: int, info: Mapping[str, Any]) -> None:
-        """Count one step of the agent."""
         if not info:  # as in most steps of most games
             self._latest[agent] = {}
             return
@@ -145,7 +143,6 @@ class AgentLog:
         return [own | self._log.finish(agent, {}) for agent, own in enumerate(self._latest)]
 
     def clear(self) -> None:
-        """Start a game."""
         self._log.clear()
         self._latest = [{} for _ in self._latest]
 

@@ -57,7 +57,6 @@ class ScalarHead(CriticHead):
     def target(
         self, outputs: Tensor, weights: Tensor | None, reward: Tensor, discount: Tensor
     ) -> Tensor:
-        """`reward + discount * value`."""
         return reward[:, None] + discount[:, None] * _mixed(outputs, weights)
 
     def loss(self, outputs: Tensor, target: Tensor, error: Error) -> Tensor:
@@ -76,7 +75,6 @@ class CategoricalHead(CriticHead):
         self.register_buffer("atoms", torch.linspace(-support, support, size), persistent=False)
 
     def values(self, outputs: Tensor) -> Tensor:
-        """The distribution's mean."""
         return (outputs.softmax(-1) * self.atoms).sum(-1)
 
     def target(

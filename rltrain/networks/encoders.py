@@ -22,8 +22,6 @@ class Encoder(nn.Module):
 
 
 class Flatten(Encoder):
-    """The part's own numbers, as one vector."""
-
     def __init__(self, part: Part) -> None:
         super().__init__()
         self.size = math.prod(part.shape)
@@ -121,7 +119,6 @@ def is_convolved(part: Part, options: NetworkOptions) -> bool:
 
 
 def default_encoder(part: Part, options: NetworkOptions) -> Encoder:
-    """The encoder for this kind of part."""
     if part.kind == "task":
         return TaskEmbedding(part, options)
     if part.kind == "discrete":

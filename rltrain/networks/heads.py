@@ -256,7 +256,6 @@ class BoxHead(Head):
         return noise * self._options.noise if self._options.kind == "deterministic" else noise
 
     def draw_uniform(self, generator: np.random.Generator, count: int, mask: Any) -> np.ndarray:
-        """Samples whose actions are uniform over the Box."""
         unit = generator.uniform(-1, 1, (count, self.size))
         squashed = self._options.kind == "squashed_gaussian"
         return (np.arctanh(unit * (1 - 1e-9)) if squashed else unit).astype(np.float32)
@@ -305,7 +304,6 @@ def _entries(mask: Any, own: slice) -> Any:
 
 
 def make_head(inputs: int, actions: Actions, network: NetworkOptions, options: HeadOptions) -> Head:
-    """The head for a space of actions, on `inputs` features."""
     if isinstance(actions, DiscreteActions):
         kind = GreedyHead if options.kind == "greedy" else DiscreteHead
         return kind(inputs, actions, network, options)

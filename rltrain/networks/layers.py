@@ -26,7 +26,6 @@ def initialize(layer: LayerT, gain: float, options: NetworkOptions) -> LayerT:
 
 
 def linear(inputs: int, outputs: int, gain: float, options: NetworkOptions) -> nn.Linear:
-    """A linear layer, initialised as the options say."""
     return initialize(nn.Linear(inputs, outputs), gain, options)
 
 
@@ -97,7 +96,6 @@ class MLP(nn.Module):
 
 
 def use_bf16(module: nn.Module, enabled: bool) -> None:
-    """Switch bfloat16 on or off in all the `Layers` of `module`."""
     for layer in module.modules():
         if isinstance(layer, Layers):
             layer.bf16 = enabled

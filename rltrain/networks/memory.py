@@ -37,7 +37,6 @@ class Memory(nn.Module):
         return self.from_input[0](codes)
 
     def cell(self, carry: Tensor, gates: Tensor) -> Tensor:
-        """The next carry."""
         states: list[Tensor] = []
         for layer, before in enumerate(carry.split(self._layer_size, -1)):
             if layer:
@@ -58,7 +57,6 @@ class Memory(nn.Module):
         return torch.cat(states, -1)
 
     def cell_weights(self) -> list[Tensor]:
-        """The weights that `cell` reads."""
         return [*self.from_input[1:].parameters(), *self.from_carry.parameters()]
 
     def output(self, carry: Tensor) -> Tensor:

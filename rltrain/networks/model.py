@@ -28,7 +28,6 @@ class Query:
     own_action: Callable[[], Any]  # works out the policy's deterministic env action
 
     def chosen_action(self) -> np.ndarray:
-        """The caller's action, or else the policy's own."""
         return np.array(self.own_action() if self.action is None else self.action)
 
     def chosen_index(self, space: DiscreteActions) -> int:
@@ -39,7 +38,6 @@ class Query:
         return int(action.item()) - space.start
 
     def known_critic_carry(self) -> Tensor:
-        """The `critic_carry`, or an error that says why there is none."""
         if self.critic_carry is None:
             raise BadInput(
                 "The critic has a memory of its own, so it needs the privileged keys in every "

@@ -116,11 +116,9 @@ class ResidualActorQ(ActorQ):
         self.rescale_critics()
 
     def rescale_actor(self) -> None:
-        """Bring the weights of the actor's trunk and head back to their fixed lengths."""
         _rescale(self.actor.body.mlp, self.actor.head)
 
     def rescale_critics(self) -> None:
-        """Bring the weights of the critics' trunks and heads back to their fixed lengths."""
         _rescale(self.critic.members, self.critic.head)
 
 

@@ -72,7 +72,6 @@ class ValueHead(GreedyHead):
                 nn.init.constant_(weights, values.noise / math.sqrt(inputs))
 
     def forward(self, features: Tensor, mask: Tensor | None = None) -> Distribution:
-        """A `Greedy`, or with noise a `NoisyGreedy`."""
         outputs = self.logits(features)
         mean = self._greedy(outputs, mask)
         if not self.weight_noise_size:

@@ -50,7 +50,6 @@ class _ShapedActions(Options):
 
     @property
     def width(self) -> int:
-        """The numbers in one flat action."""
         return math.prod(self.shape)
 
     def for_envs(self, batch: np.ndarray) -> list[Any]:
@@ -115,7 +114,6 @@ class NestedActions(Options):
 
     @property
     def width(self) -> int:
-        """The numbers in one flat action."""
         return sum(part.width for part in self.parts)
 
     def columns(self) -> list[slice]:

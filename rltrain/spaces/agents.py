@@ -52,7 +52,6 @@ class Roster(Options):
         return self.agents.index(str(agent))
 
     def roles_by_agent(self) -> list[Role]:
-        """The role of each agent."""
         roles = {agent: role for role in self.roles for agent in role.agents}
         return [roles[agent] for agent in self.agents]
 

@@ -37,7 +37,6 @@ class OddMask(BadInput):
 
     @classmethod
     def holding(cls, value: str) -> "OddMask":
-        """The error, with its fix."""
         return cls(
             f"The action mask holds {value}. Each entry should be positive or True for an allowed "
             "value, and 0 or False for a forbidden one. For a mask that is added to the logits, "
@@ -109,11 +108,9 @@ class Observations(Options):
     parts: dict[str, Part]
 
     def tasks(self) -> int:
-        """The number of tasks."""
         return self.parts[TASK].choices[0] if TASK in self.parts else 1
 
     def for_actor(self) -> "Observations":
-        """The parts that are not privileged."""
         return Observations(parts={key: p for key, p in self.parts.items() if not p.privileged})
 
     def own_parts(self) -> dict[str, Part]:
@@ -121,11 +118,9 @@ class Observations(Options):
         return {key: part for key, part in self.parts.items() if part.path is not None}
 
     def plus(self, parts: dict[str, Part]) -> "Observations":
-        """These parts and some more."""
         return Observations(parts=self.parts | parts)
 
     def layouts(self) -> dict[str, Layout]:
-        """Each part's shape and torch dtype."""
         import torch  # env workers start without it
 
         return {key: (part.shape, getattr(torch, part.dtype)) for key, part in self.parts.items()}
@@ -147,7 +142,6 @@ class Described(Space):
 
 
 def task_part(tasks: int) -> Part:
-    """The part `TASK`, which is a number below `tasks`."""
     return Part(path=None, kind="task", shape=[], dtype="int64", choices=[tasks], start=[0])
 
 
@@ -177,7 +171,6 @@ def zeros(count: int, part: Part, device: Any) -> Any:
 
 
 def as_tensor(values: Any, device: Any) -> Any:
-    """An array or a tensor, as a tensor on `device`."""
     import torch
 
     return torch.as_tensor(values, device=device)
@@ -197,5 +190,4 @@ def without_tensors(value: Any) -> Any:
 
 
 def as_array(values: Any) -> np.ndarray:
-    """An array or a tensor, as a NumPy array."""
     return values if isinstance(values, np.ndarray) else values.numpy(force=True)

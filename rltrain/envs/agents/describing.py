@@ -37,7 +37,6 @@ class Game(Options):
     actions: Actions
 
     def for_envs(self, batch: np.ndarray) -> list[Any]:
-        """A joint action for each game."""
         return list(batch)
 
     def mask_sizes(self) -> list[int]:

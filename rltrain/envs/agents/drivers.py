@@ -52,7 +52,6 @@ class ParallelDriver:
         self.env = env
 
     def reset(self, seed: int | None) -> list[Report]:
-        """Start a game."""
         result = self.env.reset(seed=seed)
         if not (isinstance(result, tuple) and len(result) == 2):
             raise BadInput("A parallel env's reset() should return (observations, infos).")
@@ -60,7 +59,6 @@ class ParallelDriver:
         return [self._going_on(agent, obs, 0.0, infos.get(agent, {})) for agent in self.env.agents]
 
     def move(self, choose: Choose) -> list[Report]:
-        """Take one step."""
         movers = list(self.env.agents)
         result = self.env.step({agent: choose(agent) for agent in movers})
         if not (isinstance(result, tuple) and len(result) == 5):
@@ -114,7 +112,6 @@ class TurnDriver:
         self._left: dict[Any, float] = {}  # what `rewards` still showed for those who have left
 
     def reset(self, seed: int | None) -> list[Report]:
-        """Start a game."""
         self.env.reset(seed=seed)
         self._left = {}
         at_first = getattr(self.env, "_cumulative_rewards", {})
@@ -137,7 +134,6 @@ class TurnDriver:
         self._earned = None
 
     def is_over(self, reports: list[Report]) -> bool:
-        """Whether every agent has left."""
         return not self.env.agents
 
     def waiting(self) -> Iterator[Report]:

@@ -43,7 +43,6 @@ class Seats:
         return slice(game * self.agents, (game + 1) * self.agents)
 
     def clear(self, game: int) -> None:
-        """Start an episode of `game`."""
         for name in _OF_AN_EPISODE:
             getattr(self, name)[self.of(game)] = 0
 

@@ -48,7 +48,6 @@ def read(env: gym.Env) -> dict[str, Any] | None:
 
 
 def load(env: gym.Env, state: dict[str, Any]) -> None:
-    """Load what `read` gave."""
     with calling("load_state_dict"):
         for layer, own in zip(filter(is_offered, layers_of(env)), state["layers"], strict=True):
             layer.load_state_dict(own)

@@ -117,7 +117,6 @@ class BatchedEnvs:
                 self._load(copy.deepcopy(self._first_state))
 
     def state_dict(self) -> dict[str, Any]:
-        """The env's own state, and checksums to check it by."""
         return self._own_state() | {
             "checksums": [state_checksums(self.env)],
             "totals": self._log.totals,

@@ -53,7 +53,6 @@ class GymnasiumVector(Relay):
             self.action_masks = lambda: np.stack(call(_MASKS))
 
     def step(self, actions: Any) -> Any:
-        """Step every env."""
         obs, reward, terminated, truncated, info = result = self.env.step(actions)
         if self._resets and (ended := np.asarray(terminated | truncated)).any():
             last = {"final_obs": copy.deepcopy(obs), "final_info": info}
@@ -84,7 +83,6 @@ class EnvPool(Relay):
         self.ignores_seeds = seeded is None
 
     def reset(self, seed: int) -> Any:
-        """Start every env's episode."""
         if self._seeded:
             self.env.close()
             self.env = self._seeded(seed)
@@ -103,12 +101,10 @@ class StableBaselinesVector(Relay):
             self.action_masks = lambda: np.stack(env.env_method(_MASKS))
 
     def reset(self, seed: int) -> Any:
-        """Start every env's episode."""
         self.env.seed(seed)
         return self.env.reset(), _Columns(self._inner.reset_infos)
 
     def step(self, actions: Any) -> Any:
-        """Step every env."""
         if isinstance(self.single_action_space, gym.spaces.Dict | gym.spaces.Tuple):
             batch = gym.vector.utils.batch_space(self.single_action_space, self.env.num_envs)
             actions = list(gym.vector.utils.iterate(batch, actions))

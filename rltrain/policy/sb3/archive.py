@@ -80,8 +80,6 @@ def numbers(value: Any) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Archive:
-    """What a `model.zip` holds."""
-
     path: Path
     settings: dict[str, Any]
     weights: dict[str, Tensor]
@@ -100,7 +98,6 @@ class Archive:
         return "TRPO" if "cg_max_steps" in self.settings else self.family()
 
     def option(self, key: str, default: Any = None) -> Any:
-        """One of `policy_kwargs`."""
         return (self.settings.get("policy_kwargs") or {}).get(key, default)
 
     def uses_sde(self) -> bool:
@@ -130,7 +127,6 @@ class Archive:
             raise self.refusal("normalize_images=False")
 
     def refusal(self, feature: str) -> BadInput:
-        """The error for something in the model that cannot be converted."""
         return BadInput(
             f"{self.path} has {feature}, which cannot be converted. Record its episodes with "
             "Minari's DataCollector instead, and clone it with algo=bc."
@@ -165,7 +161,6 @@ def point_to_import(path: Path) -> None:
 
 
 def read_archive(path: Path) -> Archive:
-    """Read a model, or raise `BadInput`."""
     if not path.is_file():
         raise BadInput(f"{path} is not a file. Name the model.zip that model.save() wrote.")
     if not is_sb3_model(path):

@@ -41,7 +41,6 @@ class Layers:
         self.unread = {name for name in self.weights if not re.match(copies, name)}
 
     def tensor(self, name: str) -> Tensor:
-        """One tensor, which has to be there."""
         if name not in self.weights:
             raise self._archive.refusal(f"a network without {name}")
         self.unread.discard(name)
@@ -59,7 +58,6 @@ class Layers:
         return layers
 
     def cnn_features(self) -> int | None:
-        """The size of a CNN's output, if there is one."""
         sizes = (len(x) for name, x in self.weights.items() if name.endswith(".linear.0.bias"))
         return next(sizes, None)
 

@@ -64,7 +64,6 @@ def check_actions(archive: Archive, actions: Actions) -> None:
 
 
 def mismatch(archive: Archive, theirs: str, ours: object) -> BadInput:
-    """The error for an env that is not the model's."""
     return BadInput(
         f"{archive.path} {theirs}, but the env has {ours}. Name the env that it was trained on, "
         "with the same env.kwargs, env.wrappers and env.frame_stack."
