@@ -165,13 +165,13 @@ def _plain(value: Any) -> int | float | str:
 class BatchLog(InfoLog):
     """Reads the info of all envs at once."""
 
-    def read(self, info: Mapping[str, Any], outcome: StepResult) -> None:
+    def read(self, info: Mapping[str, Any], result: StepResult) -> None:
         """Count a step, and put the columns of each episode that ended in its last info."""
         if not self._keys:
             return
         now = columns.numbers(info, self._count) if self.totalled else {}
         found = {own: x for name in self.totalled for own, x in now.items() if _is_under(own, name)}
-        for env, last in outcome.last_infos.items():  # `info` may be of its next episode already
+        for env, last in result.last_infos.items():  # `info` may be of its next episode already
             for values in found.values():
                 values[env] = np.nan
             for name, value in self.to_total(last).items():
@@ -179,7 +179,7 @@ class BatchLog(InfoLog):
                 values = found.setdefault(name, np.full(self._count, np.nan))
                 values[env] = np.nan if number is None else number
         for name, values in found.items():
-            absent = False if outcome.present is None else ~outcome.present
+            absent = False if result.present is None else ~result.present
             self.add(name, np.where(absent, np.nan, values))
-        for env, last in outcome.last_infos.items():
+        for env, last in result.last_infos.items():
             last[FIELDS] = self.finish(env, last)

@@ -11,7 +11,7 @@ from gymnasium.envs.registration import load_env_creator
 
 from rltrain.config.references import resolved
 from rltrain.envs import shipped
-from rltrain.envs.agents.adapter import Tables
+from rltrain.envs.agents.adapter import AdapterFactory
 from rltrain.envs.agents.drivers import is_game
 from rltrain.envs.checks.normalizers import check_normalizers
 from rltrain.envs.finding import find_env
@@ -43,13 +43,14 @@ def make_serial(
     context: EnvContext | None = None,
 ) -> SerialEnvs:
     """Some of a run's envs. Env i plays task `i % tasks`."""
-    makers, envs, tables = env_makers(options), list[gym.Env](), Tables(options, context, notify)
+    makers, envs = env_makers(options), list[gym.Env]()
+    adapters = AdapterFactory(options, context, notify)
 
     def make(number: int) -> gym.Env:
         env = makers[number % len(makers)].make()
         if is_game(env):
             with _blaming_the_env(options.name()):
-                return tables.seat(env, number)
+                return adapters.adapt(env, number)
         return LoggedInfo(env, options.log_keys) if options.log_keys else env
 
     with ExitStack() as cleanup:
@@ -68,7 +69,7 @@ def make_serial(
         reading = (
             options.cost_key,
             options.privileged,
-            False if tables.game else options.action_mask,
+            False if adapters.game else options.action_mask,
         )
         serial = SerialEnvs(
             envs,

@@ -33,7 +33,7 @@ class MultiAgentAdapter(Relay, gym.Env):
     def __init__(
         self, env: Any, options: EnvOptions, seed: int, notify: Notify, game: Game | None = None
     ) -> None:
-        """Without the `game` of another table, a reset with `seed` has to show the spaces."""
+        """Without the `game` of another instance, a reset with `seed` has to show the spaces."""
         self.env, self._driver = env, driver_for(env)
         self.metadata = getattr(env, "metadata", {})
         self.render_mode = options.kwargs.get("render_mode")
@@ -181,7 +181,7 @@ class MultiAgentAdapter(Relay, gym.Env):
         return self._seats[agent]
 
 
-class Tables:
+class AdapterFactory:
     """The first instance shows the `game`, which the others then share."""
 
     def __init__(self, options: EnvOptions, context: EnvContext | None, notify: Notify) -> None:
@@ -191,7 +191,7 @@ class Tables:
         self._options, self._seeds, self._notify = options, context.first_seeds, notify
         self.game: Game | None = None
 
-    def seat(self, env: Any, number: int) -> gym.Env:
+    def adapt(self, env: Any, number: int) -> gym.Env:
         """The PettingZoo `env` as a Gymnasium env. `number` is its place in the vector."""
         options = self._options
         if options.tasks:
@@ -200,9 +200,10 @@ class Tables:
                 "tasks. Name one env with env=."
             )
         seed = episode_seed(self._seeds[number] if self._seeds else 0, options.seed_bits)
-        table = MultiAgentAdapter(env, options, seed, self._notify, self.game)
-        self.game = table.game
-        return MoveLimit(table, options.max_episode_steps) if options.max_episode_steps else table
+        adapter = MultiAgentAdapter(env, options, seed, self._notify, self.game)
+        self.game = adapter.game
+        limit = options.max_episode_steps
+        return MoveLimit(adapter, limit) if limit else adapter
 
 
 class MoveLimit(gym.wrappers.TimeLimit):
@@ -213,6 +214,6 @@ class MoveLimit(gym.wrappers.TimeLimit):
             return self.env.step(action)
         result = super().step(action)
         if result[3] and not result[2]:
-            table: Any = self.env
-            return *result[:4], result[4] | table.cut()
+            adapter: Any = self.env
+            return *result[:4], result[4] | adapter.cut()
         return result

@@ -56,10 +56,10 @@ class AgentEnvs:
         self._generator = np.random.default_rng(0)
         self._ended: dict[int, list[dict[str, Any]]] = {}  # last infos that are yet to be told
         self._awaited = np.full(seats, -1)  # the row of a seat whose move has had no answer yet
-        self._outcome = allocate_step_result(self.observations, self.count)
+        self._result = allocate_step_result(self.observations, self.count)
         for key, part in self.observations.parts.items():
-            self._outcome.obs[key][:] = self._outcome.next_obs[key][:] = blank(part)
-        self._costs, self._outcome.cost = np.zeros(self.count), None
+            self._result.obs[key][:] = self._result.next_obs[key][:] = blank(part)
+        self._costs, self._result.cost = np.zeros(self.count), None
 
     def reset(self, seeds: Sequence[int]) -> Arrays:
         """Start an episode of the first games, and play the moves before a learner's first."""
@@ -74,7 +74,7 @@ class AgentEnvs:
 
     def step(self, actions: Any, only: Sequence[int] | None = None) -> StepResult:
         """Make the learners' moves, and all others up to their next."""
-        outcome, games = self._outcome, np.ones(self.games, bool)
+        result, games = self._result, np.ones(self.games, bool)
         if only is not None:  # an episode that ended before the learner's first move comes first
             games = np.isin(np.arange(self.games), [g for g in only if g not in self._ended])
         present = (self._seat_of >= 0) & self.seats.acts[self._seat_of] & games.repeat(self._width)
@@ -82,12 +82,12 @@ class AgentEnvs:
         seats = self._seat_of[rows]
         self._moves[seats] = np.reshape(actions, (self.count, -1))[rows]
         self._awaited[seats], self.seats.earned[seats] = rows, 0.0
-        for column in (outcome.reward, self._costs, outcome.terminated, outcome.truncated):
+        for column in (result.reward, self._costs, result.terminated, result.truncated):
             column[:] = 0
         self._play(games, restarts=only is None)
 
-        ended = np.flatnonzero(outcome.terminated | outcome.truncated).tolist()
-        outcome.present, outcome.last_infos = present, {row: {} for row in ended}
+        ended = np.flatnonzero(result.terminated | result.truncated).tolist()
+        result.present, result.last_infos = present, {row: {} for row in ended}
         told = {game: infos.pop(0) for game, infos in self._ended.items()}
         self._ended = {game: infos for game, infos in self._ended.items() if infos}
         # What a game has earned in its next episode waits for the next step.
@@ -95,9 +95,9 @@ class AgentEnvs:
         for game, info in told.items():
             earned[game] = info.pop(_EARNED, 0.0)
         reward, cost = earned.T
-        outcome.of_games = GameStep(reward, None if outcome.cost is None else cost, told)
+        result.of_games = GameStep(reward, None if result.cost is None else cost, told)
         self._show()
-        return outcome
+        return result
 
     def advance(self, progress: float) -> None:
         """Move the schedule, for the episodes that start from now."""
@@ -148,18 +148,18 @@ class AgentEnvs:
                 return
             self._let_others_move(games)
             joint = np.column_stack([games.astype(np.float32), self._moves.reshape(self.games, -1)])
-            told = self._envs.step(joint, None if restarts else np.flatnonzero(games).tolist())
-            if told.cost is not None:
-                self._outcome.cost = self._costs
-            self._answer(*self.seats.hear(told.next_obs, games))
-            for game, info in told.last_infos.items():
+            moved = self._envs.step(joint, None if restarts else np.flatnonzero(games).tolist())
+            if moved.cost is not None:
+                self._result.cost = self._costs
+            self._answer(*self.seats.hear(moved.next_obs, games))
+            for game, info in moved.last_infos.items():
                 self._finish(game, info)
                 # A step tells one end of a game, so one that has ended again waits for the next.
                 games[game] = restarts and len(self._ended[game]) == 1
-            if restarts and told.last_infos:
-                for game in told.last_infos:
+            if restarts and moved.last_infos:
+                for game in moved.last_infos:
                     self._begin(game, self._lineup[game] + 1)
-                self.seats.hear(told.obs, np.isin(np.arange(self.games), list(told.last_infos)))
+                self.seats.hear(moved.obs, np.isin(np.arange(self.games), list(moved.last_infos)))
             games &= ~self._has_a_learner_to_move()
         raise RunFailure(
             f"The other agents made {_MOST_MOVES:,} moves without a learner's turn or an end. "
@@ -176,12 +176,12 @@ class AgentEnvs:
     def _answer(self, seats: np.ndarray, ends: np.ndarray) -> None:
         """Complete the step of each learner among `seats`: it is to move again, or has ended."""
         awaited = self._awaited[seats] >= 0
-        seats, ends, outcome = seats[awaited], ends[awaited], self._outcome
+        seats, ends, result = seats[awaited], ends[awaited], self._result
         rows, self._awaited[seats] = self._awaited[seats], -1
         for key, values in self.seats.obs.items():
-            outcome.next_obs[key][rows] = values[seats]
-        outcome.reward[rows], self._costs[rows] = self.seats.earned[seats].T
-        outcome.terminated[rows], outcome.truncated[rows] = ends.T
+            result.next_obs[key][rows] = values[seats]
+        result.reward[rows], self._costs[rows] = self.seats.earned[seats].T
+        result.terminated[rows], result.truncated[rows] = ends.T
 
     def _take_earned(self, games: np.ndarray) -> np.ndarray:
         """`[game, 2]`: the mean reward and cost of each team, that `games` have not told yet."""
@@ -223,8 +223,8 @@ class AgentEnvs:
     def _show(self) -> Arrays:
         """A row without an agent shows the first seat, so that its values are valid."""
         for key, values in self.seats.obs.items():
-            np.take(values, self._seat_of.clip(0), axis=0, out=self._outcome.obs[key])
-        return self._outcome.obs
+            np.take(values, self._seat_of.clip(0), axis=0, out=self._result.obs[key])
+        return self._result.obs
 
 
 def games_of(envs: VectorEnv) -> AgentEnvs | None:

@@ -17,7 +17,7 @@ _OF_AN_EPISODE = "acts", "under_way", "took_part", "earned", "unscored", "return
 
 
 class Seats:
-    """Arrays with a row for each seat, which follow the news of the tables."""
+    """Arrays with a row for each seat, which follow the news of the games."""
 
     def __init__(self, game: Game, games: int, frames: int) -> None:
         self.game, self.agents = game, len(game.roster.agents)
@@ -47,7 +47,7 @@ class Seats:
             getattr(self, name)[self.of(game)] = 0
 
     def hear(self, columns: Arrays, games: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Take in what the tables of `games`, a mask, show.
+        """Take in what the adapters of `games`, a mask, show.
 
         Returns the seats that are to move or have ended, and whether they terminated or were cut.
         """

@@ -20,9 +20,9 @@ def probe(envs: BatchedEnvs) -> None:
     first, everyone = envs.reset([envs.first_seed]), list(range(envs.count))
     obs, ends, obs_varies, resets_show = first, 0, False, False
     for _ in range(_MOST_STEPS):
-        outcome, has_final_obs = envs.step_unchecked(random_actions(envs, obs, random))
-        obs, ended = outcome.obs, list(outcome.last_infos)
-        cut_short = (outcome.truncated & ~outcome.terminated).any()
+        result, has_final_obs = envs.step_unchecked(random_actions(envs, obs, random))
+        obs, ended = result.obs, list(result.last_infos)
+        cut_short = (result.truncated & ~result.terminated).any()
         if ended and not has_final_obs and not envs.declares_same_step:
             raise BadInput(
                 "The vector env ended an episode without info['final_obs']. If it resets on the "
@@ -32,8 +32,8 @@ def probe(envs: BatchedEnvs) -> None:
         if cut_short and not has_final_obs:
             raise BadInput(NO_FINAL_OBS)
         ends += len(ended) * has_final_obs
-        obs_varies |= not _equal(first, outcome.obs, everyone)
-        resets_show |= not _equal(outcome.obs, outcome.next_obs, ended)
+        obs_varies |= not _equal(first, result.obs, everyone)
+        resets_show |= not _equal(result.obs, result.next_obs, ended)
         if (cut_short and resets_show) or time.monotonic() > deadline:
             break
     if ends >= _ENOUGH_ENDS and obs_varies and not resets_show:

@@ -92,10 +92,10 @@ def _play(
         if neighbour:
             with _keeping_globals():  # drawing from those is another fault
                 next(disturb, None)
-        outcome = env.step(random_actions(env, obs, generator), only=[0])
-        obs, ended = outcome.obs, bool(outcome.last_infos)
-        episode.seen.append(_as_bytes(outcome.next_obs) + outcome.reward.tobytes() + bytes([ended]))
-        episode.gave_cost |= outcome.cost is not None and bool(np.isfinite(outcome.cost).all())
+        result = env.step(random_actions(env, obs, generator), only=[0])
+        obs, ended = result.obs, bool(result.last_infos)
+        episode.seen.append(_as_bytes(result.next_obs) + result.reward.tobytes() + bytes([ended]))
+        episode.gave_cost |= result.cost is not None and bool(np.isfinite(result.cost).all())
         last = ended or step == steps or time.monotonic() > deadline
         if step == _EARLY or (last and step < _EARLY):
             (episode.early_checksums,) = env.checksums()
@@ -111,9 +111,9 @@ def _disturbing(neighbour: SingleEnvs | None) -> Iterator[None]:
     obs, generator = neighbour.reset([2]), np.random.default_rng(1)
     while True:
         for _ in range(_NEIGHBOURS_PACE):
-            outcome = neighbour.step(random_actions(neighbour, obs, generator), only=[0])
-            obs = outcome.obs
-            if outcome.last_infos:
+            result = neighbour.step(random_actions(neighbour, obs, generator), only=[0])
+            obs = result.obs
+            if result.last_infos:
                 return
         yield
 

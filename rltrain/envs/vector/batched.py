@@ -57,7 +57,7 @@ class BatchedEnvs:
             if not hasattr(env, name):
                 raise BadInput(f"The vector env has no {name}. Set it to one env's space.")
         self.env, self._cost_key, self.count = env, cost_key, count
-        self._use, self._seed_bits = context or EnvContext(), seed_bits
+        self._context, self._seed_bits = context or EnvContext(), seed_bits
         self.core: Core = self
         self._log = BatchLog(log_keys, count)
         self.doubt: str | None = None
@@ -69,9 +69,9 @@ class BatchedEnvs:
         self._resetting = np.zeros(count, bool)  # the envs that spend the next step on a reset
         self._scheduled = ScheduledAttributes(env, schedule or {})
         self._first_state: dict[str, Any] | None = None
-        self.advance(self._use.progress)
+        self.advance(self._context.progress)
         self.device: torch.device | None = None
-        self.first_seed = next(iter(self._use.first_seeds), 0)
+        self.first_seed = next(iter(self._context.first_seeds), 0)
         raw, info = self._reset(self.first_seed)
         first = self._pick(next(iter(observations.parts.values())), raw)
         if isinstance(first, torch.Tensor):
@@ -94,13 +94,13 @@ class BatchedEnvs:
 
     def step(self, actions: Any, only: Sequence[int] | None = None) -> StepResult:
         """Step every env, whatever `only` says."""
-        outcome, has_final_obs = self.step_unchecked(actions)
-        if not has_final_obs and (outcome.truncated & ~outcome.terminated).any():
+        result, has_final_obs = self.step_unchecked(actions)
+        if not has_final_obs and (result.truncated & ~result.terminated).any():
             raise RunFailure(NO_FINAL_OBS)
-        all_restarted = len(outcome.last_infos) == self.count and not self.absent_rows
+        all_restarted = len(result.last_infos) == self.count and not self.absent_rows
         if only is not None and all_restarted and self._seed_bits < 32:
             self._unplayed = _ANY_SEED  # an evaluation plays these, and skips none by a reset
-        return outcome
+        return result
 
     def advance(self, progress: float) -> None:
         """Move the schedule. The env resets itself, so its attributes change at once."""
@@ -161,28 +161,29 @@ class BatchedEnvs:
         return result
 
     def step_unchecked(self, actions: Any) -> tuple[StepResult, bool]:
-        """The outcome, and whether the env gave `final_obs`."""
+        """The result, and whether the env gave `final_obs`."""
         actions = self.nested(actions)
         try:
-            result = self.env.step(actions)
+            returned = self.env.step(actions)
         except Exception as error:
             raise RunFailure("The vector env raised an error in step().") from error
-        if not (isinstance(result, tuple) and len(result) == 5 and isinstance(result[4], Mapping)):
+        is_five = isinstance(returned, tuple) and len(returned) == 5
+        if not (is_five and isinstance(returned[4], Mapping)):
             raise BadInput(
                 "The vector env's step() should return "
                 "(observations, rewards, terminated, truncated, info)."
             )
-        raw, reward, terminated, truncated, info = result
+        raw, reward, terminated, truncated, info = returned
         obs, final = self.observe(raw, info), info.get("final_obs")
-        outcome = self.outcome_of(obs, reward, terminated, truncated, info)
-        outcome.next_obs = self._with_final_rows(obs, final, [*outcome.last_infos])
-        return outcome, final is not None or self.absent_rows
+        result = self.result_of(obs, reward, terminated, truncated, info)
+        result.next_obs = self._with_final_rows(obs, final, [*result.last_infos])
+        return result, final is not None or self.absent_rows
 
     def nested(self, actions: Any) -> Any:
         """A copy of flat actions, in the form that the env takes."""
         return nested_batch(self.actions, actions, self._as_ours)
 
-    def outcome_of(
+    def result_of(
         self, obs: Arrays, reward: Any, terminated: Any, truncated: Any, info: Info
     ) -> StepResult:
         """Count a step that has left the env at `obs`, which also stands in for `next_obs`."""
@@ -192,7 +193,7 @@ class BatchedEnvs:
         ended = np.flatnonzero(terminated | truncated).tolist()
         self.obs, self._unplayed = obs, None
         last_infos = columns.last_infos(info, ended, self.count)
-        outcome = StepResult(
+        result = StepResult(
             next_obs=obs,
             obs=obs,
             reward=self._column("reward", reward, float),
@@ -202,21 +203,21 @@ class BatchedEnvs:
             last_infos=last_infos,
         )
         if self.absent_rows:
-            self._mark_resets(outcome)
-        self._log.read(info, outcome)
-        return outcome
+            self._mark_resets(result)
+        self._log.read(info, result)
+        return result
 
-    def _mark_resets(self, outcome: StepResult) -> None:
+    def _mark_resets(self, result: StepResult) -> None:
         """The step after an episode's end only resets that env, so nothing may count it."""
-        absent, outcome.present = self._resetting, ~self._resetting
-        outcome.reward[absent], outcome.terminated[absent], outcome.truncated[absent] = 0, 0, 0
-        if outcome.cost is not None:
-            outcome.cost[absent] = 0
-        outcome.last_infos = {e: info for e, info in outcome.last_infos.items() if not absent[e]}
-        self._resetting = outcome.terminated | outcome.truncated
-        if MASK in outcome.obs and outcome.last_infos:  # the next action there is thrown away
-            outcome.obs = self.obs = outcome.obs | {MASK: self._as_ours(outcome.obs[MASK], "bool")}
-            outcome.obs[MASK][list(outcome.last_infos)] = True
+        absent, result.present = self._resetting, ~self._resetting
+        result.reward[absent], result.terminated[absent], result.truncated[absent] = 0, 0, 0
+        if result.cost is not None:
+            result.cost[absent] = 0
+        result.last_infos = {e: info for e, info in result.last_infos.items() if not absent[e]}
+        self._resetting = result.terminated | result.truncated
+        if MASK in result.obs and result.last_infos:  # the next action there is thrown away
+            result.obs = self.obs = result.obs | {MASK: self._as_ours(result.obs[MASK], "bool")}
+            result.obs[MASK][list(result.last_infos)] = True
 
     def _with_final_rows(self, obs: Arrays, final: Any, ended: list[int]) -> Arrays:
         if final is None or not ended:
@@ -240,7 +241,7 @@ class BatchedEnvs:
         if key not in info and not at_ends:
             return None
         cost = columns.costs(info.get(key, np.zeros(self.count)), at_ends, self.count)
-        if cost is None and self._use.needs_cost:
+        if cost is None and self._context.needs_cost:
             raise BadInput(f"The vector env's {key} should be a number for each env.")
         return cost
 

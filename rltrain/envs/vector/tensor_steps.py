@@ -120,7 +120,7 @@ class TensorSteps:
                 section = section.setdefault(name, {})
             section[key] = rows
         flags = named["terminated"], named["truncated"]
-        return self._envs.outcome_of(obs, named["reward"], *flags, named["info"])
+        return self._envs.result_of(obs, named["reward"], *flags, named["info"])
 
     def _draw(self) -> Tensor:
         try:

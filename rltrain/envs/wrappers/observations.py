@@ -52,10 +52,8 @@ class TaskEnvs(_Adding):
         return self._envs.reset(seeds) | self._task
 
     def step(self, actions: np.ndarray, only: Sequence[int] | None = None) -> StepResult:
-        outcome = self._envs.step(actions, only)
-        return replace(
-            outcome, obs=outcome.obs | self._task, next_obs=outcome.next_obs | self._task
-        )
+        result = self._envs.step(actions, only)
+        return replace(result, obs=result.obs | self._task, next_obs=result.next_obs | self._task)
 
     def state_dict(self) -> dict[str, Any]:
         return self._envs.state_dict()
@@ -92,16 +90,16 @@ class StackedEnvs(_Adding):
         return obs | self._stacks
 
     def step(self, actions: Any, only: Sequence[int] | None = None) -> StepResult:
-        outcome = self._envs.step(actions, only)
-        ended = outcome.starting()
+        result = self._envs.step(actions, only)
+        ended = result.starting()
         for key, stack in self._stacks.items():
             moved = self._next_stacks[key]
-            moved[:, :-1], moved[:, -1] = stack[:, 1:], outcome.next_obs[key]
+            moved[:, :-1], moved[:, -1] = stack[:, 1:], result.next_obs[key]
             stack[:] = moved
             if ended:
-                self._start(key, ended, outcome.obs)
-        next_obs = outcome.next_obs | self._next_stacks
-        return replace(outcome, obs=outcome.obs | self._stacks, next_obs=next_obs)
+                self._start(key, ended, result.obs)
+        next_obs = result.next_obs | self._next_stacks
+        return replace(result, obs=result.obs | self._stacks, next_obs=next_obs)
 
     def state_dict(self) -> dict[str, Any]:
         return {"envs": self._envs.state_dict(), "stacks": self._stacks}
@@ -173,13 +171,13 @@ class HistoryEnvs(_Adding):
         return self._envs.reset(seeds) | self._now
 
     def step(self, actions: Any, only: Sequence[int] | None = None) -> StepResult:
-        outcome = self._envs.step(actions, only)
-        latest = {START: 0, PREVIOUS_ACTION: actions, PREVIOUS_REWARD: self._own(outcome.reward)}
+        result = self._envs.step(actions, only)
+        latest = {START: 0, PREVIOUS_ACTION: actions, PREVIOUS_REWARD: self._own(result.reward)}
         for key, rows in self._now.items():
             rows[:] = self._next[key][:] = latest[key]
-            if outcome.last_infos or outcome.present is not None:
-                rows[outcome.starting()] = self._first[key]
-        return replace(outcome, obs=outcome.obs | self._now, next_obs=outcome.next_obs | self._next)
+            if result.last_infos or result.present is not None:
+                rows[result.starting()] = self._first[key]
+        return replace(result, obs=result.obs | self._now, next_obs=result.next_obs | self._next)
 
     def state_dict(self) -> dict[str, Any]:
         return {"envs": self._envs.state_dict(), "history": self._now}
