@@ -15,7 +15,7 @@ from rltrain.errors import BadInput
 from rltrain.spaces.actions import Actions, BoxActions
 from rltrain.spaces.describing import leaves
 from rltrain.spaces.nesting import leaves_of
-from rltrain.spaces.observations import MASK, Arrays, Observations, Part, as_array, as_mask
+from rltrain.spaces.observations import MASK, Arrays, Observations, as_array, as_mask
 
 _ROUNDING = 1e-5  # how far, as a share of its size, an action may lie outside a bound
 _FAR = 0.25  # of a Box's width, or if one side is open, of the data's deviation
@@ -43,17 +43,12 @@ class Checker:
     env: EnvFacts
 
     def refuse(self, problem: str) -> NoReturn:
-        """Raise `BadInput` about this data set."""
         raise BadInput(f"data={self.name}: {problem}")
-
-    def own_parts(self) -> dict[str, Part]:
-        """The parts that the env's own observation holds."""
-        return {key: p for key, p in self.observations.parts.items() if p.path is not None}
 
     def read_obs(self, raw: Any, rows: int, where: str = "") -> dict[str, np.ndarray]:
         """Each part of `raw`, which is nested as one observation is."""
         obs = {}
-        for key, part in self.own_parts().items():
+        for key, part in self.observations.own_parts().items():
             what = f"the observation {key!r}{where}" if part.path else f"the observation{where}"
             values = self._picked(part.pick, raw, what)
             if self.env.frameskip and screens.are_raw(values, part.frame_shape):
@@ -61,9 +56,8 @@ class Checker:
             if part.kind == "discrete":
                 self._refuse_one_hot(values, part.choices, what)
             is_stacked = values.shape[1:] == tuple(part.shape)
-            values = self.numbers(
-                values, rows, part.shape if is_stacked else part.frame_shape, what
-            )
+            shape = part.shape if is_stacked else part.frame_shape
+            values = self.numbers(values, rows, shape, what)
             if part.kind == "discrete":
                 first = np.reshape(part.start, part.frame_shape)
                 last = first + np.reshape(part.choices, part.frame_shape) - 1
@@ -101,7 +95,6 @@ class Checker:
         return np.concatenate(columns, 1)
 
     def read_flags(self, raw: Any, rows: int, what: str) -> np.ndarray:
-        """A true or false for each step."""
         values = self.numbers(np.asarray(raw), rows, [], what)
         self._require_choices(values, 0, 1, what)
         return values.astype(bool)
@@ -150,7 +143,10 @@ class Checker:
     def _refuse_one_hot(self, values: np.ndarray, choices: Sequence[int], what: str) -> None:
         shape = values.shape[1:]
         has_a_column_each = len(choices) < math.prod(shape) == sum(choices)
-        if has_a_column_each and values.dtype.kind in "biuf" and _are_shares(values, len(choices)):
+        if not has_a_column_each or values.dtype.kind not in "biuf":
+            return
+        sums = values.sum(tuple(range(1, values.ndim)), dtype=float)
+        if (values >= 0).all() and np.allclose(sums, len(choices), atol=0.01):
             each = ", for each of its parts" if len(choices) > 1 else ""
             self.refuse(
                 f"{what} is one-hot, or holds probabilities: it has the shape {shape}. "
@@ -176,11 +172,6 @@ class Checker:
         if wrong.any():
             place = np.unravel_index(wrong.argmax(), wrong.shape)
             self.refuse(f"{problem}: row {place[0]:,} holds {values[place]:g}. {fix}.")
-
-
-def _are_shares(values: np.ndarray, total: int) -> bool:
-    sums = values.sum(tuple(range(1, values.ndim)), dtype=float)
-    return bool((values >= 0).all() and np.allclose(sums, total, atol=0.01))
 
 
 def check_scale(data: DataSet, space: Space, envs: Envs, notify: Callable[[str], None]) -> None:

@@ -27,7 +27,11 @@ def split_key(key: str) -> tuple[str, str | None]:
 def is_column_of(column: str, key: str) -> bool:
     """Whether `key` makes this column. One that names a dict makes a column for each value."""
     (own, own_total), (name, total) = split_key(column), split_key(key)
-    return own_total == total and f"{own}.".startswith(f"{name}.")
+    return own_total == total and _is_under(own, name)
+
+
+def _is_under(dotted: str, name: str) -> bool:
+    return f"{dotted}.".startswith(f"{name}.")
 
 
 def entries(info: Mapping[Any, Any], name: str) -> Iterator[tuple[str, Any]]:
@@ -73,15 +77,13 @@ class InfoLog:
                 continue
             for own, totals in self.totals.items():
                 steps, total, most = totals[:, env].tolist()
-                if steps and f"{own}.".startswith(f"{name}."):
-                    fields[f"{own}:{kind}"] = {"sum": total, "mean": total / steps, "max": most}[
-                        kind
-                    ]
+                if steps and _is_under(own, name):
+                    by_kind = {"sum": total, "mean": total / steps, "max": most}
+                    fields[f"{own}:{kind}"] = by_kind[kind]
         self.clear(env)
         return fields
 
     def clear(self, env: int | slice = slice(None)) -> None:
-        """Start the totals of `env` again."""
         for totals in self.totals.values():
             totals[:2, env], totals[2, env] = 0.0, -np.inf
 
@@ -119,7 +121,6 @@ class AgentLog:
         self._latest: list[dict[str, Any]] = [{} for _ in range(agents)]
 
     def hear(self, agent: int, info: Mapping[str, Any]) -> None:
-        """Count one step of the agent."""
         if not info:  # as in most steps of most games
             self._latest[agent] = {}
             return
@@ -142,7 +143,6 @@ class AgentLog:
         return [own | self._log.finish(agent, {}) for agent, own in enumerate(self._latest)]
 
     def clear(self) -> None:
-        """Start a game."""
         self._log.clear()
         self._latest = [{} for _ in self._latest]
 
@@ -165,29 +165,21 @@ def _plain(value: Any) -> int | float | str:
 class BatchLog(InfoLog):
     """Reads the info of all envs at once."""
 
-    def __init__(self, keys: Sequence[str], count: int) -> None:
-        super().__init__(keys, count)
-        self._is_on = bool(keys)
-
-    def read(self, info: Mapping[str, Any], outcome: StepResult) -> None:
+    def read(self, info: Mapping[str, Any], result: StepResult) -> None:
         """Count a step, and put the columns of each episode that ended in its last info."""
-        if not self._is_on:
+        if not self._keys:
             return
         now = columns.numbers(info, self._count) if self.totalled else {}
-        found = dict(entry for name in self.totalled for entry in self._under(now, name))
-        for env, last in outcome.last_infos.items():  # `info` may be of its next episode already
+        found = {own: x for name in self.totalled for own, x in now.items() if _is_under(own, name)}
+        for env, last in result.last_infos.items():  # `info` may be of its next episode already
             for values in found.values():
                 values[env] = np.nan
             for name, value in self.to_total(last).items():
-                number = columns.as_cost(value)
+                number = as_cost(value)
                 values = found.setdefault(name, np.full(self._count, np.nan))
                 values[env] = np.nan if number is None else number
         for name, values in found.items():
-            absent = False if outcome.present is None else ~outcome.present
+            absent = False if result.present is None else ~result.present
             self.add(name, np.where(absent, np.nan, values))
-        for env, last in outcome.last_infos.items():
+        for env, last in result.last_infos.items():
             last[FIELDS] = self.finish(env, last)
-
-    @staticmethod
-    def _under(values: dict[str, np.ndarray], name: str) -> list[tuple[str, np.ndarray]]:
-        return [(own, x) for own, x in values.items() if f"{own}.".startswith(f"{name}.")]

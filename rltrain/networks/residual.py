@@ -51,9 +51,8 @@ class _RMSNorm(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         inputs = inputs.float()
-        return (
-            inputs * (inputs.square().mean(-1, keepdim=True) + _RMS_EPSILON).rsqrt() * self.weight
-        )
+        mean_square = inputs.square().mean(-1, keepdim=True)
+        return inputs * (mean_square + _RMS_EPSILON).rsqrt() * self.weight
 
 
 class _Linear(nn.Module):
@@ -117,11 +116,9 @@ class ResidualActorQ(ActorQ):
         self.rescale_critics()
 
     def rescale_actor(self) -> None:
-        """Bring the weights of the actor's trunk and head back to their fixed lengths."""
         _rescale(self.actor.body.mlp, self.actor.head)
 
     def rescale_critics(self) -> None:
-        """Bring the weights of the critics' trunks and heads back to their fixed lengths."""
         _rescale(self.critic.members, self.critic.head)
 
 

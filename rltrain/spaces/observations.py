@@ -7,6 +7,7 @@ from operator import getitem
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
+from gymnasium import Space
 
 from rltrain.config.options import Options
 from rltrain.errors import BadInput
@@ -36,7 +37,6 @@ class OddMask(BadInput):
 
     @classmethod
     def holding(cls, value: str) -> "OddMask":
-        """The error, with its fix."""
         return cls(
             f"The action mask holds {value}. Each entry should be positive or True for an allowed "
             "value, and 0 or False for a forbidden one. For a mask that is added to the logits, "
@@ -73,6 +73,9 @@ class Part(Options):
             return np.concatenate([reduce(getitem, path, observation) for path in self.pieces], -1)
         return observation
 
+    def stacked(self, frames: int) -> "Part":
+        return self.model_copy(update={"shape": [frames, *self.shape], "stack": frames})
+
     def read(self, key: str, observation: Any) -> np.ndarray:
         """A copy of its values, after checking their shape."""
         try:
@@ -105,34 +108,40 @@ class Observations(Options):
     parts: dict[str, Part]
 
     def tasks(self) -> int:
-        """The number of tasks."""
         return self.parts[TASK].choices[0] if TASK in self.parts else 1
 
     def for_actor(self) -> "Observations":
-        """The parts that are not privileged."""
         return Observations(parts={key: p for key, p in self.parts.items() if not p.privileged})
 
+    def own_parts(self) -> dict[str, Part]:
+        """The parts that the env's own observation holds."""
+        return {key: part for key, part in self.parts.items() if part.path is not None}
+
     def plus(self, parts: dict[str, Part]) -> "Observations":
-        """These parts and some more."""
         return Observations(parts=self.parts | parts)
 
     def layouts(self) -> dict[str, Layout]:
-        """Each part's shape and torch dtype."""
         import torch  # env workers start without it
 
         return {key: (part.shape, getattr(torch, part.dtype)) for key, part in self.parts.items()}
 
     def flatten(self, observation: Any) -> Arrays:
         """The parts that one raw observation holds, as a batch of one."""
-        own = {key: part for key, part in self.parts.items() if part.path is not None}
-        return {key: part.read(key, observation)[None] for key, part in own.items()}
+        return {key: part.read(key, observation)[None] for key, part in self.own_parts().items()}
 
     def __str__(self) -> str:
         return ", ".join(_ADDED.get(key, str(part)) for key, part in self.parts.items())
 
 
+class Described(Space):
+    """The space of an env of ours. `describe_observations` and `describe_actions` unpack it."""
+
+    def __init__(self, description: Any) -> None:
+        super().__init__()
+        self.description = description
+
+
 def task_part(tasks: int) -> Part:
-    """The part `TASK`, which is a number below `tasks`."""
     return Part(path=None, kind="task", shape=[], dtype="int64", choices=[tasks], start=[0])
 
 
@@ -162,7 +171,6 @@ def zeros(count: int, part: Part, device: Any) -> Any:
 
 
 def as_tensor(values: Any, device: Any) -> Any:
-    """An array or a tensor, as a tensor on `device`."""
     import torch
 
     return torch.as_tensor(values, device=device)
@@ -182,5 +190,4 @@ def without_tensors(value: Any) -> Any:
 
 
 def as_array(values: Any) -> np.ndarray:
-    """An array or a tensor, as a NumPy array."""
     return values if isinstance(values, np.ndarray) else values.numpy(force=True)

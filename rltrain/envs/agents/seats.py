@@ -17,15 +17,13 @@ _OF_AN_EPISODE = "acts", "under_way", "took_part", "earned", "unscored", "return
 
 
 class Seats:
-    """Arrays with a row for each seat, which follow the news of the tables."""
+    """Arrays with a row for each seat, which follow the news of the games."""
 
     def __init__(self, game: Game, games: int, frames: int) -> None:
         self.game, self.agents = game, len(game.roster.agents)
         count, parts = games * self.agents, dict(game.parts)
         self._stacked = [key for key in parts if key != MASK and frames > 1]
-        for key in self._stacked:
-            stack = {"shape": [frames, *parts[key].shape], "stack": frames}
-            parts[key] = parts[key].model_copy(update=stack)
+        parts |= {key: parts[key].stacked(frames) for key in self._stacked}
         parts |= {key: part.model_copy(update={"path": None}) for key, part in game.state.items()}
         if self.agents > 1:
             parts[TASK] = task_part(self.agents)
@@ -45,12 +43,11 @@ class Seats:
         return slice(game * self.agents, (game + 1) * self.agents)
 
     def clear(self, game: int) -> None:
-        """Start an episode of `game`."""
         for name in _OF_AN_EPISODE:
             getattr(self, name)[self.of(game)] = 0
 
     def hear(self, columns: Arrays, games: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Take in what the tables of `games`, a mask, show.
+        """Take in what the adapters of `games`, a mask, show.
 
         Returns the seats that are to move or have ended, and whether they terminated or were cut.
         """
