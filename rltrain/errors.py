@@ -1,12 +1,18 @@
-"""The errors that reach the user as a message instead of our traceback."""
+"""The errors that reach the user as a message instead of our traceback, and notices."""
 
 import difflib
 import errno
 import importlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)  # a full disk, quota or file
+
+Notify = Callable[[str], None]  # tells the user of something that does not stop the run
+
+
+def ignore(notice: str) -> None:
+    """The `Notify` for where nobody listens."""
 
 
 class BadInput(ValueError):

@@ -15,6 +15,7 @@ import yaml
 
 from rltrain.cli.hydra.composer import Composer
 from rltrain.cli.hydra.overrides import for_hydra
+from rltrain.envs.vector.serial import SerialEnvs
 from rltrain.training.config import read_config
 from tests.forking import Forked
 
@@ -95,6 +96,11 @@ def game(name):
 
 def replay_env(name):
     return f"env={ROOT / 'tests' / 'replay_envs.py'}:{name}"
+
+
+def serial(envs, **arguments):
+    """These env objects as a vector, with the default settings."""
+    return SerialEnvs(envs, compose("env=CartPole-v1").run.env, **arguments)
 
 
 def compose(*words):

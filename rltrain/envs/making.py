@@ -23,21 +23,15 @@ from rltrain.envs.vector.interface import VectorEnv
 from rltrain.envs.vector.workers import WorkerEnvs
 from rltrain.envs.wrappers.action_scale import scaled
 from rltrain.envs.wrappers.observations import HistoryEnvs, StackedEnvs, TaskEnvs
-from rltrain.errors import BadInput
+from rltrain.errors import BadInput, Notify, ignore
 from rltrain.runtime.ranks import available_cores
-
-Notify = Callable[[str], None]
-
-
-def _ignore(notice: str) -> None:
-    pass
 
 
 def make_envs(
     options: EnvOptions,
     device: torch.device,
     history: Collection[str] = (),
-    notify: Notify = _ignore,
+    notify: Notify = ignore,
     try_first: bool = False,
     wrap: Wrap = unwrapped,
     context: EnvContext | None = None,
@@ -75,7 +69,7 @@ def make_envs(
             "env.frame_padding is for env.frame_stack, and not for Atari or several agents. "
             "Set env.frame_padding=reset."
         )
-    envs.actions = scaled(envs.actions, options.action_scale, notify if try_first else _ignore)
+    envs.actions = scaled(envs.actions, options.action_scale, notify if try_first else ignore)
     return HistoryEnvs(envs, history) if history else envs
 
 
@@ -121,17 +115,7 @@ def _batched_envs(
                 "EnvPool takes its seed only when it is made, so every run and evaluation gets the "
                 "same starts. Let the factory take `seed`, and leave that out of env.kwargs."
             )
-        reading = options.cost_key, options.privileged, options.action_mask
-        envs = BatchedEnvs(
-            wrap(env),
-            options.num_envs,
-            *reading,
-            notify,
-            context=context,
-            seed_bits=options.seed_bits,
-            schedule=options.schedule,
-            log_keys=options.log_keys,
-        )
+        envs = BatchedEnvs(wrap(env), options, context, notify)
         is_sound = envs.absent_rows or getattr(env, "copies_final_obs", False)
         if try_first and options.replay_actions and not is_sound:
             probe(envs)

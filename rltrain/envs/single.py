@@ -22,7 +22,7 @@ from rltrain.envs.user_code import as_declared, find_target, invoke
 from rltrain.envs.vector.interface import TooManyInstances
 from rltrain.envs.vector.serial import SerialEnvs
 from rltrain.envs.wrappers.adapters import OLD_API, FreshWorld, StandardStep, reset_takes
-from rltrain.errors import BadInput, RunFailure, suggest
+from rltrain.errors import BadInput, Notify, ignore, RunFailure, suggest
 
 _EXTRAS = ("box2d", "mujoco")
 _LIBRARIES = ("gymnasium.", "envpool.")  # whose factories of vector envs take `**kwargs`
@@ -38,7 +38,7 @@ def unwrapped(env: Any) -> Any:
 def make_serial(
     options: EnvOptions,
     numbers: range,
-    notify: Callable[[str], None],
+    notify: Notify = ignore,
     wrap: Wrap = unwrapped,
     context: EnvContext | None = None,
 ) -> SerialEnvs:
@@ -66,22 +66,10 @@ def make_serial(
                 check_normalizers(env, options, notify)
             envs.append(wrap(env))
         _check_tasks(envs[: len(makers)], numbers, len(makers))
-        reading = (
-            options.cost_key,
-            options.privileged,
-            False if adapters.game else options.action_mask,
-        )
-        serial = SerialEnvs(
-            envs,
-            *reading,
-            notify,
-            numbers[0],
-            context=context,
-            seed_bits=options.seed_bits,
-            schedule=options.schedule,
-            make_again=make if wrap is unwrapped else None,
-            tasks=len(makers),
-        )
+        if adapters.game:  # its adapter reads the masks
+            options = options.model_copy(update={"action_mask": False})
+        make_again = make if wrap is unwrapped else None
+        serial = SerialEnvs(envs, options, context, notify, numbers[0], make_again)
         cleanup.pop_all()
     return serial
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from rltrain.collecting import collector
+from rltrain.collecting import stepped
 from rltrain.envs import making
 from rltrain.envs.torch_cartpole import TorchCartPole
 from rltrain.envs.torch_pendulum import TorchPendulum
@@ -67,7 +67,7 @@ def test_a_torch_vector_keeps_its_true_last_observations(build):
 def test_observations_and_actions_stay_on_their_device(build, monkeypatch, env, stays):
     """Nothing can be read back from the meta device. The checks of values are left out."""
     monkeypatch.setattr(devices, "checked_device", lambda key, name: torch.device("meta"))
-    monkeypatch.setattr(collector, "check_round", lambda *arguments: None)
+    monkeypatch.setattr(stepped, "check_round", lambda *arguments: None)
     monkeypatch.setattr(making, "probe", lambda envs: None)
     monkeypatch.setattr(Draws, "redraw", lambda self: None)
 

@@ -4,6 +4,7 @@ import pytest
 
 from rltrain.envs.restore.checksums import differing, doubt_about, state_checksums
 from rltrain.envs.wrappers.adapters import StandardStep
+from rltrain.runs.migrations import _upgraded_envs
 from tests.helpers import QUICK, column, info, rows, trait
 from tests.training.test_exact_resume import assert_exact, resumed_and_unbroken
 from tests.trait_envs import SIMULATOR, Levels, OneSimulator
@@ -72,14 +73,15 @@ def test_an_attribute_that_is_none_equals_one_that_was_never_set():
     assert differing(before, state_checksums(env)) == ["Levels.skipped"]
 
 
-def test_a_checkpoint_without_marks_vouches_only_for_stock_envs():
+def test_a_checkpoint_without_checksums_vouches_only_for_stock_envs():
     assert doubt_about(None, [{}]) is None
-    assert "0.1.0" in doubt_about(None, [state_checksums(Levels())])
+    assert doubt_about(None, [state_checksums(Levels())])
 
 
 def test_a_change_to_our_own_wrapper_casts_no_doubt_on_a_checkpoint():
     env = Levels()
     marks = state_checksums(StandardStep(env, "cost"))
     assert marks == state_checksums(env)
-    assert doubt_about([marks | {"StandardStep.OLD_API": 1795365527}], [marks]) is None
+    stored = {"obs": {"obs": [0]}, "ages": [0], "marks": [marks | {"StandardStep.OLD_API": 17}]}
+    assert doubt_about(_upgraded_envs(stored)["checksums"], [marks]) is None
     assert "Levels.old" in doubt_about([marks | {"Levels.old": 1}], [marks])

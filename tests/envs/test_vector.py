@@ -4,7 +4,7 @@ import pytest
 from gymnasium import spaces
 
 from rltrain.envs.vector.interface import NEXT_EPISODE, episode_seed
-from rltrain.envs.vector.serial import SerialEnvs
+from tests.helpers import serial
 from rltrain.errors import BadInput
 from rltrain.spaces.actions import describe_actions
 from rltrain.spaces.describing import describe_observations
@@ -12,7 +12,7 @@ from tests.toy_envs import Constant, Counter, Reporter, Signpost
 
 
 def test_the_last_observation_survives_an_env_that_reuses_its_buffer():
-    envs = SerialEnvs([Counter(terminate_after=2), Counter()])
+    envs = serial([Counter(terminate_after=2), Counter()])
     envs.reset([0, 1])
     envs.step(np.zeros(2))
     outcome = envs.step(np.zeros(2))
@@ -33,7 +33,7 @@ def test_it_matches_gymnasiums_same_step_vector():
 
     makers = [lambda: Reseeding(make())] * 3
     theirs = gym.vector.SyncVectorEnv(makers, autoreset_mode=gym.vector.AutoresetMode.SAME_STEP)
-    ours = SerialEnvs([make() for _ in range(3)])
+    ours = serial([make() for _ in range(3)])
     np.testing.assert_array_equal(ours.reset([4, 5, 6])["obs"], theirs.reset(seed=[4, 5, 6])[0])
     ends = np.zeros(2)
     for actions in np.random.default_rng(0).integers(2, size=(200, 3)):
@@ -48,14 +48,14 @@ def test_it_matches_gymnasiums_same_step_vector():
 
 
 def test_a_first_integer_cost_does_not_round_later_ones():
-    envs = SerialEnvs([Reporter()])
+    envs = serial([Reporter()])
     envs.reset([0])
     assert [envs.step(np.zeros(1)).cost[0] for _ in range(3)] == [0, 0.5, 0.25]
 
 
 def test_nested_observations_are_flat_and_text_is_dropped_with_a_notice():
     notices = []
-    obs = SerialEnvs([Signpost()], notify=notices.append).reset([0])
+    obs = serial([Signpost()], notify=notices.append).reset([0])
     assert {key: rows.dtype for key, rows in obs.items()} == {"sign": "i8", "panel.dial": "f4"}
     assert "'hint' is text" in notices[0]
 
@@ -64,7 +64,7 @@ def test_an_observation_of_the_wrong_shape_is_refused():
     env = Constant()
     env.observation_space = spaces.Box(-1, 1, (3,))
     with pytest.raises(BadInput, match=r"shape \(1,\), but its space has shape \(3,\)"):
-        SerialEnvs([env]).reset([0])
+        serial([env]).reset([0])
 
 
 @pytest.mark.parametrize(

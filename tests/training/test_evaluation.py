@@ -4,7 +4,7 @@ from torch.testing import assert_close
 
 from rltrain.collecting.acting import Acting
 from rltrain.envs.restore.journal import JournaledEnvs
-from rltrain.envs.vector.serial import SerialEnvs
+from tests.helpers import serial
 from rltrain.runtime.seeds import Seeds
 from rltrain.training.evaluator import Evaluator
 from tests.helpers import QUICK, column, info, rows, toy, weights
@@ -12,7 +12,7 @@ from tests.toy_envs import Constant
 
 
 def test_short_episodes_do_not_crowd_out_long_ones(build):
-    envs = JournaledEnvs(SerialEnvs([Constant(terminate_after=n) for n in (1, 100)]), 0)
+    envs = JournaledEnvs(serial([Constant(terminate_after=n) for n in (1, 100)]), 0)
     actor = build(toy("Constant")).trainer.algorithm.model.actor
     acting = Acting(actor, envs, torch.device("cpu"))
     scores = Evaluator(envs, acting, Seeds(0), True, 1000, None, print).evaluate(2, final=False)

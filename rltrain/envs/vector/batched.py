@@ -14,7 +14,7 @@ from rltrain.envs.masks import MaskSource
 from rltrain.envs.restore import own_state
 from rltrain.envs.restore.checksums import doubt_about, state_checksums
 from rltrain.envs.schedule import ScheduledAttributes, Setting
-from rltrain.envs.spec import EnvContext
+from rltrain.envs.spec import EnvContext, EnvOptions
 from rltrain.envs.vector import columns
 from rltrain.envs.vector.foreign import autoreset_mode
 from rltrain.envs.vector.interface import CannotRestore, Core, StepResult, random_actions
@@ -40,43 +40,32 @@ class BatchedEnvs:
     """
 
     def __init__(
-        self,
-        env: Any,
-        count: int,
-        cost_key: str,
-        privileged: Sequence[str],
-        action_mask: str | bool,
-        notify: Callable[[str], None],
-        *,
-        context: EnvContext | None = None,
-        seed_bits: int = 32,
-        schedule: Mapping[str, Setting] | None = None,
-        log_keys: Sequence[str] = (),
+        self, env: Any, options: EnvOptions, context: EnvContext, notify: Callable[[str], None]
     ) -> None:
         for name in ("single_observation_space", "single_action_space"):
             if not hasattr(env, name):
                 raise BadInput(f"The vector env has no {name}. Set it to one env's space.")
-        self.env, self._cost_key, self.count = env, cost_key, count
-        self._context, self._seed_bits = context or EnvContext(), seed_bits
+        self.env, self._cost_key, self.count = env, options.cost_key, options.num_envs
+        self._context, self._seed_bits = context, options.seed_bits
         self.core: Core = self
-        self._log = BatchLog(log_keys, count)
+        self._log = BatchLog(options.log_keys, self.count)
         self.doubt: str | None = None
-        observations = describe_observations(env.single_observation_space, notify, privileged)
+        shown = describe_observations(env.single_observation_space, notify, options.privileged)
         self.action_space = env.single_action_space
         self.actions = describe_actions(self.action_space)
         self.declares_same_step = autoreset_mode(env) == AutoresetMode.SAME_STEP
         self.absent_rows = autoreset_mode(env) == AutoresetMode.NEXT_STEP
-        self._resetting = np.zeros(count, bool)  # the envs that spend the next step on a reset
-        self._scheduled = ScheduledAttributes(env, schedule or {})
+        self._resetting = np.zeros(self.count, bool)  # those that spend the next step on a reset
+        self._scheduled = ScheduledAttributes(env, options.schedule)
         self._first_state: dict[str, Any] | None = None
         self.advance(self._context.progress)
         self.device: torch.device | None = None
         self.first_seed = next(iter(self._context.first_seeds), 0)
         raw, info = self._reset(self.first_seed)
-        first = self._pick(next(iter(observations.parts.values())), raw)
+        first = self._pick(next(iter(shown.parts.values())), raw)
         if isinstance(first, torch.Tensor):
             self.device = first.device
-        self._masks = MaskSource(action_mask, env, observations, self.actions, lambda: info)
+        self._masks = MaskSource(options.action_mask, env, shown, self.actions, lambda: info)
         self.observations = self._masks.observations
         self._has_odd_mask: torch.Tensor | None = None
         self.obs = self.observe(raw, info)

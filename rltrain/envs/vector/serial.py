@@ -18,7 +18,7 @@ from rltrain.envs.masks import MaskSource
 from rltrain.envs.restore import own_state
 from rltrain.envs.restore.checksums import StateChecksums, state_checksums
 from rltrain.envs.schedule import ScheduledAttributes, Setting
-from rltrain.envs.spec import EnvContext
+from rltrain.envs.spec import EnvContext, EnvOptions
 from rltrain.envs.vector.columns import as_cost
 from rltrain.envs.vector.interface import (
     NEXT_EPISODE,
@@ -27,7 +27,7 @@ from rltrain.envs.vector.interface import (
     episode_seed,
 )
 from rltrain.envs.wrappers.adapters import OLD_API
-from rltrain.errors import BadInput, RunFailure
+from rltrain.errors import BadInput, Notify, ignore, RunFailure
 from rltrain.spaces.actions import describe_actions
 from rltrain.spaces.describing import describe_observations
 from rltrain.spaces.observations import MASK, Arrays, OddMask, Part, as_mask, without_tensors
@@ -43,32 +43,26 @@ class SerialEnvs:
     def __init__(
         self,
         envs: Sequence[gym.Env],
-        cost_key: str = "cost",
-        privileged: Sequence[str] = (),
-        action_mask: str | bool = "auto",
-        notify: Callable[[str], None] = lambda notice: None,
-        first_number: int = 0,
-        *,
+        options: EnvOptions,
         context: EnvContext | None = None,
-        seed_bits: int = 32,
-        schedule: Mapping[str, Setting] | None = None,
+        notify: Notify = ignore,
+        first_number: int = 0,
         make_again: Callable[[int], gym.Env] | None = None,
-        tasks: int = 1,
     ) -> None:
         """`first_number` is what messages call `envs[0]`. `make_again` takes such a number."""
         self.envs, self.count, self.device = list(envs), len(envs), None
         self._context = context or EnvContext()
-        self._seed_bits, self._make_again = seed_bits, make_again
-        self.progress, self._schedule = self._context.progress, schedule or {}
-        self._scheduled = [ScheduledAttributes(env, self._schedule) for env in envs if schedule]
+        self._seed_bits, self._make_again = options.seed_bits, make_again
+        self.progress, self._schedule = self._context.progress, options.schedule
+        self._scheduled = [ScheduledAttributes(x, self._schedule) for x in envs if self._schedule]
         self._early: dict[int, tuple[int, float, Any]] = {}  # resets that are yet to be played
-        self._cost_key, self._first_number = cost_key, first_number
+        self._cost_key, self._first_number = options.cost_key, first_number
         self._keys = [0] * self.count  # of the episodes that the envs are in
         self.actions = describe_actions(envs[0].action_space)
-        observations = describe_observations(envs[0].observation_space, notify, privileged)
+        shown = describe_observations(envs[0].observation_space, notify, options.privileged)
         self._masks, *others = (
-            MaskSource(action_mask, env, observations, self.actions, partial(self._first_info, i))
-            for i, env in enumerate(envs[:tasks])
+            MaskSource(options.action_mask, env, shown, self.actions, partial(self._first_info, i))
+            for i, env in enumerate(envs[: len(options.specs())])
         )
         self.observations = self._masks.observations
         if any(other.observations != self.observations for other in others):
@@ -82,7 +76,7 @@ class SerialEnvs:
     def write_to(self, result: StepResult) -> None:
         """Put the results of each step and reset in these arrays."""
         self._result, self._costs = replace(result, cost=None), result.cost
-        parts = {key: p for key, p in self.observations.parts.items() if p.path is not None}
+        parts = self.observations.own_parts()
         self._next_obs = [(_picker(part), result.next_obs[key]) for key, part in parts.items()]
 
     def reset(self, seeds: Sequence[int], progress: Sequence[float] = ()) -> Arrays:
