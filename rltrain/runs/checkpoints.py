@@ -13,8 +13,9 @@ from rltrain.config.options import Count, Duration, Options, described, seconds
 from rltrain.maths.schedules import passes_multiple
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.migrations import upgraded_checkpoint
+from rltrain.runs.recovery import checkpoint_files, load_if_whole
 from rltrain.runtime import ranks
-from rltrain.runtime.storage import DamagedFile, load_tensors, save_tensors
+from rltrain.runtime.storage import DamagedFile, save_tensors
 from rltrain.runtime.transfer import on_the_host
 
 
@@ -44,7 +45,7 @@ class Checkpoints:
 
     def exist(self) -> bool:
         """Whether there is any checkpoint."""
-        return bool(self._newest_first())
+        return bool(checkpoint_files(self._run.path))
 
     def is_due(self, before: int, step: int) -> bool:
         """Whether to save after the round that went from `before` to `step`."""
@@ -68,8 +69,9 @@ class Checkpoints:
     def load_newest(self, notify: Callable[[str], None]) -> dict[str, Any] | None:
         """The contents of the newest whole checkpoint, or None if none was ever written."""
         damaged: list[Path] = []
-        for name in ranks.from_leader(lambda: [path.name for path in self._newest_first()]):
-            contents = _load_if_whole(_own_part(self._folder / name))
+        names = ranks.from_leader(lambda: [path.name for path in checkpoint_files(self._run.path)])
+        for name in names:
+            contents = load_if_whole(_own_part(self._folder / name))
             if ranks.pooled([] if contents else [name]) or not contents:
                 damaged.append(self._folder / name)
                 continue
@@ -96,14 +98,11 @@ class Checkpoints:
             save_tensors(own, "checkpoint", contents)
             self._remove_old(step)
 
-    def _newest_first(self) -> list[Path]:
-        return sorted((p for p in self._folder.glob("*.pt") if p.stem.isdecimal()), reverse=True)
-
     def _remove_old(self, step: int) -> None:
         """Also what a killed process left half written. Other ranks may be ahead of `step`."""
-        for old in self._newest_first()[self._options.keep :]:
+        for old in checkpoint_files(self._run.path)[self._options.keep :]:
             old.unlink(missing_ok=True)
-        kept = {path.stem for path in self._newest_first()}
+        kept = {path.stem for path in checkpoint_files(self._run.path)}
         for path in (*self._folder.glob("*.rank*"), *self._folder.glob(".*.partial")):
             stem = path.name.lstrip(".").partition(".")[0]
             if stem.isdecimal() and int(stem) < step and stem not in kept:
@@ -112,10 +111,3 @@ class Checkpoints:
 
 def _own_part(path: Path) -> Path:
     return path if ranks.leads() else path.with_suffix(f".rank{ranks.number()}")
-
-
-def _load_if_whole(path: Path) -> dict[str, Any] | None:
-    try:
-        return load_tensors(path, "checkpoint") if path.exists() else None
-    except DamagedFile:
-        return None

@@ -1,6 +1,5 @@
 """What a run's checkpoints know of its `run.json` and `config.yaml`, should those be damaged."""
 
-from contextlib import suppress
 from pathlib import Path
 from types import NoneType
 from typing import Any
@@ -21,15 +20,21 @@ _CHOICES = {"training": str, "inference": str, "threads": int, "workers": int, "
 
 def checkpoint_files(folder: Path) -> list[Path]:
     """The checkpoints of the run in `folder`, newest first."""
-    return sorted(folder.glob(f"checkpoints/{'[0-9]' * 12}*.pt"), reverse=True)
+    files = folder.glob(f"checkpoints/{'[0-9]' * 12}*.pt")
+    return sorted((path for path in files if path.stem.isdecimal()), reverse=True)
+
+
+def load_if_whole(path: Path) -> dict[str, Any] | None:
+    """The contents of a checkpoint, or None if it is damaged or gone."""
+    try:
+        return load_tensors(path, "checkpoint") if path.exists() else None
+    except DamagedFile:
+        return None
 
 
 def newest_checkpoint(folder: Path) -> dict[str, Any] | None:
     """The contents of the newest checkpoint that is whole."""
-    for path in checkpoint_files(folder):
-        with suppress(DamagedFile):
-            return load_tensors(path, "checkpoint")
-    return None
+    return next(filter(None, map(load_if_whole, checkpoint_files(folder))), None)
 
 
 def check_info(info: dict[str, Any], path: Path) -> None:
