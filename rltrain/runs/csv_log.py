@@ -5,7 +5,7 @@ import os
 import re
 import zlib
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from itertools import islice, pairwise
 from pathlib import Path
@@ -89,9 +89,8 @@ def recover(path: Path, written: Written, step: float = math.inf) -> Recovered:
     _, header = next(rows, (0, []))
     if not header:
         return nothing_recovered(path, written, "was empty" if path.exists() else "was gone")
-    columns = written.columns or list(
-        dict.fromkeys([*first, *filter(None, map(str.strip, header))])
-    )
+    named = filter(None, map(str.strip, header))
+    columns = written.columns or list(dict.fromkeys([*first, *named]))
     places = find_columns(path, header, columns)
     others = [place for place in range(len(header)) if place not in places]
     numeric = {i: name for i, name in enumerate(columns) if _is_numeric(path, name)}
@@ -202,7 +201,7 @@ class CsvLog:
 
     def append(self, rows: Sequence[Row]) -> None:
         """Add rows, and a column for each new name. If that fails, it can be tried again."""
-        self.mend_if_resized()
+        self._mend_if_resized()
         columns, cells = as_cells(self.written.columns or [], rows)
         if columns != self.written.columns:
             self._widen(columns, cells)
@@ -213,18 +212,16 @@ class CsvLog:
         size, checksum = before.size + len(text), zlib.crc32(text, before.checksum or 0)
         self.written = Written(before.rows + len(rows), columns, size, checksum, before.flaw)
 
-    def mend_if_resized(self) -> None:
+    def _mend_if_resized(self) -> None:
         """A quick look at whether another program has changed or removed the file."""
-        try:
+        with suppress(FileNotFoundError):
             if self.path.stat().st_size == self.written.size:
                 return
-        except FileNotFoundError:
-            pass
         self._mend(math.inf)
 
     def sync(self) -> None:
         """Bring the rows to the disk, so that a power cut leaves all that a checkpoint counts."""
-        self.mend_if_resized()
+        self._mend_if_resized()
         with when_free(self.path, lambda: self.path.open("ab")) as file:
             os.fsync(file.fileno())
 
@@ -262,10 +259,10 @@ class CsvLog:
             )
         self._replace(found.columns, found.lines, found.flaw or self.written.flaw)
 
-    def _keep_the_users_file(self, outcome: str) -> None:
+    def _keep_the_users_file(self, next_step: str) -> None:
         copy = keep_a_copy(self.path, "edited")
         self._notify(
-            f"{self.path} was changed outside the run, and is kept as {copy.name}. {outcome}"
+            f"{self.path} was changed outside the run, and is kept as {copy.name}. {next_step}"
         )
 
     def _widen(self, columns: list[str], new_rows: list[list[object]]) -> None:

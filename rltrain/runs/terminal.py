@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from pathlib import Path
-from typing import IO, Any, Self, cast
+from typing import IO, Any, cast
 
 from rich.console import Console
 from rich.live import Live
@@ -93,17 +93,15 @@ class Terminal:
         now = time.monotonic()
         speed = (step - self._first_step) / max(now - self._started, 1e-9)
         left = f"{timedelta(seconds=round((self._total - step) / speed))} left"
-        score = f"return {'-' if mean_return is None else format_score(mean_return)}"
-        self._share, self._texts = (
-            step / self._total,
-            [
-                f"step {step:,}  {score}  {speed:,.0f} steps/s  {left}",
-                f"step {abbreviated(step)}  {score}  {abbreviated(speed)}/s  {left}",
-                f"{abbreviated(step)}  {score}  {left}",
-                f"{score}  {left}",
-                score,
-            ],
-        )
+        score = f"return {format_score(mean_return)}"
+        self._share = step / self._total
+        self._texts = [
+            f"step {step:,}  {score}  {speed:,.0f} steps/s  {left}",
+            f"step {abbreviated(step)}  {score}  {abbreviated(speed)}/s  {left}",
+            f"{abbreviated(step)}  {score}  {left}",
+            f"{score}  {left}",
+            score,
+        ]
         self._draw()
         if step >= self._total or now >= self._next_line:
             (self.log if self._bar else self.say)(f"{self._share:4.0%}  {self._texts[0]}")
@@ -162,8 +160,10 @@ def short_name(field: str) -> str:
     return field.removesuffix("_mean" if field.endswith("_mean") else "_rate")
 
 
-def format_score(value: float) -> str:
-    """A score with about three digits."""
+def format_score(value: float | None) -> str:
+    """A score with about three digits, or a dash for none."""
+    if value is None:
+        return "-"
     return f"{value:.1f}" if abs(value) >= 10 else f"{value:.3g}"
 
 
@@ -184,22 +184,14 @@ def format_scores(scores: dict[str, Any]) -> str:
     return f"{', '.join(parts)}, over {count} episode{'s' * (count > 1)}{ending}"
 
 
-class Bar:
+class Bar(Live):
     """Shown while it is entered. A `transient` one leaves nothing behind."""
 
     def __init__(self, console: Console, transient: bool = False) -> None:
-        self._console = console
-        self._live = Live(
+        super().__init__(
             console=console, auto_refresh=False, transient=transient, redirect_stdout=False
         )
         self._next_frame = 0.0
-
-    def __enter__(self) -> Self:
-        self._live.start()
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self._live.stop()
 
     def is_due(self) -> bool:
         """Whether it is time for a new frame."""
@@ -208,13 +200,13 @@ class Bar:
     def show(self, share: float, texts: Sequence[str]) -> None:
         """Draw the bar with the first of `texts` that fits. They get shorter one by one."""
         percent = f"{share:4.0%}"
-        room = self._console.width - len(percent) - 2  # a space on each side of it
+        room = self.console.width - len(percent) - 2  # a space on each side of it
         text = next((each for each in texts if len(each) + _NARROWEST <= room), texts[-1])
         width = min(_WIDEST, max(room - len(text), 1))
         line = Table.grid(padding=(0, 1))
         words = Text(f"{percent} {text}", no_wrap=True, overflow="crop")
         line.add_row(ProgressBar(total=1, completed=share, width=width), words)
-        self._live.update(line, refresh=True)
+        self.update(line, refresh=True)
         self._next_frame = time.monotonic() + _SECONDS_BETWEEN_FRAMES
 
 

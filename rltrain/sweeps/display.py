@@ -67,7 +67,7 @@ class Display:
 
     def advance(self, job: Job, step: int, mean_return: float | None) -> None:
         """Move the job's bar."""
-        text = f"step {step:,}  return {_score(mean_return)}"
+        text = f"step {step:,}  return {format_score(mean_return)}"
         self._bars.update(self._tasks[job.name], completed=step, text=text)
 
     def relay(self, job: Job, lines: Sequence[str]) -> None:
@@ -109,11 +109,7 @@ def print_table(results: Mapping[str, JobResult]) -> None:
     show(f"{'job':<{width}}  {'status':<11}  {'step':>11}  final return")
     for name, result in results.items():
         step = "-" if result.step is None else f"{result.step:,}"
-        show(f"{name:<{width}}  {result.status:<11}  {step:>11}  {_score(result.score):>12}")
+        show(f"{name:<{width}}  {result.status:<11}  {step:>11}  {format_score(result.score):>12}")
     for name, result in results.items():
         if result.cause:
             show(f"Error in {name}: {result.cause}", sys.stderr)
-
-
-def _score(value: float | None) -> str:
-    return "-" if value is None else format_score(value)

@@ -177,8 +177,7 @@ def _table(rows: list[dict[str, Any]]) -> str:
     header = ["dir", "episodes", "return", "std", *map(short_name, fields)]
     scores = ["return_mean", "return_std", *fields]
     cells = [
-        [row["dir"], str(row["episodes"])]
-        + [format_score(row[name]) if name in row else "-" for name in scores]
+        [row["dir"], str(row["episodes"]), *(format_score(row.get(name)) for name in scores)]
         for row in rows
     ]
     return aligned([header, *cells], numeric=header[1:])
@@ -217,9 +216,8 @@ def _play(
     episodes = command.episodes or (_WATCHED_EPISODES if command.render else 100)
     refuse_too_many_envs(env, min(env.num_envs, episodes))
     with ExitStack() as cleanup:
-        video = video and (
-            video.absolute() if env.workdir not in (None, str(Path.cwd())) else video
-        )
+        if video and env.workdir not in (None, str(Path.cwd())):
+            video = video.absolute()
         cleanup.enter_context(working_in(env.workdir, terminal.notify))
         starts = evaluation_starts(seeds, env.num_envs + len(env.tasks), final=True)
         cleanup.enter_context(using_threads(1))

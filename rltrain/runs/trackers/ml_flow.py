@@ -34,10 +34,8 @@ class MLflow:
             experiment = self._experiment(run.project)
         self._is_a_database = uri.startswith(_DATABASES)
         earlier = self._client.search_runs([experiment], f"tags.`rltrain.id` = '{run.id}'")
-        if earlier:
-            own = earlier[0]
-        else:
-            own = self._client.create_run(experiment, tags={"rltrain.id": run.id})
+        tags = {"rltrain.id": run.id}
+        own = earlier[0] if earlier else self._client.create_run(experiment, tags=tags)
         self._id, self.last_step = own.info.run_id, run.step if earlier else 0
         self._client.update_run(self._id, "RUNNING", run.name[:_LONGEST_NAME])
         self._describe(run, own.data.params)

@@ -38,18 +38,15 @@ class Tracking:
     def complete(self, step: int, has_changed: bool, is_stopping: Callable[[], object]) -> bool:
         """Send a finished run to the trackers that lack some of it. False if there are none."""
         clients = self._make_clients(step)
-        lacking = [
-            client for client in clients if has_changed or not client.is_complete("finished")
-        ]
-        if has_changed and lacking:  # so that a plain resume knows of them
+        lacking = [each for each in clients if has_changed or not each.is_complete("finished")]
+        if not lacking:
+            return False
+        if has_changed:  # so that a plain resume knows of them
             self._folder.write_config(self._config)
-        if lacking:
-            self._terminal.say(
-                f"Sending the run to {', '.join(client.name for client in lacking)}."
-            )
-            self._start(lacking)
-            self.close("finished", is_stopping)
-        return bool(lacking)
+        self._terminal.say(f"Sending the run to {', '.join(client.name for client in lacking)}.")
+        self._start(lacking)
+        self.close("finished", is_stopping)
+        return True
 
     def log(self, step: int, metrics: Mapping[str, float]) -> None:
         """Queue a row for each tracker."""

@@ -1,6 +1,7 @@
 """What a search says and leaves: a line for each trial, a summary, `trials.csv` and `best.yaml`."""
 
 import sys
+from contextlib import suppress
 from pathlib import Path
 from statistics import stdev
 from typing import Any
@@ -130,10 +131,8 @@ def _row(trial: TrialInfo) -> dict[str, Any]:
 def _as_number(text: str) -> str | float:
     """A CSV file quotes text that starts with a minus sign."""
     for kind in (int, float):
-        try:
+        with suppress(ValueError):
             return kind(text)
-        except ValueError:
-            continue
     return text
 
 
