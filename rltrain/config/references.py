@@ -84,6 +84,10 @@ def escaped(text: str) -> str:
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
 
 
+def unescaped(text: str) -> str:
+    return re.sub(r"(\\*)\1\\\$\{", r"\1${", text)
+
+
 def literal(values: Any) -> Any:
     """A config or a text for Hydra or a file: it has no interpolation but its references."""
 
@@ -101,6 +105,6 @@ def from_literal(values: Mapping[str, Any], file: object) -> dict[str, Any]:
             return value
         if re.search(r"(?<!\\)(\\\\)*\$\{", value):
             raise BadInput(f"{file} holds {value}. Write the value itself.")
-        return re.sub(r"(\\*)\1\\\$\{", r"\1${", value)
+        return unescaped(value)
 
     return mapped(values, unescape)

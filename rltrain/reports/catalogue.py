@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 import yaml
 
+from rltrain.config.references import unescaped
 from rltrain.errors import BadInput
 from rltrain.reports.text import counted, natural_order
 from rltrain.runs import csv_log
@@ -26,7 +26,6 @@ from rltrain.runs.folder import LOCK_FILE, RunFolder
 from rltrain.runs.recovery import checkpoint_files
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # ten times as fast
-
 
 Notify = Callable[[str], None]
 
@@ -59,9 +58,8 @@ class StoredRun:
         """The field of an evaluation that a cost limit applies to."""
         constraint = self.config.get("algo", {}).get("constraint")
         is_discounted = isinstance(constraint, dict) and constraint.get("discounted")
-        return (
-            "discounted_cost_mean" if is_discounted and self.cost_limit is not None else "cost_mean"
-        )
+        has_limit = self.cost_limit is not None
+        return "discounted_cost_mean" if is_discounted and has_limit else "cost_mean"
 
     def final_cost(self) -> float | None:
         """What a finished run with a limit costs: in its final evaluation, or else in training."""
@@ -190,9 +188,7 @@ def _described(path: Path, status: Any, info: dict[str, Any], config: Any) -> St
         config["checkpoint"]  # the last section, so the file is whole
     except (KeyError, TypeError, AttributeError, ValueError):
         raise BadInput("its config.yaml is incomplete") from None
-    label = config.get("label")
-    if label is not None:  # config.yaml escapes what looks like an interpolation
-        label = re.sub(r"(\\*)\1\\\$\{", r"\1${", str(label))
+    label = None if config.get("label") is None else unescaped(str(config["label"]))
     problem = str(info["error"]).partition("\n")[0] if info.get("error") else None
     return StoredRun(path, status, problem, info, config, algo, name, seed, label)
 
@@ -223,7 +219,10 @@ def distinct_runs(
         runs |= {run.path.resolve(): replace(run, label=name) for run in found}
     if not runs:
         raise _no_run_in(paths[0] if len(paths) == 1 else "these folders")
-    return _without_pruned(list(runs.values()), notify)
+    # A search has given these up on purpose, so one note does for all.
+    if pruned := sum(run.status == "pruned" for run in runs.values()):
+        notify(f"Left out: {counted(pruned, 'run')} that a search has pruned.")
+    return [run for run in runs.values() if run.status != "pruned"]
 
 
 def finished_runs(runs: Sequence[StoredRun], notify: Notify) -> list[StoredRun]:
@@ -236,14 +235,6 @@ def finished_runs(runs: Sequence[StoredRun], notify: Notify) -> list[StoredRun]:
     if finished := [run for run in runs if run.status == "finished"]:
         return finished
     raise BadInput("No run has finished. Wait for one, or finish it with rltrain resume RUN.")
-
-
-def _without_pruned(runs: list[StoredRun], notify: Notify) -> list[StoredRun]:
-    """A search has given these up on purpose, so one note does for all."""
-    kept = [run for run in runs if run.status != "pruned"]
-    if pruned := len(runs) - len(kept):
-        notify(f"Left out: {counted(pruned, 'run')} that a search has pruned.")
-    return kept
 
 
 def _no_run_in(where: Path | str) -> BadInput:

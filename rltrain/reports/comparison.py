@@ -33,6 +33,7 @@ from rltrain.runs.terminal import format_score, further_fields, short_name
 from rltrain.runtime.storage import write_text
 
 _WORDS = ("group", "lead", "within limit")  # the other columns hold numbers
+_COMMON_FIELDS = ("length_mean", "cost_mean", "discounted_cost_mean", "violation_rate")
 
 
 @dataclass
@@ -53,11 +54,6 @@ class Standing:
     def cost(self) -> float | None:
         """The mean cost in the evaluations, if they have one, as any limit counts it."""
         return self.means.get(self.group.runs[0].cost_field)
-
-    def further_means(self) -> dict[str, float]:
-        """By short name, those of `means` that only some envs have, such as a game's `win`."""
-        shown_otherwise = ("length_mean", "cost_mean", "discounted_cost_mean", "violation_rate")
-        return {short_name(f): mean for f, mean in self.means.items() if f not in shown_otherwise}
 
     @property
     def over_limit(self) -> bool | None:
@@ -80,9 +76,8 @@ def rank(groups: Sequence[Group], metric: Metric, notify: Notify) -> Ranking:
         standings.sort(key=lambda standing: -sign * standing.mean)
         leader = [sign * score for score in standings[0].scores]
         for other in standings[1:]:
-            other.leader_wins, other.verdict = mann_whitney(
-                leader, [sign * x for x in other.scores]
-            )
+            scores = [sign * score for score in other.scores]
+            other.leader_wins, other.verdict = mann_whitney(leader, scores)
         for standing in standings:
             _notice_cost(standing, metric.cost(), notify)
             _notice_sampling(standing, metric, notify)
@@ -140,14 +135,12 @@ def _means(runs: list[StoredRun], metric: Metric) -> dict[str, float]:
 def _notice_sampling(standing: Standing, metric: Metric, notify: Notify) -> None:
     if metric.label or not metric.field:
         return
-    if stuck := [
-        run
-        for run in standing.runs
-        if sampling_notice(run.info.get("sampled"), run.info.get("final_evaluation"))
-    ]:
+    runs = standing.runs
+    gaps = [sampling_notice(run.info.get("sampled"), metric.evaluation(run)) for run in runs]
+    if stuck := sum(map(bool, gaps)):
         notify(
             f"{standing.group.label} on {standing.group.env} scored far more in training, which "
-            f"samples its actions, in {len(stuck)} of its {counted(len(standing.runs), 'run')}. "
+            f"samples its actions, in {stuck} of its {counted(len(runs), 'run')}. "
             "To rank by sampling: rltrain eval RUN_OR_SWEEP... deterministic=false label=sampled, "
             "and then curve=sampled here."
         )
@@ -278,7 +271,8 @@ def _row(standing: Standing, metric: Metric) -> dict[str, str | None]:
         "violations": None if rate is None else f"{rate:.0%}",
         "within limit": {True: "NO", False: "yes", None: None}[standing.over_limit],
     }
-    for name, mean in standing.further_means().items():
+    further = {short_name(f): mean for f, mean in standing.means.items() if f not in _COMMON_FIELDS}
+    for name, mean in further.items():  # those that only some envs have, such as a game's `win`
         if name != short_name(metric.field or ""):  # that is the mean
             row[f"{name} (mean)" if name in row else name] = format_score(mean)
     return row

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -103,15 +103,14 @@ def pool(lines: list[np.ndarray]) -> Points:
 
 def write_points(path: Path, curves: list[Curve]) -> None:
     """Write `curves.csv`."""
-    write_rows(path, [row for curve in curves for row in _points(curve)])
-
-
-def _points(curve: Curve) -> Iterator[dict[str, Any]]:
-    names = {"env": curve.group.env, "label": curve.group.label, "metric": curve.metric.name}
-    names |= {"curve": curve.source, "axis": curve.axis}
-    for numbers in zip(*(column.tolist() for column in curve.points), strict=True):
-        point = zip(Points._fields, numbers, strict=True)
-        yield names | {name: None if math.isnan(number) else number for name, number in point}
+    rows = []
+    for curve in curves:
+        names = {"env": curve.group.env, "label": curve.group.label, "metric": curve.metric.name}
+        names |= {"curve": curve.source, "axis": curve.axis}
+        for numbers in zip(*(column.tolist() for column in curve.points), strict=True):
+            point = zip(Points._fields, numbers, strict=True)
+            rows.append(names | {name: None if math.isnan(x) else x for name, x in point})
+    write_rows(path, rows)
 
 
 def _was_evaluated_once(run: StoredRun) -> bool:
@@ -150,7 +149,10 @@ def _history(run: StoredRun, metric: Metric, source: str, notify: Notify) -> np.
     if source == "train" or not metric.field:
         return _columns(run, "metrics.csv", notify, "time", metric.tag)
     if metric.label:
-        steps, values = _labelled_point(run, metric, metric.label).T
+        result, value = read_result(run.path, metric.label), metric.final(run)
+        if result is None or value is None:
+            raise BadInput(f"{run.path} has no {metric.describe()}.")
+        steps, values = np.array([[result.step], [value]], dtype=float)
     else:
         steps, values = _columns(run, "eval.csv", notify, metric.field).T
     try:
@@ -159,13 +161,6 @@ def _history(run: StoredRun, metric: Metric, source: str, notify: Notify) -> np.
         notify(f"{error} The run is left out of the curves against time.")
         times = np.full_like(steps, np.nan)
     return np.stack([steps, times, values], axis=1)
-
-
-def _labelled_point(run: StoredRun, metric: Metric, label: str) -> np.ndarray:
-    result, value = read_result(run.path, label), metric.final(run)
-    if result is None or value is None:
-        raise BadInput(f"{run.path} has no {metric.describe()}.")
-    return np.array([[result.step, value]], dtype=float)
 
 
 def _columns(run: StoredRun, file: str, notify: Notify, *names: str) -> np.ndarray:

@@ -224,9 +224,9 @@ def _play(envs: VectorEnv, findings: Findings) -> bool:
                 "The action mask allows no action, although the episode goes on. "
                 "End the episode there, or allow an action that passes."
             )
-        outcome = envs.step(random_actions(envs, obs, generator))
-        obs, truncates = outcome.obs, truncates or bool(outcome.truncated.any())
-        findings.steps, scored = findings.steps + 1, outcome.scored()
+        result = envs.step(random_actions(envs, obs, generator))
+        obs, truncates = result.obs, truncates or bool(result.truncated.any())
+        findings.steps, scored = findings.steps + 1, result.scored()
         tally.add(scored.reward, None, scored.present)
         if 0 in scored.last_infos:
             episode = tally.finish(0, scored.last_infos[0])
@@ -271,9 +271,9 @@ def _check_seeding(envs: VectorEnv, findings: Findings, keeps_state: bool) -> No
         generator, obs = np.random.default_rng(0), envs.reset([seed] * instances_in(envs))
         seen = [as_array(rows).tobytes() for rows in obs.values()]
         for _ in range(min(_REPEATED_STEPS, findings.steps // 4 + 1)):
-            outcome = envs.step(random_actions(envs, obs, generator))
-            obs = outcome.obs
-            seen += [as_array(rows).tobytes() for rows in (*obs.values(), outcome.reward)]
+            result = envs.step(random_actions(envs, obs, generator))
+            obs = result.obs
+            seen += [as_array(rows).tobytes() for rows in (*obs.values(), result.reward)]
         return seen
 
     fix = "Call super().reset(seed=seed), and draw only from self.np_random."

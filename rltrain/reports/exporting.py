@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.export import ExportedProgram
 
 from rltrain.errors import BadInput, RunFailure, import_extra
 from rltrain.networks.actor_critic import Model
@@ -23,10 +24,10 @@ from rltrain.spaces.nesting import leaves_of
 from rltrain.spaces.observations import MASK, PREVIOUS_REWARD, TASK, Part
 
 Port = tuple[list[int], str]  # an input or output of the file: one row's shape, and the dtype
-_EXAMPLE_ROWS = 3  # a batch of one would be frozen in
 Inputs = dict[str, np.ndarray]
 Runtime = Callable[[Inputs], list[np.ndarray]]  # runs the exported file
 
+_EXAMPLE_ROWS = 3  # a batch of one would be frozen in
 _BATCHES, _STEPS, _TOLERANCE = (1, 2, 13), 8, 1e-3
 
 
@@ -124,7 +125,7 @@ def export(policy: Policy, path: Path) -> ExportedPolicy:
     return model
 
 
-def _traced(model: ExportedPolicy, example: Inputs) -> torch.export.ExportedProgram:
+def _traced(model: ExportedPolicy, example: Inputs) -> ExportedProgram:
     arguments = model.arguments(example)
 
     def forward(*values: Any) -> Any:
@@ -132,18 +133,15 @@ def _traced(model: ExportedPolicy, example: Inputs) -> torch.export.ExportedProg
 
     # The file's inputs are named after these parameters, so only those in use may stand there.
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-    vars(forward)["__signature__"] = inspect.Signature(
-        [inspect.Parameter(n, kind) for n in arguments]
-    )
+    parameters = [inspect.Parameter(name, kind) for name in arguments]
+    vars(forward)["__signature__"] = inspect.Signature(parameters)
     vars(model)["forward"] = forward
     rows = {0: torch.export.Dim("batch")}
     shapes = [dict.fromkeys(x, rows) if isinstance(x, dict) else rows for x in arguments.values()]
     return torch.export.export(model, tuple(arguments.values()), dynamic_shapes=shapes)
 
 
-def _write_onnx(
-    model: ExportedPolicy, traced: torch.export.ExportedProgram
-) -> tuple[bytes, Runtime]:
+def _write_onnx(model: ExportedPolicy, traced: ExportedProgram) -> tuple[bytes, Runtime]:
     names: Any = {"input_names": list(model.inputs), "output_names": list(model.outputs)}
     program = torch.onnx.export(traced, dynamo=True, verbose=False, **names)
     assert program
@@ -166,9 +164,7 @@ def _onnxruntime() -> Any:
         raise BadInput(f"{error}, or add format=pt2, which needs nothing more.") from None
 
 
-def _write_pt2(
-    model: ExportedPolicy, traced: torch.export.ExportedProgram
-) -> tuple[bytes, Runtime]:
+def _write_pt2(model: ExportedPolicy, traced: ExportedProgram) -> tuple[bytes, Runtime]:
     file = io.BytesIO()
     torch.export.save(traced, file, extra_files={"rltrain.json": json.dumps(stamp("export"))})
     loaded = torch.export.load(io.BytesIO(file.getvalue())).module()
@@ -217,8 +213,8 @@ def _check_against(policy: Policy, model: ExportedPolicy, runtime: Runtime) -> N
         raise RunFailure(
             f"The exported model acts differently from the policy in {differing} of "
             f"{_STEPS * sum(_BATCHES)} test steps, so it was not written. "
-            "Try the other format, and "
-            "look for NaN weights or a module that depends on the batch or on Python state."
+            "Try the other format, and look for NaN weights or a module that depends on the batch "
+            "or on Python state."
         )
 
 
