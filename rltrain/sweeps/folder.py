@@ -46,10 +46,9 @@ class SweepFolder:
     def jobs(self) -> dict[str, Job]:
         """The listed jobs, by name."""
         stored = self.read()
+        directory = stored.get("directory")
         return {
-            name: Job(
-                name, upgraded_job(job["config"], stored.get("directory")), [], job["environment"]
-            )
+            name: Job(name, upgraded_job(job["config"], directory), [], job["environment"])
             for name, job in stored["jobs"].items()
         }
 

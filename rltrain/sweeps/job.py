@@ -62,9 +62,8 @@ class JobResult:
         if cause or status == "failed":
             return cls("failed", info.get("step"), cause=cause or info.get("error"))
         score = (info.get("final_evaluation") or {}).get("return_mean")
-        return cls(
-            "unfinished" if status == "running" else status, info.get("step"), score, stop=stop
-        )
+        status = "unfinished" if status == "running" else status
+        return cls(status, info.get("step"), score, stop=stop)
 
     def describe(self) -> str:
         """The status, and any final return."""

@@ -96,9 +96,8 @@ class SweepRunner:
         builds each kind of job, unless the hardware for that is on a cluster.
         """
         output, messages, ended = [], [], False
-        with closing(
-            Child("check_jobs", (self.context, jobs, self.launcher.is_local), {})
-        ) as child:
+        child = Child("check_jobs", (self.context, jobs, self.launcher.is_local), {})
+        with closing(child):
             while not ended:
                 wait_for_any([child])
                 lines, new_messages, ended = child.read()

@@ -33,9 +33,8 @@ def check_jobs(context: SweepContext, jobs: Sequence[Job], rehearsing: bool, sen
             request = _request(context, job, job.values)
             check(request)
             finished = _is_finished(context, job, request)
-            stored = (
-                request.previous_config if finished and request.previous_config else request.config
-            ).stored()
+            previous = request.previous_config
+            stored = (previous if finished and previous else request.config).stored()
             send(replace(job, values=stored, finished=finished, chosen=None))
             if rehearsing and not finished:
                 kinds[repr(stored | {"seed": 0})] = job, request.config
@@ -71,10 +70,8 @@ def train_job(context: SweepContext, job: Job, listen: Send = lambda row: None) 
     values = job.values | {"resume": "auto", "time_limit": context.time_limit}
     path = (context.folder / job.name).absolute()
     try:
-        request = replace(
-            _request(context, job, values), callback=callback, started=context.started
-        )
-        run = train(request)
+        request = _request(context, job, values)
+        run = train(replace(request, callback=callback, started=context.started))
     except Interrupted as interrupt:
         return _interrupted(context, job, interrupt)
     except Exception as error:  # one job's failure stops no other

@@ -155,13 +155,9 @@ def _one_key(axes: Axes, key: str, scored: list[FrozenTrial], edge: _Edge, name:
         if getattr(distribution, "log", False):
             axes.set_xscale("log")
             axes.xaxis.set_major_formatter("{x:g}")  # matplotlib's own writes maths
-            axes.xaxis.set_minor_formatter(_minor_ticks(*axes.get_xlim()))
+            low, high = axes.get_xlim()  # a range of less than a decade may have no major tick
+            axes.xaxis.set_minor_formatter("{x:g}" if high < 10 * low else "")
     axes.set(title="The key that mattered most", xlabel=_label(key), ylabel=name)
-
-
-def _minor_ticks(low: float, high: float) -> str:
-    """A range of less than a decade may have no other tick."""
-    return "{x:g}" if high < 10 * low else ""
 
 
 def _dots(axes: Axes, trials: list[FrozenTrial], edge: _Edge, positions: list[Any]) -> None:

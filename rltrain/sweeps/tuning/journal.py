@@ -13,7 +13,6 @@ import optuna
 from filelock import Timeout
 from optuna.pruners import SuccessiveHalvingPruner
 from optuna.storages.journal import JournalFileBackend, JournalStorage
-from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from rltrain.runtime.storage import DamagedFile
@@ -80,7 +79,7 @@ class Journal:
         """Start the study, unless the file holds it."""
         with self.lock:
             if not self._storage.get_all_studies():
-                direction = StudyDirection.MINIMIZE if lower_leads else StudyDirection.MAXIMIZE
+                direction = "minimize" if lower_leads else "maximize"
                 optuna.create_study(
                     storage=self._storage, study_name=self._name, direction=direction
                 )
@@ -95,9 +94,8 @@ class Journal:
     def trial(self, study: optuna.Study, index: int) -> optuna.Trial:
         """An unfinished trial, which another process may have begun."""
         study_id = self._storage.get_study_id_from_name(self._name)
-        return optuna.Trial(
-            study, self._storage.get_trial_id_from_study_id_trial_number(study_id, index)
-        )
+        trial_id = self._storage.get_trial_id_from_study_id_trial_number(study_id, index)
+        return optuna.Trial(study, trial_id)
 
     def frozen_trials(self) -> list[FrozenTrial]:
         """All trials so far, as Optuna has them."""

@@ -19,6 +19,7 @@ from rltrain.reports.catalogue import StoredRun, find_runs
 from rltrain.reports.metrics import Metric, find_metric
 from rltrain.runs.csv_files import find_columns, number, read_cells, read_columns
 from rltrain.runs.settings import learning_settings, spelled
+from rltrain.runs.terminal import short_name
 from rltrain.sweeps.tuning.space import SearchSpace, SweeperOptions
 
 EVALUATIONS = 10  # in a trial, unless the user sets eval.every
@@ -65,7 +66,7 @@ class Objective:
                 f"The runs report no metric={name}. {suggest(name, [*_BUILT_IN, *logged])} "
                 f"For a key of the env's info, add 'env.log_keys=[{name}]'."
             )
-        stem = re.sub("_(mean|rate)$", "", name)
+        stem = short_name(name)
         by_default = Metric(name, f"episode/{stem}", f"{stem}_rate").lower_leads
         return cls(name, better == "lower" if better else by_default, is_logged)
 
@@ -75,7 +76,7 @@ class Objective:
 
     def in_row(self, row: dict[str, float]) -> float | None:
         """Its value in a row of metrics: the evaluation's, or else that of training."""
-        name = re.sub("_(mean|rate)$", "", self.name)
+        name = short_name(self.name)
         tags = f"eval/{name}", f"episode/{name}", self.name
         return next((row[tag] for tag in tags if tag in row), None)
 
@@ -192,17 +193,13 @@ def refuse_changes(stored: dict[str, Any], now: dict[str, Any]) -> None:
     """Raise `BadInput` if new trials could not be compared with the `stored` ones."""
     if "scoring" not in stored:
         return
-    before, after = (
-        {
-            key: spelled(value)
-            for key, value in (
-                each["scoring"] | learning_settings(upgraded(each["default"]))
-            ).items()
-            if not is_under(key, *stored["searched"], *now["searched"])
-        }
-        for each in (stored, now)
-    )
-    for key, (was, _) in differences(before, after).items():
+    searched = [*stored["searched"], *now["searched"]]
+
+    def fixed(entry: dict[str, Any]) -> dict[str, str]:
+        settings = entry["scoring"] | learning_settings(upgraded(entry["default"]))
+        return {key: spelled(x) for key, x in settings.items() if not is_under(key, *searched)}
+
+    for key, (was, _) in differences(fixed(stored), fixed(now)).items():
         raise BadInput(
             f"{key} cannot change in a search, whose trials have to be comparable; it was {was}. "
             "Keep it as it was, or start a new search in another dir."

@@ -228,14 +228,14 @@ class Worker:
             write_results(self._folder, self._leaderboard())
 
     def _end_rerun(self, claim: _Claim, name: str, result: JobResult) -> None:
-        outcome: dict[str, Any] = {"cause": result.cause or "It has failed."}
+        note: dict[str, Any] = {"cause": result.cause or "It has failed."}
         if result.status == "finished":
             try:
                 score, excess = self._plan.objective.read(self._folder / name)
-                outcome = {"score": score, "excess": excess}
+                note = {"score": score, "excess": excess}
             except BadInput as error:
-                outcome = {"cause": str(error)}
+                note = {"cause": str(error)}
         with self._journal.lock:
-            self._journal.note(name, outcome)
+            self._journal.note(name, note)
             claim.lock.release()
             write_results(self._folder, self._leaderboard())
