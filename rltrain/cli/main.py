@@ -36,9 +36,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0
     try:
         # Imported on demand, so that the help appears at once.
-        return importlib.import_module(COMMANDS.get(words[0], "rltrain.cli.commands.train")).main(
-            words
-        )
+        command = importlib.import_module(COMMANDS.get(words[0], "rltrain.cli.commands.train"))
+        return command.main(words)
     except KeyboardInterrupt as interrupt:
         show("Interrupted.", sys.stderr)
         return 128 + getattr(interrupt, "signal_number", signal.SIGINT)

@@ -104,8 +104,7 @@ def _means_here(typed: dict[str, Any]) -> bool:
 
 def _env_id(name: str) -> str:
     """A shipped YAML may stand for another id."""
-    shipped = {
-        file.name: file for file in resources.files("rltrain.configs").joinpath("env").iterdir()
-    }
-    file = shipped.get(f"{name}.yaml")
-    return yaml.safe_load(file.read_text(encoding="utf-8"))["id"] if file else name
+    for file in resources.files("rltrain.configs").joinpath("env").iterdir():
+        if file.name == f"{name}.yaml":
+            return yaml.safe_load(file.read_text(encoding="utf-8"))["id"]
+    return name

@@ -106,11 +106,8 @@ def _explain(problem: Mapping[str, Any], prefix: str, known: list[str]) -> str:
         "list_type": "should be a list, in brackets",
         "model_type": "should be a mapping of keys",
     }.get(problem["type"], re.sub("^(Input|Value error,) ", "", problem["msg"]))
-    if (
-        problem["type"] in ("int_type", "float_type")
-        and isinstance(value, str)
-        and re.fullmatch(r"[-+\d._e]+", value)
-    ):
+    is_quoted_number = isinstance(value, str) and re.fullmatch(r"[-+\d._e]+", value)
+    if is_quoted_number and problem["type"] in ("int_type", "float_type"):
         reason += ", without quotes"
     return f"{key}={'null' if value is None else value} {reason}."
 

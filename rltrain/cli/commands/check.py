@@ -44,10 +44,8 @@ def main(words: Sequence[str]) -> int:
         config = read_config(composer.values(overrides))
     env, faults = config.run.env, 0
     for own in [env.model_copy(update={"tasks": [task]}) for task in env.tasks] or [env]:
-        with (
-            redirect_stdout(sys.stderr),
-            working_in(env.workdir),
-        ):  # an env's prints are not results
+        # An env's prints are not results.
+        with redirect_stdout(sys.stderr), working_in(env.workdir):
             findings = check_env(own)
         faults += len(findings.faults)
         _show_findings(own.name(), findings)

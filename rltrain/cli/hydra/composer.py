@@ -61,9 +61,8 @@ class Composer:
         choices = []
         for file in map(read_file, files):
             with file.blamed(typed_keys=()), hydra_errors():
-                choices.append(
-                    self.add_file(str(file.path), {"label": file.path.stem} | file.values)
-                )
+                values = {"label": file.path.stem} | file.values
+                choices.append(self.add_file(str(file.path), values))
             self.files[choices[-1]] = file
         return [f"{FILE_GROUP}={','.join(choices)}", *overrides] if choices else overrides
 
@@ -132,9 +131,8 @@ class Composer:
         """Which values of `config` the user chose. `overrides` are those that were typed."""
         if not any(config.get(key) for key in ("resume", "init_from")):
             return None  # nothing else lays a claim to the values, and tracing them is slow
-        named = self._chosen | self._named.get(
-            dict(map(split, overrides)).get(FILE_GROUP, ""), set()
-        )
+        file = dict(map(split, overrides)).get(FILE_GROUP, "")
+        named = self._chosen | self._named.get(file, set())
         merged = [layer for layer in self.layers(overrides_of(config)) if layer.path != PRIMARY]
         return trace_overrides(merged, overrides, named)
 
@@ -204,10 +202,8 @@ class Composer:
 
     def _lacks_default_preset(self, choices: Mapping[str, str]) -> bool:
         preset = choices["preset"]
-        is_default = (
-            "preset" not in self._chosen and preset == f"{choices['algo']}/{choices['env']}"
-        )
-        return is_default and not self.has("preset", preset)
+        is_default = preset == f"{choices['algo']}/{choices['env']}"
+        return is_default and "preset" not in self._chosen and not self.has("preset", preset)
 
     def _names_own_group(self, word: str) -> bool:
         """Whether the word adds a group from --config-dir, as in `+experiment=long`."""

@@ -24,7 +24,7 @@ from rltrain.cli.hydra.composer import FILE_GROUP
 from rltrain.cli.hydra.errors import hydra_errors
 from rltrain.cli.hydra.launcher import HydraLauncher
 from rltrain.cli.hydra.overrides import GROUPS, for_hydra, parse_one, split
-from rltrain.cli.hydra.sweep import SweptJobs, count_values, is_tune, read_sweep, samples, typed
+from rltrain.cli.hydra.sweep import SweptJobs, count_values, first_word, is_tune, read_sweep, typed
 from rltrain.config.migrations import VERSION, VERSION_KEY, stored_version
 from rltrain.config.nesting import is_under, merged
 from rltrain.errors import BadInput
@@ -68,9 +68,8 @@ def _work(context: SweepContext, directory: Path, number: int) -> Stop | None:
     """A worker, perhaps on another machine. It reads the command again, and the files it names."""
     with chdir(directory):
         swept = read_sweep(context.command)
-        return work_elsewhere(
-            plan_search(swept, context.command, SweepFolder(context.folder)), context
-        )
+        plan = plan_search(swept, context.command, SweepFolder(context.folder))
+        return work_elsewhere(plan, context)
 
 
 class ComposedSpace:
@@ -91,7 +90,7 @@ class ComposedSpace:
         if shared := varied.keys() & TuneOptions.model_fields.keys():
             raise BadInput(f"{shared.pop()} is for the whole search. Give it one value.")
         # An env or a file has no default, so the first one stands in.
-        self._fixed = [samples(varied[key])[0] for key in ("env", FILE_GROUP) if key in varied]
+        self._fixed = [first_word(varied[key]) for key in ("env", FILE_GROUP) if key in varied]
         self._fixed += [word for word in swept.keys.overrides if split(word)[0] not in varied]
         self.default = self._composed([], "default")  # without any word of a trial
         self.stored = stored_search(folder, self.default.values, varied.keys() - set(GROUPS))
@@ -140,11 +139,8 @@ class ComposedSpace:
         named = [for_hydra(f"label={label}", sweeping=False)] if label else []
         job = self._composed([*words, *named, f"++seed={seed}"], name)
         steps = job.values["steps"]
-        if (
-            self.evaluates_often
-            and not self.is_chosen("eval.every")
-            and type(steps) in (int, float)
-        ):
+        sets_interval = self.evaluates_often and not self.is_chosen("eval.every")
+        if sets_interval and type(steps) in (int, float):
             every = {"eval": {"every": math.ceil(steps / EVALUATIONS)}}
             return replace(job, values=merged(job.values, every))
         return job

@@ -26,9 +26,6 @@ from rltrain.sweeps.job import SHARED_KEYS, Job, refuse_runaway, with_digest
 _LONGEST_NAME = 150  # bytes
 
 
-_TRIALS = "hydra.sweeper.n_trials="
-
-
 class SweptKeys:
     """`overrides` leave out Hydra's own. For a key that is given twice, the later wins."""
 
@@ -51,7 +48,7 @@ class SweptKeys:
 
     def first(self) -> list[str]:
         """The overrides of the first job."""
-        return [samples(each)[0] for each in self._parsed]
+        return list(map(first_word, self._parsed))
 
     def grid(self) -> list[list[str]]:
         """The overrides of every job."""
@@ -165,11 +162,11 @@ def read_sweep(words: Sequence[str]) -> SweptJobs:
                 raise BadInput(f"{word} is for a single run. Leave out {word}, or tune.")
         words = ["-m", "hydra/sweeper=optuna", *words[1:]]
     flags = read_training_flags(words)
-    typed = flags.overrides
-    if any(word.startswith("trials=") for word in typed):  # so that the later of the two wins
-        typed = [word.replace(_TRIALS, "trials=") for word in typed]
-    composer = Composer(typed, flags.config_dir)
-    return SweptJobs(composer, composer.read(flags.files, typed, sweeping=True))
+    given = flags.overrides
+    if any(word.startswith("trials=") for word in given):  # so that the later of the two wins
+        given = [word.replace("hydra.sweeper.n_trials=", "trials=") for word in given]
+    composer = Composer(given, flags.config_dir)
+    return SweptJobs(composer, composer.read(flags.files, given, sweeping=True))
 
 
 def is_tune(words: Sequence[str]) -> bool:
@@ -193,18 +190,13 @@ def count_values(swept: Override) -> float:
         return len(list(swept.sweep_string_iterator()))
 
 
-def samples(override: Override) -> list[str]:
-    """The override's only value, each of its choices, or the two ends of its range."""
+def first_word(override: Override) -> str:
+    """The override with its only value, its first choice, or the start of its range."""
     if not override.is_sweep_override():
-        return [str(override.input_line)]
-    sweep = override.value()
-    if isinstance(sweep, IntervalSweep):
-        values: Any = [sweep.start, sweep.end]
-    elif isinstance(sweep, RangeSweep):
-        values = [sweep.start, sweep.stop]
-    else:
-        values = override.sweep_string_iterator()
-    return [f"{override.get_key_element()}={value}" for value in values]
+        return str(override.input_line)
+    if isinstance(sweep := override.value(), IntervalSweep | RangeSweep):
+        return f"{override.get_key_element()}={sweep.start}"
+    return f"{override.get_key_element()}={next(override.sweep_string_iterator())}"
 
 
 def typed(override: Override) -> str:
