@@ -104,6 +104,11 @@ def upgraded(values: Mapping[str, Any]) -> dict[str, Any]:
     return _filled(values, ADDED_KEYS) | {VERSION_KEY: VERSION}
 
 
+def upgraded_if_old(values: dict[str, Any]) -> dict[str, Any]:
+    """The values of a config file, which a person or a run of any version may have written."""
+    return upgraded(values) if (stored_version(values) or VERSION) < VERSION else values
+
+
 def upgraded_env(section: Mapping[str, Any]) -> dict[str, Any]:
     """The `env` section that a policy file has stored, in today's version."""
     return _filled({"env": section}, [key for key in ADDED_KEYS if key.startswith("env.")])["env"]

@@ -13,15 +13,10 @@ import yaml
 
 from rltrain.config.references import unescaped
 from rltrain.errors import BadInput
+from rltrain.reports.migrations import flaw_without_a_checksum
 from rltrain.reports.text import counted, natural_order
 from rltrain.runs import csv_log
-from rltrain.runs.csv_files import (
-    UnreadableTable,
-    ends_with_a_line_end,
-    read_columns,
-    read_numbers,
-    read_rows,
-)
+from rltrain.runs.csv_files import UnreadableTable, read_numbers
 from rltrain.runs.folder import LOCK_FILE, RunFolder
 from rltrain.runs.recovery import checkpoint_files
 
@@ -90,24 +85,13 @@ class StoredRun:
         try:
             written = csv_log.Written(**self.info["records"][file])
             is_untouched = csv_log.is_untouched(path, written)
-        except (KeyError, TypeError):  # run.json has no checksum of it
-            return self._visible_flaw(file, columns)
+        except (KeyError, TypeError):
+            return flaw_without_a_checksum(path, columns)
         try:
             flaw = (not is_untouched and csv_log.recover(path, written).flaw) or written.flaw
         except UnreadableTable as error:
             return str(error)
         return flaw and f"{path} {flaw}."
-
-    def _visible_flaw(self, file: str, columns: Sequence[str]) -> str | None:
-        path = self.path / file
-        header = read_columns(path)
-        if header and header[-1] in columns and not ends_with_a_line_end(path):
-            return f"{path} has no line end after its last number, which may be cut short."
-        # Other columns have gaps of their own, as before the first episode has ended.
-        full = [name for name in columns if name in csv_log.FIRST_COLUMNS[file] and name in header]
-        if full and len(self.numbers(file, *full)) < sum(1 for _ in read_rows(path)):
-            return f"{path} has rows without a finite {' or '.join(full)}, which are left out."
-        return None
 
 
 def finite(value: Any) -> float | None:

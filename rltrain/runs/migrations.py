@@ -1,11 +1,13 @@
 """Brings the checkpoints and the `run.json` of older formats to today's, as they are loaded."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rltrain.runtime.state import from_plain, to_plain
+from rltrain.runtime.storage import stamp
 
 _RENAMED = {  # compiled functions
     "Acting.act": "Acting.explore_kernel",
@@ -34,6 +36,16 @@ def upgraded_checkpoint(contents: dict[str, Any]) -> dict[str, Any]:
     if "envs" in collector:
         collector["envs"] = to_plain(_upgraded_envs(from_plain(collector["envs"])))
     return {"config": None} | contents | {"state": state}
+
+
+def info_in(contents: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """A checkpoint's copy of `run.json`. The first had none, and tell only the number of ranks."""
+    if copy := contents.get("info"):
+        return copy
+    other_ranks = list(folder.glob(f"checkpoints/{contents['step']:012d}.rank*"))
+    empty: dict[str, Any]
+    empty = {"final_evaluation": None, "best_evaluation": None, "env_files": [], "resumes": []}
+    return {**stamp("run"), **empty, "resolved": {"ranks": 1 + len(other_ranks)}}
 
 
 def why_rounding_differs(resolved: Mapping[str, Any]) -> str | None:

@@ -4,7 +4,7 @@ from pathlib import Path
 from types import NoneType
 from typing import Any
 
-from rltrain.runtime.storage import DamagedFile, load_tensors, stamp
+from rltrain.runtime.storage import DamagedFile, load_tensors
 
 _FIELDS: dict[str, Any] = {
     "status": str,
@@ -52,20 +52,12 @@ def check_info(info: dict[str, Any], path: Path) -> None:
 
 
 def info_in_checkpoint(folder: Path) -> dict[str, Any] | None:
-    """`run.json` as it was at the newest whole checkpoint, or None without one.
-
-    If the checkpoint holds no copy, `resolved` has only the number of ranks.
-    """
+    """`run.json` as it was at the newest whole checkpoint, or None without one."""
     if (contents := newest_checkpoint(folder)) is None:
         return None
-    step = contents["step"]
-    other_ranks = list(folder.glob(f"checkpoints/{step:012d}.rank*"))
-    least = {
-        **stamp("run"),
-        **{"final_evaluation": None, "best_evaluation": None, "env_files": [], "resumes": []},
-        "resolved": {"ranks": 1 + len(other_ranks)},
-    }
-    return (contents.get("info") or least) | {"status": "running", "step": step}
+    from rltrain.runs.migrations import info_in  # waits for torch
+
+    return info_in(contents, folder) | {"status": "running", "step": contents["step"]}
 
 
 def _names_a_file(entry: object) -> bool:

@@ -84,7 +84,7 @@ def _left_outside(policy: Policy) -> Iterator[str]:
     elif policy.origin.get("atari"):
         yield "Atari's frame skipping and scaling, as ale_py.AtariVectorEnv does them"
     if frames := max(part.stack for part in parts):
-        padding = "zero" if policy.origin.get("atari") else env.get("frame_padding", "reset")
+        padding = "zero" if policy.origin.get("atari") else env["frame_padding"]
         first = {"reset": "the first frame", "zero": "zeros"}.get(str(padding), padding)
         yield f"a stack of the latest {frames} frames, filled at first with {first}"
 

@@ -23,7 +23,7 @@ from rltrain.cli.hydra.internals import Layer, layers, make_hydra, tune_plugins
 from rltrain.cli.hydra.layers import preset_candidates, trace_overrides
 from rltrain.cli.hydra.overrides import GROUPS, choice_name, for_hydra, split
 from rltrain.cli.hydra.references import plain_values
-from rltrain.config.migrations import VERSION, stored_version, upgraded
+from rltrain.config.migrations import upgraded_if_old
 from rltrain.config.references import literal
 from rltrain.config.user_overrides import UserOverrides
 from rltrain.envs.spec import game_named, names_atari
@@ -74,8 +74,7 @@ class Composer:
 
     def add_file(self, name: str, values: dict[str, Any]) -> str:
         """Offer a file's values as a choice of `FILE_GROUP`, and return that choice."""
-        if (stored_version(values) or VERSION) < VERSION:
-            values = upgraded(values)
+        values = upgraded_if_old(values)
         config = as_hydra_config(values)
         algo = values.get("algo")
         if isinstance(algo, dict) and {"name", "_target_"} <= set(algo):
