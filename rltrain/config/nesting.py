@@ -15,9 +15,9 @@ def paths(values: Mapping[Any, Any]) -> Iterator[tuple[KeyPath, Any]]:
             yield (name,), value
 
 
-def leaves(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def leaves(values: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     """Yield each value that is not a mapping, with its dotted key."""
-    return ((prefix + ".".join(map(str, path)), value) for path, value in paths(values))
+    return ((".".join(map(str, path)), value) for path, value in paths(values))
 
 
 def mapped(value: Any, change: Callable[[str, Any], Any], key: str = "") -> Any:

@@ -45,7 +45,6 @@ class StoredRun:
 
     @property
     def cost_limit(self) -> float | None:
-        """The run's `algo.cost_limit`."""
         return finite(self.config.get("algo", {}).get("cost_limit"))
 
     @property

@@ -217,7 +217,6 @@ def as_data(ranking: Ranking, metric: Metric) -> list[dict[str, Any]]:
 
 
 def as_text(ranking: Ranking, metric: Metric) -> str:
-    """A table for each env."""
     return "\n\n".join(
         f"{printable(_caption(env, metric))}\n{aligned(*_cells(standings, metric))}"
         for env, standings in ranking.items()

@@ -73,7 +73,6 @@ def pooled_curves(ranking: Ranking, metric: Metric, source: str, notify: Notify)
 
 
 def has_cost(standing: Standing) -> bool:
-    """Whether a group has a cost to show."""
     return standing.cost is not None or standing.group.cost_limit is not None
 
 

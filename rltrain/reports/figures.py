@@ -65,7 +65,6 @@ class Plot:
     columns: list[str]  # step, time or scores
 
     def shows_cost(self) -> bool:
-        """Whether one of its rows is the cost."""
         return any(metric == metric.cost() for metric in self.metrics)
 
 
@@ -106,7 +105,6 @@ def write_figures(folder: Path, plots: list[Plot], notify: Notify) -> list[str]:
 
 
 def draw_figures(plots: list[Plot]) -> Iterator[tuple[str, Figure]]:
-    """Each plot's env and figure."""
     named = [[each.group.label for each in plot.standings[:_MOST_NAMED]] for plot in plots]
     everywhere = set(itertools.chain(*named))
     for plot, labels in zip(plots, named, strict=True):

@@ -32,7 +32,6 @@ class Group:
 
     @property
     def cost_limit(self) -> float | None:
-        """Its runs' `algo.cost_limit`."""
         return self.runs[0].cost_limit
 
 

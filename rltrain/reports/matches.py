@@ -41,7 +41,6 @@ class Pairing:
         return Pairing(self.second, self.first, *counts, points, self.returns[::-1])
 
     def counts(self) -> dict[str, int]:
-        """The wins, draws and losses, by those names."""
         return {"wins": self.wins, "draws": self.draws, "losses": self.losses}
 
     def interval(self, count: int) -> list[float]:

@@ -44,7 +44,6 @@ class Checkpoints:
         self._all_lost = ranks.count() == 1 and not self.exist()  # ranks would have to agree
 
     def exist(self) -> bool:
-        """Whether there is any checkpoint."""
         return bool(checkpoint_files(self._run.path))
 
     def is_due(self, before: int, step: int) -> bool:

@@ -226,7 +226,6 @@ class CsvLog:
             os.fsync(file.fileno())
 
     def close(self) -> None:
-        """Let go of the file."""
         if self._held:
             self._held.close()
         self._held = None

@@ -13,7 +13,6 @@ _MOST_POINTS = 4_000
 
 
 def draw_curve(folder: Path, title: str) -> None:
-    """Draw `curve.png` from the CSV files in `folder`."""
     from matplotlib.figure import Figure  # slow to import, and only needed at the end
     from matplotlib.ticker import EngFormatter
 

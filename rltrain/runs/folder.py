@@ -45,7 +45,6 @@ class RunFolder:
 
     @property
     def config_file(self) -> Path:
-        """The path of `config.yaml`."""
         return self.path / "config.yaml"
 
     @property
@@ -119,7 +118,6 @@ class RunFolder:
                 time.sleep(pause)
 
     def read_info_file(self) -> dict[str, Any]:
-        """What `run.json` holds."""
         return storage.load_json(self._info_file, "run")
 
     def read_info(self) -> dict[str, Any]:
@@ -161,7 +159,6 @@ class RunFolder:
         self.info = storage.as_stored_in_json(info | fields) if self._claim else None
 
     def write_config(self, values: dict[str, Any]) -> None:
-        """Write `config.yaml`."""
         self.write(lambda: storage.write_text(self.config_file, config_text(values)))
 
 
@@ -248,6 +245,5 @@ class Claim:
         return claim
 
     def release(self, remove_file: bool = False) -> None:
-        """Give the folder up."""
         self._lock.release(remove_file and self.is_in_place())
         self._handle.close()

@@ -38,12 +38,10 @@ def check_label(label: str) -> None:
 
 
 def result_file(folder: Path, label: str) -> Path:
-    """Where the run in `folder` keeps the result of that label."""
     return folder / f"eval-{_composed(label)}.json"
 
 
 def labels_in(folder: Path) -> list[str]:
-    """The labels of which the run in `folder` has a result."""
     return sorted(path.stem.removeprefix("eval-") for path in folder.glob("eval-*.json"))
 
 

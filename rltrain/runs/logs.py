@@ -48,7 +48,6 @@ class Logs:
             tracker.log(step, row)
 
     def add_rows(self, name: str, rows: Sequence[Row]) -> None:
-        """Add rows to the CSV file of that name."""
         self._folder.write(lambda: self._files[name].append(rows))
 
     def flush(self) -> None:
@@ -64,7 +63,6 @@ class Logs:
         self._folder.write(flush_all)
 
     def close(self) -> None:
-        """Let go of the files."""
         for file in self._files.values():
             file.close()
         if self._events:

@@ -58,7 +58,6 @@ class EventFile:
             new.flush()
 
     def close(self) -> None:
-        """Close the file."""
         self._file.close()
 
     def _write(self, event: Event) -> None:

@@ -89,7 +89,6 @@ class Terminal:
         return has_a_frame or step >= self._total or time.monotonic() >= self._next_line
 
     def show_progress(self, step: int, mean_return: float | None) -> None:
-        """Show how far the training is."""
         now = time.monotonic()
         speed = (step - self._first_step) / max(now - self._started, 1e-9)
         left = f"{timedelta(seconds=round((self._total - step) / speed))} left"
@@ -194,7 +193,6 @@ class Bar(Live):
         self._next_frame = 0.0
 
     def is_due(self) -> bool:
-        """Whether it is time for a new frame."""
         return time.monotonic() >= self._next_frame
 
     def show(self, share: float, texts: Sequence[str]) -> None:

@@ -66,7 +66,6 @@ class Display:
         )
 
     def advance(self, job: Job, step: int, mean_return: float | None) -> None:
-        """Move the job's bar."""
         text = f"step {step:,}  return {format_score(mean_return)}"
         self._bars.update(self._tasks[job.name], completed=step, text=text)
 

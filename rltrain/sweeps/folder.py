@@ -44,7 +44,6 @@ class SweepFolder:
         return load_json(self._file, "sweep")
 
     def jobs(self) -> dict[str, Job]:
-        """The listed jobs, by name."""
         stored = self.read()
         directory = stored.get("directory")
         return {

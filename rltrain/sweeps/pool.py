@@ -29,7 +29,6 @@ class Pool:
         self._running: dict[int, _Running] = {}
 
     def has_room(self) -> bool:
-        """Whether one more job can start."""
         return len(self._running) < self._slots
 
     def is_busy(self) -> bool:

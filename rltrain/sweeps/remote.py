@@ -26,7 +26,6 @@ class Submission:
         self._stopped = False
 
     def run(self, number: int) -> JobResult:
-        """Train the batch's job with this number."""
         context, (name, overrides) = with_own_clock(self._context), self._jobs[number]
         job = replace(SweepFolder(context.folder).jobs()[name], overrides=overrides)
         if is_under_submitit():

@@ -32,7 +32,6 @@ algorithms that fit it. Exits 1 if it finds a fault.
 
 
 def main(words: Sequence[str]) -> int:
-    """Check the env that the words name, and return 1 if it has a fault."""
     if not words[1:]:
         raise BadInput("Name an env: rltrain check env=./maze.py:Maze")
     flags = read_training_flags(words[1:])

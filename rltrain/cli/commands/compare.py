@@ -41,8 +41,6 @@ _PANELS = ("step", "time", "scores", "cost")
 
 
 class CompareCommand(Options):
-    """The keys of `rltrain compare`."""
-
     metric: str = "return"
     better: Literal["lower", "higher"] | None = None
     curve: str | None = None  # by default eval, where there are evaluations
@@ -56,7 +54,6 @@ class CompareCommand(Options):
 
 
 def main(words: Sequence[str]) -> int:
-    """Compare the runs that the words name."""
     flags = read_flags(words, json=True)
     notes: list[str] = []
     try:

@@ -62,8 +62,6 @@ _SCORING = {"checkpoint", "episodes", "deterministic", "seed", "length_cap", "en
 
 
 class EvalCommand(PlayOptions):
-    """The keys of `rltrain eval`."""
-
     label: str | None = None
     episodes: Count | None = None
     device: str = "cpu"
@@ -73,7 +71,6 @@ class EvalCommand(PlayOptions):
 
 
 def main(words: Sequence[str]) -> int:
-    """Evaluate what the words name."""
     flags, terminal = read_flags(words, json=True), Terminal()
     paths, command = _read_words(flags.words, terminal)
     is_one = len(paths) == 1 and not _holds_runs(paths[0])

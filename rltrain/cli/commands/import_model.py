@@ -58,7 +58,6 @@ class ImportCommand(Options):
 
 
 def main(words: Sequence[str]) -> int:
-    """Convert a Stable-Baselines3 model into a policy file, and return the exit status."""
     given = read_flags(words).words
     env_words = [word for word in given[1:] if is_under(split(word)[0], "env")]
     if not any(split(word)[0] in ("env", "env.id") for word in env_words):

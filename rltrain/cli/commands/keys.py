@@ -47,15 +47,12 @@ _WIDEST_SETTING, _NARROWEST_MEANING = 36, 30  # columns
 
 
 class Key(NamedTuple):
-    """A row of the listing."""
-
     key: str
     value: Any
     meaning: str
 
 
 def main(words: Sequence[str]) -> int:
-    """List the keys that the words ask for."""
     flags = read_flags(words, json=True, config_dir=True)
     wanted = [word for word in flags.words if "=" not in word and not is_config_file(word)]
     keys = _keys([word for word in flags.words if word not in wanted], flags.config_dir)

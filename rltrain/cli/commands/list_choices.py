@@ -37,8 +37,6 @@ _MOST_NAMES = 24  # of a family of envs, in the overview
 
 
 class Choice(NamedTuple):
-    """A row of the listing."""
-
     kind: str
     name: str
     about: str
@@ -46,7 +44,6 @@ class Choice(NamedTuple):
 
 
 def main(words: Sequence[str]) -> int:
-    """List the choices that the words ask for."""
     flags = read_flags(words, json=True, config_dir=True)
     kinds = [kind for kind in _KINDS if {kind, f"{kind}s"} & set(flags.words)] or list(_KINDS)
     wanted = [word for word in flags.words if word.removesuffix("s") not in _KINDS]

@@ -34,7 +34,6 @@ _COLUMNS = (
 
 
 def main(words: Sequence[str]) -> int:
-    """List the runs below the folder that the words name."""
     flags = read_flags(words, json=True)
     if len(flags.words) > 1:
         raise BadInput("ls takes one folder, and looks through all below it: rltrain ls FOLDER")

@@ -43,15 +43,12 @@ _GAME_KEYS = {"id", "kwargs", "wrappers", "max_episode_steps", "frame_stack", "t
 
 
 class MatchCommand(PlayOptions):
-    """The keys of `rltrain match`."""
-
     episodes: Count = 100
     deterministic: bool = False
     seed: Natural = 0
 
 
 def main(words: Sequence[str]) -> int:
-    """Play every pair of the named players, and print the results."""
     flags = read_flags(words, json=True)
     names = [word for word in flags.words if "=" not in word or Path(word).expanduser().exists()]
     command = MatchCommand.read(word for word in flags.words if word not in names)

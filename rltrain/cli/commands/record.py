@@ -38,14 +38,11 @@ It needs the extra: pip install ".[minari]\""""
 
 
 class RecordCommand(PlayOptions):
-    """The keys of `rltrain record`."""
-
     out: str
     episodes: Count = 100
 
 
 def main(words: Sequence[str]) -> int:
-    """Write a policy's episodes as a Minari data set, and return the exit status."""
     given = read_flags(words).words
     if len(given) < 2:
         raise BadInput("Name a policy and a new folder: rltrain record RUN_OR_POLICY out=data/mine")

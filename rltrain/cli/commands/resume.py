@@ -32,7 +32,6 @@ For a job that may be requeued, add dir=FOLDER resume=auto to its training comma
 
 
 def main(words: Sequence[str]) -> int:
-    """Go on with the run or sweep that the words name, and return the exit status."""
     flags = read_flags(words, config_dir=True)
     if not flags.words:
         raise BadInput("Name the run's or the sweep's folder: rltrain resume RUN [steps=2e6]")

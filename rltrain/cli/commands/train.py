@@ -8,7 +8,6 @@ from rltrain.cli.hydra.single_run import refuse_sweep_settings, run_as_job, show
 
 
 def main(words: Sequence[str]) -> int:
-    """Train as the words say, and return the exit status."""
     flags = read_training_flags(words)
     if flags.multirun:
         from rltrain.cli.commands import sweep

@@ -183,7 +183,6 @@ class Composer:
         return self._options[group]
 
     def has(self, group: str, choice: str) -> bool:
-        """Whether the group has this choice."""
         folder, _, name = f"{group}/{choice}".rpartition("/")
         return name in self.options(folder)
 

@@ -44,11 +44,9 @@ class HydraLauncher:
             self._context = HydraContext(composer.hydra.config_loader, Callbacks(config))
 
     def settings(self) -> Any:
-        """The launcher's config as plain values."""
         return OmegaConf.to_container(self._config.hydra.launcher)
 
     def blaming(self, job: Job) -> AbstractContextManager[None]:
-        """In here, `BadInput` about a key of the job's config file gets that file and line."""
         return self._composer.blaming_file(job.overrides)
 
     @contextmanager

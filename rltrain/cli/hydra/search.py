@@ -41,7 +41,6 @@ _MOST_KEYS_IN_A_NAME = 3
 
 
 def run_search(swept: SweptJobs, words: Sequence[str]) -> int:
-    """Start the search or go on with it, and return the exit status."""
     first = swept.job(swept.keys.first())
     with sweep_folder([first], is_search=True) as folder:
         plan = plan_search(swept, words, folder)
@@ -135,7 +134,6 @@ class ComposedSpace:
         return self._swept.keys.name(shown, seed, number)
 
     def job(self, name: str, words: Sequence[str], seed: int, label: str | None = None) -> Job:
-        """The run with `words` over the untuned default. Raises `BadInput`."""
         named = [for_hydra(f"label={label}", sweeping=False)] if label else []
         job = self._composed([*words, *named, f"++seed={seed}"], name)
         steps = job.values["steps"]

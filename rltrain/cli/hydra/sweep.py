@@ -47,7 +47,6 @@ class SweptKeys:
                 raise BadInput(f"{typed(each)} holds no value. A range stops before its end.")
 
     def first(self) -> list[str]:
-        """The overrides of the first job."""
         return list(map(first_word, self._parsed))
 
     def grid(self) -> list[list[str]]:

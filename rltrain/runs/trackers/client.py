@@ -129,7 +129,6 @@ class TrackerClient:
         self.notices: deque[str] = deque()
 
     def start(self) -> None:
-        """Start the tracker."""
         self._thread.start()
 
     def log(self, step: int, metrics: Mapping[str, float]) -> None:

@@ -53,15 +53,12 @@ class MLflow:
         self._metrics = []
 
     def add_video(self, step: int, path: Path) -> None:
-        """Store the file among the artifacts."""
         self._client.log_artifact(self._id, str(path), "videos")
 
     def add_policy(self, path: Path) -> None:
-        """Store the file among the artifacts."""
         self._client.log_artifact(self._id, str(path))
 
     def close(self, status: str) -> None:
-        """End the run."""
         self._client.set_terminated(self._id, _STATUSES[status])
 
     def _experiment(self, project: str | None) -> str:

@@ -49,7 +49,6 @@ class Tracking:
         return True
 
     def log(self, step: int, metrics: Mapping[str, float]) -> None:
-        """Queue a row for each tracker."""
         for client in self._clients:
             client.log(step, metrics)
         self._pass_on_news()

@@ -45,7 +45,6 @@ class WeightsAndBiases:
         self._note_last_step()
 
     def log(self, step: int, metrics: Mapping[str, float]) -> None:
-        """Add a row to the run's history."""
         self._run.log({**metrics, "step": step})
         self.last_step = step
 
@@ -55,7 +54,6 @@ class WeightsAndBiases:
         self._run.log({name: wandb.Video(str(path), format="mp4"), "step": step})
 
     def add_policy(self, path: Path) -> None:
-        """Add the file to the run's artifact."""
         self._policies.add_file(str(path))
 
     def close(self, status: str) -> None:

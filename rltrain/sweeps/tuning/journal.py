@@ -44,7 +44,6 @@ class TrialInfo:
 
     @classmethod
     def of(cls, trial: FrozenTrial) -> "TrialInfo":
-        """From one of Optuna's trials."""
         notes = trial.user_attrs
         return cls(
             trial.number,

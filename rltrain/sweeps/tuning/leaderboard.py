@@ -59,7 +59,6 @@ class Leaderboard:
         return self._notes.get("no score") if has_tried and not self.ranked else None
 
     def wants_a_trial(self) -> bool:
-        """Whether another trial is to start."""
         return len(self.trials) < self.plan.options.trials and not self.given_up()
 
     def trials_have_ended(self) -> bool:

@@ -105,7 +105,6 @@ def print_summary(shown: Path, board: Leaderboard) -> None:
 
 
 def print_next_steps(shown: Path, board: Leaderboard) -> None:
-    """Print the commands that follow a search."""
     plan = board.plan
     if any(each.causes for each in board.reruns()):
         show(f"To repeat the reruns that have failed: rltrain resume {quoted(str(shown))}")

@@ -137,7 +137,6 @@ class SweeperOptions(Options):
 
     @classmethod
     def of(cls, section: dict[str, Any]) -> "SweeperOptions":
-        """Validate the section."""
         if section.get("storage"):
             raise BadInput("The study is kept in dir, as study.log. Remove the storage key.")
         if isinstance(section.get("direction"), list):
