@@ -13,6 +13,7 @@ import optuna
 from filelock import Timeout
 from optuna.pruners import SuccessiveHalvingPruner
 from optuna.storages.journal import JournalFileBackend, JournalStorage
+from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from rltrain.runtime.storage import DamagedFile
@@ -78,7 +79,7 @@ class Journal:
         """Start the study, unless the file holds it."""
         with self.lock:
             if not self._storage.get_all_studies():
-                direction = "minimize" if lower_leads else "maximize"
+                direction = StudyDirection.MINIMIZE if lower_leads else StudyDirection.MAXIMIZE
                 optuna.create_study(
                     storage=self._storage, study_name=self._name, direction=direction
                 )
