@@ -44,12 +44,10 @@ class SweepFolder:
         return load_json(self._file, "sweep")
 
     def jobs(self) -> dict[str, Job]:
-        """The listed jobs, by name."""
         stored = self.read()
+        directory = stored.get("directory")
         return {
-            name: Job(
-                name, upgraded_job(job["config"], stored.get("directory")), [], job["environment"]
-            )
+            name: Job(name, upgraded_job(job["config"], directory), [], job["environment"])
             for name, job in stored["jobs"].items()
         }
 

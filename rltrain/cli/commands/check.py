@@ -32,7 +32,6 @@ algorithms that fit it. Exits 1 if it finds a fault.
 
 
 def main(words: Sequence[str]) -> int:
-    """Check the env that the words name, and return 1 if it has a fault."""
     if not words[1:]:
         raise BadInput("Name an env: rltrain check env=./maze.py:Maze")
     flags = read_training_flags(words[1:])
@@ -44,10 +43,8 @@ def main(words: Sequence[str]) -> int:
         config = read_config(composer.values(overrides))
     env, faults = config.run.env, 0
     for own in [env.model_copy(update={"tasks": [task]}) for task in env.tasks] or [env]:
-        with (
-            redirect_stdout(sys.stderr),
-            working_in(env.workdir),
-        ):  # an env's prints are not results
+        # An env's prints are not results.
+        with redirect_stdout(sys.stderr), working_in(env.workdir):
             findings = check_env(own)
         faults += len(findings.faults)
         _show_findings(own.name(), findings)

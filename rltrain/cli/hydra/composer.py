@@ -23,7 +23,7 @@ from rltrain.cli.hydra.internals import Layer, layers, make_hydra, tune_plugins
 from rltrain.cli.hydra.layers import preset_candidates, trace_overrides
 from rltrain.cli.hydra.overrides import GROUPS, choice_name, for_hydra, split
 from rltrain.cli.hydra.references import plain_values
-from rltrain.config.migrations import VERSION, stored_version, upgraded
+from rltrain.config.migrations import upgraded_if_old
 from rltrain.config.references import literal
 from rltrain.config.user_overrides import UserOverrides
 from rltrain.envs.spec import game_named, names_atari
@@ -61,9 +61,8 @@ class Composer:
         choices = []
         for file in map(read_file, files):
             with file.blamed(typed_keys=()), hydra_errors():
-                choices.append(
-                    self.add_file(str(file.path), {"label": file.path.stem} | file.values)
-                )
+                values = {"label": file.path.stem} | file.values
+                choices.append(self.add_file(str(file.path), values))
             self.files[choices[-1]] = file
         return [f"{FILE_GROUP}={','.join(choices)}", *overrides] if choices else overrides
 
@@ -75,8 +74,7 @@ class Composer:
 
     def add_file(self, name: str, values: dict[str, Any]) -> str:
         """Offer a file's values as a choice of `FILE_GROUP`, and return that choice."""
-        if (stored_version(values) or VERSION) < VERSION:
-            values = upgraded(values)
+        values = upgraded_if_old(values)
         config = as_hydra_config(values)
         algo = values.get("algo")
         if isinstance(algo, dict) and {"name", "_target_"} <= set(algo):
@@ -132,9 +130,8 @@ class Composer:
         """Which values of `config` the user chose. `overrides` are those that were typed."""
         if not any(config.get(key) for key in ("resume", "init_from")):
             return None  # nothing else lays a claim to the values, and tracing them is slow
-        named = self._chosen | self._named.get(
-            dict(map(split, overrides)).get(FILE_GROUP, ""), set()
-        )
+        file = dict(map(split, overrides)).get(FILE_GROUP, "")
+        named = self._chosen | self._named.get(file, set())
         merged = [layer for layer in self.layers(overrides_of(config)) if layer.path != PRIMARY]
         return trace_overrides(merged, overrides, named)
 
@@ -186,7 +183,6 @@ class Composer:
         return self._options[group]
 
     def has(self, group: str, choice: str) -> bool:
-        """Whether the group has this choice."""
         folder, _, name = f"{group}/{choice}".rpartition("/")
         return name in self.options(folder)
 
@@ -204,10 +200,8 @@ class Composer:
 
     def _lacks_default_preset(self, choices: Mapping[str, str]) -> bool:
         preset = choices["preset"]
-        is_default = (
-            "preset" not in self._chosen and preset == f"{choices['algo']}/{choices['env']}"
-        )
-        return is_default and not self.has("preset", preset)
+        is_default = preset == f"{choices['algo']}/{choices['env']}"
+        return is_default and "preset" not in self._chosen and not self.has("preset", preset)
 
     def _names_own_group(self, word: str) -> bool:
         """Whether the word adds a group from --config-dir, as in `+experiment=long`."""

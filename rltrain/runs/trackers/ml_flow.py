@@ -34,10 +34,8 @@ class MLflow:
             experiment = self._experiment(run.project)
         self._is_a_database = uri.startswith(_DATABASES)
         earlier = self._client.search_runs([experiment], f"tags.`rltrain.id` = '{run.id}'")
-        if earlier:
-            own = earlier[0]
-        else:
-            own = self._client.create_run(experiment, tags={"rltrain.id": run.id})
+        tags = {"rltrain.id": run.id}
+        own = earlier[0] if earlier else self._client.create_run(experiment, tags=tags)
         self._id, self.last_step = own.info.run_id, run.step if earlier else 0
         self._client.update_run(self._id, "RUNNING", run.name[:_LONGEST_NAME])
         self._describe(run, own.data.params)
@@ -55,15 +53,12 @@ class MLflow:
         self._metrics = []
 
     def add_video(self, step: int, path: Path) -> None:
-        """Store the file among the artifacts."""
         self._client.log_artifact(self._id, str(path), "videos")
 
     def add_policy(self, path: Path) -> None:
-        """Store the file among the artifacts."""
         self._client.log_artifact(self._id, str(path))
 
     def close(self, status: str) -> None:
-        """End the run."""
         self._client.set_terminated(self._id, _STATUSES[status])
 
     def _experiment(self, project: str | None) -> str:

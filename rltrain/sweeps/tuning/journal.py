@@ -45,7 +45,6 @@ class TrialInfo:
 
     @classmethod
     def of(cls, trial: FrozenTrial) -> "TrialInfo":
-        """From one of Optuna's trials."""
         notes = trial.user_attrs
         return cls(
             trial.number,
@@ -95,9 +94,8 @@ class Journal:
     def trial(self, study: optuna.Study, index: int) -> optuna.Trial:
         """An unfinished trial, which another process may have begun."""
         study_id = self._storage.get_study_id_from_name(self._name)
-        return optuna.Trial(
-            study, self._storage.get_trial_id_from_study_id_trial_number(study_id, index)
-        )
+        trial_id = self._storage.get_trial_id_from_study_id_trial_number(study_id, index)
+        return optuna.Trial(study, trial_id)
 
     def frozen_trials(self) -> list[FrozenTrial]:
         """All trials so far, as Optuna has them."""
