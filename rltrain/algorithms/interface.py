@@ -29,7 +29,7 @@ from rltrain.data.prioritized import PriorityOptions
 from rltrain.data.rollout import Rollout
 from rltrain.datasets.contents import DataSet
 from rltrain.envs.spec import Call, EnvOptions
-from rltrain.errors import BadInput
+from rltrain.errors import BadInput, Notify
 from rltrain.maths.schedules import Scheduled, delayed
 from rltrain.networks.actor import Architecture
 from rltrain.networks.critics import EnsembleOptions
@@ -167,7 +167,7 @@ class Setup:
     bf16: bool
     seeds: Seeds
     compiler: Compiler
-    notify: Callable[[str], None]
+    notify: Notify
     describe: Callable[[str, str], None]  # adds a row to the start banner
     init_from: Path | None = None
     data: DataSet | None = None  # the episodes that the key `data` names

@@ -15,6 +15,7 @@ from rltrain.compile.recorder import is_a_users_method
 from rltrain.compile.recording import Function, Recording, record
 from rltrain.compile.self_check import CheckResult
 from rltrain.compile.trace import Untraceable
+from rltrain.errors import Notify
 
 T = TypeVar("T")
 Waiting = Callable[[], AbstractContextManager[object]]  # shows the user that a slow build is on
@@ -177,7 +178,7 @@ class Compiler:
             problems = (f"{' and '.join(names)} {why}" for why, names in names_by_reason.items())
             raise CannotCompile("; ".join(problems))
 
-    def compile_or_say_why(self, doing: str, notify: Callable[[str], None]) -> None:
+    def compile_or_say_why(self, doing: str, notify: Notify) -> None:
         """Compile what can be, with a notice of what is `doing` eagerly, now or later."""
 
         def say(reason: object) -> None:

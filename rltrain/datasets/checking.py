@@ -11,7 +11,7 @@ from gymnasium import Space, spaces
 from rltrain.datasets import screens
 from rltrain.datasets.contents import DataSet
 from rltrain.envs.vector.interface import Envs, random_actions
-from rltrain.errors import BadInput
+from rltrain.errors import BadInput, Notify
 from rltrain.spaces.actions import Actions, BoxActions
 from rltrain.spaces.describing import leaves
 from rltrain.spaces.nesting import leaves_of
@@ -174,7 +174,7 @@ class Checker:
             self.refuse(f"{problem}: row {place[0]:,} holds {values[place]:g}. {fix}.")
 
 
-def check_scale(data: DataSet, space: Space, envs: Envs, notify: Callable[[str], None]) -> None:
+def check_scale(data: DataSet, space: Space, envs: Envs, notify: Notify) -> None:
     """Refuse observations in other units than those of `envs`, whose raw space is `space`."""
     boxes = {tuple(path): leaf for path, leaf in leaves(space, [])}
     for key, part in envs.observations.parts.items():

@@ -1,6 +1,5 @@
 """From the key `data` to episodes that suit a run's spaces."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from rltrain.datasets.contents import DataSet
 from rltrain.datasets.minari_files import MinariFiles
 from rltrain.datasets.npz import NpzFile
 from rltrain.envs.wrappers.observations import first_value
+from rltrain.errors import Notify
 from rltrain.spaces.actions import Actions
 from rltrain.spaces.observations import (
     MASK,
@@ -34,7 +34,7 @@ def load_data(
     name: str,
     observations: Observations,
     actions: Actions,
-    notify: Callable[[str], None],
+    notify: Notify,
     env: EnvFacts | None = None,
 ) -> DataSet:
     """Read and check a data set. Its `obs` has every part of `observations`, added ones too."""

@@ -3,7 +3,7 @@
 import json
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from rltrain.datasets import screens
 from rltrain.datasets.checking import Checker
 from rltrain.datasets.contents import DataSet, refuse_past_memory
 from rltrain.datasets.npz import unmarked_ends
-from rltrain.errors import BadInput, import_extra
+from rltrain.errors import BadInput, Notify, import_extra
 from rltrain.spaces.observations import MASK
 
 MASK_INFO = "action_mask"  # the key in `infos` of a mask that is not in the observation
@@ -57,7 +57,7 @@ class MinariFiles:
         masks = (next(self._read(1))["infos"] or {}).get(MASK_INFO)
         return masks[0] if isinstance(masks, np.ndarray) else None
 
-    def read(self, check: Checker, notify: Callable[[str], None]) -> DataSet:
+    def read(self, check: Checker, notify: Notify) -> DataSet:
         obs = list[dict[str, np.ndarray]]()
         actions, rewards, terminated, unmarked = [], [], [], 0
         for episode in self._read(self._episodes):
@@ -97,7 +97,7 @@ class MinariFiles:
             mean_return=math.fsum(each.sum(dtype=float) for each in rewards) / len(rewards),
         )
 
-    def _check_screens(self, first: Any, check: Checker, notify: Callable[[str], None]) -> None:
+    def _check_screens(self, first: Any, check: Checker, notify: Notify) -> None:
         if not screens.are_raw(np.asarray(first), check.observations.parts["obs"].frame_shape):
             return
         skip = self._env_kwargs.get("frameskip")

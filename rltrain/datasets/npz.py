@@ -13,11 +13,9 @@ from gymnasium import Space, spaces
 from rltrain.datasets import guessing
 from rltrain.datasets.checking import Checker
 from rltrain.datasets.contents import DataSet, refuse_past_memory
-from rltrain.errors import BadInput
+from rltrain.errors import BadInput, Notify
 from rltrain.spaces.nesting import leaves_of
 from rltrain.spaces.observations import MASK
-
-Notify = Callable[[str], None]
 
 _NEEDED = ("observations", "actions", "rewards", "terminals")
 _KNOWN = (*_NEEDED, "timeouts", "next_observations", "action_masks")

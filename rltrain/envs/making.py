@@ -1,7 +1,7 @@
 """From the `env` section to a vector of envs."""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from contextlib import ExitStack
 from typing import Any
 

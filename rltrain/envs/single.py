@@ -22,7 +22,7 @@ from rltrain.envs.user_code import as_declared, find_target, invoke
 from rltrain.envs.vector.interface import TooManyInstances
 from rltrain.envs.vector.serial import SerialEnvs
 from rltrain.envs.wrappers.adapters import OLD_API, FreshWorld, StandardStep, reset_takes
-from rltrain.errors import BadInput, Notify, ignore, RunFailure, suggest
+from rltrain.errors import BadInput, Notify, RunFailure, ignore, suggest
 
 _EXTRAS = ("box2d", "mujoco")
 _LIBRARIES = ("gymnasium.", "envpool.")  # whose factories of vector envs take `**kwargs`

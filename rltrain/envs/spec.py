@@ -1,7 +1,7 @@
 """The `env` section: which envs to make."""
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager, chdir, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,7 +25,7 @@ from rltrain.config.options import (
 from rltrain.data.episodes import COLUMNS
 from rltrain.envs.layers import is_stock
 from rltrain.envs.schedule import Setting
-from rltrain.errors import BadInput
+from rltrain.errors import BadInput, Notify, ignore
 
 SELF, RANDOM = "self", "random"  # the opponents that are no saved policy
 
@@ -239,9 +239,7 @@ def _laid_over(kwargs: dict[str, Any], over: dict[str, Any], nested: str) -> dic
     return kwargs | over if nested == "replace" else merged(kwargs, over)
 
 
-def working_in(
-    workdir: str | None, notify: Callable[[str], None] = lambda notice: None
-) -> AbstractContextManager[object]:
+def working_in(workdir: str | None, notify: Notify = ignore) -> AbstractContextManager[object]:
     """Make `workdir` the working directory for a while, unless it is so already, or is gone."""
     if workdir is None or Path(workdir) == Path.cwd():
         return nullcontext()

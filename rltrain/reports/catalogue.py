@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,7 +12,7 @@ import numpy as np
 import yaml
 
 from rltrain.config.references import unescaped
-from rltrain.errors import BadInput
+from rltrain.errors import BadInput, Notify
 from rltrain.reports.migrations import flaw_without_a_checksum
 from rltrain.reports.text import counted, natural_order
 from rltrain.runs import csv_log
@@ -21,8 +21,6 @@ from rltrain.runs.folder import LOCK_FILE, RunFolder
 from rltrain.runs.recovery import checkpoint_files
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # ten times as fast
-
-Notify = Callable[[str], None]
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ a checkpoint exists only once all of it does.
 """
 
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 from rltrain.config.options import Count, Duration, Options, described, seconds
+from rltrain.errors import Notify
 from rltrain.maths.schedules import passes_multiple
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.migrations import upgraded_checkpoint
@@ -65,7 +65,7 @@ class Checkpoints:
             self._write(step, state)
         self._saved_at, self._all_lost = time.monotonic(), False
 
-    def load_newest(self, notify: Callable[[str], None]) -> dict[str, Any] | None:
+    def load_newest(self, notify: Notify) -> dict[str, Any] | None:
         """The contents of the newest whole checkpoint, or None if none was ever written."""
         damaged: list[Path] = []
         names = ranks.from_leader(lambda: [path.name for path in checkpoint_files(self._run.path)])

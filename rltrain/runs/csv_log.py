@@ -11,7 +11,7 @@ from itertools import islice, pairwise
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from rltrain.errors import BadInput
+from rltrain.errors import BadInput, Notify
 from rltrain.runs.csv_files import (
     Row,
     UnreadableTable,
@@ -179,7 +179,7 @@ class CsvLog:
     def __init__(self, path: Path) -> None:
         self.path, self.written = path, Written()
         self._held: BinaryIO | None = None  # it outlives a file that is deleted or replaced
-        self._notify: Callable[[str], None] = lambda _: None
+        self._notify: Notify = lambda _: None
 
     def check(self, step: int) -> None:
         """Raise `BadInput` if the rows up to `step` are needed but cannot be read."""
@@ -194,7 +194,7 @@ class CsvLog:
                 "without its rows."
             ) from None
 
-    def open(self, step: int, notify: Callable[[str], None]) -> None:
+    def open(self, step: int, notify: Notify) -> None:
         """Drop what the run wrote after the state that was loaded, which is that of `step`."""
         self._notify = notify
         self._mend(step)

@@ -1,9 +1,10 @@
 """Where a run's metrics go: its CSV files, TensorBoard and the trackers."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
+from rltrain.errors import Notify
 from rltrain.runs.csv_files import Row
 from rltrain.runs.csv_log import FIRST_COLUMNS, CsvLog, Written
 from rltrain.runs.folder import RunFolder
@@ -25,7 +26,7 @@ class Logs:
         for file in self._files.values():
             file.check(step)
 
-    def open(self, step: int, logged_step: int, notify: Callable[[str], None]) -> None:
+    def open(self, step: int, logged_step: int, notify: Notify) -> None:
         """Start writing after `step`, and drop what the run wrote beyond the loaded state.
 
         `logged_step` is that of the state's last metrics: `step` itself may be logged after a save.

@@ -5,7 +5,7 @@ import os
 import platform
 import shlex
 import subprocess
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
@@ -16,6 +16,7 @@ import torch
 
 import rltrain
 from rltrain.config.secrets import fingerprint, hidden_in_words, secrets_of
+from rltrain.errors import Notify
 from rltrain.system.resources import cpu_name
 
 _PACKAGES = ("torch", "gymnasium", "numpy", "hydra-core", "ale-py", "mujoco", "box2d")
@@ -60,16 +61,14 @@ def source_file(path: Path) -> dict[str, str | None]:
     return {"path": str(path), "sha256": _digest(path), "git_commit": commit}
 
 
-def notice_changes(
-    files: list[Path], recorded: list[dict[str, str]], notify: Callable[[str], None]
-) -> None:
+def notice_changes(files: list[Path], recorded: list[dict[str, str]], notify: Notify) -> None:
     """`recorded` holds the earlier results of `source_file` for `files`, which may have moved."""
     for path, earlier in zip(files, recorded, strict=False):
         if path.is_file() and _digest(path) != earlier["sha256"]:
             notify(f"{path} has changed since the run started.")
 
 
-def notice_variables(info: Mapping[str, Any], notify: Callable[[str], None]) -> None:
+def notice_variables(info: Mapping[str, Any], notify: Notify) -> None:
     """`info` is the run.json of a run whose envs are about to be made again."""
     for name, earlier in info.get("variables", {}).items():
         if name in os.environ and fingerprint(os.environ[name]) != earlier:

@@ -1,16 +1,16 @@
 """From a Gymnasium observation space to its parts."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from gymnasium import Space, spaces
 
-from rltrain.errors import BadInput, suggest
+from rltrain.errors import BadInput, Notify, suggest
 from rltrain.spaces.observations import Described, Observations, Part, Path
 
 
 def describe_observations(
-    space: Space, notify: Callable[[str], None], privileged: Sequence[str] = ()
+    space: Space, notify: Notify, privileged: Sequence[str] = ()
 ) -> Observations:
     """A Gymnasium observation space as plain data, with a part for each leaf."""
     if isinstance(space, Described):

@@ -15,7 +15,7 @@ from rltrain.envs.agents.rows import instances_in, scored_tasks
 from rltrain.envs.cameras import AtariCamera, Camera
 from rltrain.envs.vector.interface import StepResult, VectorEnv
 from rltrain.envs.video import Video
-from rltrain.errors import RunFailure
+from rltrain.errors import Notify, RunFailure
 from rltrain.networks.actor import Actor
 from rltrain.runtime import ranks
 from rltrain.runtime.seeds import Seeds
@@ -64,7 +64,7 @@ class Evaluator:
         deterministic: bool,
         length_cap: int,
         constraint: Constraint | None,
-        notify: Callable[[str], None],
+        notify: Notify,
         prepare: Callable[[], None] | None = None,
     ) -> None:
         self._envs, self._acting, self._seeds, self._notify = envs, acting, seeds, notify

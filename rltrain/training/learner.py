@@ -1,6 +1,5 @@
 """Makes a run's algorithm, on the device that suits the amount of its arithmetic."""
 
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,7 +14,7 @@ from rltrain.compile.compiler import Compiler
 from rltrain.compile.torch_private import DispatchMode
 from rltrain.envs.agents.rows import games_of, instances_in
 from rltrain.envs.vector.interface import VectorEnv
-from rltrain.errors import BadInput
+from rltrain.errors import BadInput, Notify
 from rltrain.networks.actor_critic import Model
 from rltrain.networks.layers import use_bf16
 from rltrain.networks.user_modules import EXAMPLE_ROWS, UserModule, example
@@ -65,7 +64,7 @@ def make_learner(
     options: DeviceOptions,
     envs: VectorEnv,
     init_from: Path | None,
-    notify: Callable[[str], None],
+    notify: Notify,
 ) -> Learner:
     """Make the algorithm on `options.training`.
 
@@ -138,7 +137,7 @@ def _if_small(learner: Learner) -> Learner | None:
     return replace(learner, banner_rows=learner.banner_rows | {"gpu": reason})
 
 
-def _notice_training_layers(algorithm: Algorithm, notify: Callable[[str], None]) -> None:
+def _notice_training_layers(algorithm: Algorithm, notify: Notify) -> None:
     modules = algorithm.model.modules()
     if any(isinstance(module, UserModule) and module.has_training_layers() for module in modules):
         notify(

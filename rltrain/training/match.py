@@ -1,7 +1,6 @@
 """Plays two policies against each other, with their seats swapped."""
 
 import math
-from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 
@@ -12,6 +11,7 @@ from rltrain.data.episodes import Episode
 from rltrain.envs.agents.rows import games_of
 from rltrain.envs.agents.seating import sides_of
 from rltrain.envs.spec import RANDOM, EnvContext, EnvOptions
+from rltrain.errors import Notify
 from rltrain.networks.model import Model
 from rltrain.runtime.seeds import Seeds
 from rltrain.runtime.transfer import HOST
@@ -29,7 +29,7 @@ class Rules:
     deterministic: bool
     length_cap: int
     seeds: Seeds
-    notify: Callable[[str], None]
+    notify: Notify
 
 
 def play_pair(model: Model, other: Model | None, name: str, rules: Rules) -> list[Episode]:

@@ -1,6 +1,6 @@
 """A run's recorded data, and the schedule and spaces of a run that learns from nothing else."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from typing import Any
@@ -20,13 +20,11 @@ from rltrain.envs.finding import lending
 from rltrain.envs.making import make_envs
 from rltrain.envs.spec import EnvOptions, names_atari
 from rltrain.envs.vector.interface import VectorEnv
-from rltrain.errors import BadInput, RunFailure
+from rltrain.errors import BadInput, Notify, RunFailure
 from rltrain.networks.actor_critic import Architecture
 from rltrain.runtime.transfer import HOST
 from rltrain.training.config import NO_ENV, Config
 from rltrain.training.envs import known_traits
-
-Notify = Callable[[str], None]
 
 _ONE_HERE = {"num_envs": 1, "workers": 0, "isolate": False}
 

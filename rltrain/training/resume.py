@@ -1,6 +1,6 @@
 """Going on with a run: which changes may apply, and loading its checkpoint."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ from rltrain.config.migrations import upgraded
 from rltrain.config.nesting import is_under, leaves
 from rltrain.config.secrets import hidden, secrets_of
 from rltrain.envs.spec import env_file, env_name
-from rltrain.errors import BadInput
+from rltrain.errors import BadInput, Notify
 from rltrain.runs import provenance
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.migrations import why_rounding_differs
@@ -131,7 +131,7 @@ def _say_how_it_goes_on(trainer: Trainer, has_checkpoint: bool, terminal: Termin
 
 
 def _notice_changes(
-    config: Config, info: Mapping[str, Any], changes: Changes, notify: Callable[[str], None]
+    config: Config, info: Mapping[str, Any], changes: Changes, notify: Notify
 ) -> None:
     if "steps" in changes and any(key.endswith(".end") for key, _ in leaves(config.stored())):
         notify("steps has changed, so the schedules are stretched over the new total.")

@@ -4,10 +4,10 @@ import pytest
 from gymnasium import spaces
 
 from rltrain.envs.vector.interface import NEXT_EPISODE, episode_seed
-from tests.helpers import serial
 from rltrain.errors import BadInput
 from rltrain.spaces.actions import describe_actions
 from rltrain.spaces.describing import describe_observations
+from tests.helpers import serial
 from tests.toy_envs import Constant, Counter, Reporter, Signpost
 
 

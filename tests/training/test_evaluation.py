@@ -4,10 +4,9 @@ from torch.testing import assert_close
 
 from rltrain.collecting.acting import Acting
 from rltrain.envs.restore.journal import JournaledEnvs
-from tests.helpers import serial
 from rltrain.runtime.seeds import Seeds
 from rltrain.training.evaluator import Evaluator
-from tests.helpers import QUICK, column, info, rows, toy, weights
+from tests.helpers import QUICK, column, info, rows, serial, toy, weights
 from tests.toy_envs import Constant
 
 

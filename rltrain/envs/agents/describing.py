@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -14,13 +14,11 @@ from rltrain.envs.agents.drivers import Driver, Report
 from rltrain.envs.layers import layers_of
 from rltrain.envs.masks import MaskSource
 from rltrain.envs.spec import EnvOptions
-from rltrain.errors import BadInput
+from rltrain.errors import BadInput, Notify
 from rltrain.spaces.actions import Actions, describe_actions
 from rltrain.spaces.agents import Role, Roster, shared_actions, shared_parts
 from rltrain.spaces.describing import describe_observations, mark_privileged
 from rltrain.spaces.observations import MASK, STATE, Part
-
-Notify = Callable[[str], None]
 
 _LARGEST_STATE = 100_000  # numbers; `auto` leaves out a larger one, such as a whole screen
 

@@ -1,13 +1,12 @@
 """Finds wrappers that normalise by running statistics, which no score can be trusted with."""
 
-from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
 
 from rltrain.envs.layers import layers_of
 from rltrain.envs.spec import EnvOptions
-from rltrain.errors import BadInput
+from rltrain.errors import BadInput, Notify
 
 _OBSERVATIONS = (
     "{} normalises observations by statistics that the policy would not keep, so evaluation "
@@ -19,7 +18,7 @@ _REWARDS = (
 )
 
 
-def check_normalizers(env: Any, options: EnvOptions, notify: Callable[[str], None]) -> None:
+def check_normalizers(env: Any, options: EnvOptions, notify: Notify) -> None:
     """Refuse such wrappers, or where the section allows them, say that the scores are wrong."""
     found = running_normalizers(env)
     if found and options.running_normalizers == "refuse":

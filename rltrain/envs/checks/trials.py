@@ -16,7 +16,7 @@ from rltrain.envs.single import env_makers, make_serial
 from rltrain.envs.spec import EnvContext, EnvOptions
 from rltrain.envs.vector.interface import VectorEnv, random_actions
 from rltrain.envs.vector.workers import WorkerEnvs, ask_a_spare_worker
-from rltrain.errors import BadInput, RunFailure, suggest
+from rltrain.errors import BadInput, RunFailure, ignore, suggest
 
 _FEWEST_STEPS = 20_000  # a shorter run is over before workers have paid for their start
 # A round trip to the workers takes about a tenth of a millisecond, and their start half a second.
@@ -45,9 +45,7 @@ def _shares_apart(options: EnvOptions, steps: int, seconds: float) -> bool:
     """Whether two instances disturb each other even from processes of their own."""
 
     def instance() -> WorkerEnvs:
-        return WorkerEnvs(
-            options, 1, 1, lambda notice: None, EnvContext([FIRST_SEED], progress=0.0)
-        )
+        return WorkerEnvs(options, 1, 1, ignore, EnvContext([FIRST_SEED], progress=0.0))
 
     with suppress(BadInput, RunFailure):
         return try_out(instance, steps, seconds).shares_state
@@ -101,7 +99,7 @@ def require_cost(envs: VectorEnv, options: EnvOptions, seeds: Sequence[int] = ()
 
 def _seconds_per_step(options: EnvOptions) -> float:
     """The median, so that resets and a busy machine count little."""
-    with closing(make_serial(options, range(1), lambda notice: None)) as envs:
+    with closing(make_serial(options, range(1), ignore)) as envs:
         generator, obs, times = np.random.default_rng(0), envs.reset([0]), list[float]()
         while len(times) < 30 and sum(times) < 0.2:
             actions, started = random_actions(envs, obs, generator), time.perf_counter()

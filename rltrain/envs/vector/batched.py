@@ -1,7 +1,7 @@
 """A vector env that steps all of its envs itself, and may work on torch tensors."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -13,12 +13,12 @@ from rltrain.envs.logged import BatchLog
 from rltrain.envs.masks import MaskSource
 from rltrain.envs.restore import own_state
 from rltrain.envs.restore.checksums import doubt_about, state_checksums
-from rltrain.envs.schedule import ScheduledAttributes, Setting
+from rltrain.envs.schedule import ScheduledAttributes
 from rltrain.envs.spec import EnvContext, EnvOptions
 from rltrain.envs.vector import columns
 from rltrain.envs.vector.foreign import autoreset_mode
 from rltrain.envs.vector.interface import CannotRestore, Core, StepResult, random_actions
-from rltrain.errors import BadInput, RunFailure
+from rltrain.errors import BadInput, Notify, RunFailure
 from rltrain.spaces.actions import describe_actions
 from rltrain.spaces.describing import describe_observations
 from rltrain.spaces.nesting import nested_batch
@@ -39,9 +39,7 @@ class BatchedEnvs:
     Rewards and flags are read to the host at each step, for the episodes' scores.
     """
 
-    def __init__(
-        self, env: Any, options: EnvOptions, context: EnvContext, notify: Callable[[str], None]
-    ) -> None:
+    def __init__(self, env: Any, options: EnvOptions, context: EnvContext, notify: Notify) -> None:
         for name in ("single_observation_space", "single_action_space"):
             if not hasattr(env, name):
                 raise BadInput(f"The vector env has no {name}. Set it to one env's space.")

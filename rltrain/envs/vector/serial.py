@@ -5,7 +5,7 @@ the first env that reports it. Both corrupt training silently.
 """
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn
@@ -17,7 +17,7 @@ from rltrain.envs.layers import layers_of
 from rltrain.envs.masks import MaskSource
 from rltrain.envs.restore import own_state
 from rltrain.envs.restore.checksums import StateChecksums, state_checksums
-from rltrain.envs.schedule import ScheduledAttributes, Setting
+from rltrain.envs.schedule import ScheduledAttributes
 from rltrain.envs.spec import EnvContext, EnvOptions
 from rltrain.envs.vector.columns import as_cost
 from rltrain.envs.vector.interface import (
@@ -27,7 +27,7 @@ from rltrain.envs.vector.interface import (
     episode_seed,
 )
 from rltrain.envs.wrappers.adapters import OLD_API
-from rltrain.errors import BadInput, Notify, ignore, RunFailure
+from rltrain.errors import BadInput, Notify, RunFailure, ignore
 from rltrain.spaces.actions import describe_actions
 from rltrain.spaces.describing import describe_observations
 from rltrain.spaces.observations import MASK, Arrays, OddMask, Part, as_mask, without_tensors

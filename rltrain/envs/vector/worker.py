@@ -22,7 +22,7 @@ from rltrain.envs.vector.interface import (
     allocate_step_result,
     episode_seed,
 )
-from rltrain.errors import BadInput, RunFailure
+from rltrain.errors import BadInput, RunFailure, ignore
 from rltrain.spaces.actions import Actions
 from rltrain.spaces.observations import Observations
 from rltrain.system.server_process import connect_to_parent
@@ -78,7 +78,7 @@ class Worker:
 
     def try_out(self, options: EnvOptions, task: int, steps: int, seconds: float) -> EnvTraits:
         def instance() -> Any:
-            return make_serial(options, range(task, task + 1), lambda notice: None, context=first)
+            return make_serial(options, range(task, task + 1), ignore, context=first)
 
         first = EnvContext(first_seeds=[FIRST_SEED] * (task + 1), progress=0.0)
         return try_out(instance, steps, seconds)

@@ -17,7 +17,7 @@ from rltrain.envs.sending import pack_definitions
 from rltrain.envs.spec import EnvContext, EnvOptions
 from rltrain.envs.vector import worker
 from rltrain.envs.vector.interface import StepResult, TooManyInstances
-from rltrain.errors import BadInput, RunFailure
+from rltrain.errors import BadInput, Notify, RunFailure
 from rltrain.spaces.observations import Arrays
 from rltrain.system.server_process import ServerProcess
 from rltrain.system.shared_memory import new_shared_memory
@@ -40,7 +40,7 @@ class WorkerEnvs:
         options: EnvOptions,
         count: int,
         workers: int,
-        notify: Callable[[str], None],
+        notify: Notify,
         context: EnvContext | None = None,
         takes_a_share: bool = False,
     ) -> None:

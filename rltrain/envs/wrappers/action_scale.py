@@ -1,12 +1,11 @@
 """`env.action_scale`, for a Box of actions whose bounds are placeholders."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from rltrain.errors import BadInput
+from rltrain.errors import BadInput, Notify
 from rltrain.spaces.actions import NO_BOUND, Actions, BoxActions, NestedActions
 from rltrain.spaces.nesting import boxes_in
 
@@ -15,7 +14,7 @@ from rltrain.spaces.nesting import boxes_in
 _WIDEST, _MOST_VOLUME = 3, 2**7
 
 
-def scaled(actions: Actions, scale: float | None, notify: Callable[[str], None]) -> Actions:
+def scaled(actions: Actions, scale: float | None, notify: Notify) -> Actions:
     """The actions with that scale. Without one, wide bounds get a notice."""
     boxes = boxes_in(actions)
     if scale is not None:

@@ -14,7 +14,7 @@ from typing import Any
 
 from rltrain.config.references import resolved
 from rltrain.config.secrets import hidden
-from rltrain.errors import BadInput
+from rltrain.errors import BadInput, Notify
 from rltrain.runs.csv_files import read_rows
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.settings import spelled
@@ -37,7 +37,7 @@ _LONGEST_CAUSE = 300  # characters
 class SyncState:
     """`trackers.json`: a run's id in the trackers, and how far each has come. For any thread."""
 
-    def __init__(self, folder: RunFolder, home: Path, notify: Callable[[str], None]) -> None:
+    def __init__(self, folder: RunFolder, home: Path, notify: Notify) -> None:
         """A new run's trackers work in `home`, now and after a resume from elsewhere."""
         self._folder, self._lock = folder, threading.Lock()
         new = {"id": secrets.token_hex(8), "directory": str(home), "sent": {}, "closed": {}}
