@@ -44,7 +44,7 @@ def test_padded_minibatches_match_a_textbook_update(build, env, shared):
     optimizer, seen = torch.optim.Adam(groups, eps=1e-5), []
 
     def both():
-        rows = ppo.minibatch[ppo.minibatch >= 0]
+        rows = ppo.minibatch_rows[ppo.minibatch_rows >= 0]
         seen.extend(rows.tolist())
         columns = (x[rows] for x in (ppo.samples, ppo.log_probs, ppo.advantages, ppo.returns))
         optimizer.zero_grad()

@@ -91,9 +91,11 @@ def test_large_observations_are_foreseen_too(cli, monkeypatch):
 
 @pytest.mark.parametrize("allocate", [np.empty, torch.empty])
 def test_a_failed_allocation_names_the_key_at_fault(allocate):
-    build = sizes.refusing_what_does_not_fit(lambda config: allocate(10**17))  # past any machine
-    with pytest.raises(BadInput, match=r"does not fit in memory. Lower env.frame_stack=500\.$"):
-        build(compose(CARTPOLE, "env.frame_stack=500"))
+    with (
+        pytest.raises(BadInput, match=r"does not fit in memory. Lower env.frame_stack=500\.$"),
+        sizes.refusing_what_does_not_fit(compose(CARTPOLE, "env.frame_stack=500")),
+    ):
+        allocate(10**17)  # past any machine
 
 
 def test_the_page_of_limits_follows_the_table():

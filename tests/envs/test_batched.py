@@ -50,14 +50,13 @@ def test_the_torch_cartpole_is_gymnasiums():
 def test_a_numpy_vector_gives_the_rollout_of_single_envs(build):
     batched = build(toy("gymnasium_vector")).trainer.collector.collect()
     single = build(toy("Counter"), "env.max_episode_steps=3").trainer.collector.collect()
-    torch.testing.assert_close(vars(batched[0]), vars(single[0]), rtol=0, atol=0)
-    assert batched[1] == single[1]
+    assert batched.episodes == single.episodes
+    columns = (vars(rollout) | {"episodes": None} for rollout in (batched, single))
+    torch.testing.assert_close(*columns, rtol=0, atol=0)
 
 
 def test_a_torch_vector_keeps_its_true_last_observations(build):
-    rollout, _ = build(
-        "env=TorchPendulum", "env.kwargs.episode_steps=3"
-    ).trainer.collector.collect()
+    rollout = build("env=TorchPendulum", "env.kwargs.episode_steps=3").trainer.collector.collect()
     continues = (rollout.next_obs["obs"][:-1] == rollout.obs["obs"][1:]).all(-1)
     assert torch.equal(continues, ~rollout.truncated[:-1])
     assert rollout.truncated.sum() == 10

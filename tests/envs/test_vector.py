@@ -26,7 +26,7 @@ def test_it_matches_gymnasiums_same_step_vector():
     class Reseeding(gym.Wrapper):
         def reset(self, *, seed=None, options=None):
             self.key = self.key + NEXT_EPISODE if seed is None else seed
-            return self.env.reset(seed=episode_seed(self.key))
+            return self.env.reset(seed=episode_seed(self.key, bits=31))
 
     def make():
         return gym.make("CartPole-v1", max_episode_steps=15)

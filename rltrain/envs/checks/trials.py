@@ -77,17 +77,17 @@ def require_cost(envs: VectorEnv, options: EnvOptions, seeds: Sequence[int] = ()
     keys, key = set[str](), options.cost_key
     for _ in range(1_000 if options.replay_actions else 1):
         try:
-            outcome = envs.step(random_actions(envs, obs, generator))
+            result = envs.step(random_actions(envs, obs, generator))
         except RunFailure as error:
             if error.__cause__:  # the env itself raised
                 raise
             raise BadInput(str(error)) from None
-        if outcome.cost is not None:
-            if np.isfinite(outcome.cost).all():
+        if result.cost is not None:
+            if np.isfinite(result.cost).all():
                 return
             raise BadInput(f"The env's info[{key!r}] should be a finite number at every step.")
-        obs = outcome.obs
-        keys.update(*outcome.last_infos.values())
+        obs = result.obs
+        keys.update(*result.last_infos.values())
         if time.monotonic() > deadline:
             break
     raise BadInput(

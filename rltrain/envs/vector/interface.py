@@ -89,7 +89,7 @@ class Envs(Protocol):
 class Core(Protocol):
     """What the innermost vector offers, whatever is wrapped around it."""
 
-    absent_rows: bool  # its outcomes have `present`
+    absent_rows: bool  # its results have `present`
     doubt: str | None  # why the latest `restore` may not have been exact, although it went on
 
     def advance(self, progress: float) -> None:
