@@ -35,7 +35,8 @@ env:
   workers: auto  # processes that step the envs; 0 for none; auto where they pay
   isolate: auto  # a process for each instance; auto where a trial shows that they share state
   force_trial: false  # try the env out even with isolate=false, for a notice if it shares state
-  timeout: 10m  # a worker that takes longer over a step ends the run; null waits for ever
+  timeout: 10m  # an env that takes longer over a step has failed; null waits for ever
+  restarts: 0  # how often in a run an env that raises, dies, hangs or gives NaN is made anew
   replay_actions: true  # resume in mid-episode by replaying it; false for envs with side effects
   replay_limit: 30_000  # steps; a longer episode is not replayed
   cost_key: cost  # the info key of a step's cost

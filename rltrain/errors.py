@@ -34,6 +34,10 @@ class RunFailure(RuntimeError):
     """The run cannot go on. If the user's code raised, that error is the `__cause__`."""
 
 
+class EnvFailure(RunFailure):
+    """An env has raised, died, hung or given NaN. What was learned before is sound."""
+
+
 class Interrupted(KeyboardInterrupt):
     """A signal ended the run without a save."""
 

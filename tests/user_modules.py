@@ -68,3 +68,10 @@ class Counting(Residual):
     def forward(self, inputs):
         self.calls += 1
         return super().forward(inputs)
+
+
+class Centred(Residual):
+    """A mistake: each row's result depends on the other rows."""
+
+    def forward(self, inputs):
+        return super().forward(inputs - inputs.mean(0))

@@ -64,7 +64,7 @@ class AlgorithmOptions(Options):
     # What the saved networks and normalisers were built or scaled by; a resume cannot change it.
     fixed_keys: ClassVar[tuple[str, ...]] = (
         *("name", "_target_", "normalize_obs", "obs_normalizer"),
-        *("normalize_reward", "reward_scale"),
+        *("normalize_reward", "reward_scale", "overlap"),
     )
     handles_memory: ClassVar[bool] = False
     has_critic: ClassVar[bool] = True  # apart from its actor, so it may see more than that does
@@ -83,6 +83,7 @@ class AlgorithmOptions(Options):
     reward_clip: Annotated[Positive | None, Needs("normalize_reward")]
     reward_scale: Positive
     optimizer: AdamOptions
+    overlap: Annotated[bool, _FOR_ACTING]
     actor_wait: Natural
 
     def with_waiting_actor(self, steps: int) -> Self:

@@ -43,10 +43,7 @@ def _print_summary(run: Run) -> None:
     """Say how the run has ended, and what the user may do next."""
     info, folder = run.info, quoted(str(run.dir))
     if run.stop and info["status"] == "stopped":
-        if run.is_saved:
-            show(f"Stopped by {run.stop.reason} at step {info['step']:,}, and saved. To go on:")
-        else:
-            show(f"Stopped by {run.stop.reason}, and saved up to step {info['step']:,}. To go on:")
+        show(f"Stopped by {run.stop.reason} at step {info['step']:,}, and saved. To go on:")
         show(f"  rltrain resume {folder}")
         return
     show(f"Finished {info['step']:,} steps in {info['seconds']:.1f} s: {run.dir}")

@@ -1,6 +1,6 @@
 """The actor on the inference device, behind the arrays or tensors that the envs use."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,15 +8,13 @@ import torch
 from torch import Tensor
 
 from rltrain.collecting.players import OtherPlayers, default_players
+from rltrain.collecting.rounds import Decision
 from rltrain.compile.compiler import Compiler
 from rltrain.envs.vector.interface import VectorEnv
-from rltrain.errors import RunFailure
 from rltrain.networks.actor import Actor
 from rltrain.runtime.transfer import BatchedTransfer, Staged
-from rltrain.spaces.actions import without_a_choice
+from rltrain.spaces.actions import require_a_choice
 from rltrain.spaces.observations import MASK, Arrays
-
-Decision = tuple[Any, Any, Any]  # the env's actions, the samples and their log-probabilities
 
 
 class Acting:
@@ -50,8 +48,8 @@ class Acting:
         self._outputs = self._action, self._sample, self._log_prob
         self._inputs_sent = BatchedTransfer([*self._obs.values(), self._noise])
         self._outputs_sent = BatchedTransfer(self._outputs)
-        self._decision = self._action.array, self._sample.array, self._log_prob.array
-        self._run_explore = compiler.add(self.explore_kernel) if compiler else self.explore_kernel
+        self.decision = self._action.array, self._sample.array, self._log_prob.array
+        self.program = (compiler or Compiler()).add(self.explore_kernel)
         self._run_play: Callable[[], None] = self.play_kernel
         self.other_players = other_players or default_players(actor, envs)
         if compiler:
@@ -59,14 +57,14 @@ class Acting:
 
     def explore(self, obs: Arrays, noise: np.ndarray | float) -> Decision:
         """Act in training: the actions, and what learning needs to know of them."""
-        self._send(obs, noise)
-        self._run_explore()
+        self.send(obs, noise)
+        self.program.code()
         self._outputs_sent.download()
-        return self._decision
+        return self.decision
 
     def play(self, obs: Arrays, noise: np.ndarray | float) -> Any:
         """Act where nothing learns: only the actions. No noise gives the most likely ones."""
-        self._send(obs, noise)
+        self.send(obs, noise)
         self._run_play()
         self._action.download()
         return self._action.array
@@ -84,7 +82,7 @@ class Acting:
         self._action.tensor.copy_(self.actor.head.to_env(self._sample.tensor))
         self._log_prob.tensor.zero_()
         self._outputs_sent.download()
-        return self._decision
+        return self.decision
 
     def forget(self, env: int | slice = slice(None)) -> None:
         """Call when an episode starts."""
@@ -93,11 +91,23 @@ class Acting:
 
     def check_mask(self, obs: Arrays) -> None:
         """Raise if an env's mask leaves it no action."""
-        if MASK in obs and (envs := without_a_choice(self._actions, obs[MASK])):
-            raise RunFailure(
-                f"Env {envs[0]}'s action mask allows no action, although its episode goes on. "
-                "End the episode there, or allow an action that passes."
-            )
+        if MASK in obs:
+            require_a_choice(self._actions, obs[MASK])
+
+    def send(self, obs: Arrays, noise: np.ndarray | float) -> None:
+        """Put the inputs where the kernels read them."""
+        self.check_mask(obs)
+        for key, staged in self._obs.items():
+            staged.array[...] = obs[key]
+        self._noise.array[...] = noise
+        self._inputs_sent.upload()
+
+    def tensors(self) -> dict[Any, Tensor]:
+        """The inputs and outputs of `explore_kernel`, each with a row for every env."""
+        named = {"action": self._action, "sample": self._sample, "log_prob": self._log_prob}
+        staged: dict[Any, Staged] = {("obs", key): rows for key, rows in self._obs.items()}
+        staged |= {"noise": self._noise, **named}
+        return {name: x.tensor for name, x in staged.items()} | {"carry": self.carry}
 
     @torch.no_grad()
     def explore_kernel(self) -> None:
@@ -110,16 +120,6 @@ class Acting:
             self.features.copy_(features)
         self._remember(carry)
 
-    def explore_on_tensors(
-        self, obs: Mapping[str, Tensor], noise: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """`explore`, for use inside another compiled function."""
-        for key, rows in self._obs_tensors.items():
-            rows.copy_(obs[key])
-        self._noise.tensor.copy_(noise)
-        self.explore_kernel()
-        return self._action.tensor, self._sample.tensor, self._log_prob.tensor
-
     @torch.no_grad()
     def play_kernel(self) -> None:
         """The part of `play` that runs compiled."""
@@ -128,13 +128,6 @@ class Acting:
         sample = distribution.sample(self._noise.tensor)
         self._action.tensor.copy_(self.actor.head.to_env(sample))
         self._remember(carry)
-
-    def _send(self, obs: Arrays, noise: np.ndarray | float) -> None:
-        self.check_mask(obs)
-        for key, staged in self._obs.items():
-            staged.array[...] = obs[key]
-        self._noise.array[...] = noise
-        self._inputs_sent.upload()
 
     def _remember(self, carry: Tensor) -> None:
         if self.actor.body.carry_size:

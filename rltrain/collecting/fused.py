@@ -47,8 +47,8 @@ class FusedCollector(SteppedCollector):
             return
         started, buffer = perf_counter(), self._buffer
         for key, rows in self._current.items():
-            rows.copy_(self._obs[key])
-        noises = self.exploration.noises(buffer.steps, self._episode_start, progress)
+            rows.copy_(self._player.obs[key])
+        noises = self.exploration.noises(buffer.steps, self._player.episode_start, progress)
         for t, noise in enumerate(noises):
             self._noise.array[t] = noise
         self._noise.upload()
@@ -59,7 +59,7 @@ class FusedCollector(SteppedCollector):
         self.seconds = {"envs": perf_counter() - started, "acting": 0.0}  # one call does both
         for t in range(buffer.steps):
             results = {path: staged.array[t] for path, staged in self._results.items()}
-            self._store_result(t, self._steps.result_of(self._current, results))
+            self._player.store(t, self._steps.result_of(self._current, results))
 
     def _draw_for_the_env(self) -> bool:
         """Draw its random numbers for a round. False if it has to be stepped from Python."""

@@ -21,6 +21,9 @@ class Collector(Protocol):
     seconds: dict[str, float]  # what each part of the latest round took, `envs` among them
     inexact: Inexact | None  # set by `load_state_dict`
 
+    def begin_round(self, progress: float) -> bool:
+        """Start the next round ahead of `collect`. True if it goes on without this process."""
+
     def collect(self, progress: float = 0.0) -> Rollout:
         """The next round. `progress` is the share of the run that is done."""
 

@@ -1,8 +1,7 @@
-"""Collects a round step by step: the policy acts, the envs step, and the result is stored."""
+"""Collects a round in this process, checks and scores it, and saves where the envs are."""
 
 from dataclasses import dataclass
 from operator import itemgetter
-from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -11,16 +10,20 @@ import torch
 from rltrain.algorithms.parts.exploration import Sampling
 from rltrain.collecting.acting import Acting
 from rltrain.collecting.interface import Inexact
+from rltrain.collecting.rounds import Decision, RoundPlayer
 from rltrain.compile.compiler import Compiler
 from rltrain.data.episodes import EpisodeTally
 from rltrain.data.rollout import Rollout, RolloutBuffer
-from rltrain.envs.agents.rows import instances_in, scored_tasks
-from rltrain.envs.checks.faults import check_round, quick_check
-from rltrain.envs.vector.interface import CannotRestore, StepResult, VectorEnv
+from rltrain.envs.agents.rows import games_of, instances_in, scored_tasks
+from rltrain.envs.checks.faults import DIVERGED, check_round, quick_check
+from rltrain.envs.vector.interface import CannotRestore, VectorEnv
+from rltrain.errors import EnvFailure, RunFailure
 from rltrain.runtime import ranks
 from rltrain.runtime.seeds import Seeds
 from rltrain.runtime.state import from_plain, to_plain
-from rltrain.spaces.observations import Arrays
+from rltrain.spaces.observations import Arrays, all_finite
+
+_SCORES = "score_reward", "score_cost"
 
 
 @dataclass(eq=False)
@@ -39,99 +42,111 @@ class SteppedCollector:
 
     def __post_init__(self) -> None:
         envs, acting = self.envs, self.acting
+        self._is_a_game = games_of(envs) is not None
         self._instances = instances_in(envs)  # in a game, fewer than its rows: one for each agent
-        self._buffer = RolloutBuffer(
-            self.rollout_steps,
-            envs.count,
-            envs.observations.layouts(),
-            acting.actor.head.layout,
-            acting.actor.body.carry_size,
-            self.training_device,
-            from_tensors=envs.device is not None,
-            feature_size=0 if acting.features is None else acting.actor.body.size,
-            absent_rows=envs.core.absent_rows,
-        )
-        self._passes_quick_check = quick_check(self._buffer, envs.observations)
+        self._buffer = buffer = self.new_buffer()
+        scores = {name: np.zeros((buffer.steps, self._instances)) for name in _SCORES}
+        self._columns: dict[Any, Any] = {**buffer.arrays(), **scores}
+        self._player = RoundPlayer(envs, self._columns, acting.forget)
+        self._passes_quick_check = quick_check(buffer, envs.observations)
         self._tally = EpisodeTally(self._instances, scored_tasks(envs), self.gamma)
         self._stride = self._instances * ranks.count()  # what one step of the envs adds to `step`
         self._first_env = self._instances * ranks.number()
         self.step, self.seconds = 0, {"envs": 0.0, "acting": 0.0}
         self.inexact: Inexact | None = None
-        self._obs: Arrays = {}  # to act on; empty until the envs start, and while they are lent
-        self._episode_start = np.ones(envs.count, bool)  # `_obs` is the first of its episode
         self._lent: dict[str, Any] | None = None  # the envs' state when they were lent
+        self._is_in_a_round = self._is_saving = False  # each stays true if an env fails meanwhile
+
+    def new_buffer(self) -> RolloutBuffer:
+        envs, actor = self.envs, self.acting.actor
+        return RolloutBuffer(
+            self.rollout_steps,
+            envs.count,
+            envs.observations.layouts(),
+            actor.head.layout,
+            actor.body.carry_size,
+            self.training_device,
+            from_tensors=envs.device is not None,
+            feature_size=0 if self.acting.features is None else actor.body.size,
+            absent_rows=envs.core.absent_rows,
+        )
+
+    def begin_round(self, progress: float) -> bool:
+        buffer, player, self._is_in_a_round = self._buffer, self._player, True
+        self.acting.other_players.start_round(self.step)  # in a game of several agents
+        if not player.obs:
+            self.start()
+        if buffer.carry is not None:
+            buffer.carry.copy_(self.acting.carry)
+        if buffer.has_cost:  # an env need not give one at every step
+            self._columns["cost"][:] = self._columns["score_cost"][:] = 0.0
+        player.ends, player.first_cost = [], None
+        return False
 
     def collect(self, progress: float = 0.0) -> Rollout:
         """Play a round, check it for NaN and the like, and send it to the training device."""
         buffer = self._buffer
-        self.acting.other_players.start_round(self.step)  # in a game of several agents
-        if not self._obs:
-            self.start()
-        if buffer.carry is not None:
-            buffer.carry.copy_(self.acting.carry)
-        buffer.episodes.clear()
-        self._play_round(progress)
+        if not self._is_in_a_round:
+            self.begin_round(progress)
+        try:
+            self._play_round(progress)
+        except EnvFailure as failure:
+            if not all_finite(buffer.sample.array):
+                raise RunFailure(f"{failure} {DIVERGED}") from failure.__cause__
+            raise
+        buffer.has_cost |= self._player.first_cost is not None
         if not self._passes_quick_check():
             check_round(buffer, self.envs.observations, self.step, self._stride, self._first_env)
-        if ranks.count() > 1:
-            buffer.episodes[:] = sorted(ranks.pooled(buffer.episodes), key=itemgetter("step"))
+        self._score_round()
+        self.step, self._is_in_a_round = self.step + buffer.steps * self._stride, False
         return buffer.upload()
 
     def _play_round(self, progress: float) -> None:
         buffer, exploration, acting = self._buffer, self.exploration, self.acting
-        noises, in_envs, in_acting = None, 0.0, 0.0
-        for t in range(buffer.steps):
-            for key, rows in self._obs.items():
-                buffer.obs[key].array[t] = rows
+        warmup_steps, noises = (exploration.warmup_steps - self.step) / self._stride, None
 
-            started = perf_counter()
-            if self.step < exploration.warmup_steps:
-                random = exploration.random_samples(self._obs)
-                actions, samples, log_probs = acting.impose(self._obs, random)
-            else:
-                # Drawn only now, because the warm-up may end within a round.
-                noises = noises or exploration.noises(
-                    buffer.steps - t, self._episode_start, progress
-                )
-                actions, samples, log_probs = acting.explore(self._obs, next(noises))
-            acted = perf_counter()
-            if self.scheduled_steps:
-                self._move_schedule_to(self.step + self._stride)
-            result = self.envs.step(actions)
-            in_envs += perf_counter() - acted
-            in_acting += acted - started
-
-            buffer.sample.array[t], buffer.log_prob.array[t] = samples, log_probs
+        def act(t: int, obs: Arrays) -> Decision:
+            nonlocal noises
+            if t < warmup_steps:
+                return acting.impose(obs, exploration.random_samples(obs))
+            if not noises:  # drawn only now, because the warm-up may end within a round
+                noises = exploration.noises(buffer.steps - t, self._player.episode_start, progress)
+            decision = acting.explore(obs, next(noises))
             if buffer.features is not None and acting.features is not None:
                 buffer.features[t] = acting.features
-            for key, rows in result.next_obs.items():
-                buffer.next_obs[key].array[t] = rows
-            for row in self._store_result(t, result):
-                acting.forget(row)
-        self.seconds = {"envs": in_envs, "acting": in_acting}
+            return decision
 
-    def _store_result(self, t: int, result: StepResult) -> list[int]:
-        """Store a step's rewards and flags, and score it. Returns the rows that start anew."""
-        buffer, shaped = self._buffer, result.training_reward
-        buffer.episode_start.array[t] = self._episode_start
-        buffer.reward.array[t] = result.reward if shaped is None else shaped
-        if result.cost is not None or buffer.has_cost:
-            buffer.cost.array[t] = 0.0 if result.cost is None else result.cost
-            buffer.has_cost = True
-        buffer.terminated.array[t] = result.terminated
-        buffer.truncated.array[t] = result.truncated
-        if buffer.present is not None:
-            buffer.present.array[t] = result.present
+        self.seconds = self._player.play(range(buffer.steps), act, self._schedule())
 
-        self._obs, self.step, scored = result.obs, self.step + self._stride, result.scored()
-        self._tally.add(scored.reward, scored.cost, scored.present)
-        for env, info in scored.last_infos.items():
-            episode = {"step": self.step, **self._tally.finish(env, info)}
-            buffer.episodes.append(episode | {"env": self._first_env + env})
-        self._episode_start.fill(False)
-        if starting := result.starting():
-            self._episode_start[starting] = True
-        return starting
+    def _schedule(self) -> list[float]:
+        """Where `env.schedule` stands after each step of the round. Empty without one."""
+        steps = range(1, self._buffer.steps + 1) if self.scheduled_steps else ()
+        return [(self.step + t * self._stride) / self.scheduled_steps for t in steps]
+
+    def _score_round(self) -> None:
+        """Add the round's rewards to the episodes, and list those that it has ended."""
+        buffer, ends, scored = self._buffer, self._player.ends, 0
+        buffer.episodes.clear()
+        for t, env, info in sorted(ends, key=itemgetter(0, 1)) if ends else ():
+            self._add_to_the_tally(scored, t + 1)
+            scored, episode = t + 1, self._tally.finish(env, info or {})
+            if info is None:  # the env has failed, so its episode counts in no score
+                buffer.cut_before_absent_rows()
+            else:
+                step = self.step + scored * self._stride
+                buffer.episodes.append({"step": step, **episode, "env": self._first_env + env})
+        self._add_to_the_tally(scored, buffer.steps)
+        if ranks.count() > 1:
+            buffer.episodes[:] = sorted(ranks.pooled(buffer.episodes), key=itemgetter("step"))
+
+    def _add_to_the_tally(self, first: int, end: int) -> None:
+        if first < end:
+            columns, first_cost = self._columns, self._player.first_cost
+            has_cost = first_cost is not None and first_cost < end
+            costs = columns["score_cost"][first:end] if has_cost else None
+            present = None if self._is_a_game else columns.get("present")  # a game always steps
+            present = None if present is None else present[first:end]
+            self._tally.add_steps(columns["score_reward"][first:end], costs, present)
 
     def needs_the_policy(self) -> bool:
         """False while all of the next round is in the warm-up, whose actions are random."""
@@ -142,12 +157,12 @@ class SteppedCollector:
         """Start the first episodes, or take the envs back after `lend_envs`."""
         if self._lent:
             self._restore_envs(self._lent)
-        elif not self._obs:
+        elif not self._player.obs:
             self._start_episodes()
 
     def lend_envs(self) -> None:
         """Let an evaluation play the envs. The next round brings them back to where they are."""
-        self._lent, self._obs = self._envs_state(), {}
+        self._lent, self._player.obs = self._envs_state(), {}
         self.envs.core.advance(1.0)
 
     def state_dict(self) -> dict[str, Any]:
@@ -165,17 +180,23 @@ class SteppedCollector:
     def _envs_state(self) -> dict[str, Any]:
         if self._lent:
             return self._lent
+        if self._is_in_a_round or self._is_saving:
+            return {"cannot_restore_because": "an env had failed or hung when the run was saved"}
         self.start()
+        self._is_saving, reason = True, None
         try:
             envs = to_plain(self.envs.state_dict())
         except CannotRestore as error:
-            return {"cannot_restore_because": str(error)}
+            reason = str(error)
         except TypeError as error:
-            return {"cannot_restore_because": f"in the env's state_dict(), {error}"}
+            reason = f"in the env's state_dict(), {error}"
+        self._is_saving = False
+        if reason:
+            return {"cannot_restore_because": reason}
         return {
             "cannot_restore_because": None,
             "envs": envs,
-            "episode_start": self._episode_start.tolist(),
+            "episode_start": self._player.episode_start.tolist(),
             "tally": self._tally.state_dict(),
             "carry": self.acting.carry,
         }
@@ -183,27 +204,24 @@ class SteppedCollector:
     def _restore_envs(self, state: dict[str, Any]) -> Inexact | None:
         self._lent = None
         self.acting.other_players.join_games()
-        self._move_schedule_to(self.step)
+        self.envs.core.advance(self.step / self.scheduled_steps if self.scheduled_steps else 0.0)
         try:
             if reason := state["cannot_restore_because"]:
                 raise CannotRestore(reason)
-            self._obs = self.envs.restore(from_plain(state["envs"]))
+            self._player.obs = self.envs.restore(from_plain(state["envs"]))
         except CannotRestore as error:
             self._start_episodes()
             return Inexact(str(error), episodes_restarted=True)
-        self._episode_start[:] = state["episode_start"]
+        self._player.episode_start[:] = state["episode_start"]
         self._tally.load_state_dict(state["tally"])
         self.acting.carry.copy_(state["carry"])
         return Inexact(doubt) if (doubt := self.envs.core.doubt) else None
 
     def _start_episodes(self) -> None:
         """From seeds that the run has not used."""
-        self._episode_start[:] = True
+        self._player.episode_start[:] = True
         self.acting.forget()
         self.acting.other_players.join_games()
         for env in range(self._instances):
             self._tally.finish(env, {})
-        self._obs = self.envs.reset(self.seeds.integers(self._instances, "envs", self.step))
-
-    def _move_schedule_to(self, step: int) -> None:
-        self.envs.core.advance(step / self.scheduled_steps if self.scheduled_steps else 0.0)
+        self._player.obs = self.envs.reset(self.seeds.integers(self._instances, "envs", self.step))

@@ -13,7 +13,7 @@ Changes = dict[str, list[Any]]  # each key's old and new value
 # algorithm's own `fixed_keys` name what its saved networks were built or scaled by.
 CHANGEABLE = (
     *("steps", "label", "time_limit", "jobs", "algo", "device", "eval", "log", "checkpoint"),
-    *("env.workers", "env.timeout", "env.replay_actions", "env.replay_limit"),
+    *("env.workers", "env.timeout", "env.restarts", "env.replay_actions", "env.replay_limit"),
     *("env.cost_key", "env.log_keys", "env.isolate", "env.workdir", "env.pool"),
     "data",  # it may move; the checkpoint has a hash of what it holds
 )

@@ -13,6 +13,7 @@ COLUMNS = ("step", "env", "task", "return", "length", "discounted_return", "disc
 FIELDS = "@fields"  # in an episode's last info: further columns, or truer values of ours
 SCALE = "@scale"  # there too: a factor for its sums
 SUCCESS_KEYS = ("is_success", "success")
+_FEWEST_IN_BULK = 4  # steps; fewer are counted faster one by one
 
 
 @dataclass(frozen=True)
@@ -64,14 +65,21 @@ class EpisodeTally:
         self._steps += 1
         self._discount = self._discount * (self._gamma if present is None else self._gamma**present)
 
-    def add_steps(self, rewards: np.ndarray) -> None:
-        """Count several steps without a cost, `[steps, envs]`, exactly as `add` would."""
+    def add_steps(
+        self, rewards: np.ndarray, costs: np.ndarray | None, present: np.ndarray | None = None
+    ) -> None:
+        """Count several steps, `[steps, envs]`, exactly as `add` would."""
+        if present is not None or len(rewards) < _FEWEST_IN_BULK:
+            for t in range(len(rewards)):
+                self.add(rewards[t], *(None if x is None else x[t] for x in (costs, present)))
+            return
         factors = np.full((len(rewards) + 1, len(self._discount)), self._gamma)
         factors[0] = self._discount
-        discounts, sums = np.multiply.accumulate(factors), self._sums
-        discounted = discounts[:-1] * rewards
-        sums["return"] = added_in_order(sums["return"], rewards)
-        sums["discounted_return"] = added_in_order(sums["discounted_return"], discounted)
+        discounts = np.multiply.accumulate(factors)
+        for name, values in (("return", rewards), ("cost", costs)):
+            if values is not None:
+                self._add_in_order(name, values)
+                self._add_in_order(f"discounted_{name}", discounts[:-1] * values)
         self._steps += len(rewards)
         self._discount = discounts[-1]
 
@@ -102,10 +110,10 @@ class EpisodeTally:
         self._discount[:] = state["discount"]
         self._sums = {name: np.array(values) for name, values in state["sums"].items()}
 
-
-def added_in_order(total: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """`total` plus each of `rows` in turn. NumPy's `sum` may round differently."""
-    return np.add.accumulate(np.concatenate([total[None], rows]))[-1]
+    def _add_in_order(self, name: str, rows: np.ndarray) -> None:
+        """NumPy's `sum` may round differently."""
+        total = self._sums[name] if name in self._sums else np.zeros_like(rows[0])
+        self._sums[name] = np.add.accumulate(np.concatenate([total[None], rows]))[-1]
 
 
 def is_success(value: Any) -> bool:

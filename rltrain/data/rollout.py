@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -131,6 +132,19 @@ class RolloutBuffer:
             features=self.features,
             present=None if self.present is None else self.present.tensor,
         )
+
+    def arrays(self) -> dict[Any, Any]:
+        """The columns to fill, by name. Those of the observations are named like `("obs", KEY)`."""
+        named: dict[Any, Any] = {name: x for name, x in vars(self).items() if isinstance(x, Staged)}
+        for name in ("obs", "next_obs"):
+            named |= {(name, key): column for key, column in getattr(self, name).items()}
+        return {name: column.array for name, column in named.items()}
+
+    def cut_before_absent_rows(self) -> None:
+        """Truncate each episode that an absent row has broken off, so that it bootstraps there."""
+        assert self.present
+        present, terminated = self.present.array, self.terminated.array
+        self.truncated.array[:-1] |= present[:-1] & ~present[1:] & ~terminated[:-1]
 
     def upload(self) -> Rollout:
         """Send the round to the training device. Every call returns the same `Rollout`."""

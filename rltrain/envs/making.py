@@ -9,20 +9,20 @@ import torch
 from gymnasium.vector import AutoresetMode
 
 from rltrain.config.references import resolved
-from rltrain.envs.agents.describing import Game
-from rltrain.envs.agents.rows import AgentEnvs
 from rltrain.envs.checks.normalizers import check_normalizers
 from rltrain.envs.checks.reset_probe import probe
-from rltrain.envs.restore.journal import JournaledEnvs, SingleEnvs
+from rltrain.envs.checks.worker_count import Helpers
+from rltrain.envs.restarts import Restarts
+from rltrain.envs.restore.journal import JournaledEnvs
 from rltrain.envs.single import Wrap, env_makers, make_serial, unwrapped
 from rltrain.envs.spec import EnvContext, EnvOptions
 from rltrain.envs.vector.atari import AtariEnvs
 from rltrain.envs.vector.batched import BatchedEnvs
 from rltrain.envs.vector.foreign import EnvPool, adapted, autoreset_mode
 from rltrain.envs.vector.interface import VectorEnv
+from rltrain.envs.vector.restarting_rows import RestartingRows
 from rltrain.envs.vector.workers import WorkerEnvs
-from rltrain.envs.wrappers.action_scale import scaled
-from rltrain.envs.wrappers.observations import HistoryEnvs, StackedEnvs, TaskEnvs
+from rltrain.envs.wrapping import wrapped
 from rltrain.errors import BadInput, Notify, ignore
 from rltrain.runtime.ranks import available_cores
 
@@ -35,60 +35,32 @@ def make_envs(
     try_first: bool = False,
     wrap: Wrap = unwrapped,
     context: EnvContext | None = None,
-    helpers: int = 0,
+    helpers: Helpers | None = None,
+    restarts: Restarts | None = None,
 ) -> VectorEnv:
     """Make the envs. `device` is for a batched env, and `history` names parts to add.
 
-    `try_first` looks for what would spoil training.
-    `trials` settles each `auto` beforehand. Here it means no isolation, and that this process
-    steps the envs together with so many `helpers`.
+    `try_first` looks for what would spoil training. `env.restarts` applies only with `restarts`.
+    `trials` settles each `auto` beforehand. Here it means no isolation, and any `helpers`.
     """
     maker, context = env_makers(options)[0], context or EnvContext()
+    options = options if restarts else options.model_copy(update={"restarts": 0})
     envs: VectorEnv
-    if maker.atari:  # it stacks its own frames
+    if maker.atari:
+        if options.restarts:
+            raise BadInput("Atari's vector env cannot make one game anew. Leave env.restarts out.")
         arguments = {"kwargs": resolved(options.kwargs, "env.kwargs")}
         envs = AtariEnvs(options.model_copy(update=arguments), available_cores(), wrap)
+        options = options.model_copy(update={"frame_stack": None})  # it stacks its own frames
     elif maker.batched:
-        envs = _batched_envs(options, device, notify, try_first, wrap, context)
+        envs = _batched_envs(options, device, notify, try_first, wrap, context, restarts)
     else:
-        envs = _single_envs(options, notify, wrap, context, helpers)
-    game: object = envs.actions
-    if isinstance(game, Game):  # it stacks each agent's frames
-        envs = _agent_envs(envs, game, options)
-    elif named := _keys_for_agents(options):
-        envs.close()
-        raise BadInput(
-            f"{named[0]} is for a PettingZoo env with several agents, but {options.name()} is not "
-            "one. Leave it out."
-        )
-    elif (options.frame_stack or 1) > 1 and not maker.atari:
-        envs = StackedEnvs(envs, options.frame_stack or 1, options.frame_padding)
-    if options.frame_padding != "reset" and not isinstance(envs, StackedEnvs):
-        envs.close()
-        raise BadInput(
-            "env.frame_padding is for env.frame_stack, and not for Atari or several agents. "
-            "Set env.frame_padding=reset."
-        )
-    envs.actions = scaled(envs.actions, options.action_scale, notify if try_first else ignore)
-    return HistoryEnvs(envs, history) if history else envs
-
-
-def _agent_envs(tables: VectorEnv, game: Game, options: EnvOptions) -> VectorEnv:
+        envs = _single_envs(options, notify, wrap, context, helpers, restarts)
     with ExitStack() as cleanup:
-        cleanup.callback(tables.close)
-        envs = AgentEnvs(tables, game, options)
+        cleanup.callback(envs.close)
+        envs = wrapped(envs, options, history, notify if try_first else ignore)
         cleanup.pop_all()
     return envs
-
-
-def _keys_for_agents(options: EnvOptions) -> list[str]:
-    is_set = {
-        "env.opponent": options.opponent,
-        "env.learners": options.learners,
-        "env.teams": options.teams,
-        "env.central_critic": options.central_critic != "auto",
-    }
-    return [key for key, value in is_set.items() if value]
 
 
 def _batched_envs(
@@ -98,6 +70,7 @@ def _batched_envs(
     try_first: bool,
     wrap: Wrap,
     context: EnvContext,
+    restarts: Restarts | None,
 ) -> VectorEnv:
     maker = env_makers(options)[0]
 
@@ -115,8 +88,11 @@ def _batched_envs(
                 "EnvPool takes its seed only when it is made, so every run and evaluation gets the "
                 "same starts. Let the factory take `seed`, and leave that out of env.kwargs."
             )
-        envs = BatchedEnvs(wrap(env), options, context, notify)
-        is_sound = envs.absent_rows or getattr(env, "copies_final_obs", False)
+        if restarts and options.restarts:
+            envs: BatchedEnvs = RestartingRows(env, options, context, notify, restarts)
+        else:
+            envs = BatchedEnvs(wrap(env), options, context, notify)
+        is_sound = envs.resets_late or getattr(env, "copies_final_obs", False)
         if try_first and options.replay_actions and not is_sound:
             probe(envs)
         cleanup.pop_all()
@@ -124,7 +100,12 @@ def _batched_envs(
 
 
 def _single_envs(
-    options: EnvOptions, notify: Notify, wrap: Wrap, context: EnvContext, helpers: int
+    options: EnvOptions,
+    notify: Notify,
+    wrap: Wrap,
+    context: EnvContext,
+    helpers: Helpers | None,
+    restarts: Restarts | None,
 ) -> VectorEnv:
     tasks = len(options.specs())
     count = math.ceil(options.num_envs / tasks) * tasks
@@ -137,12 +118,17 @@ def _single_envs(
         if options.workers != "auto" and workers < count:
             notify(f"env.workers is raised to {count}, so that each env has a process of its own.")
         workers = count
-    singles: SingleEnvs
+    elif options.restarts and not workers:
+        if options.workers != "auto":
+            raise BadInput(
+                "env.restarts needs the envs in workers, where one that fails can be ended. "
+                "Leave out env.workers=0."
+            )
+        workers = count
     if workers:
-        singles = WorkerEnvs(options, count, min(workers, count), notify, context)
-    elif helpers:
-        singles = WorkerEnvs(options, count, helpers, notify, context, takes_a_share=True)
-    else:
-        singles = make_serial(options, range(count), notify, wrap, context)
-    envs = JournaledEnvs(singles, options.replay_limit if options.replay_actions else 0)
-    return TaskEnvs(envs, tasks) if tasks > 1 else envs
+        return WorkerEnvs(options, count, min(workers, count), notify, context, restarts)
+    if helpers and helpers.workers:
+        return WorkerEnvs(
+            options, count, helpers.workers, notify, context, None, helpers.with_trainer
+        )
+    return JournaledEnvs(make_serial(options, range(count), notify, wrap, context), options)

@@ -19,7 +19,6 @@ from rltrain.config.options import (
     Options,
     Positive,
     Switch,
-    Unused,
     described,
 )
 from rltrain.data.episodes import COLUMNS
@@ -148,9 +147,8 @@ class EnvOptions(Options):
     workers: Annotated[Natural | Literal["auto"], described("auto or a count")]
     isolate: Switch
     force_trial: bool
-    timeout: Annotated[
-        Duration | None, Unused("it only applies to env.workers", lambda env: env.workers == 0)
-    ]
+    timeout: Duration | None
+    restarts: Natural
     replay_actions: bool
     replay_limit: Annotated[Count, Needs("replay_actions")]
     cost_key: str

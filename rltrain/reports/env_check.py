@@ -17,7 +17,7 @@ from rltrain.envs.agents.adapter import MultiAgentAdapter
 from rltrain.envs.agents.drivers import Report
 from rltrain.envs.agents.rows import games_of, instances_in
 from rltrain.envs.checks import trials
-from rltrain.envs.checks.traits import EnvTraits
+from rltrain.envs.checks.traits import EnvTraits, global_generators
 from rltrain.envs.layers import Relay, layers_of
 from rltrain.envs.making import make_envs
 from rltrain.envs.restore.checksums import listed
@@ -278,8 +278,8 @@ def _check_seeding(envs: VectorEnv, findings: Findings, keeps_state: bool) -> No
 
     fix = "Call super().reset(seed=seed), and draw only from self.np_random."
     Seeds(0).seed_globals()  # so that an env which seeds them again shows too
-    untouched, first = trials.global_generators(), trace(seed=1)
-    if trials.global_generators() != untouched:
+    untouched, first = global_generators(), trace(seed=1)
+    if global_generators() != untouched:
         findings.faults["seed"] = (
             "The env draws from a global generator (random, np.random or torch), so envs disturb "
             f"each other, and a resume cannot be exact. {fix}"

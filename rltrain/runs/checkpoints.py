@@ -34,6 +34,7 @@ class Checkpoints:
         self._run, self._options, self._config = run, options, config
         self._seconds = seconds(options.every) if isinstance(options.every, str) else 0.0
         self._saved_at, self._all_lost = time.monotonic(), False
+        self.newest_step = 0  # of those that this process has saved or loaded
 
     @property
     def _folder(self) -> Path:
@@ -63,7 +64,7 @@ class Checkpoints:
         else:  # one rank alone cannot try again
             self._run.path = ranks.from_leader(self._run.locate)
             self._write(step, state)
-        self._saved_at, self._all_lost = time.monotonic(), False
+        self._saved_at, self._all_lost, self.newest_step = time.monotonic(), False, step
 
     def load_newest(self, notify: Notify) -> dict[str, Any] | None:
         """The contents of the newest whole checkpoint, or None if none was ever written."""
@@ -77,6 +78,7 @@ class Checkpoints:
             for newer in damaged if ranks.leads() else ():
                 notify(f"The checkpoint {newer.name} is damaged; going on from {name}.")
                 newer.replace(newer.with_suffix(".damaged"))  # or it would count toward `keep`
+            self.newest_step = contents["step"]
             return upgraded_checkpoint(contents)
         if damaged:
             raise DamagedFile(

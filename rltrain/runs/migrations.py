@@ -12,7 +12,6 @@ from rltrain.runtime.storage import stamp
 _RENAMED = {  # compiled functions
     "Acting.act": "Acting.explore_kernel",
     "Acting.choose": "Acting.play_kernel",
-    "DirectRounds.act_and_store": "DirectCollector.act_and_store",
     "RecordedRounds.play_round": "FusedCollector.play_steps",
 }
 
@@ -26,6 +25,7 @@ def upgraded_checkpoint(contents: dict[str, Any]) -> dict[str, Any]:
         state["monitor"],
         {"is_outdated": False} | state["scoreboard"],
     )
+    state["restarts"] = {"count": 0}
     state["evaluations"] = {"is_due": state["monitor"].get("owes_evaluation", False)}
     # The first checkpoints have only the number of rows in each file.
     logs, collector = state["monitor"]["records"], state["collector"]

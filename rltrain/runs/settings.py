@@ -12,7 +12,7 @@ _INCIDENTAL = re.compile(
     |preset  # the values that it set are in the config
     |device\.(training|inference|threads|compile)
     |eval\.(every|episodes|final_episodes|video\w*|env\.num_envs)
-    |(eval\.)?env\.(workers|workdir|timeout|replay_\w+|log_keys)
+    |(eval\.)?env\.(workers|workdir|timeout|restarts|replay_\w+|log_keys)
     |(eval\.)?env\.(isolate|force_trial|seed_bits|adapt_same_step|running_normalizers)
     )(\..*)?
     """,

@@ -65,10 +65,13 @@ class Replica(Generic[ModuleT]):
     Devices are compared as written, so `cpu:0` beside `cpu` takes the two-device path.
     """
 
-    def __init__(self, original: ModuleT, source: torch.device, target: torch.device) -> None:
-        self.module, self.source = original, source
+    def __init__(
+        self, original: ModuleT, source: torch.device, target: torch.device, lags: bool = False
+    ) -> None:
+        """One that `lags` is a copy on the same device too, so that only `sync` changes it."""
+        self.module, self.source, self.target = original, source, target
         self._sources: list[Tensor] = []
-        if source != target:
+        if source != target or lags:
             self.module = copy.deepcopy(original).float().to(target)
             self._sources = [tensor.detach().view(-1) for tensor in float_tensors(original)]
             pinned = (source.type, target) == ("cuda", HOST)

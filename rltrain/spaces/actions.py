@@ -9,7 +9,7 @@ from gymnasium import Space, spaces
 from pydantic import ConfigDict
 
 from rltrain.config.options import Options
-from rltrain.errors import BadInput
+from rltrain.errors import BadInput, RunFailure
 from rltrain.spaces.observations import Described
 
 NO_BOUND = 1e30  # envs write float32's largest number to mean infinity
@@ -222,6 +222,15 @@ def without_a_choice(actions: Actions, masks: Any) -> list[int]:
     if all(rows.all() for rows in open_rows):
         return []
     return [row for row in range(len(masks)) if not all(rows[row] for rows in open_rows)]
+
+
+def require_a_choice(actions: Actions, masks: Any, first_number: int = 0) -> None:
+    """Raise if an env's mask leaves it no action. `first_number` is that of the first row."""
+    if rows := without_a_choice(actions, masks):
+        raise RunFailure(
+            f"Env {first_number + rows[0]}'s action mask allows no action, although its episode "
+            "goes on. End the episode there, or allow an action that passes."
+        )
 
 
 def _slices(sizes: list[int]) -> list[slice]:

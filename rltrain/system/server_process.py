@@ -8,8 +8,7 @@ import select
 import signal
 import subprocess
 import sys
-import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from multiprocessing import connection
 from typing import Any
@@ -21,7 +20,7 @@ from rltrain.system.signals import ignore_stop_signals
 if sys.platform == "win32":
     from rltrain.system.job_object import JobObject
 
-_SLICE = 0.5  # seconds
+_MOST_HANDLES = 60  # that Windows waits for at once
 
 
 class ServerProcess:
@@ -44,22 +43,6 @@ class ServerProcess:
             )
         if sys.platform == "win32":
             self._job = JobObject(self._process.pid)
-        else:
-            self._poll = select.poll()
-            self._poll.register(self.channel, select.POLLIN)
-
-    def has_answered(self, seconds: float | None) -> bool:
-        """Wait that long at most until `channel` has a message, or the process has died."""
-        if sys.platform == "win32":
-            # In slices, since no signal but Ctrl-C would end the wait.
-            started = time.monotonic()
-            while not connection.wait([self.channel], min(_SLICE, seconds or _SLICE)):
-                if seconds is not None and time.monotonic() - started >= seconds:
-                    return False
-            return True
-        else:  # noqa: RET505 (mypy skips only a branch)
-            # `connection.wait` would build a selector at every env step.
-            return bool(self._poll.poll(seconds and 1000 * seconds))
 
     def exit_code(self) -> int:
         """Wait for the process to end."""
@@ -82,6 +65,22 @@ class ServerProcess:
         self.kill()
         self._process.wait()
         self._lifeline.close()
+
+
+def with_messages(processes: Collection[ServerProcess], seconds: float) -> list[ServerProcess]:
+    """Those that have sent a message or died, after waiting that long at most for the first."""
+    if sys.platform == "win32":
+        channels = [process.channel for process in processes]
+        groups = [channels[n : n + _MOST_HANDLES] for n in range(0, len(channels), _MOST_HANDLES)]
+        seconds = seconds if len(groups) == 1 else min(seconds, 0.001)
+        ready = [channel for group in groups for channel in connection.wait(group, seconds)]
+        return [process for process in processes if process.channel in ready]
+    else:  # noqa: RET505 (mypy skips only a branch)
+        # `connection.wait` would build a selector at every env step.
+        poll, by_file = select.poll(), {x.channel.fileno(): x for x in processes}
+        for file in by_file:
+            poll.register(file, select.POLLIN)
+        return [by_file[file] for file, _ in poll.poll(1000 * seconds)]
 
 
 def connect_to_parent() -> connection.Connection:

@@ -4,11 +4,12 @@ import math
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from rltrain.collecting.acting import Acting
-from rltrain.collecting.direct import DirectCollector, can_collect_directly
+from rltrain.collecting.actors import ActorCollector
 from rltrain.collecting.fused import FusedCollector
 from rltrain.collecting.interface import Collector
 from rltrain.collecting.self_play import OpponentPool, SelfPlay
@@ -17,6 +18,7 @@ from rltrain.compile.compiler import Compiler
 from rltrain.envs import goals
 from rltrain.envs.agents.rows import games_of, instances_in
 from rltrain.envs.cameras import filmed_envs
+from rltrain.envs.restarts import Restarts
 from rltrain.envs.single import env_makers
 from rltrain.envs.spec import SELF, working_in
 from rltrain.envs.vector.interface import VectorEnv
@@ -41,6 +43,7 @@ from rltrain.training.evaluator import (
 from rltrain.training.learner import Learner, make_learner
 from rltrain.training.metrics import MetricsReporter
 from rltrain.training.offline import OfflineSchedule, closed_envs
+from rltrain.training.overlap import OverlappingTrainer, WaitingRound
 from rltrain.training.sizes import refuse_large_observations, refusing_what_does_not_fit
 from rltrain.training.trainer import Trainer
 
@@ -82,7 +85,7 @@ class _Builder:
     ) -> None:
         self.config, self.run, self.kept_choices = config, config.run, kept_choices
         self.folder, self.terminal, self.cleanup = folder, terminal, cleanup
-        self.notify = terminal.notify
+        self.notify, self.restarts = terminal.notify, Restarts(terminal.notify)
         self.device_options = devices.reusing(self.run.device, kept_choices)
         self.checkpoints = Checkpoints(folder, self.run.checkpoint, config.stored())
         self.is_atari = config.needs_env() and env_makers(self.run.env)[0].atari
@@ -99,6 +102,7 @@ class _Builder:
             self.device_options,
             self.kept_choices,
             self.seeds,
+            self.restarts,
             self.notify,
             self.cleanup,
         )
@@ -106,7 +110,7 @@ class _Builder:
         learner = self.learner(envs)
         policies = self.policies(learner)
         steps = self.whole_rounds(instances_in(envs) * ranks.count())
-        collector = self.collector(envs, learner, policies, steps)
+        collector = self.collector(training, learner, policies, steps)
         eval_envs = self.eval_envs(training, learner)
         prepare = collector.lend_envs if eval_envs is envs else None
         trainer = self.trainer(steps, collector, learner, policies, eval_envs, prepare)
@@ -159,27 +163,24 @@ class _Builder:
         return PolicyKeeper(self.folder, policy_file, limit)
 
     def collector(
-        self, envs: VectorEnv, learner: Learner, policies: PolicyKeeper, steps: int
+        self, training: TrainingEnvs, learner: Learner, policies: PolicyKeeper, steps: int
     ) -> SteppedCollector:
         """The fastest kind that suits the run. All of them play the same rounds."""
+        envs, algo = training.envs, self.config.algo
         algorithm, actor, other_players = learner.algorithm, learner.replica.module, None
         if (games := games_of(envs)) and games.options.opponent == SELF:
             pool = OpponentPool(algorithm.model.actor, games)
             other_players = SelfPlay(actor, games, pool, self.folder, policies.policy_file)
-        # Random warm-up steps have no features, and on another device they would have to cross.
+        # A warm-up has no features, overlap has stale ones, and another device is too far.
         keep_features = (
             algorithm.model.architecture.critic_reads_only_features()
             and learner.inference == learner.device
-            and not algorithm.exploration.warmup_steps
+            and not (algorithm.exploration.warmup_steps or algo.overlap)
         )
-        algo, exploration = self.config.algo, algorithm.exploration
-        is_direct = not self.run.env.schedule and can_collect_directly(
-            envs, exploration, algo.rollout_steps, learner.inference
-        )
-        compiler = None if is_direct else learner.compiler  # else acting would be compiled twice
+        exploration, compiler = algorithm.exploration, learner.compiler
         acting = Acting(actor, envs, learner.inference, compiler, keep_features, other_players)
 
-        def make(kind: type[SteppedCollector]) -> SteppedCollector:
+        def make(kind: type[SteppedCollector], **more: Any) -> SteppedCollector:
             return kind(
                 envs=envs,
                 acting=acting,
@@ -190,6 +191,7 @@ class _Builder:
                 gamma=algo.gamma,
                 training_device=learner.device,
                 scheduled_steps=steps if self.run.env.schedule else 0,
+                **more,
             )
 
         if offers_tensor_step(envs):
@@ -197,14 +199,31 @@ class _Builder:
                 return make(FusedCollector)
             except NotRecordable as reason:
                 self.notify(f"The env is stepped from Python, which is slower, because {reason}.")
-        return make(DirectCollector if is_direct else SteppedCollector)
+        # Other players, and noise that follows episodes, tie the envs' steps to each other.
+        is_tied = exploration.follows_episodes() or (games and not games.all_learn_at_once())
+        if training.in_workers and not is_tied and (algo.rollout_steps > 1 or algo.overlap):
+            return make(
+                ActorCollector,
+                workers=training.in_workers,
+                options=self.run.env,
+                history=self.run.network.history(),
+                acting_work=learner.work.acting,
+            )
+        return make(SteppedCollector)
 
     def eval_envs(self, training: TrainingEnvs | None, learner: Learner) -> VectorEnv | None:
         if not self.run.eval.episodes:
             return None
         architecture, device = learner.algorithm.model.architecture, learner.env_device
         return envs_beside(
-            training, self.config, architecture, device, self.seeds, self.notify, self.cleanup
+            training,
+            self.config,
+            architecture,
+            device,
+            self.seeds,
+            self.restarts,
+            self.notify,
+            self.cleanup,
         )
 
     def evaluator(
@@ -232,7 +251,8 @@ class _Builder:
         eval_envs: VectorEnv | None,
         before_evaluating: Callable[[], None] | None = None,
     ) -> Trainer:
-        reporter = MetricsReporter(Logs(self.folder), self.terminal, self.run.env)
+        counted = self.restarts if self.run.env.restarts or self.config.eval_env.restarts else None
+        reporter = MetricsReporter(Logs(self.folder), self.terminal, self.run.env, counted)
         evaluations = Evaluations(
             options=self.run.eval,
             evaluator=self.evaluator(eval_envs, learner, before_evaluating) if eval_envs else None,
@@ -243,8 +263,13 @@ class _Builder:
             reporter=reporter,
             folder=self.folder,
             is_fine_tuning=bool(self.run.init_from),
+            env_timeout=self.config.eval_env.timeout,
         )
-        return Trainer(
+        make: Callable[..., Trainer] = Trainer
+        if self.config.algo.overlap and isinstance(collector, SteppedCollector):
+            waiting = WaitingRound(collector.new_buffer().upload())
+            make = partial(OverlappingTrainer, waiting=waiting, notify=self.notify)
+        return make(
             total_steps=steps,
             log_every=self.run.log.every,
             collector=collector,
@@ -255,6 +280,7 @@ class _Builder:
             policies=policies,
             reporter=reporter,
             checkpoints=self.checkpoints,
+            restarts=self.restarts,
             folder=self.folder,
         )
 

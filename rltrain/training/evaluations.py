@@ -122,6 +122,7 @@ class Evaluations:
     reporter: MetricsReporter
     folder: RunFolder
     is_fine_tuning: bool  # the run starts from a policy, which best.pt has to beat
+    env_timeout: str | None
     is_due: bool = False  # a periodic evaluation has yet to finish at this step
 
     def score_starting_policy(self, step: int, stops: StopRequests) -> None:
@@ -182,14 +183,19 @@ class Evaluations:
         generators = GlobalGenerators()  # an env may draw from them
         before = generators.state_dict()
         count = self.options.final_episodes if final else self.options.episodes
-        with self.reporter.evaluating(final) as self.evaluator.on_progress:
-            scores, videos = self.evaluator.evaluate(count, final=final, stop=stops.poll), []
-        if scores and self.video_recorder and not (final and self.options.every):
-            videos = self.video_recorder.play(final=False, stop=stops.poll)
-            scores = scores if videos else {}
-        if not scores:
+        videos: list[Video] = []
+        try:
+            with stops.hangs.timing(self.env_timeout):
+                with self.reporter.evaluating(final) as self.evaluator.on_progress:
+                    scores = self.evaluator.evaluate(count, final=final, stop=stops.poll)
+                if scores and self.video_recorder and not (final and self.options.every):
+                    videos = self.video_recorder.play(final=False, stop=stops.poll)
+                    scores = scores if videos else {}
+            if not scores:
+                raise Stopped
+        except BaseException:
             generators.load_state_dict(before)
-            raise Stopped
+            raise
         return scores, videos
 
     def _keep(self, step: int, scores: Scores, videos: list[Video]) -> None:

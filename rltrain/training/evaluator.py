@@ -1,5 +1,6 @@
 """Scores and films a policy on envs of its own."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -15,7 +16,7 @@ from rltrain.envs.agents.rows import instances_in, scored_tasks
 from rltrain.envs.cameras import AtariCamera, Camera
 from rltrain.envs.vector.interface import StepResult, VectorEnv
 from rltrain.envs.video import Video
-from rltrain.errors import Notify, RunFailure
+from rltrain.errors import EnvFailure, Notify
 from rltrain.networks.actor import Actor
 from rltrain.runtime import ranks
 from rltrain.runtime.seeds import Seeds
@@ -138,36 +139,45 @@ class Evaluator:
         floats = [key for key, p in self._envs.observations.parts.items() if p.dtype == "float32"]
         ended: dict[int, Episode] = {}
         obs, playing = self._envs.reset(seeds[:wanted]), list(range(wanted))
-        for _ in range(self._length_cap):
+        last_step = dict.fromkeys(playing, self._length_cap)
+        for step in itertools.count(1):
             at_each_step(len(ended))
             noise = 0.0 if self._deterministic else head.draw_noise(generator, [self._envs.count])
             result = self._envs.step(self._acting.play(obs, noise), only=playing)
             obs = result.obs
             _check_finite(result, floats)
             scored = result.scored()
-            for row in result.starting() if result.of_games else ():  # an agent may join late
+            # An agent may join late, and an env that has failed starts again.
+            for row in result.starting() if result.of_games or result.broken else ():
                 self._acting.forget(row)
             tally.add(scored.reward, scored.cost)
             for env, info in scored.last_infos.items():
                 if env in playing:
                     playing.remove(env)
                     ended[env] = tally.finish(env, info)
+            for env in scored.broken:  # that episode counts in no score, and another is played
+                tally.finish(env, {})
+                last_step[env] = step + self._length_cap
+            for env in (
+                [x for x in playing if last_step[x] <= step] if step >= self._length_cap else ()
+            ):
+                playing.remove(env)
+                ended[env] = tally.finish(env, {})
+                self._notify(
+                    f"Evaluation episodes were cut at {self._length_cap} steps. Raise "
+                    "eval.length_cap (for rltrain eval, length_cap), or give the env a limit with "
+                    "env.max_episode_steps."
+                )
             if not playing:
                 break
-        else:
-            self._notify(
-                f"Evaluation episodes were cut at {self._length_cap} steps. Raise eval.length_cap "
-                "(for rltrain eval, length_cap), or "
-                "give the env a limit with env.max_episode_steps."
-            )
-        return [ended.get(env) or tally.finish(env, {}) for env in range(wanted)]
+        return [ended[env] for env in range(wanted)]
 
 
 def _check_finite(result: StepResult, keys: list[str]) -> None:
     fields = {f"observation {key!r}": result.next_obs[key] for key in keys}
     for name, values in (fields | {"reward": result.reward, "cost": result.cost}).items():
         if values is not None and not all_finite(values):
-            raise RunFailure(f"An evaluation env gave NaN or infinity in its {name}.")
+            raise EnvFailure(f"An evaluation env gave NaN or infinity in its {name}.")
 
 
 def _scores(episodes: list[Episode], constraint: Constraint | None) -> Scores:

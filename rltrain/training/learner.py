@@ -111,7 +111,7 @@ def make_learner(
         inference = env_device = devices.env_device(options, device)
         if envs.device is None:  # else their tensors stay where they are
             inference = devices.inference_device(options, device, work.acting)
-        replica = Replica(algorithm.model.actor, device, inference)
+        replica = Replica(algorithm.model.actor, device, inference, config.algo.overlap)
         if inference.type != device.type:  # a CPU may have to emulate it
             use_bf16(replica.module, False)
         cpu_acting_work = work.acting if inference.type == "cpu" else 0

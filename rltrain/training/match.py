@@ -14,6 +14,7 @@ from rltrain.envs.spec import RANDOM, EnvContext, EnvOptions
 from rltrain.errors import Notify
 from rltrain.networks.model import Model
 from rltrain.runtime.seeds import Seeds
+from rltrain.runtime.stopping import timing_envs
 from rltrain.runtime.transfer import HOST
 from rltrain.spaces.observations import STATE
 from rltrain.training.envs import evaluation_envs
@@ -45,7 +46,7 @@ def play_pair(model: Model, other: Model | None, name: str, rules: Rules) -> lis
     seatings = len(roster.agents) if roster.takes_turns else len(sides_of(roster, env))
     episodes = math.ceil(rules.episodes / seatings) * seatings
     rules.seeds.seed_globals()
-    with ExitStack() as cleanup:
+    with timing_envs(env.timeout), ExitStack() as cleanup:
         context = EnvContext(evaluation_starts(rules.seeds, env.num_envs, final=True))
         envs = evaluation_envs(env, episodes, architecture, HOST, cleanup, rules.notify, context)
         games, compiler = games_of(envs), Compiler()

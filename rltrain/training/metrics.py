@@ -8,6 +8,7 @@ from typing import Any
 
 from rltrain.data.episodes import Episode, means
 from rltrain.envs.logged import is_column_of, split_key
+from rltrain.envs.restarts import Restarts
 from rltrain.envs.spec import EnvOptions
 from rltrain.runs.logs import Logs
 from rltrain.runs.terminal import Terminal, format_scores
@@ -18,7 +19,10 @@ _WINDOW = 100  # episodes
 class MetricsReporter:
     """Hears of each round and evaluation, and passes that on to the logs and the terminal."""
 
-    def __init__(self, logs: Logs, terminal: Terminal, env: EnvOptions) -> None:
+    def __init__(
+        self, logs: Logs, terminal: Terminal, env: EnvOptions, restarts: Restarts | None = None
+    ) -> None:
+        self._restarts = restarts
         self.logs, self._terminal = logs, terminal
         self._log_keys, self._cost_key = env.log_keys, env.cost_key
         self._recent: deque[Episode] = deque(maxlen=_WINDOW)
@@ -76,6 +80,8 @@ class MetricsReporter:
         metrics = {f"episode/{name}": value for name, value in means(self._recent).items()}
         for task, recent in sorted(self._recent_by_task.items()):
             metrics |= {f"episode/task_{task}/{name}": x for name, x in means(recent).items()}
+        if self._restarts:
+            metrics["episode/restarts"] = self._restarts.count
         metrics |= self._pending | self._speeds(step)
         metrics |= {f"train/{name}": value for name, value in training.items()}
         self.logs.add_metrics(step, self.seconds, metrics)

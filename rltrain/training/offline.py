@@ -38,6 +38,9 @@ class OfflineSchedule:
         self.inexact: Inexact | None = None
         self._round = RolloutBuffer(updates, 0, {}, ([], torch.float32), 0, HOST, False).upload()
 
+    def begin_round(self, progress: float) -> bool:
+        return False
+
     def collect(self, progress: float = 0.0) -> Rollout:
         """A round of no envs, `[updates, 0]`."""
         self.step += len(self._round.reward)

@@ -28,8 +28,10 @@ _FOR_TRACKERS = ("log.to", "log.project", "log.tags")
 def changes_between(before: Config, after: Config) -> Changes:
     """What a resume changes. Raises if a change cannot apply to a run that has started."""
     changes = differences(before.stored(), after.stored())
+    # With `algo.overlap`, the checkpoint holds a round that is yet to be learned from.
+    fixed = (*after.algo.fixed_keys, *["rollout_steps"] * after.algo.overlap)
     for key, (was, now) in changes.items():
-        if not (may_change(key, was, now, after.algo.fixed_keys) or _only_moved(was, now)):
+        if not (may_change(key, was, now, fixed) or _only_moved(was, now)):
             raise BadInput(
                 f"{key} cannot change in a run that has started; it was {was}. "
                 "Keep it as it was, or start a new run in another dir."

@@ -11,7 +11,8 @@ from rltrain.config.changes import Changes
 from rltrain.config.options import seconds
 from rltrain.config.references import variables_of
 from rltrain.config.secrets import remember_secrets
-from rltrain.errors import BadInput, RunFailure
+from rltrain.envs.single import env_makers
+from rltrain.errors import BadInput, EnvFailure, RunFailure
 from rltrain.runs import provenance
 from rltrain.runs.curve import draw_curve
 from rltrain.runs.folder import RunFolder, new_folder_path, remove_if_unused
@@ -21,7 +22,8 @@ from rltrain.runs.terminal import Terminal
 from rltrain.runs.trackers.options import check_trackers
 from rltrain.runs.trackers.tracking import Tracking
 from rltrain.runtime import ranks
-from rltrain.runtime.stopping import EnvHangs, Stop, StopRequests
+from rltrain.runtime.hangs import EnvHangs
+from rltrain.runtime.stopping import Stop, StopRequests
 from rltrain.system.console import quoted
 from rltrain.system.failures import scrubbed
 from rltrain.training import resume
@@ -53,7 +55,6 @@ class Run:
     dir: Path
     info: dict[str, Any]  # the contents of run.json
     stop: Stop | None = None  # a finished run has one too, if it came too late to matter
-    is_saved: bool = True  # if not, an env hung at the stop, and the last checkpoint stands
 
 
 def check(request: Request) -> None:
@@ -68,7 +69,7 @@ def check(request: Request) -> None:
 
 def rehearse(config: Config) -> None:
     """Raise the errors that only this machine and a real env can show. Writes nothing."""
-    here = {"workers": 0, "isolate": False}
+    here = {"workers": 0, "isolate": False, "restarts": 0}
     fewest = config.run.env.model_copy(update=here | {"num_envs": len(config.run.env.specs())})
     config = replace(
         config,
@@ -87,7 +88,7 @@ def train(request: Request) -> Run:
     stops = StopRequests(seconds(run.time_limit) if run.time_limit else None, request.started)
     with (
         stops.catching_signals(),
-        stops.outlasting_a_hung_env(),
+        stops.hangs.timing(run.env.timeout),
         ranks.joined(),
         ExitStack() as cleanup,
     ):
@@ -123,13 +124,13 @@ def train(request: Request) -> Run:
         folder.update_info(
             **_start_info(trainer, request, previous_info, resumed), resolved=resolved
         )
-        is_saved = _run(trainer, config, stops, terminal, tracking)
+        _run(trainer, config, stops, terminal, tracking)
         title = run.label or f"{config.algo.name} on {run.env.name()}"
         try:
             folder.write(lambda: draw_curve(folder.path, title))
         except BadInput as error:
             terminal.notify(f"curve.png is not drawn: {error}")
-        return Run(folder.shown, ranks.from_leader(folder.read_info), stops.poll(), is_saved)
+        return Run(folder.shown, ranks.from_leader(folder.read_info), stops.poll())
 
 
 def _changes(request: Request) -> Changes:
@@ -239,8 +240,8 @@ def _run(
     stops: StopRequests,
     terminal: Terminal,
     tracking: Tracking | None,
-) -> bool:
-    """Train, and record in `run.json` how that ended. Returns whether the run is saved."""
+) -> None:
+    """Train, and record in `run.json` how that ended."""
     folder, first_step = trainer.folder, trainer.step
     _write_start_files(trainer, config)
     terminal.log_to(folder)
@@ -250,7 +251,7 @@ def _run(
             tracking.start(trainer.reporter.logged_step)
             trainer.reporter.logs.trackers.append(tracking)
         with terminal.showing_progress(trainer.step, trainer.total_steps):
-            stop = trainer.run(stops)
+            stop = _outlasting_the_envs(trainer, config, stops, terminal)
     except BaseException as error:
         with suppress(OSError, RunFailure):  # a full disk must not hide the first error
             if isinstance(error, KeyboardInterrupt):
@@ -258,15 +259,7 @@ def _run(
             else:
                 folder.update_info(status="failed", error=scrubbed(str(error)))
                 terminal.log(traceback.format_exc())
-        if not isinstance(error, EnvHangs):
-            raise
-        terminal.notify(
-            f"An env has not answered for {stops.patience:.0f} s, so the run stops "
-            "without finishing its round."
-        )
-        if ranks.count() > 1:  # the others wait in the round
-            raise
-        return False
+        raise
     else:
         if stop and stop.reason == "time_limit" and trainer.step == first_step > 0:
             terminal.notify(
@@ -286,10 +279,41 @@ def _run(
             sampled=sampled,
             best_evaluation=trainer.policies.best,
         )
-        return True
     finally:
         trainer.reporter.logs.close()
         status = (folder.info or {}).get("status", "running")
         with suppress(OSError):  # as above
             if tracking:
                 tracking.close("failed" if status == "running" else status, stops.poll)
+
+
+def _outlasting_the_envs(
+    trainer: Trainer, config: Config, stops: StopRequests, terminal: Terminal
+) -> Stop | None:
+    """Run the trainer. If an env fails, or hangs at a stop, the last whole round is saved."""
+    try:
+        with stops.hangs.timing(config.run.env.timeout):
+            return trainer.run(stops)
+    except (EnvFailure, EnvHangs) as error:
+        if ranks.count() > 1:  # the others wait in the round, and saving takes all of them
+            raise
+        if trainer.step > trainer.checkpoints.newest_step:
+            trainer.save()
+        if isinstance(error, EnvFailure):
+            saved = f"The run is saved at step {trainer.step:,}. " if trainer.step else ""
+            advice = _advice_on_restarts(config, trainer.restarts.count)
+            error.args = (f"{error}\n{saved}{advice}".rstrip(),)
+            raise
+        terminal.notify(
+            f"An env has not answered for {stops.hangs.patience:.0f} s, so the run stops "
+            "without finishing its round."
+        )
+        return stops.poll()
+
+
+def _advice_on_restarts(config: Config, used: int) -> str:
+    if used:
+        return f"It has had {used:,} restarts. For more, resume it with a higher env.restarts."
+    if not config.needs_env() or (maker := env_makers(config.run.env)[0]).atari or maker.batched:
+        return ""
+    return "If the env fails only now and then, resume with env.restarts=20, which makes it anew."

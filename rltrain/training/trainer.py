@@ -1,12 +1,13 @@
 """The training loop. It serves every algorithm and names none."""
 
-from contextlib import nullcontext
 from dataclasses import dataclass
 from time import perf_counter
 
 from rltrain.algorithms.interface import Algorithm
 from rltrain.collecting.interface import Collector
 from rltrain.compile.compiler import Compiler
+from rltrain.data.rollout import Rollout
+from rltrain.envs.restarts import Restarts
 from rltrain.maths.schedules import passes_multiple
 from rltrain.networks.user_modules import PythonAttributes
 from rltrain.runs.checkpoints import Checkpoints
@@ -14,7 +15,7 @@ from rltrain.runs.folder import RunFolder
 from rltrain.runtime import ranks
 from rltrain.runtime.devices import using_threads, wait_for
 from rltrain.runtime.seeds import GlobalGenerators
-from rltrain.runtime.state import StateGroup
+from rltrain.runtime.state import Stateful, StateGroup
 from rltrain.runtime.stopping import Stop, Stopped, StopRequests
 from rltrain.runtime.transfer import Replica
 from rltrain.training.evaluations import Evaluations, PolicyKeeper
@@ -36,6 +37,7 @@ class Trainer:
     reporter: MetricsReporter
     checkpoints: Checkpoints
     folder: RunFolder
+    restarts: Restarts
     acting_threads: int | None = None  # if not as many as for learning
 
     def __post_init__(self) -> None:
@@ -55,7 +57,7 @@ class Trainer:
                     raise Stopped
                 before = self.step
                 self.train_one_round()
-                stops.allow_for_envs(self.collector.seconds["envs"])
+                stops.hangs.allow_for_envs(self.collector.seconds["envs"])
                 self.evaluations.note_round(before, self.step)
                 self._between_rounds(before, stops)
             self._finish(stops)
@@ -67,8 +69,7 @@ class Trainer:
     def train_one_round(self) -> None:
         """Collect a round, learn from it, and send the new weights to the inference device."""
         progress = self.step / self.total_steps
-        with using_threads(self.acting_threads) if self.acting_threads else nullcontext():
-            rollout = self.collector.collect(progress)
+        rollout = self.collect(progress)
         started = perf_counter()
         self.algorithm.update(rollout, progress)
         if self.collector.needs_the_policy():
@@ -77,6 +78,12 @@ class Trainer:
             wait_for(self.replica.source)  # it has only queued the update so far
         seconds = self.collector.seconds | {"update": perf_counter() - started}
         self.reporter.add_round(self.step, rollout.episodes, seconds)
+
+    def collect(self, progress: float) -> Rollout:
+        if not self.acting_threads:
+            return self.collector.collect(progress)
+        with using_threads(self.acting_threads):
+            return self.collector.collect(progress)
 
     def _between_rounds(self, before: int, stops: StopRequests) -> None:
         """Do what has fallen due since the step `before`."""
@@ -111,9 +118,10 @@ class Trainer:
         csv_files = self.reporter.logs.state_dict()  # so that `compare` can tell if one was edited
         self.folder.update_info(step=self.step, records=csv_files)
 
-    def state(self) -> StateGroup:
+    def state(self, **more: Stateful) -> StateGroup:
         """All that a checkpoint holds. `resume.py` loads it."""
         return StateGroup(
+            restarts=self.restarts,  # first: restoring the envs may add to them
             collector=self.collector,
             algorithm=self.algorithm.state,
             attributes=self.attribute_checksums,
@@ -122,6 +130,7 @@ class Trainer:
             policies=self.policies,
             metrics=self.reporter,
             logs=self.reporter.logs,
+            **more,
             global_generators=GlobalGenerators(),  # last: restoring the envs may draw from them
         )
 

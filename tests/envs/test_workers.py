@@ -9,13 +9,13 @@ import psutil
 import pytest
 from torch.testing import assert_close
 
-from rltrain.envs.checks import trials
+from rltrain.envs.checks.worker_count import Helpers
+from rltrain.training import envs
 from tests.fault_envs import Drift
 from tests.helpers import (
     KILLED,
     QUICK,
     SENDS_SIGNALS,
-    compose,
     faulty,
     finish,
     info,
@@ -56,24 +56,10 @@ def test_workers_change_no_result(cli, words):
     ]
 
 
-@pytest.mark.parametrize(
-    ("words", "cores", "workers"),
-    [
-        ([faulty("Drift"), "env.kwargs.seconds=0.002"], 3, 2),
-        ([faulty("Drift"), "env.kwargs.seconds=0.002"], 1, 0),
-        ([faulty("Unseeded"), "env.kwargs.seconds=0.002"], 3, 0),
-        ([faulty("Drift"), "env.kwargs.seconds=0.002", "env.replay_actions=false"], 3, 0),
-        (["env=TorchPendulum"], 3, 0),
-    ],
-)
-def test_auto_picks_workers_for_a_slow_env_whose_results_stay_the_same(words, cores, workers):
-    assert trials.worker_count(compose(*words).run.env, 10**6, cores) == workers
-
-
 def test_with_auto_the_trainer_steps_a_share_of_the_envs(cli, monkeypatch):
     words = toy("Reporter"), "env.log_keys=[note,depth]", *QUICK, "env.num_envs=3"
     cli(*words, "env.workers=0", "dir=alone")
-    monkeypatch.setattr(trials, "worker_count", lambda *_: 1)
+    monkeypatch.setattr(envs, "helpers_for", lambda *_: Helpers(1, with_trainer=True))
     assert "x 3 in this process and 1 worker" in cli(*words, "steps=48", "dir=run").err
     assert "not exactly" not in cli("resume", "run", "steps=96").err
     assert_close(weights("run"), weights("alone"), rtol=0, atol=0)
@@ -81,7 +67,7 @@ def test_with_auto_the_trainer_steps_a_share_of_the_envs(cli, monkeypatch):
 
 
 def test_an_error_in_the_trainers_share_shows_its_cause(cli, monkeypatch):
-    monkeypatch.setattr(trials, "worker_count", lambda *_: 1)
+    monkeypatch.setattr(envs, "helpers_for", lambda *_: Helpers(1, with_trainer=True))
     result = cli(faulty("Doomed"), "env.kwargs.fault=raise", *QUICK, "eval.episodes=0", expect=1)
     assert "ZeroDivisionError: the maze has no exit" in result.err
 
@@ -90,8 +76,8 @@ def test_an_error_in_the_trainers_share_shows_its_cause(cli, monkeypatch):
     ("fault", "cause"),
     [
         ("raise", "ZeroDivisionError: the maze has no exit"),
-        ("die", f"worker of env 0 to 1 died in step, with .*{KILLED}"),
-        ("hang", "hung in step for longer than env.timeout=2s"),
+        ("die", f"worker of env 0 to 1 died in a round, with .*{KILLED}"),
+        ("hang", "hung in a round for longer than env.timeout=2s"),
     ],
 )
 def test_a_workers_fault_ends_the_run_with_its_cause(cli, fault, cause):
@@ -132,6 +118,6 @@ def test_auto_does_without_workers_that_cannot_find_the_env(cli, monkeypatch):
     lock = threading.Lock()  # which cannot be sent to another process
     spec = gym.envs.registration.EnvSpec("Local-v0", lambda: lock and Drift())
     monkeypatch.setitem(gym.registry, "Local-v0", spec)
-    monkeypatch.setattr(trials, "worker_count", lambda *_: 1)
+    monkeypatch.setattr(envs, "helpers_for", lambda *_: Helpers(1, with_trainer=True))
     cli("env=Local-v0", *QUICK, "dir=run")
     assert info("run")["resolved"]["workers"] == 0

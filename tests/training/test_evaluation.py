@@ -6,12 +6,14 @@ from rltrain.collecting.acting import Acting
 from rltrain.envs.restore.journal import JournaledEnvs
 from rltrain.runtime.seeds import Seeds
 from rltrain.training.evaluator import Evaluator
-from tests.helpers import QUICK, column, info, rows, serial, toy, weights
+from tests.helpers import QUICK, column, compose, info, rows, serial, toy, weights
 from tests.toy_envs import Constant
 
 
 def test_short_episodes_do_not_crowd_out_long_ones(build):
-    envs = JournaledEnvs(serial([Constant(terminate_after=n) for n in (1, 100)]), 0)
+    envs = JournaledEnvs(
+        serial([Constant(terminate_after=n) for n in (1, 100)]), compose("env=CartPole-v1").run.env
+    )
     actor = build(toy("Constant")).trainer.algorithm.model.actor
     acting = Acting(actor, envs, torch.device("cpu"))
     scores = Evaluator(envs, acting, Seeds(0), True, 1000, None, print).evaluate(2, final=False)

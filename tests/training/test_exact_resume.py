@@ -69,6 +69,7 @@ def assert_exact():
         ["algo=sac", game("Unlike"), "env.kwargs.boxes=true", "algo.n_step=2"],
         [*SELF_PLAY, "network=gru", COMPILED],
         ["algo=dqn", *SELF_PLAY, "env.kwargs.fewest=1"],
+        [feature("Toll"), "algo.cost_limit=2", "network=gru", "algo.overlap=true", SHORT],
     ],
     ids=" ".join,
 )

@@ -14,8 +14,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from torch.testing import assert_close
 
 import rltrain
-from rltrain.envs.vector import workers
-from rltrain.runtime import stopping
+from rltrain.envs.vector import worker_handles
+from rltrain.runtime import hangs
 from rltrain.system import signals
 from rltrain.training.evaluator import Evaluator
 from rltrain.training.trainer import Trainer
@@ -128,16 +128,17 @@ def test_a_run_whose_terminal_closes_is_saved():
     ],
 )
 def test_a_stop_gives_up_on_a_hung_env(cli, monkeypatch, where, words, status):
-    monkeypatch.setattr(stopping, "LEAST_PATIENCE", 0.3)
-    monkeypatch.setattr(workers, "_SECONDS_TO_CLOSE", 0)
+    monkeypatch.setattr(hangs, "LEAST_PATIENCE", 0.3)
+    monkeypatch.setattr(worker_handles, "_SECONDS_TO_CLOSE", 0)
     words = [f"env={ENVS}:Stuck", *QUICK, *(word.format(os.getpid()) for word in words)]
     words += [f"env.kwargs.where={where}", "eval.episodes=0", "checkpoint.every=32", "dir=run"]
     before = psutil.Process().children()
     result = cli(*words, expect=status)
     assert "has not answered" in result.err
-    assert "saved up to step 64" in result.out
+    step = 96 if where == "state_dict" else 64  # there the round was whole
+    assert f"at step {step}, and saved" in result.out
     assert set(psutil.Process().children()) <= set(before)
-    assert "Resuming at step 64" in cli("resume", "run", "env.workers=0").err
+    assert f"Resuming at step {step}" in cli("resume", "run", "env.workers=0").err
     assert info("run")["status"] == "finished"
 
 

@@ -7,6 +7,7 @@ algo:
 
   lr: 3e-4  # the learning rate: a number, or a schedule: {start: 3e-4, end: 0, fraction: 1.0}
   critic_lr: null  # the critics' learning rate; null: the same as lr
+  overlap: false  # collect the next round during the update, with weights that are one round older
   actor_wait: 0  # steps in which only the critics learn; lr then fades in over as many again
 
   normalize_obs: false  # by their running mean and deviation

@@ -29,6 +29,7 @@ from rltrain.runs.sampling_gap import sampling_notice
 from rltrain.runs.stored_config import read_stored_config
 from rltrain.runs.terminal import Terminal, format_score, format_scores, further_fields, short_name
 from rltrain.runtime.devices import checked_device, gpu_arithmetic, using_threads
+from rltrain.runtime.stopping import timing_envs
 from rltrain.runtime.transfer import HOST, Replica
 from rltrain.system.console import quoted, show
 from rltrain.system.failures import print_failure
@@ -218,6 +219,7 @@ def _play(
         cleanup.enter_context(working_in(env.workdir, terminal.notify))
         starts = evaluation_starts(seeds, env.num_envs + len(env.tasks), final=True)
         cleanup.enter_context(using_threads(1))
+        cleanup.enter_context(timing_envs(env.timeout))
         if device.type == "cuda":
             cleanup.enter_context(gpu_arithmetic("fp32"))
         actor = Replica(policy.model.actor, HOST, device).module

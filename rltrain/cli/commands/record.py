@@ -71,7 +71,7 @@ def _record(
     place = out.absolute()
     with _full_disk(out, returns), new_folder(place), working_in(env.workdir, terminal.notify):
         recorder = Recorder(policy, env, command.episodes)
-        with closing(recorder.envs):
+        with closing(recorder.envs), stops.hangs.timing(env.timeout):
             acted = f"rltrain policy of step {policy.origin['step']}, {deterministic=}"
             writer = Writer(place, *recorder.spaces(), recorder.spec(), acted)
             stops.watch(place / "stop")  # from here on, a signal waits until an episode is written

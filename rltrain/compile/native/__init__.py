@@ -8,4 +8,5 @@
 3. `emit/` writes LLVM's assembly language, and `machine.py` has LLVM build and load it.
 4. `running.py` calls the native stretches and the torch calls between them.
    `contention.py` gives them fewer threads while the machine is busy.
+   `portable.py` runs the code in a process without torch.
 """

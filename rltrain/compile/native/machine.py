@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import llvmlite.binding as llvm
-import torch
 
 
 @dataclass(frozen=True)
@@ -21,6 +20,8 @@ class Machine:
     @classmethod
     def host(cls) -> "Machine":
         """This machine, with as many threads as torch may use now."""
+        import torch  # only here, since actors load code without it
+
         _start_llvm()
         features = llvm.get_host_cpu_features().flatten()
         triple, cpu = llvm.get_process_triple(), llvm.get_host_cpu_name()
@@ -41,12 +42,18 @@ class Machine:
         llvm.initialize_all_asmprinters()
         return self._generator().emit_assembly(self._parsed(source, llvm.create_context()))
 
-    def load(self, source: str) -> Any:
+    def object_file(self, source: str) -> bytes:
+        """`source` as machine code, for `load`."""
+        return self._generator().emit_object(self._parsed(source, llvm.create_context()))
+
+    def load(self, source: str, object_file: bytes = b"") -> Any:
         """Build `source` into this process. The code lasts as long as the returned engine."""
         context = llvm.create_context()
         engine = llvm.create_mcjit_compiler(self._parsed(source, context), self._generator())
         # The collector frees a cycle in any order, and LLVM crashes if the context goes first.
         weakref.finalize(engine, lambda _: None, context)
+        if object_file:
+            engine.add_object_file(llvm.ObjectFileRef.from_data(object_file))
         engine.finalize_object()
         return engine
 

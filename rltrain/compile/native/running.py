@@ -14,6 +14,7 @@ from rltrain.compile.native.emit.threads import set_team_size
 from rltrain.compile.native.instructions import Program, Repeat, TorchCall, work_in
 from rltrain.compile.native.machine import Machine
 from rltrain.compile.native.passes.arena import Arena
+from rltrain.compile.native.portable import error_numbered, set_bases
 from rltrain.compile.native.views import View
 from rltrain.compile.trace import found, replaced
 
@@ -47,8 +48,8 @@ class NativeFunction:
 
     def __init__(self, plan: Executable) -> None:
         self.arena = plan.arena
-        self._program = plan.program  # it keeps alive the tensors whose addresses the code holds
         self._engine = plan.machine.load(plan.module.source())
+        set_bases(self._engine, [block.data_ptr() for block in self.arena.blocks])
         self._errors = plan.module.shared.errors
         self.threads = ThreadChooser(plan.machine.threads) if plan.module.is_threaded else None
         self._calls = [
@@ -60,8 +61,7 @@ class NativeFunction:
         started = perf_counter() if self.threads else 0.0
         for call in self._calls:
             if number := call():
-                error, message = self._errors[number - 1]
-                raise error(f"In compiled code, {message}. device.compile=false shows where.")
+                raise error_numbered(number, self._errors)
         if self.threads:
             self.threads.count_call(perf_counter() - started)
 

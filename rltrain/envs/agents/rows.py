@@ -16,7 +16,7 @@ from rltrain.envs.vector.interface import (
     GameStep,
     StepResult,
     VectorEnv,
-    allocate_step_result,
+    step_arrays,
 )
 from rltrain.errors import RunFailure
 from rltrain.spaces.agents import blank
@@ -43,6 +43,7 @@ class AgentEnvs:
         self.count, self.device = self.games * self._width, None
         self.observations, self.actions = self.seats.observations, game.actions
         self.core: Core = self
+        self.inner = envs.core  # the vector whose rows are games
         self.doubt: str | None = None
         self.teammate = self.opponent = Player(game.actions)
 
@@ -56,10 +57,13 @@ class AgentEnvs:
         self._generator = np.random.default_rng(0)
         self._ended: dict[int, list[dict[str, Any]]] = {}  # last infos that are yet to be told
         self._awaited = np.full(seats, -1)  # the row of a seat whose move has had no answer yet
-        self._result = allocate_step_result(self.observations, self.count)
+        self._result = StepResult.of(step_arrays(self.observations, self.count))
         for key, part in self.observations.parts.items():
             self._result.obs[key][:] = self._result.next_obs[key][:] = blank(part)
-        self._costs, self._result.cost = np.zeros(self.count), None
+        self._costs = np.zeros(self.count)
+        self._broken: list[int] = []  # the games that have failed in this step
+        for number in range(self.games):
+            self._line_up(number, 0)
 
     def reset(self, seeds: Sequence[int]) -> Arrays:
         """Start an episode of the first games, and play the moves before a learner's first."""
@@ -69,7 +73,7 @@ class AgentEnvs:
             self._begin(game, self._started + game)
         self._started += len(seeds)
         self.seats.hear(columns, games)
-        self._play(games & ~self._has_a_learner_to_move(), restarts=True)
+        self._play(games & ~self._has_a_learner_to_move(), goes_on=True)
         return self._show()
 
     def step(self, actions: Any, only: Sequence[int] | None = None) -> StepResult:
@@ -84,7 +88,11 @@ class AgentEnvs:
         self._awaited[seats], self.seats.earned[seats] = rows, 0.0
         for column in (result.reward, self._costs, result.terminated, result.truncated):
             column[:] = 0
-        self._play(games, restarts=only is None)
+        self._broken = []
+        self._play(games, goes_on=only is None)
+        for game in self._broken:
+            own = slice(game * self._width, (game + 1) * self._width)
+            present[own] &= result.terminated[own] | result.truncated[own]
 
         ended = np.flatnonzero(result.terminated | result.truncated).tolist()
         result.present, result.last_infos = present, {row: {} for row in ended}
@@ -95,7 +103,9 @@ class AgentEnvs:
         for game, info in told.items():
             earned[game] = info.pop(_EARNED, 0.0)
         reward, cost = earned.T
-        result.of_games = GameStep(reward, None if result.cost is None else cost, told)
+        result.of_games = GameStep(
+            reward, None if result.cost is None else cost, told, self._broken
+        )
         self._show()
         return result
 
@@ -130,6 +140,13 @@ class AgentEnvs:
             player.load_state_dict(own)
         return self._show()
 
+    def arrays(self) -> Arrays:
+        return self._result.obs | {f"@seats.{name}": x for name, x in self.seats.arrays().items()}
+
+    def all_learn_at_once(self) -> bool:
+        """Whether no other player moves. Only then does a game owe nothing to the other games."""
+        return self._width == self.seats.agents and len(self.lineups) == 1
+
     def summary(self) -> str:
         """Who plays, for the banner."""
         if self.options.opponent:
@@ -141,25 +158,30 @@ class AgentEnvs:
     def close(self) -> None:
         self._envs.close()
 
-    def _play(self, games: np.ndarray, restarts: bool) -> None:
-        """Move in `games` until a learner is to move. With `restarts`, on into a new episode."""
+    def _play(self, games: np.ndarray, goes_on: bool) -> None:
+        """Move in `games` until a learner is to move. With `goes_on`, on into a new episode."""
         for _ in range(_MOST_MOVES):
             if not games.any():
                 return
             self._let_others_move(games)
             joint = np.column_stack([games.astype(np.float32), self._moves.reshape(self.games, -1)])
-            moved = self._envs.step(joint, None if restarts else np.flatnonzero(games).tolist())
+            moved = self._envs.step(joint, None if goes_on else np.flatnonzero(games).tolist())
             if moved.cost is not None:
                 self._result.cost = self._costs
+            if moved.broken:
+                games[moved.broken] = False
             self._answer(*self.seats.hear(moved.next_obs, games))
             for game, info in moved.last_infos.items():
                 self._finish(game, info)
                 # A step tells one end of a game, so one that has ended again waits for the next.
-                games[game] = restarts and len(self._ended[game]) == 1
-            if restarts and moved.last_infos:
-                for game in moved.last_infos:
-                    self._begin(game, self._lineup[game] + 1)
-                self.seats.hear(moved.obs, np.isin(np.arange(self.games), list(moved.last_infos)))
+                games[game] = goes_on and len(self._ended[game]) == 1
+            for game in moved.broken:
+                self._awaited[self.seats.of(game)], games[game] = -1, True
+                self._broken.append(game)
+            if starting := [*(moved.last_infos if goes_on else ()), *moved.broken]:
+                for game in starting:
+                    self._begin(game, self._lineup[game] + (game not in moved.broken))
+                self.seats.hear(moved.obs, np.isin(np.arange(self.games), starting))
             games &= ~self._has_a_learner_to_move()
         raise RunFailure(
             f"The other agents made {_MOST_MOVES:,} moves without a learner's turn or an end. "

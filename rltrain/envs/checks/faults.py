@@ -8,9 +8,11 @@ import numpy as np
 import torch
 
 from rltrain.data.rollout import RolloutBuffer
-from rltrain.errors import RunFailure
+from rltrain.errors import EnvFailure, RunFailure
 from rltrain.spaces.observations import STATE, Observations, all_finite, as_array
 
+_OF_THE_POLICY = "got NaN or infinity from a diverged policy"
+DIVERGED = f"It {_OF_THE_POLICY}."
 _SMALL = 128  # numbers in a column; for more, NumPy is faster than Python's `sum`
 
 
@@ -31,7 +33,7 @@ def quick_check(buffer: RolloutBuffer, observations: Observations) -> Callable[[
 
 
 def check_round(
-    buffer: RolloutBuffer, observations: Observations, last_step: int, stride: int, first_env: int
+    buffer: RolloutBuffer, observations: Observations, first_step: int, stride: int, first_env: int
 ) -> None:
     """`stride` is the number of envs over all ranks, and `first_env` the number of this rank's."""
     faults = [
@@ -40,15 +42,16 @@ def check_round(
     ]
     if faults:
         (t, env), _, message = min(faults)  # the earliest, since the others may follow from it
-        step = last_step - (buffer.steps - 1 - t) * stride
-        raise RunFailure(f"At step {step}, env {first_env + env} {message}.")
+        step = first_step + (t + 1) * stride
+        kind = RunFailure if message == _OF_THE_POLICY else EnvFailure
+        raise kind(f"At step {step}, env {first_env + env} {message}.")
 
 
 def _faults(buffer: RolloutBuffer, observations: Observations) -> Iterator[tuple[Any, str]]:
     """Masks of the wrong entries, in the order in which a step produces them."""
     yield from _observation_faults(buffer.obs, observations)
     if not all_finite(buffer.sample.array):
-        yield _not_finite(buffer.sample.array), "got NaN or infinity from a diverged policy"
+        yield _not_finite(buffer.sample.array), _OF_THE_POLICY
     yield from _observation_faults(buffer.next_obs, observations)
     if not all_finite(buffer.reward.array):
         yield _not_finite(buffer.reward.array), "gave NaN or infinity in its reward"

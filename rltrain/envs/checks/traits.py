@@ -6,14 +6,21 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import astuple, dataclass, field
+from typing import Protocol
 
 import numpy as np
 
 from rltrain.envs.restore.checksums import StateChecksums, differing
-from rltrain.envs.restore.journal import SingleEnvs
-from rltrain.envs.vector.interface import random_actions
+from rltrain.envs.vector.interface import Envs, random_actions
 from rltrain.errors import RunFailure
 from rltrain.spaces.observations import Arrays
+
+
+class SingleEnvs(Envs, Protocol):
+    """Envs whose `reset` starts any episode from its seed, and whose `step` obeys `only`."""
+
+    def checksums(self) -> list[StateChecksums]: ...
+
 
 Open = Callable[[], SingleEnvs]  # makes one instance
 
@@ -31,6 +38,7 @@ class EnvTraits:
     only_one: bool = False  # a second instance could not be made
     remembers: list[str] = field(default_factory=list)  # attributes that outlast an episode
     gives_cost: bool = False
+    seconds_per_step: float = 0.0
 
     def allow_neighbours(self) -> bool:
         """Whether several instances in one process play what a single one would."""
@@ -54,8 +62,10 @@ def try_out(make: Open, steps: int, seconds: float) -> EnvTraits:
     Each play starts from a new instance, so an env that only remembers does not seem to share.
     """
     with closing(_seeded(make)) as env:
-        alone = _play(env, steps, time.monotonic() + seconds)
+        started = time.monotonic()
+        alone = _play(env, steps, started + seconds)
         steps = len(alone.seen) - 1
+        pace = (time.monotonic() - started) / steps
         again = _play(env, min(steps, _EARLY))
     with ExitStack() as cleanup:
         env, neighbour = cleanup.enter_context(closing(_seeded(make))), None
@@ -73,7 +83,7 @@ def try_out(make: Open, steps: int, seconds: float) -> EnvTraits:
     volatile = differing(alone.early_checksums, beside.early_checksums)
     kept = differing(alone.early_checksums, again.early_checksums)
     remembers = [name for name in kept if name in alone.early_checksums and name not in volatile]
-    return EnvTraits(shares_state, False, neighbour is None, remembers, alone.gave_cost)
+    return EnvTraits(shares_state, False, neighbour is None, remembers, alone.gave_cost, pace)
 
 
 def _seeded(make: Open) -> SingleEnvs:
@@ -120,6 +130,14 @@ def _disturbing(neighbour: SingleEnvs | None) -> Iterator[None]:
 
 def _as_bytes(obs: Arrays) -> bytes:
     return b"".join(rows.tobytes() for rows in obs.values())
+
+
+def global_generators() -> str:
+    """The state of the generators that an env should not draw from."""
+    torch = sys.modules.get("torch")
+    return repr(
+        [random.getstate(), np.random.get_state(), torch and torch.get_rng_state().tolist()]
+    )
 
 
 def seed_globals(seed: int) -> None:

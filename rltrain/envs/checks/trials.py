@@ -1,26 +1,19 @@
 """Short trials with random actions, which settle a question before training starts."""
 
-import random
 import time
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
-import torch
 
 from rltrain.envs.agents.rows import instances_in
 from rltrain.envs.checks.traits import FIRST_SEED, EnvTraits, try_out
-from rltrain.envs.finding import is_in_process_only
-from rltrain.envs.single import env_makers, make_serial
+from rltrain.envs.single import env_makers
 from rltrain.envs.spec import EnvContext, EnvOptions
 from rltrain.envs.vector.interface import VectorEnv, random_actions
 from rltrain.envs.vector.workers import WorkerEnvs, ask_a_spare_worker
 from rltrain.errors import BadInput, RunFailure, ignore, suggest
-
-_FEWEST_STEPS = 20_000  # a shorter run is over before workers have paid for their start
-# A round trip to the workers takes about a tenth of a millisecond, and their start half a second.
-_SLOW_VECTOR_STEP, _SLOW_ENV_STEP, _WORTH_STARTING = 600e-6, 50e-6, 3.0  # seconds
 
 
 def traits_of(options: EnvOptions, steps: int = 64, seconds: float = 2.0) -> EnvTraits:
@@ -52,24 +45,6 @@ def _shares_apart(options: EnvOptions, steps: int, seconds: float) -> bool:
     return False
 
 
-def worker_count(options: EnvOptions, steps: int, cores: int) -> int:
-    """What `env.workers=auto` becomes: the workers beside this process. It changes no result."""
-    maker = env_makers(options)[0]
-    possible = not (maker.batched or maker.atari)
-    possible &= not any(map(is_in_process_only, options.ids()))
-    # An env with side effects is not tried out.
-    if not (possible and options.replay_actions) or min(cores, options.num_envs) < 2:
-        return 0
-    if steps < _FEWEST_STEPS:
-        return 0
-    before = global_generators()
-    seconds = _seconds_per_step(options)
-    if global_generators() != before:  # its results would depend on the choice
-        return 0
-    slow = seconds >= max(_SLOW_ENV_STEP, _SLOW_VECTOR_STEP / options.num_envs)
-    return min(cores, options.num_envs) - 1 if slow and seconds * steps >= _WORTH_STARTING else 0
-
-
 def require_cost(envs: VectorEnv, options: EnvOptions, seeds: Sequence[int] = ()) -> None:
     """Raise `BadInput` unless the env gives a cost. Some do only when there is one, so play on."""
     generator, deadline = np.random.default_rng(0), time.monotonic() + 5
@@ -95,19 +70,3 @@ def require_cost(envs: VectorEnv, options: EnvOptions, seeds: Sequence[int] = ()
         "step, or name another info key with env.cost_key. "
         + (suggest(key, map(str, keys)) if keys else "")
     )
-
-
-def _seconds_per_step(options: EnvOptions) -> float:
-    """The median, so that resets and a busy machine count little."""
-    with closing(make_serial(options, range(1), ignore)) as envs:
-        generator, obs, times = np.random.default_rng(0), envs.reset([0]), list[float]()
-        while len(times) < 30 and sum(times) < 0.2:
-            actions, started = random_actions(envs, obs, generator), time.perf_counter()
-            obs = envs.step(actions).obs
-            times.append(time.perf_counter() - started)
-    return float(np.median(times))
-
-
-def global_generators() -> str:
-    """The state of the generators that an env should not draw from."""
-    return repr([random.getstate(), np.random.get_state(), torch.get_rng_state().tolist()])

@@ -1,18 +1,19 @@
 """Brings envs back to mid-episode, by playing their episodes again."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from rltrain.data.episodes import added_in_order
-from rltrain.envs.restore.checksums import StateChecksums, doubt_about
-from rltrain.envs.vector.interface import NEXT_EPISODE, CannotRestore, Core, Envs, StepResult
+from rltrain.envs.restore.checksums import doubt_about
+from rltrain.envs.spec import EnvOptions
+from rltrain.envs.vector.interface import NEXT_EPISODE, CannotRestore, Core, StepResult
 from rltrain.envs.vector.serial import SerialEnvs
 from rltrain.errors import RunFailure
 from rltrain.spaces.observations import Arrays
 
 _TRIM_EVERY = 256  # steps
+_BY_ENV = "keys", "progress", "ages", "own", "checksums"  # the lists in a state
 _NOT_REPEATED = (
     "the env did not repeat its episode from the same seed and actions. It should draw only from "
     "self.np_random. If it keeps a level or the like between episodes, use env.schedule for that, "
@@ -20,30 +21,14 @@ _NOT_REPEATED = (
 )
 
 
-class SingleEnvs(Envs, Protocol):
-    """Envs whose `reset` starts any episode from its seed, and whose `step` obeys `only`."""
-
-    progress: float  # of `env.schedule`, for the episodes that start from now
-
-    def reset(self, seeds: Sequence[int], progress: Sequence[float] = ()) -> Arrays: ...
-
-    def own_states(self) -> list[Any]: ...
-
-    def load_own_states(self, states: Sequence[Any]) -> None: ...
-
-    def checksums(self) -> list[StateChecksums]: ...
-
-    def rewind(self) -> None: ...
-
-
 class JournaledEnvs:
     """A `VectorEnv` that notes the actions of the episodes that are under way."""
 
     absent_rows = False
 
-    def __init__(self, envs: SingleEnvs, longest: int) -> None:
-        """Episodes beyond `longest` steps are not played again. With 0, none is."""
-        self.envs, self._longest = envs, longest
+    def __init__(self, envs: SerialEnvs, options: EnvOptions) -> None:
+        self.envs = envs
+        self._longest = options.replay_limit if options.replay_actions else 0  # steps to replay
         self.count, self.device = envs.count, envs.device
         self.observations, self.actions = envs.observations, envs.actions
         self.core: Core = self
@@ -66,27 +51,20 @@ class JournaledEnvs:
 
     def step(self, actions: np.ndarray, only: Sequence[int] | None = None) -> StepResult:
         """Step the envs, and note the actions."""
-        return self._note(actions, self.envs.step(actions, only))
+        result = self.envs.step(actions, only)
+        self._actions.append(actions.copy())
+        self._returns = self._returns + result.reward
+        self._now += 1
+        if not self._now % _TRIM_EVERY:
+            self._actions = self._actions_needed()
+        for env in result.last_infos:
+            self._seeds[env] += NEXT_EPISODE
+            self._progress[env] = self.envs.progress
+            self._began[env], self._returns[env] = self._now, 0.0
+        return result
 
-    def plain_rows(self) -> np.ndarray | None:
-        """The array of observations, if the envs offer `step_while_plain`."""
-        return self.envs.plain_rows() if isinstance(self.envs, SerialEnvs) else None
-
-    def step_while_plain(
-        self, act: Callable[[], np.ndarray], actions: np.ndarray
-    ) -> tuple[np.ndarray, StepResult | None]:
-        """As that of `SerialEnvs`, with a row of rewards for each plain step.
-
-        `actions` has a row for each step that may be taken, which `act` fills.
-        """
-        assert isinstance(self.envs, SerialEnvs)
-        flat, result = self.envs.step_while_plain(act, len(actions))
-        rewards = np.array(flat, float).reshape(-1, self.count)
-        if flat:
-            self._actions.extend(actions[: len(rewards)].copy())
-            self._returns = added_in_order(self._returns, rewards)
-            self._count_steps(len(rewards))
-        return rewards, result and self._note(actions[len(rewards)], result)
+    def arrays(self) -> Arrays:
+        return self.envs.obs
 
     def advance(self, progress: float) -> None:
         """Move the schedule, for the episodes that start from now."""
@@ -121,21 +99,6 @@ class JournaledEnvs:
 
     def close(self) -> None:
         self.envs.close()
-
-    def _note(self, actions: np.ndarray, result: StepResult) -> StepResult:
-        self._actions.append(actions.copy())
-        self._returns = self._returns + result.reward
-        self._count_steps(1)
-        for env in result.last_infos:
-            self._seeds[env] += NEXT_EPISODE
-            self._progress[env] = self.envs.progress
-            self._began[env], self._returns[env] = self._now, 0.0
-        return result
-
-    def _count_steps(self, steps: int) -> None:
-        self._now += steps
-        if self._now % _TRIM_EVERY < steps:
-            self._actions = self._actions_needed()
 
     def _restart(self, seeds: list[int], progress: list[float]) -> None:
         self._seeds, self._progress, self._actions = list(seeds), list(progress), []
@@ -193,3 +156,30 @@ class JournaledEnvs:
     def _actions_needed(self) -> list[np.ndarray]:
         steps = min(self._now - min(self._began), self._longest)
         return self._actions[-steps:] if steps else []
+
+
+def joined(states: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """One state from those of several vectors, as if one vector held all of their envs."""
+    longest = max((state["actions"] for state in states), key=len)
+
+    def padded(state: dict[str, Any]) -> np.ndarray:
+        actions = np.zeros((len(longest), len(state["ages"]), *longest.shape[2:]), longest.dtype)
+        if len(state["actions"]):
+            actions[-len(state["actions"]) :] = state["actions"]
+        return actions
+
+    return {name: [each for state in states for each in state[name]] for name in _BY_ENV} | {
+        "obs": {key: np.concatenate([x["obs"][key] for x in states]) for key in states[0]["obs"]},
+        "returns": np.concatenate([state["returns"] for state in states]),
+        "actions": np.concatenate(list(map(padded, states)), 1),
+    }
+
+
+def part(state: dict[str, Any], envs: range) -> dict[str, Any]:
+    """The state of some of a vector's envs."""
+    own, actions = slice(envs.start, envs.stop), state["actions"]
+    return {name: state[name] and state[name][own] for name in _BY_ENV} | {
+        "obs": {key: rows[own] for key, rows in state["obs"].items()},
+        "returns": state["returns"][own],
+        "actions": actions[:, own] if len(actions) else actions,
+    }

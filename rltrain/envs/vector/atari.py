@@ -140,6 +140,9 @@ class AtariEnvs:
     def rewind(self) -> None:
         """Its games do not depend on earlier ones."""
 
+    def arrays(self) -> Arrays:
+        return {}
+
     def state_dict(self) -> dict[str, Any]:
         raise CannotRestore("ale-py's vector env has no state to save")
 

@@ -18,7 +18,7 @@ from rltrain.envs.spec import EnvContext, EnvOptions
 from rltrain.envs.vector import columns
 from rltrain.envs.vector.foreign import autoreset_mode
 from rltrain.envs.vector.interface import CannotRestore, Core, StepResult, random_actions
-from rltrain.errors import BadInput, Notify, RunFailure
+from rltrain.errors import BadInput, EnvFailure, Notify, RunFailure
 from rltrain.spaces.actions import describe_actions
 from rltrain.spaces.describing import describe_observations
 from rltrain.spaces.nesting import nested_batch
@@ -52,7 +52,7 @@ class BatchedEnvs:
         self.action_space = env.single_action_space
         self.actions = describe_actions(self.action_space)
         self.declares_same_step = autoreset_mode(env) == AutoresetMode.SAME_STEP
-        self.absent_rows = autoreset_mode(env) == AutoresetMode.NEXT_STEP
+        self.resets_late = self.absent_rows = autoreset_mode(env) == AutoresetMode.NEXT_STEP
         self._resetting = np.zeros(self.count, bool)  # those that spend the next step on a reset
         self._scheduled = ScheduledAttributes(env, options.schedule)
         self._first_state: dict[str, Any] | None = None
@@ -84,7 +84,7 @@ class BatchedEnvs:
         result, has_final_obs = self.step_unchecked(actions)
         if not has_final_obs and (result.truncated & ~result.terminated).any():
             raise RunFailure(NO_FINAL_OBS)
-        all_restarted = len(result.last_infos) == self.count and not self.absent_rows
+        all_restarted = len(result.last_infos) == self.count and not self.resets_late
         if only is not None and all_restarted and self._seed_bits < 32:
             self._unplayed = _ANY_SEED  # an evaluation plays these, and skips none by a reset
         return result
@@ -116,6 +116,9 @@ class BatchedEnvs:
         self.doubt = doubt_about(state["checksums"], [state_checksums(self.env)])
         return self.obs
 
+    def arrays(self) -> Arrays:
+        return self.obs
+
     def _own_state(self) -> dict[str, Any]:
         if not own_state.is_offered(self.env):
             raise CannotRestore("the vector env has no state_dict() and load_state_dict()")
@@ -142,7 +145,7 @@ class BatchedEnvs:
         try:
             result = self.env.reset(seed=seed)
         except Exception as error:
-            raise RunFailure("The vector env raised an error in reset().") from error
+            raise EnvFailure("The vector env raised an error in reset().") from error
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
             raise BadInput("The vector env's reset() should return (observations, info).")
         return result
@@ -153,7 +156,7 @@ class BatchedEnvs:
         try:
             returned = self.env.step(actions)
         except Exception as error:
-            raise RunFailure("The vector env raised an error in step().") from error
+            raise EnvFailure("The vector env raised an error in step().") from error
         is_five = isinstance(returned, tuple) and len(returned) == 5
         if not (is_five and isinstance(returned[4], Mapping)):
             raise BadInput(
@@ -164,7 +167,7 @@ class BatchedEnvs:
         obs, final = self.observe(raw, info), info.get("final_obs")
         result = self.result_of(obs, reward, terminated, truncated, info)
         result.next_obs = self._with_final_rows(obs, final, [*result.last_infos])
-        return result, final is not None or self.absent_rows
+        return result, final is not None or self.resets_late
 
     def nested(self, actions: Any) -> Any:
         """A copy of flat actions, in the form that the env takes."""
@@ -189,7 +192,7 @@ class BatchedEnvs:
             truncated=truncated,
             last_infos=last_infos,
         )
-        if self.absent_rows:
+        if self.resets_late:
             self._mark_resets(result)
         self._log.read(info, result)
         return result

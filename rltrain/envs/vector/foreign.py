@@ -46,7 +46,9 @@ class GymnasiumVector(Relay):
         self._resets = mode == AutoresetMode.DISABLED or (
             mode == AutoresetMode.NEXT_STEP and is_bare
         )
-        self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP if self._resets else mode}
+        mode = AutoresetMode.SAME_STEP if self._resets else mode
+        self.metadata: dict[str, Any] = {"autoreset_mode": mode}
+        self.metadata["reset_mask"] = self._resets or is_bare
         self.copies_final_obs = self._resets
         call = getattr(self._inner, "call", None)
         if call and not hasattr(env, _MASKS) and all(call("has_wrapper_attr", _MASKS)):

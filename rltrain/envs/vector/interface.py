@@ -1,6 +1,6 @@
 """What a vector of envs offers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -9,6 +9,7 @@ import numpy as np
 from rltrain.errors import BadInput
 from rltrain.spaces.actions import Actions
 from rltrain.spaces.observations import MASK, Arrays, Observations, as_array, as_tensor
+from rltrain.system.shared_memory import Layout
 
 NEXT_EPISODE = 2**32  # an episode's key is this much more than that of the env's episode before
 
@@ -37,6 +38,7 @@ class GameStep:
     reward: np.ndarray
     cost: np.ndarray | None
     last_infos: dict[int, dict[str, Any]]  # by game, for the episodes that ended
+    broken: Sequence[int] = ()  # the games that failed
     present: None = None  # a game takes every step
 
 
@@ -54,6 +56,23 @@ class StepResult:
     training_reward: np.ndarray | None = None  # if it is not the reward that scores count
     present: np.ndarray | None = None  # false where an env spent the step on its reset
     of_games: GameStep | None = None  # where rows are agents, an episode is that of a whole game
+    broken: Sequence[int] = ()  # the envs that failed and were made anew; their rows are absent
+
+    @classmethod
+    def of(cls, arrays: Mapping[Any, np.ndarray]) -> "StepResult":
+        """A result in arrays that have a `step_layout`. It has no cost yet."""
+        next_obs, obs = group(arrays, "next_obs"), group(arrays, "obs")
+        flags = arrays["terminated"], arrays["truncated"]
+        return cls(next_obs, obs, arrays["reward"], None, *flags, {})
+
+    def break_off(self, envs: list[int]) -> None:
+        """Leave out the step of these failed envs, whose `obs` is of new episodes by now."""
+        assert self.present is not None
+        self.broken = [*self.broken, *envs]
+        for column in (self.present, self.reward, self.terminated, self.truncated):
+            column[envs] = 0
+        for key, rows in self.next_obs.items():
+            rows[envs] = self.obs[key][envs]
 
     def scored(self) -> "StepResult | GameStep":
         """The step with a row for each instance of the env."""
@@ -110,16 +129,31 @@ class VectorEnv(Envs, Protocol):
     def restore(self, state: dict[str, Any]) -> Arrays:
         """Go back to mid-episode and return what to act on, or raise `CannotRestore`."""
 
+    def arrays(self) -> Arrays:
+        """What to act on, and all else that its wrappers keep, as the live arrays.
 
-def allocate_step_result(
-    observations: Observations, count: int, zeros: Callable[..., np.ndarray] = np.zeros
-) -> StepResult:
-    def rows() -> Arrays:
-        return {key: zeros((count, *p.shape), p.dtype) for key, p in observations.parts.items()}
+        Each has its rows in the order of the envs, so an actor can take over some of them.
+        """
 
-    numbers = [zeros((count,), dtype) for dtype in (float, float, bool, bool)]
-    reward, cost, terminated, truncated = numbers
-    return StepResult(rows(), rows(), reward, cost, terminated, truncated, {})
+
+def step_layout(observations: Observations, count: int) -> Layout:
+    """The arrays of a `StepResult`. Those of the observations are named like `("obs", KEY)`."""
+    layout: Layout = {
+        (name, key): ((count, *part.shape), part.dtype)
+        for name in ("obs", "next_obs")
+        for key, part in observations.parts.items()
+    }
+    layout |= dict.fromkeys(["reward", "cost"], ((count,), float))
+    return layout | dict.fromkeys(["terminated", "truncated"], ((count,), bool))
+
+
+def step_arrays(observations: Observations, count: int) -> dict[Any, np.ndarray]:
+    return {name: np.zeros(*form) for name, form in step_layout(observations, count).items()}
+
+
+def group(arrays: Mapping[Any, Any], name: str) -> dict[Any, Any]:
+    """The arrays that are named `(name, key)`, by their key."""
+    return {x[1]: array for x, array in arrays.items() if isinstance(x, tuple) and x[0] == name}
 
 
 def random_actions(envs: Envs, obs: Arrays, generator: np.random.Generator) -> Any:

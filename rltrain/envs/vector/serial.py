@@ -5,8 +5,7 @@ the first env that reports it. Both corrupt training silently.
 """
 
 import copy
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NoReturn
 
@@ -23,14 +22,22 @@ from rltrain.envs.vector.columns import as_cost
 from rltrain.envs.vector.interface import (
     NEXT_EPISODE,
     StepResult,
-    allocate_step_result,
     episode_seed,
+    step_arrays,
 )
 from rltrain.envs.wrappers.adapters import OLD_API
-from rltrain.errors import BadInput, Notify, RunFailure, ignore
+from rltrain.errors import BadInput, EnvFailure, Notify, ignore
 from rltrain.spaces.actions import describe_actions
 from rltrain.spaces.describing import describe_observations
-from rltrain.spaces.observations import MASK, Arrays, OddMask, Part, as_mask, without_tensors
+from rltrain.spaces.observations import (
+    MASK,
+    Arrays,
+    OddMask,
+    Part,
+    all_finite,
+    as_mask,
+    without_tensors,
+)
 
 _MALFORMED = LookupError, TypeError, ValueError, OverflowError
 _UNSTORABLE = (*_MALFORMED, RuntimeError)  # that one comes from a tensor with a gradient
@@ -57,6 +64,7 @@ class SerialEnvs:
         self._scheduled = [ScheduledAttributes(x, self._schedule) for x in envs if self._schedule]
         self._early: dict[int, tuple[int, float, Any]] = {}  # resets that are yet to be played
         self._cost_key, self._first_number = options.cost_key, first_number
+        self._pulse: Any = [0]
         self._keys = [0] * self.count  # of the episodes that the envs are in
         self.actions = describe_actions(envs[0].action_space)
         shown = describe_observations(envs[0].observation_space, notify, options.privileged)
@@ -70,14 +78,20 @@ class SerialEnvs:
                 "Only some tasks have an action mask. Give each of them one, or set "
                 "env.action_mask=false."
             )
-        self._shapes_checked = False
-        self.write_to(allocate_step_result(self.observations, self.count))
+        self._shapes_checked, self._checks_values = False, options.restarts > 0
+        self.write_to(step_arrays(self.observations, self.count))
 
-    def write_to(self, result: StepResult) -> None:
-        """Put the results of each step and reset in these arrays."""
-        self._result, self._costs = replace(result, cost=None), result.cost
+    def write_to(self, arrays: Mapping[Any, np.ndarray]) -> None:
+        """Put the results of each step and reset in these arrays, and count them in any `pulse`."""
+        self._result, self._costs = StepResult.of(arrays), arrays["cost"]
+        for name in ("terminated", "truncated", "reward", "cost"):  # a failed worker's may be there
+            arrays[name][:] = 0
+        self._pulse = arrays["pulse"].data if "pulse" in arrays else self._pulse
+        self.obs, next_obs = self._result.obs, self._result.next_obs
         parts = self.observations.own_parts()
-        self._next_obs = [(_picker(part), result.next_obs[key]) for key, part in parts.items()]
+        self._next_obs = [(_picker(part), next_obs[key]) for key, part in parts.items()]
+        self._moving = [(rows, next_obs[key]) for key, rows in self.obs.items()]
+        self._is_one_array = len(next_obs) == 1 and not self._next_obs[0][0]
 
     def reset(self, seeds: Sequence[int], progress: Sequence[float] = ()) -> Arrays:
         """Start the episodes with these keys, each at its own `progress` if that is given."""
@@ -88,59 +102,25 @@ class SerialEnvs:
 
     def step(self, actions: np.ndarray, only: Sequence[int] | None = None) -> StepResult:
         """Step every env and reset those that end, or step `only` some and reset none."""
-        result = self._cleared_result()
+        result = self._result
+        if result.last_infos:
+            result.last_infos, result.terminated[:], result.truncated[:] = {}, False, False
+        if result.cost is not None:
+            result.cost[:] = 0.0
         self._step_each(self.actions.for_envs(actions), range(self.count) if only is None else only)
         if only is None:
-            return self._reset_the_ended()
-        # An ended env keeps an observation that can still be acted on.
-        going = [index for index in only if index not in result.last_infos]
-        for key, rows in result.obs.items():
-            rows[going] = result.next_obs[key][going]
+            for rows, next_rows in self._moving:
+                rows[:] = next_rows
+            for index in result.last_infos:
+                self._keys[index] += NEXT_EPISODE
+                self._reset(index, self.progress)
+        else:  # an ended env keeps an observation that can still be acted on
+            going = [index for index in only if index not in result.last_infos]
+            for rows, next_rows in self._moving:
+                rows[going] = next_rows[going]
+        if self._checks_values:
+            self._check_values({"reward": result.reward, "cost": self._costs, **result.next_obs})
         return result
-
-    def plain_rows(self) -> np.ndarray | None:
-        """The observations to act on, if they are one array that the envs give as it is."""
-        (pick, _), *others = self._next_obs
-        rows, *ours = self._result.obs.values()
-        return None if pick or others or ours else rows
-
-    def step_while_plain(
-        self, act: Callable[[], np.ndarray], steps: int
-    ) -> tuple[list[float], StepResult | None]:
-        """Take up to `steps` steps with the actions of `act`, for envs that have `plain_rows`.
-
-        In a *plain* step no env ends or reports a cost, so it only changes those rows. Returns
-        the rewards of the plain steps in a row, and the result of any other step that ended them.
-        """
-        if not self._shapes_checked:
-            return [], self.step(act())
-        rows: Any = self.plain_rows()
-        rewards, cost_key = list[float](), self._cost_key
-        for _ in range(steps):
-            own_actions = self.actions.for_envs(act())
-            for index, env in enumerate(self.envs):
-                try:
-                    returned: Any = env.step(own_actions[index])
-                except Exception as error:
-                    self._raise(index, "step", error)
-                try:
-                    obs, reward, terminated, truncated, info = returned
-                    if (
-                        not (terminated or truncated or cost_key in info)
-                        and type(reward) in _NUMBERS
-                    ):
-                        rows[index] = obs
-                        rewards.append(reward)
-                        continue
-                except _UNSTORABLE:
-                    pass  # the usual way converts it, or says what is wrong
-                self._cleared_result()
-                for earlier in reversed(range(index)):
-                    self._store(earlier, rows[earlier], rewards.pop(), False, False, {})
-                self._store_any(index, returned)
-                self._step_each(own_actions, range(index + 1, self.count))
-                return rewards, self._reset_the_ended()
-        return rewards, None
 
     def checksums(self) -> list[StateChecksums]:
         """For each env, checksums of its attributes."""
@@ -171,36 +151,32 @@ class SerialEnvs:
         for env in self.envs:
             env.close()
 
-    def _cleared_result(self) -> StepResult:
-        result = self._result
-        result.last_infos = {}
-        if result.cost is not None:
-            result.cost[:] = 0.0
-        return result
-
     def _step_each(self, own_actions: list[Any], indices: Sequence[int]) -> None:
+        envs, rewards, cost_key = self.envs, self._result.reward, self._cost_key
+        rows = self._next_obs[0][1] if self._is_one_array and self._shapes_checked else None
+        self._pulse[0] += 1
         for index in indices:
             try:
-                returned = self.envs[index].step(own_actions[index])
+                returned: Any = envs[index].step(own_actions[index])
             except Exception as error:
                 self._raise(index, "step", error)
-            self._store_any(index, returned)
+            try:
+                obs, reward, terminated, truncated, info = returned
+                is_usual = type(reward) in _NUMBERS and cost_key not in info
+                if is_usual and rows is not None and not (terminated or truncated):
+                    rows[index], rewards[index] = obs, reward  # all that `_store` would change
+                else:
+                    self._store(index, obs, reward, terminated, truncated, info)
+            except _UNSTORABLE:
+                self._store_converted(index, returned)
 
-    def _reset_the_ended(self) -> StepResult:
-        """After a step of every env, start a new episode in each that has ended."""
-        result = self._result
-        for key, rows in result.obs.items():
-            rows[:] = result.next_obs[key]
-        for index in result.last_infos:
-            self._keys[index] += NEXT_EPISODE
-            self._reset(index, self.progress)
-        return result
-
-    def _store_any(self, index: int, returned: Any) -> None:
-        try:
-            self._store(index, *returned)
-        except _UNSTORABLE:
-            self._store_converted(index, returned)
+    def _check_values(self, columns: Arrays) -> None:
+        """Without restarts, the trainer does this once for a whole round."""
+        for name, rows in columns.items():
+            if rows.dtype.kind == "f" and not all_finite(rows):
+                index = int(np.nonzero(~np.isfinite(rows))[0][0])
+                what = name if name in ("reward", "cost") else f"observation {name!r}"
+                raise EnvFailure(f"{self._name(index)} gave NaN or infinity in its {what}.")
 
     def _store_converted(self, index: int, returned: Any) -> None:
         """The slow way, for tensors that NumPy does not take as they are."""
@@ -210,7 +186,7 @@ class SerialEnvs:
             if isinstance(error, OddMask):
                 raise
             cost = f" and any info[{self._cost_key!r}]" if self._context.needs_cost else ""
-            raise RunFailure(
+            raise EnvFailure(
                 f"{self._name(index)}'s step() should return (observation, reward, terminated, "
                 "truncated, info), with an observation in its space and with numbers for the "
                 f"reward{cost}. It returned {returned!r:.300} ({error})."
@@ -231,7 +207,6 @@ class SerialEnvs:
         result.truncated[index if truncated is False else slice(index, index + 1)] = truncated
         if self._cost_key in info:
             costs, cost = self._costs, info[self._cost_key]
-            assert costs is not None
             if isinstance(cost, float):
                 result.cost, costs[index] = costs, cost
             elif (number := as_cost(cost)) is not None:
@@ -262,8 +237,11 @@ class SerialEnvs:
             self._result.obs[key][index] = row[0]
         if self._masks.outside:
             self._result.obs[MASK][index] = self._masks.read_row(self.envs[index], info)
+        if self._checks_values:
+            self._check_values(self.obs)
 
     def _start(self, index: int, progress: float) -> tuple[Any, dict[str, Any]]:
+        self._pulse[0] += 1
         try:
             if self._scheduled:
                 self._scheduled[index].set(progress)
@@ -277,7 +255,7 @@ class SerialEnvs:
     def _raise(self, index: int, method: str, error: Exception) -> NoReturn:
         if isinstance(error, BadInput):
             raise error
-        raise RunFailure(f"{self._name(index)} raised an error in {method}().") from error
+        raise EnvFailure(f"{self._name(index)} raised an error in {method}().") from error
 
     def _name(self, index: int) -> str:
         return f"Env {self._first_number + index}"

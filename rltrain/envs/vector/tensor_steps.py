@@ -62,8 +62,10 @@ class TensorSteps:
         self._envs, self._env = envs, envs.env
         if not (hasattr(self._env, "draw") and own_state.is_offered(self._env)):
             raise BreaksTheRules("it needs draw(), state_dict() and load_state_dict() as well")
-        if envs.device is None or envs.absent_rows:
+        if envs.device is None or envs.resets_late:
             raise NotRecordable("it does not give tensors, or resets in the step after an end")
+        if envs.absent_rows:
+            raise NotRecordable("env.restarts looks at each step")
         self.result_dtypes: dict[Path, torch.dtype] = {}
         self._actions = random_actions(envs, envs.obs, np.random.default_rng(0))
         state, generators = copy.deepcopy(self._env.state_dict()), GlobalGenerators().state_dict()

@@ -29,6 +29,10 @@ class _Adding:
         self._envs, self.core = envs, envs.core
         self.count, self.actions, self.device = envs.count, envs.actions, envs.device
         self.observations = envs.observations.plus(parts)
+        self._added = self._zeros(parts)  # those parts, to act on
+
+    def arrays(self) -> Arrays:
+        return self._envs.arrays() | self._added
 
     def close(self) -> None:
         self._envs.close()
@@ -44,22 +48,22 @@ class _Adding:
 class TaskEnvs(_Adding):
     """A `VectorEnv` in which env i plays task `i % tasks`, and observes that number."""
 
-    def __init__(self, envs: VectorEnv, tasks: int) -> None:
-        self._task = {TASK: np.arange(envs.count) % tasks}
+    def __init__(self, envs: VectorEnv, tasks: int, first_number: int = 0) -> None:
         super().__init__(envs, {TASK: task_part(tasks)})
+        self._added[TASK][:] = (first_number + np.arange(envs.count)) % tasks
 
     def reset(self, seeds: Sequence[int]) -> Arrays:
-        return self._envs.reset(seeds) | self._task
+        return self._envs.reset(seeds) | self._added
 
     def step(self, actions: np.ndarray, only: Sequence[int] | None = None) -> StepResult:
         result = self._envs.step(actions, only)
-        return replace(result, obs=result.obs | self._task, next_obs=result.next_obs | self._task)
+        return replace(result, obs=result.obs | self._added, next_obs=result.next_obs | self._added)
 
     def state_dict(self) -> dict[str, Any]:
         return self._envs.state_dict()
 
     def restore(self, state: dict[str, Any]) -> Arrays:
-        return self._envs.restore(state) | self._task
+        return self._envs.restore(state) | self._added
 
 
 class StackedEnvs(_Adding):
@@ -79,7 +83,7 @@ class StackedEnvs(_Adding):
             if part.kind not in ("mask", "task")
         }
         super().__init__(envs, parts)
-        self._stacks, self._next_stacks = self._zeros(parts), self._zeros(parts)
+        self._stacks, self._next_stacks = self._added, self._zeros(parts)
         before = {} if padding == "reset" else _padding(parts, padding)
         self._padding = {key: self._own(frame) for key, frame in before.items()}
 
@@ -163,7 +167,7 @@ class HistoryEnvs(_Adding):
         parts = history_parts(keys, envs.actions)
         super().__init__(envs, parts)
         self._first = {key: self._own(first_value(key, part)) for key, part in parts.items()}
-        self._now, self._next = self._zeros(parts), self._zeros(parts)
+        self._now, self._next = self._added, self._zeros(parts)
 
     def reset(self, seeds: Sequence[int]) -> Arrays:
         for key, rows in self._now.items():

@@ -12,10 +12,11 @@ from rltrain.compile.native.emit.writer import Index, Shared, Writer
 from rltrain.compile.native.instructions import Kernel, Product, Program, Repeat
 from rltrain.compile.native.machine import Machine
 from rltrain.compile.native.passes.arena import Arena
+from rltrain.compile.native.portable import BASES
 
 
 class Module:
-    """The native code of one recorded function. It holds the addresses of its tensors."""
+    """The native code of one recorded function. It finds its tensors in a table of pointers."""
 
     def __init__(self, arena: Arena, machine: Machine) -> None:
         self.shared = Shared({"@error = global i32 0": None})
@@ -38,7 +39,8 @@ class Module:
         return self._add(code, f"i32 @{{}}({parameters})", "ret i32 0")
 
     def source(self) -> str:
-        return "\n".join([*self.shared.declarations, *self._functions])
+        table = f"@{BASES} = global [{len(self._arena.blocks)} x ptr] zeroinitializer"
+        return "\n".join([table, *self.shared.declarations, *self._functions])
 
     def _run_all(self, code: Writer, kernels: Program, turns: Sequence[Index], job: str) -> None:
         for item in kernels:
@@ -90,7 +92,9 @@ class Module:
             self._kernels[text] = self._add(body, f"internal void @{{}}({parameters}i64 %task)")
         arguments = ""
         for view in body.views:
-            first = f"inttoptr (i64 {self._arena.address(view)} to ptr)"
+            block, start = self._arena.locate(view)
+            base = code.emit(f"load ptr, ptr getelementptr (ptr, ptr @{BASES}, i64 {block})")
+            first = code.moved(base, torch.uint8, start)
             offset = code.offset(turns[: len(view.per_turn)], view.per_turn)
             arguments += f"ptr {code.moved(first, view.dtype, offset)}, "
         code.do(f"call void @{self._kernels[text]}({arguments}i64 {task})")

@@ -38,12 +38,18 @@ class Arena:
             placed.append(need)
         self.size = max((need.offset + need.size for need in placed), default=0)
         self._memory = torch.empty(self.size, dtype=torch.uint8)
+        self.blocks = [self._memory]  # and then each tensor that `locate` has met
+        self._numbers: dict[Buffer, int] = {}
 
-    def address(self, view: View) -> int:
-        """Of the view's first element, at a loop's turn 0."""
-        if view.buffer.tensor is not None:
-            return view.buffer.tensor.data_ptr() + view.span().start
-        return self._memory.data_ptr() + self._needs[view.buffer].offset + view.span().start
+    def locate(self, view: View) -> tuple[int, int]:
+        """The block that holds the view, and its first byte in there at a loop's turn 0."""
+        buffer, start = view.buffer, view.span().start
+        if buffer.tensor is None:
+            return 0, self._needs[buffer].offset + start
+        if buffer not in self._numbers:
+            self._numbers[buffer] = len(self.blocks)
+            self.blocks.append(buffer.tensor)
+        return self._numbers[buffer], start
 
     def tensor(self, view: View, turns: Sequence[int]) -> torch.Tensor:
         """The view as a tensor, for torch to work on."""
