@@ -6,9 +6,12 @@ run's files and evaluates.
 
 import functools
 import os
+import socket
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
@@ -21,6 +24,8 @@ from rltrain.system.resources import usable_cores
 
 T = TypeVar("T")
 _PATIENCE = timedelta(days=1)  # the others wait through the leader's evaluations
+_PATIENCE_AT_START = timedelta(minutes=5)  # a rank that has refused its input never comes
+_SILENCE = 60  # seconds without an answer, after which a node counts as gone
 
 
 @functools.cache
@@ -59,8 +64,7 @@ def cores_of_rank() -> int:
 def joined() -> Iterator[None]:
     """Waits until every rank is here."""
     if count() > 1 and not dist.is_initialized():
-        has_nccl = torch.cuda.is_available() and dist.is_nccl_available()
-        dist.init_process_group("cpu:gloo,cuda:nccl" if has_nccl else "gloo", timeout=_PATIENCE)
+        _join()
         try:
             yield
         finally:
@@ -101,6 +105,46 @@ def wait_for_all() -> None:
     pooled([])
 
 
+def _join() -> None:
+    has_nccl = torch.cuda.is_available() and dist.is_nccl_available()
+    backend, earlier = "cpu:gloo,cuda:nccl" if has_nccl else "gloo", _open_sockets()
+    try:
+        dist.init_process_group(backend, timeout=_PATIENCE_AT_START)
+    except RuntimeError as error:
+        raise RunFailure(
+            f"Rank {number()} could not join the others: {str(error).splitlines()[0]}\n"
+            "See whether another rank has ended with an error. If a node's own name resolves to "
+            "127.x.x.x, set GLOO_SOCKET_IFNAME to the network interface that reaches the others."
+        ) from None
+    assert dist.group.WORLD
+    dist.group.WORLD.set_timeout(_PATIENCE)
+    for name, descriptor in _open_sockets().items():
+        if name not in earlier:
+            _end_on_silence(descriptor)
+
+
+def _open_sockets() -> dict[str, int]:
+    """The descriptor of each, by a name that is never used again. Only Linux lists them."""
+    found = {}
+    for file in Path("/proc/self/fd").glob("*"):
+        with suppress(OSError):
+            found[str(file.readlink())] = int(file.name)
+    return {name: found[name] for name in found if name.startswith("socket:")}
+
+
+def _end_on_silence(descriptor: int) -> None:
+    """A node that loses its power or its link closes no connection, and gloo would wait on.
+
+    TCP's probes are answered by the other node's kernel, so its rank may be busy for any time.
+    """
+    if sys.platform == "linux":
+        with suppress(OSError), socket.socket(fileno=os.dup(descriptor)) as connection:
+            for option in (socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL):
+                connection.setsockopt(socket.IPPROTO_TCP, option, max(_SILENCE // 12, 1))
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 1000 * _SILENCE)
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
+
+
 def _reduced(tensor: Tensor, operation: Any) -> Tensor:
     result = tensor.detach().clone(memory_format=torch.contiguous_format)
     on_host(functools.partial(_all_reduce, operation), result)
@@ -118,6 +162,6 @@ def _keeping_contact() -> Iterator[None]:
         yield
     except RuntimeError as error:
         raise RunFailure(
-            f"Rank {number()} lost contact with another, which has probably failed or been "
-            f"killed: {str(error).splitlines()[0]}"
+            f"Rank {number()} lost contact with another, which has probably failed, been "
+            f"killed or been cut off: {str(error).splitlines()[0]}"
         ) from None
