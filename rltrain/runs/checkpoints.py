@@ -4,12 +4,16 @@ With several ranks, each of the others writes `STEP.rankN` before the leader wri
 a checkpoint exists only once all of it does.
 """
 
+import os
+import socket
 import time
+import uuid
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 from rltrain.config.options import Count, Duration, Options, described, seconds
-from rltrain.errors import Notify
+from rltrain.errors import BadInput, Notify
 from rltrain.maths.schedules import passes_multiple
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.migrations import upgraded_checkpoint
@@ -30,7 +34,12 @@ class Checkpoints:
     """Saves and loads a run's checkpoints, and knows when the next is due."""
 
     def __init__(self, run: RunFolder, options: CheckpointOptions, config: dict[str, Any]) -> None:
-        """Each checkpoint keeps a copy of `config`, and one of the run's `run.json`."""
+        """Each checkpoint keeps a copy of `config`, and one of the run's `run.json`.
+
+        Raises `BadInput` unless all ranks see the same folder.
+        """
+        if ranks.count() > 1:
+            _check_shared(run)
         self._run, self._options, self._config = run, options, config
         self._seconds = seconds(options.every) if isinstance(options.every, str) else 0.0
         self._saved_at, self._all_lost = time.monotonic(), False
@@ -106,6 +115,31 @@ class Checkpoints:
             stem = path.name.lstrip(".").partition(".")[0]
             if stem.isdecimal() and int(stem) < step and stem not in kept:
                 path.unlink(missing_ok=True)
+
+
+def _check_shared(run: RunFolder) -> None:
+    """Parts that go to a node's own disk make no checkpoint, and only a resume would show it."""
+
+    def leave_mark() -> str:
+        mark = run.path / f".shared-{uuid.uuid4().hex}"
+        mark.touch()
+        return mark.name
+
+    mark = run.path / ranks.from_leader(leave_mark)
+    try:
+        for folder in reversed(mark.parents):  # opening it ends NFS's memory of a missing name
+            with suppress(OSError):
+                os.scandir(folder).close()
+        own = f"Rank {ranks.number()} on {socket.gethostname()} sees another {run.path}"
+        apart = ranks.pooled([] if os.access(mark, os.F_OK) else [own])
+    finally:
+        if ranks.leads():
+            mark.unlink(missing_ok=True)
+    if apart:
+        raise BadInput(
+            f"{apart[0]} than rank 0 does, or none, so the run could not be resumed. "
+            "Put dir on a file system that all nodes share, under the same path."
+        )
 
 
 def _own_part(path: Path) -> Path:
