@@ -49,7 +49,8 @@ def assert_same_rounds(actors, alone, rounds=6):
     for _ in range(rounds):
         expected, actual = alone.collect(), actors.collect()
         assert actual.episodes == expected.episodes
-        assert_close(*(vars(x) | {"episodes": None} for x in (actual, expected)), rtol=0, atol=0)
+        columns = (vars(x.patched()) | {"episodes": None} for x in (actual, expected))
+        assert_close(*columns, rtol=0, atol=0)
         assert state_of(actors) == state_of(alone)
         ended += expected.episodes
         for collector in (actors, alone):
