@@ -1,7 +1,7 @@
 """Trains the shipped presets on seeds that no tuning has used, and writes the table of scores.
 
     pip install ".[box2d,mujoco]" panda-gym gymnasium-robotics
-    python scripts/reproduce.py [--jobs 2] [--dir runs/scores] [ROW...]
+    python scripts/reproduce.py [--jobs 2] [--dir runs/scores] [--keys "KEY=VALUE..."] [ROW...]
 
 A ROW is a name such as ppo-Hopper-v5, or a pattern such as 'sac-*'. Stop it at any time: the same
 command goes on where it was. It exits 1 if a row misses its goal or is not finished.
@@ -178,13 +178,14 @@ def main() -> int:
     parser.add_argument("rows", nargs="*", default=["*"], metavar="ROW")
     parser.add_argument("--dir", type=Path, default=Path("runs/scores"))
     parser.add_argument("--jobs", type=int, default=2)
+    parser.add_argument("--keys", default="", help="for every row, such as algo.overlap=true")
     parser.add_argument("--report", action="store_true", help="train nothing")
     flags = parser.parse_args()
     for pattern in flags.rows:
         if not any(fnmatch(row.name, pattern) for row in ROWS):
             parser.error(f"no row is {pattern}. Choose from: {', '.join(r.name for r in ROWS)}")
     table, all_met = [list(HEADINGS), ["---"] * len(HEADINGS)], True
-    for row in ROWS:
+    for row in (replace(row, keys=f"{row.keys} {flags.keys}".strip()) for row in ROWS):
         if any(fnmatch(row.name, pattern) for pattern in flags.rows):
             if not flags.report:
                 train(row, flags.dir / row.name, flags.jobs)

@@ -24,7 +24,7 @@ class FusedCollector(SteppedCollector):
             raise NotRecordable("env.schedule changes it from Python")
         if buffer.steps > 1 and self.exploration.follows_episodes():
             raise NotRecordable("the exploration noise has to know when an episode starts")
-        self._steps = TensorSteps(envs)
+        self._tensor_steps = TensorSteps(envs)
         device, rows = acting.carry.device, [buffer.steps, envs.count]
         if not envs.device == device == buffer.sample.tensor.device:
             raise NotRecordable("it is not on the device that the run learns on")
@@ -32,9 +32,12 @@ class FusedCollector(SteppedCollector):
         self._current = {key: zeros(envs.count, part, device) for key, part in parts.items()}
         self._actor_keys = list(envs.observations.for_actor().parts)
         self._noise = Staged([*rows, acting.actor.head.size], torch.float32, device)
-        self._draws = torch.stack([torch.zeros_like(self._steps.example_draws)] * buffer.steps)
+        self._draws = torch.stack(
+            [torch.zeros_like(self._tensor_steps.example_draws)] * buffer.steps
+        )
         self._results = {
-            path: Staged(rows, dtype, device) for path, dtype in self._steps.result_dtypes.items()
+            path: Staged(rows, dtype, device)
+            for path, dtype in self._tensor_steps.result_dtypes.items()
         }
         self._results_sent = BatchedTransfer(self._results.values())
         # An env may amplify rounding over many steps, so two are compared with eager torch.
@@ -59,7 +62,7 @@ class FusedCollector(SteppedCollector):
         self.seconds = {"envs": perf_counter() - started, "acting": 0.0}  # one call does both
         for t in range(buffer.steps):
             results = {path: staged.array[t] for path, staged in self._results.items()}
-            self._player.store(t, self._steps.result_of(self._current, results))
+            self._player.store(t, self._tensor_steps.result_of(self._current, results))
 
     def _draw_for_the_env(self) -> bool:
         """Draw its random numbers for a round. False if it has to be stepped from Python."""
@@ -67,7 +70,7 @@ class FusedCollector(SteppedCollector):
         if not self._run.is_compiled():  # it would be no faster
             return False
         try:
-            self._steps.draw_round(self._draws, look_again=self._run.is_due_for_a_look())
+            self._tensor_steps.draw_round(self._draws, look_again=self._run.is_due_for_a_look())
         except NotRecordable as reason:
             self._run.fall_back(f"gives way to stepping the env from Python, because {reason}")
         return self._run.is_compiled()
@@ -95,7 +98,7 @@ class FusedCollector(SteppedCollector):
         actor, seen = self.acting.actor, {key: self._current[key] for key in self._actor_keys}
         features, carry = actor.see(seen, self.acting.carry)
         actions, sample, log_prob = actor.decide(features, seen, row["noise"])
-        obs, next_obs, results = self._steps.step(actions, row["draws"])
+        obs, next_obs, results = self._tensor_steps.step(actions, row["draws"])
         for name, value in {"sample": sample, "log_prob": log_prob, "features": features}.items():
             if name in row:
                 row[name].copy_(value)

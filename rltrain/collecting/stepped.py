@@ -45,6 +45,7 @@ class SteppedCollector:
         self._is_a_game = games_of(envs) is not None
         self._instances = instances_in(envs)  # in a game, fewer than its rows: one for each agent
         self._buffer = buffer = self.new_buffer()
+        self._steps = buffer.steps  # of the round
         scores = {name: np.zeros((buffer.steps, self._instances)) for name in _SCORES}
         self._columns: dict[Any, Any] = {**buffer.arrays(), **scores}
         self._player = RoundPlayer(envs, self._columns, acting.forget)
@@ -98,7 +99,7 @@ class SteppedCollector:
         if not self._passes_quick_check():
             check_round(buffer, self.envs.observations, self.step, self._stride, self._first_env)
         self._score_round()
-        self.step, self._is_in_a_round = self.step + buffer.steps * self._stride, False
+        self.step, self._is_in_a_round = self.step + self._steps * self._stride, False
         return buffer.upload()
 
     def _play_round(self, progress: float) -> None:
@@ -120,7 +121,7 @@ class SteppedCollector:
 
     def _schedule(self) -> list[float]:
         """Where `env.schedule` stands after each step of the round. Empty without one."""
-        steps = range(1, self._buffer.steps + 1) if self.scheduled_steps else ()
+        steps = range(1, self._steps + 1) if self.scheduled_steps else ()
         return [(self.step + t * self._stride) / self.scheduled_steps for t in steps]
 
     def _score_round(self) -> None:
@@ -135,7 +136,7 @@ class SteppedCollector:
             else:
                 step = self.step + scored * self._stride
                 buffer.episodes.append({"step": step, **episode, "env": self._first_env + env})
-        self._add_to_the_tally(scored, buffer.steps)
+        self._add_to_the_tally(scored, self._steps)
         if ranks.count() > 1:
             buffer.episodes[:] = sorted(ranks.pooled(buffer.episodes), key=itemgetter("step"))
 
@@ -150,7 +151,7 @@ class SteppedCollector:
 
     def needs_the_policy(self) -> bool:
         """False while all of the next round is in the warm-up, whose actions are random."""
-        last_step = self.step + (self._buffer.steps - 1) * self._stride
+        last_step = self.step + (self._steps - 1) * self._stride
         return last_step >= self.exploration.warmup_steps
 
     def start(self) -> None:

@@ -8,6 +8,7 @@ episode's first observation takes extra slots. An absent row of a rollout takes 
 """
 
 import math
+import weakref
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -71,13 +72,12 @@ class Replay:
         self.newest = torch.full([envs], -1, device=device)  # each ring's newest observation
         # NumPy indexes like torch, and for a step's few rows it is several times as fast.
         self._view = Tensor.numpy if device.type == "cpu" else Tensor.detach
-        # Python's numbers are faster still, and one ring's position and flags are single numbers.
         self._is_one_ring = envs == 1 and device.type == "cpu" and not absent_rows
         self._rows: dict[str, Any] = {n: self._view(r.flatten(0, 1)) for n, r in storage.items()}
         self._newest_view: Any = self._view(self.newest)
         self._env_view = self._view(torch.arange(envs, device=device))
         self._no_steps = self._view(torch.full_like(self.newest, _NO_STEP, dtype=torch.uint8))
-        self._viewed: tuple[Rollout | None, tuple[Any, ...]] = None, ()
+        self._viewed: dict[int, tuple[Any, ...]] = {}  # by the id of a rollout that is alive
 
     @staticmethod
     def bytes_needed(
@@ -99,9 +99,9 @@ class Replay:
         obs, stacks, steps, terminated, starts, presence = self._views_of(rollout)
         for name, column in self._columns.items():
             steps[name] = self._view(column.read(rollout).to(self._rings[name]))
-        if self._is_one_ring:
-            newest, starts = newest.item(), starts.ravel().tolist()
-            terminated = terminated.ravel().tolist()
+        if self._is_one_ring and not stacks:
+            self._add_to_one_ring(obs, steps, terminated, starts)
+            return
         for t, episode_start in enumerate(starts):
             present = None
             if presence is not None:
@@ -120,8 +120,19 @@ class Replay:
             for name, values in steps.items():
                 rings[name][here] = values[t]
             kinds[here], kinds[after] = terminated[t] + _STEP, self._no_steps
-        if self._is_one_ring:
-            self._newest_view[0] = newest
+
+    def _add_to_one_ring(self, obs: Any, steps: Any, terminated: Any, starts: Any) -> None:
+        """What `add` does, with a single env's positions and flags as Python's numbers."""
+        rings, newest, kinds = self._rows, self._newest_view.item(), self._rows["kind"]
+        for t in range(len(starts)):
+            newest += starts.item(t) + 1
+            here, after = (newest - 1) % self.slots, newest % self.slots
+            for name, (before_step, after_step) in obs.items():
+                rings[name][here], rings[name][after] = before_step[t, 0], after_step[t, 0]
+            for name, values in steps.items():
+                rings[name][here] = values[t, 0]
+            kinds[here], kinds[after] = terminated.item(t) + _STEP, _NO_STEP
+        self._newest_view[0] = newest
 
     def read(self, name: str, places: Places) -> Tensor:
         """The values of a column at `places`."""
@@ -224,19 +235,16 @@ class Replay:
             ring[: len(state["rings"][name])] = state["rings"][name]
 
     def _row(self, positions: Any, present: Any) -> Any:
-        """Each env's row of the flattened rings. A slice is much faster than an array of one."""
+        """Each env's row of the flattened rings."""
         if present is not None:
             slots = positions % self.slots * present + self.slots * ~present
             return slots * self.envs + self._env_view
-        if self._is_one_ring:
-            slot = positions % self.slots
-            return slice(slot, slot + 1)
         return positions % self.slots * self.envs + self._env_view
 
     def _views_of(self, rollout: Rollout) -> tuple[Any, ...]:
-        """The collector refills one rollout, so the views of it are kept."""
-        if rollout is self._viewed[0]:
-            return self._viewed[1]
+        """The collector refills its rollouts, so the views of them are kept."""
+        if views := self._viewed.get(id(rollout)):
+            return views
         if rollout.present is not None and not self._absent_rows:
             raise ValueError("a rollout with `present` needs a replay with absent_rows=True")
 
@@ -250,7 +258,8 @@ class Replay:
         flags = rollout.terminated.view(torch.uint8), rollout.episode_start, rollout.present
         views = obs, stacks, steps, *map(view, flags)
         if rollout.reward.device == self.newest.device:  # else they are copies
-            self._viewed = rollout, views
+            self._viewed[id(rollout)] = views
+            weakref.finalize(rollout, self._viewed.pop, id(rollout))
         return views
 
 

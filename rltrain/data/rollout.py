@@ -36,6 +36,18 @@ class Rollout:
     features: Tensor | None = None  # the actor's of `obs`, if they are all that the critic reads
     present: Tensor | None = None  # None if no row can be absent
 
+    def at_step(self, t: int) -> "Rollout":
+        """Step `t` as a round of its own, in views."""
+        rest = "carry", "episodes"
+        columns = {name: x for name, x in vars(self).items() if x is not None and name not in rest}
+
+        def row(x: Any) -> Any:
+            return (
+                {key: row(part) for key, part in x.items()} if isinstance(x, dict) else x[t : t + 1]
+            )
+
+        return Rollout(**row(columns), episodes=self.episodes)
+
     def patched(self) -> "Rollout":
         """The rollout with harmless values in its absent rows, so that networks can read them all.
 

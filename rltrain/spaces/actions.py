@@ -28,9 +28,9 @@ class DiscreteActions(Options):
         """The numbers in one flat action."""
         return 1
 
-    def for_envs(self, batch: np.ndarray) -> list[Any]:
+    def for_envs(self, batch: np.ndarray) -> Any:
         """Each row of a batch as its env takes it."""
-        return list(batch.astype(self.dtype).ravel())
+        return batch.astype(self.dtype).ravel()
 
     def mask_sizes(self) -> list[int]:
         """The number of mask entries for each choice that an action makes."""
@@ -52,10 +52,10 @@ class _ShapedActions(Options):
     def width(self) -> int:
         return math.prod(self.shape)
 
-    def for_envs(self, batch: np.ndarray) -> list[Any]:
+    def for_envs(self, batch: np.ndarray) -> Any:
         """Copies in the env's shape and dtype, which an env is free to keep or change."""
         if len(self.shape) == 1 and batch.ndim == 2:  # the usual case, and much faster
-            return list(batch.astype(self.dtype))
+            return batch.astype(self.dtype)
         batch = batch.astype(self.dtype).reshape(len(batch), *self.shape)
         return [batch[index, ...] for index in range(len(batch))]
 
@@ -128,7 +128,7 @@ class NestedActions(Options):
         """The dict or the tuple with a value for each part."""
         return dict(zip(self.keys, values, strict=True)) if self.kind == "dict" else tuple(values)
 
-    def for_envs(self, batch: np.ndarray) -> list[Any]:
+    def for_envs(self, batch: np.ndarray) -> Any:
         """An action for each env, nested as its space is."""
         by_part = []
         for part, columns in zip(self.parts, self.columns(), strict=True):
@@ -157,7 +157,7 @@ class NestedBoxes(BoxActions):
 
     nesting: NestedActions
 
-    def for_envs(self, batch: np.ndarray) -> list[Any]:
+    def for_envs(self, batch: np.ndarray) -> Any:
         return self.nesting.for_envs(batch)
 
     def __str__(self) -> str:

@@ -6,14 +6,16 @@ from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+from rltrain.algorithms.interface import OffPolicyOptions
 from rltrain.collecting.acting import Acting
 from rltrain.collecting.actors import ActorCollector
 from rltrain.collecting.fused import FusedCollector
 from rltrain.collecting.interface import Collector
 from rltrain.collecting.self_play import OpponentPool, SelfPlay
 from rltrain.collecting.stepped import SteppedCollector
+from rltrain.collecting.stretches import LONGEST_STRETCH, StretchCollector
 from rltrain.compile.compiler import Compiler
 from rltrain.envs import goals
 from rltrain.envs.agents.rows import games_of, instances_in
@@ -45,6 +47,7 @@ from rltrain.training.metrics import MetricsReporter
 from rltrain.training.offline import OfflineSchedule, closed_envs
 from rltrain.training.overlap import OverlappingTrainer, WaitingRound
 from rltrain.training.sizes import refuse_large_observations, refusing_what_does_not_fit
+from rltrain.training.stretches import StretchTrainer, suits_stretches
 from rltrain.training.trainer import Trainer
 
 
@@ -180,14 +183,16 @@ class _Builder:
         exploration, compiler = algorithm.exploration, learner.compiler
         acting = Acting(actor, envs, learner.inference, compiler, keep_features, other_players)
 
-        def make(kind: type[SteppedCollector], **more: Any) -> SteppedCollector:
+        def make(
+            kind: type[SteppedCollector], rollout_steps: int = algo.rollout_steps, **more: Any
+        ) -> SteppedCollector:
             return kind(
                 envs=envs,
                 acting=acting,
                 exploration=exploration,
                 seeds=self.seeds,
                 compiler=learner.compiler,
-                rollout_steps=algo.rollout_steps,
+                rollout_steps=rollout_steps,
                 gamma=algo.gamma,
                 training_device=learner.device,
                 scheduled_steps=steps if self.run.env.schedule else 0,
@@ -209,6 +214,8 @@ class _Builder:
                 history=self.run.network.history(),
                 acting_work=learner.work.acting,
             )
+        if suits_stretches(self.config, envs, learner):
+            return make(StretchCollector, LONGEST_STRETCH)
         return make(SteppedCollector)
 
     def eval_envs(self, training: TrainingEnvs | None, learner: Learner) -> VectorEnv | None:
@@ -269,6 +276,11 @@ class _Builder:
         if self.config.algo.overlap and isinstance(collector, SteppedCollector):
             waiting = WaitingRound(collector.new_buffer().upload())
             make = partial(OverlappingTrainer, waiting=waiting, notify=self.notify)
+        elif isinstance(collector, StretchCollector):
+            every = self.run.log.every, self.run.eval.every, self.run.checkpoint.every
+            intervals = [steps for steps in every if isinstance(steps, int)]
+            pace = cast(OffPolicyOptions, self.config.algo).updates_per_step
+            make = partial(StretchTrainer, intervals=intervals, updates_per_step=pace)
         return make(
             total_steps=steps,
             log_every=self.run.log.every,

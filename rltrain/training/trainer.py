@@ -56,7 +56,7 @@ class Trainer:
                 if _agreed_stop(stops):
                     raise Stopped
                 before = self.step
-                self.train_one_round()
+                self.advance()
                 stops.hangs.allow_for_envs(self.collector.seconds["envs"])
                 self.evaluations.note_round(before, self.step)
                 self._between_rounds(before, stops)
@@ -65,6 +65,9 @@ class Trainer:
             self.save()
             return _agreed_stop(stops)
         return None
+
+    def advance(self) -> None:
+        self.train_one_round()
 
     def train_one_round(self) -> None:
         """Collect a round, learn from it, and send the new weights to the inference device."""

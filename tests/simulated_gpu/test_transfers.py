@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from rltrain.compile.compiler import PASSED
 from rltrain.runtime import optimizer, transfer
 from tests.helpers import column, info, small, train_rounds
 from tests.simulated_gpu import simulated
@@ -138,3 +139,31 @@ def test_a_replay_that_the_host_has_no_room_for_is_saved_in_pieces(cli, monkeypa
     saved = (torch.load(f"{run}/{name}")["state"]["algorithm"] for run in ("cpu", "gpu"))
     assert_close(*(state["experience"]["replay"] for state in saved), rtol=0, atol=0)
     assert [path.name for path in Path("gpu/checkpoints").iterdir()] == [Path(name).name]
+
+
+@pytest.mark.parametrize("name", ["ppo", "sac"])
+@pytest.mark.parametrize("overlap", [True, False])
+def test_with_overlap_the_envs_step_while_the_update_is_still_queued(build, name, overlap):
+    """A GPU works through its queue until the host waits for it."""
+    with simulated() as gpu:
+        built = build(*CASES[name], "device=split", f"algo.overlap={overlap}", "eval.episodes=0")
+        trainer, at_update, at_steps = built.trainer, [], []
+        trainer.compiler.programs[:] = [x for x in trainer.compiler.programs if "learn" in x.name]
+        built.compiler.compile(checks={each.name: PASSED for each in built.compiler.programs})
+        train_rounds(trainer, 3)
+        update, step = trainer.algorithm.update, trainer.collector.envs.step
+
+        def noting(call, notes):
+            def noted(*arguments):
+                result = call(*arguments)
+                notes.append((gpu.counts["graph replays"], gpu.counts["waits"]))
+                return result
+
+            return noted
+
+        trainer.algorithm.update = noting(update, at_update)
+        trainer.collector.envs.step = noting(step, at_steps)
+        replays = gpu.counts["graph replays"]
+        train_rounds(trainer, 2)
+    assert at_update[0][0] > replays
+    assert at_steps.count(at_update[0]) == (len(at_steps) // 2 if overlap else 0)

@@ -16,20 +16,22 @@ DIVERGED = f"It {_OF_THE_POLICY}."
 _SMALL = 128  # numbers in a column; for more, NumPy is faster than Python's `sum`
 
 
-def quick_check(buffer: RolloutBuffer, observations: Observations) -> Callable[[], bool]:
-    """A function that clears most small rounds in one pass. The others need `check_round`."""
+def is_quick_to_check(observations: Observations, rows: int) -> bool:
+    parts = observations.parts.values()
+    return all(part.kind != "discrete" and rows * math.prod(part.shape) < _SMALL for part in parts)
+
+
+def quick_check(
+    buffer: RolloutBuffer, observations: Observations, step: int | slice = slice(None)
+) -> Callable[[], bool]:
+    """A function that clears most small rounds, or a `step` of one. Else use `check_round`."""
     columns = [*buffer.obs.values(), *buffer.next_obs.values(), buffer.sample, buffer.reward]
-    arrays = [column.array for column in columns]
-    is_small = all(isinstance(array, np.ndarray) and array.size < _SMALL for array in arrays)
-    if not is_small or any(part.kind == "discrete" for part in observations.parts.values()):
+    arrays = [column.array[step] for column in (*columns, buffer.cost)]
+    on_the_host = all(isinstance(array, np.ndarray) for array in arrays)
+    if not (on_the_host and is_quick_to_check(observations, arrays[-1].size)):
         return lambda: False
     floats = [array.reshape(-1).data for array in arrays if array.dtype.kind == "f"]
-    with_cost = [*floats, buffer.cost.array.reshape(-1).data]
-
-    def is_sound() -> bool:
-        return math.isfinite(sum(map(sum, with_cost if buffer.has_cost else floats)))
-
-    return is_sound
+    return lambda: math.isfinite(sum(map(sum, floats)))
 
 
 def check_round(

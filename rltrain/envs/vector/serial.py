@@ -151,7 +151,7 @@ class SerialEnvs:
         for env in self.envs:
             env.close()
 
-    def _step_each(self, own_actions: list[Any], indices: Sequence[int]) -> None:
+    def _step_each(self, own_actions: Sequence[Any], indices: Sequence[int]) -> None:
         envs, rewards, cost_key = self.envs, self._result.reward, self._cost_key
         rows = self._next_obs[0][1] if self._is_one_array and self._shapes_checked else None
         self._pulse[0] += 1
