@@ -12,6 +12,7 @@ import csv
 import importlib.util
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -23,19 +24,25 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 
-from workloads import FIRST_RUN, LARGE_UPDATE, UPDATES_PER_STEP, WORKLOADS, Workload
+from workloads import FIRST_RUN, LARGE_UPDATE, UPDATES_PER_STEP, WAITING, WORKLOADS, Workload
 
 # The module that each needs. "release" is rltrain's latest release, taken from this clone.
 PEERS = {"release": "pip", "sb3": "stable_baselines3", "sbx": "sbx", "rltools": "rltools"}
 RELEASE = "99bb949"
+MOST_SLOW_TURNS = 3  # of SB3, SBX and the upper bound, which would take half of the time
 FEWEST_GPU_STEPS = 12_288  # so that a timing lasts for seconds
 SCRIPTS = Path(__file__).parent
 
 Figures = dict[str, float]
 
 
-def measure(command: list[str], variables: dict[str, str] | None = None) -> tuple[Figures, str]:
+def measure(
+    command: list[str], variables: dict[str, str] | None = None, one_core: bool = False
+) -> tuple[Figures, str]:
     """The whole process's time and peak memory, and its standard output."""
+    command = (
+        ["taskset", "-c", str(min(os.sched_getaffinity(0))), *command] if one_core else command
+    )
     environment = os.environ | (variables or {})
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         started = time.perf_counter()
@@ -68,6 +75,8 @@ def take_turns(
     results = defaultdict(list)
     for repeat in range(repeats):
         for name, run in contenders.items():
+            if repeat >= MOST_SLOW_TURNS and name in ("sb3", "sbx"):
+                continue
             print(f"{name}, run {repeat + 1} of {repeats}", file=sys.stderr)
             results[name].append(run())
     return results
@@ -106,12 +115,17 @@ class Benchmark:
         if self.eager:
             eager = "device.compile=false", f"steps={work.steps}"
             contenders["rltrain, eager"] = partial(self.run_rltrain, work, *eager)
-        if "release" in self.peers:
+        if work.overlaps:
+            contenders["rltrain, overlap"] = partial(contenders["rltrain"], "algo.overlap=true")
+        if "rltools" in self.peers and work.rltools_settings and shutil.which("taskset"):
+            contenders["rltrain, one core"] = partial(contenders["rltrain"], one_core=True)
+        computes = str(WAITING) not in work.env  # else the release takes minutes
+        if "release" in self.peers and computes:
             contenders["release"] = partial(self.run_rltrain, work, *compiled, release=True)
         print_table(name, take_turns(contenders | self.peers_for(work), self.repeats), "steps/s")
-        if self.device == "cpu":
+        if self.device == "cpu" and computes:
             command = script("benchmark_bound.py", name)
-            runs = [json.loads(measure(command)[1]) for _ in range(self.repeats)]
+            runs = [json.loads(measure(command)[1]) for _ in range(self.repeats)[:MOST_SLOW_TURNS]]
             bound = {key: statistics.median(run[key] for run in runs) for key in runs[0]}
             print(
                 f"Compiling takes {bound['build']:.2f} s. "
@@ -168,13 +182,16 @@ class Benchmark:
         workload: Workload,
         *overrides: str,
         release: bool = False,
+        one_core: bool = False,
         variables: dict[str, str] | None = None,
     ) -> Figures:
         device = "device=cpu" if self.device == "cpu" else "device.training=cuda"
         variables = {"PYTHONPATH": self.release_folder} if release else variables
         with tempfile.TemporaryDirectory() as folder:
             words = [*workload.words(), device, f"dir={folder}", *overrides]
-            figures, _ = measure([sys.executable, "-P", "-m", "rltrain", *words], variables)
+            figures, _ = measure(
+                [sys.executable, "-P", "-m", "rltrain", *words], variables, one_core
+            )
             with Path(folder, "metrics.csv").open() as file:
                 marks = [(int(row["step"]), float(row["time"])) for row in csv.DictReader(file)]
         return figures | {"steps/s": steady_speed(marks, workload)}
@@ -214,7 +231,7 @@ def main() -> None:
     names = [*on_any_device, "busy", "large-update"]
     parser.add_argument("workloads", nargs="*", help=f"from: {', '.join(names)}")
     parser.add_argument("--peers", nargs="*", choices=PEERS)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--eager", action="store_true", help="also time device.compile=false")
     flags = parser.parse_args()

@@ -1,6 +1,6 @@
 """SIGKILLs runs at random moments, and checks that each resumes to the unbroken result.
 
-    python scripts/kill_test.py [--kills 200] [--seed 0]
+    python scripts/kill_test.py [--kills 300] [--seed 0]
 
 A run is killed and resumed until it finishes. Then its weights, records and scores have to equal
 those of a run that was left alone, bit for bit; otherwise this exits 1. It needs `fork`.
@@ -34,17 +34,22 @@ COMMON = (
     "env.max_episode_steps=37 steps=2048 log.every=128 checkpoint.every=192 eval.every=512 "
     "eval.episodes=2 eval.final_episodes=2 eval.env.workers=0 device.compile=false"
 )
+COMPILED = "device.compile=true"
 PPO = "algo=ppo algo.rollout_steps=16 algo.epochs=2 algo.batch_size=32"
 REPLAY = "algo.batch_size=16 algo.warmup_steps=128 algo.updates_per_step=0.05 algo.buffer_size=1000"
 SAC = f"algo=sac env=Pendulum-v1 network.critic_hidden=[16] {REPLAY}"
 RUNS = {
     "PPO": f"{PPO} env=CartPole-v1",
-    "PPO, compiled": f"{PPO} env=CartPole-v1 device.compile=true",
+    "PPO, compiled": f"{PPO} env=CartPole-v1 {COMPILED}",
     "PPO, LSTM": f"{PPO} env=PendulumNoVel-v1 network=lstm network.memory_size=8",
-    "PPO, 2 workers": f"{PPO} env=CartPole-v1 env.workers=2",
-    "SAC": SAC,
-    "SAC, compiled": f"{SAC} device.compile=true",
+    "PPO, actors that ask": f"{PPO} env=CartPole-v1 env.workers=2",
+    "PPO, actors that act": f"{PPO} env=CartPole-v1 env.workers=2 env.frame_stack=2 {COMPILED}",
+    "PPO, overlap": f"{PPO} env=CartPole-v1 env.workers=1 algo.overlap=true {COMPILED}",
+    "PPO, a torch env": f"{PPO} env=TorchCartPole env.max_episode_steps=null {COMPILED}",
+    "SAC, stretches": f"{SAC} {COMPILED}",
     "SAC, 1 worker": f"{SAC} env.workers=1",
+    "SAC, overlap": f"{SAC} algo.overlap=true",
+    "SAC, a torch env": f"{SAC} env=TorchPendulum env.max_episode_steps=null {COMPILED}",
     "DQN": f"algo=dqn env=CartPole-v1 env.frame_stack=2 {REPLAY}",
 }
 # What a kill waits for, and how often. Left to the clock alone, few would hit a short write.
@@ -179,7 +184,7 @@ def kill_many(
 def main() -> int:
     """Kill each kind of run equally often, and print the counts."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=200)
+    parser.add_argument("--kills", type=int, default=300)
     parser.add_argument("--seed", type=int, default=0)
     flags = parser.parse_args()
     generator, all_hits, all_equal = random.Random(flags.seed), Counter[str](), []

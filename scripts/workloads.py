@@ -1,8 +1,10 @@
 """The benchmarks' workloads: the same work in our keys and in those of the peers."""
 
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 PLAIN = "preset=none eval.episodes=0"
+WAITING = Path(__file__).resolve().with_name("waiting_envs.py")
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,7 @@ class Workload:
         default_factory=lambda: {"sb3": "stable_baselines3.{algo}", "sbx": "sbx.{algo}"}
     )
     rltools_settings: dict[str, object] | None = None  # beyond its defaults, if it is a peer
+    overlaps: bool = False  # it is timed with algo.overlap too
     agents: int = 1  # of a PettingZoo env: a peer counts a step for each, rltrain one for all
 
     def words(self) -> list[str]:
@@ -96,7 +99,9 @@ _PPO_SPREAD = replace(
 )
 
 WORKLOADS = {
-    "ppo-cartpole": replace(_ppo("CartPole-v1", 256, 64, 10, [64, 64]), compiled_steps=98_304),
+    "ppo-cartpole": replace(
+        _ppo("CartPole-v1", 256, 64, 10, [64, 64]), compiled_steps=98_304, overlaps=True
+    ),
     "ppo-hopper": replace(_ppo("Hopper-v5", 256, 64, 10, [64, 64]), compiled_steps=49_152),
     "ppo-pendulum": _PPO_PENDULUM,
     "ppo-lstm": _lstm(16, compiled_steps=65_536),
@@ -109,6 +114,12 @@ WORKLOADS = {
         peers={"sb3": "stable_baselines3.PPO"},
     ),
     "ppo-spread": _PPO_SPREAD,
+    "ppo-uneven": replace(
+        _ppo(f"{WAITING}:Uneven", 256, 64, 10, [64, 64]),
+        steps=8_192,
+        compiled_steps=8_192,
+        peers={},
+    ),
     "td3-small": _off_policy("td3", 64, [64, 32], steps=2_400, compiled=12_000),
     "sac-small": replace(
         _off_policy("sac", 100, [64, 64], steps=1_600, compiled=8_000),

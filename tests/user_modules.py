@@ -75,3 +75,15 @@ class Centred(Residual):
 
     def forward(self, inputs):
         return super().forward(inputs - inputs.mean(0))
+
+
+class CountsInABuffer(Residual):
+    """Keeps a count in a buffer, so its result depends on how often it has been called."""
+
+    def __init__(self, input_size):
+        super().__init__(input_size)
+        self.register_buffer("calls", torch.zeros(()))
+
+    def forward(self, inputs):
+        self.calls += 1
+        return super().forward(inputs + self.calls / 100)

@@ -14,6 +14,7 @@ from rltrain.runtime import ranks
 from rltrain.sweeps.folder import SweepFolder
 from rltrain.system.console import quoted, show
 from rltrain.training import requests
+from rltrain.training.resume import resume_command
 from rltrain.training.runner import Request, Run, train
 
 
@@ -44,7 +45,7 @@ def _print_summary(run: Run) -> None:
     info, folder = run.info, quoted(str(run.dir))
     if run.stop and info["status"] == "stopped":
         show(f"Stopped by {run.stop.reason} at step {info['step']:,}, and saved. To go on:")
-        show(f"  rltrain resume {folder}")
+        show(f"  {resume_command(folder, ranks.count())}")
         return
     show(f"Finished {info['step']:,} steps in {info['seconds']:.1f} s: {run.dir}")
     if final := info["final_evaluation"]:
@@ -53,7 +54,7 @@ def _print_summary(run: Run) -> None:
         show(f"  best.pt  {format_scores(best)}, at step {best['step']:,}")
     show("Next:")
     show(f"  rltrain eval {folder}")
-    show(f"  rltrain resume {folder} steps={2 * info['step']}")
+    show(f"  {resume_command(folder, ranks.count())} steps={2 * info['step']}")
     show(f"  tensorboard --logdir {folder}")
     if warning := over_limit_warning(run):
         show(warning)

@@ -91,6 +91,8 @@ class RoundActor:
         if "present" in self._columns:
             self._columns["present"][first:] = True
         if failed:
+            if schedule:
+                self._envs.core.advance(schedule[first])
             self._start_anew(*failed)
         else:
             for name, rows in self._own.items():

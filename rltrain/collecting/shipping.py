@@ -23,6 +23,9 @@ def treats_rows_apart(acting: Acting, obs: Arrays) -> Recording | None:
         recording = record(acting.explore_kernel)
     except Untraceable:  # such as one that draws random numbers
         return None
+    by_row = [*acting.tensors().values(), *([] if acting.features is None else [acting.features])]
+    if not set(map(storage_id, recording.written)) <= set(map(storage_id, by_row)):
+        return None  # it keeps something from call to call
     if not recording.user_code:
         return recording
     if not acting.program.is_compiled():  # then nothing watches its Python state
@@ -65,8 +68,6 @@ class ShippedActing:
                     blocks = [*blocks, tensor]
                 tensors[name] = numbers[storage_id(tensor)], (*tensor.shape,), tensor.numpy().dtype
         own = {0, *(number for number, _, _ in tensors.values())}
-        if any(numbers.get(storage_id(x), 0) not in own for x in recording.written):
-            return None
         every = dict(enumerate(map(_bytes_of, blocks)))
         code = ActingCode(function, {number: every[number] for number in own}, tensors)
         return cls(code, {number: x for number, x in every.items() if number not in own})

@@ -1,5 +1,6 @@
 """Collects a round in this process, checks and scores it, and saves where the envs are."""
 
+import copy
 from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any
@@ -56,6 +57,7 @@ class SteppedCollector:
         self.step, self.seconds = 0, {"envs": 0.0, "acting": 0.0}
         self.inexact: Inexact | None = None
         self._lent: dict[str, Any] | None = None  # the envs' state when they were lent
+        self._last_saved: tuple[int, Any] = 0, None  # the step, and the state of the envs
         self._is_in_a_round = self._is_saving = False  # each stays true if an env fails meanwhile
 
     def new_buffer(self) -> RolloutBuffer:
@@ -182,7 +184,7 @@ class SteppedCollector:
         if self._lent:
             return self._lent
         if self._is_in_a_round or self._is_saving:
-            return {"cannot_restore_because": "an env had failed or hung when the run was saved"}
+            return self._after_a_failure()
         self.start()
         self._is_saving, reason = True, None
         try:
@@ -194,6 +196,7 @@ class SteppedCollector:
         self._is_saving = False
         if reason:
             return {"cannot_restore_because": reason}
+        self._last_saved = self.step, copy.deepcopy(envs)
         return {
             "cannot_restore_because": None,
             "envs": envs,
@@ -202,13 +205,24 @@ class SteppedCollector:
             "carry": self.acting.carry,
         }
 
+    def _after_a_failure(self) -> dict[str, Any]:
+        """The envs cannot be asked. An earlier state still has what outlasts an episode."""
+        kept = (
+            f"an env failed. What they keep between episodes is from step {self._last_saved[0]:,}"
+        )
+        return {"cannot_restore_because": kept, "earlier": self._last_saved}
+
     def _restore_envs(self, state: dict[str, Any]) -> Inexact | None:
         self._lent = None
         self.acting.other_players.join_games()
         self.envs.core.advance(self.step / self.scheduled_steps if self.scheduled_steps else 0.0)
         try:
             if reason := state["cannot_restore_because"]:
+                self._last_saved = copy.deepcopy(state.get("earlier", self._last_saved))
+                if "earlier" in state and state["earlier"][1]:
+                    self.envs.restore(from_plain(state["earlier"][1]))
                 raise CannotRestore(reason)
+            self._last_saved = self.step, copy.deepcopy(state["envs"])
             self._player.obs = self.envs.restore(from_plain(state["envs"]))
         except CannotRestore as error:
             self._start_episodes()

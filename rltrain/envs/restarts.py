@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from rltrain.errors import EnvFailure, Notify, ignore
 from rltrain.system.failures import scrubbed
 
@@ -23,11 +21,6 @@ class Restarts:
         self.count += 1
         cause = str(failure.__cause__ or "").strip().rpartition("\n")[2]
         self.notify(scrubbed(f"Restart {self.count:,} of {limit:,}: {failure} {cause}".rstrip()))
-
-    def new_seeds(self, seeds: list[int]) -> list[int]:
-        """For the episodes after the latest restart. The old ones might fail in the same way."""
-        entropy = np.random.SeedSequence([self.count, *seeds])
-        return entropy.generate_state(len(seeds)).tolist()
 
     def state_dict(self) -> dict[str, Any]:
         return {"count": self.count}

@@ -9,7 +9,7 @@ from gymnasium import Space, spaces
 from pydantic import ConfigDict
 
 from rltrain.config.options import Options
-from rltrain.errors import BadInput, RunFailure
+from rltrain.errors import BadInput, EnvFailure
 from rltrain.spaces.observations import Described
 
 NO_BOUND = 1e30  # envs write float32's largest number to mean infinity
@@ -227,7 +227,7 @@ def without_a_choice(actions: Actions, masks: Any) -> list[int]:
 def require_a_choice(actions: Actions, masks: Any, first_number: int = 0) -> None:
     """Raise if an env's mask leaves it no action. `first_number` is that of the first row."""
     if rows := without_a_choice(actions, masks):
-        raise RunFailure(
+        raise EnvFailure(
             f"Env {first_number + rows[0]}'s action mask allows no action, although its episode "
             "goes on. End the episode there, or allow an action that passes."
         )

@@ -44,6 +44,10 @@ class ServerProcess:
         if sys.platform == "win32":
             self._job = JobObject(self._process.pid)
 
+    def has_ended(self) -> bool:
+        """A child that it has forked may still keep `channel` open."""
+        return self._process.poll() is not None
+
     def exit_code(self) -> int:
         """Wait for the process to end."""
         return self._process.wait()

@@ -4,10 +4,11 @@ from dataclasses import dataclass, fields
 from time import perf_counter
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from rltrain.data.rollout import Rollout
-from rltrain.errors import Notify
+from rltrain.errors import BadInput, Notify
 from rltrain.runtime.state import Stateful, StateGroup
 from rltrain.training.trainer import Trainer
 
@@ -36,7 +37,13 @@ class WaitingRound:
         return {"progress": self.progress, "tensors": tensors, "episodes": self.rollout.episodes}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        for name, tensor in state["tensors"].items():
+        saved = dict(state["tensors"])
+        present = saved.pop("present", torch.tensor(True))  # a resume may change env.restarts
+        if self.rollout.present is not None:
+            self.rollout.present.copy_(present)
+        elif not present.all():
+            raise BadInput("An env was restarted in the run's last round. Keep env.restarts set.")
+        for name, tensor in saved.items():
             self._tensors[name].copy_(tensor)
         assert self.rollout.host_truncated is not None
         self.rollout.host_truncated[:] = self.rollout.truncated.numpy(force=True)

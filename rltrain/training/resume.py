@@ -46,12 +46,22 @@ def changes_between(before: Config, after: Config) -> Changes:
 def check_ranks(info: Mapping[str, Any], folder: Path) -> None:
     """Each rank has envs and a replay of its own in the checkpoint."""
     if (before := info["resolved"]["ranks"]) != ranks.count():
-        command = f"torchrun --nproc-per-node {before} -m rltrain" if before > 1 else "rltrain"
         raise BadInput(
             f"The run was trained by {before} rank{'s' * (before > 1)}, and cannot go on with "
-            f"{ranks.count()}. Use `{command} resume {folder}`, or start a new run from its "
+            f"{ranks.count()}. Use `{resume_command(folder, before)}`, or start a new run from its "
             f"weights with init_from={folder}."
         )
+
+
+def resume_command(folder: object, count: int) -> str:
+    """For a run of so many ranks. If they are on several nodes now, they will be again."""
+    if count == 1:
+        return f"rltrain resume {folder}"
+    here = ranks.on_this_machine()[1]
+    options = (
+        f"--nproc-per-node {count}" if here == ranks.count() else f"[options for {count} ranks]"
+    )
+    return f"torchrun {options} -m rltrain resume {folder}"
 
 
 def has_nothing_to_do(config: Config, info: Mapping[str, Any], changes: Changes) -> bool:

@@ -312,8 +312,10 @@ def _outlasting_the_envs(
 
 
 def _advice_on_restarts(config: Config, used: int) -> str:
-    if used:
+    if limit := config.run.env.restarts:
+        if used < limit:
+            return "env.restarts does not cover video, or a vector env that fails as a whole."
         return f"It has had {used:,} restarts. For more, resume it with a higher env.restarts."
     if not config.needs_env() or (maker := env_makers(config.run.env)[0]).atari or maker.batched:
         return ""
-    return "If the env fails only now and then, resume with env.restarts=20, which makes it anew."
+    return "If the env fails only now and then, add env.restarts=20, which makes it anew."

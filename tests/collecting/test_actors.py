@@ -100,8 +100,9 @@ def test_no_env_waits_for_another_within_a_round(build, compiled):
     assert Path("steps").read_text() == "h" * 16 + "t" * 16
 
 
-def test_a_module_that_mixes_rows_is_acted_for_in_step(build):
-    words = IRREGULAR, "network.actor_body._target_=tests.user_modules.Centred", "eval.episodes=0"
+@pytest.mark.parametrize("module", ["Centred", "CountsInABuffer"])
+def test_a_module_that_mixes_rows_or_counts_calls_is_acted_for_in_step(build, module):
+    words = IRREGULAR, f"network.actor_body._target_=tests.user_modules.{module}", "eval.episodes=0"
     actors, alone = (collector_of(build(*words, f"env.workers={n}")) for n in (2, 0))
     assert_same_rounds(actors, alone)
     assert not actors._shared

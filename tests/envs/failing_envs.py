@@ -1,6 +1,7 @@
 """Envs that fail once at a known step, as a simulator does that drops its connection."""
 
 import os
+import sys
 import time
 from pathlib import Path
 
@@ -23,7 +24,11 @@ def is_first(name):
 def fail(fault):
     if fault == "raise":
         raise ConnectionResetError("the simulator went away")
-    if fault == "die":
+    if fault == "exit":
+        sys.exit(0)
+    if fault == "orphan" and not os.fork():  # its child keeps the worker's pipes open
+        time.sleep(100)
+    if fault in ("die", "orphan"):
         os._exit(3)
     while fault == "hang":  # and tries again whatever it meets
         try:
@@ -56,6 +61,8 @@ class Clock(gym.Env):
     def step(self, action):
         self.age, self.steps, reward = self.age + 1, self.steps + 1, 1.0
         if self.fault and self.steps == self.at and is_first("failed"):
+            if self.fault == "blind":
+                return np.float32([np.nan, 0]), 1.0, False, False, {}
             reward = fail(self.fault)
         return np.float32([self.age, self.name]), reward, self.age == 10, False, {}
 
@@ -99,3 +106,28 @@ class BrokenShifts(Shifts):
 class FailsOnce(gym.Wrapper):
     def step(self, action):
         return fail("raise") if is_first("failed") else self.env.step(action)
+
+
+class Levels(Clock):
+    """Counts its episodes in a state of its own. If `unlucky`, a quarter of seeds fail instead."""
+
+    level, speed = 0, 0.0
+
+    def __init__(self, fault=None, at=25, unlucky=False):
+        super().__init__(fault, at)
+        self.unlucky = unlucky
+
+    def reset(self, *, seed=None, options=None):
+        self.level += not self.unlucky
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        if self.unlucky and self.name < 0.25 and self.age == 6:
+            fail("raise")
+        return *super().step(action)[:4], {"level": self.level, "speed": self.speed}
+
+    def state_dict(self):
+        return {name: getattr(self, name) for name in ("level", "age", "name", "steps", "speed")}
+
+    def load_state_dict(self, state):
+        vars(self).update(state)

@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+import rltrain
 from rltrain.envs.vector import workers
 from tests.helpers import QUICK, ROOT, column, faulty, info, rows, small, weights
 
@@ -28,6 +29,7 @@ def failing(fault, at=25):
     ("fault", "cause"),
     [
         ("raise", "the simulator went away"),
+        ("exit", "SystemExit"),
         ("nan", "NaN or infinity in its reward"),
         ("hang", "hung for longer than env.timeout=1s"),
     ],
@@ -99,8 +101,13 @@ def test_a_failed_env_is_made_anew_and_no_step_spans_the_break(build, fault, way
     assert built.trainer.restarts.count == 1
 
 
-def test_the_envs_that_share_a_failed_worker_start_anew_too(build):
-    built = build(*failing("die"), "env.workers=1", "env.restarts=1", NO_EVALUATION)
+@pytest.mark.parametrize(
+    "fault", ["blind", pytest.param("orphan", marks=pytest.mark.posix("forks"))]
+)
+def test_the_envs_that_share_a_failed_worker_start_anew_too(build, fault):
+    built = build(
+        *failing(fault), "env.timeout=null", "env.workers=1", "env.restarts=1", NO_EVALUATION
+    )
     assert assert_no_step_spans_a_break(built.trainer.collector) == [24, 24]
 
 
@@ -154,3 +161,34 @@ def test_restarts_are_counted_over_a_resume_and_a_simulator_may_be_down_a_while(
 )
 def test_restarts_are_refused_where_they_cannot_work(cli, words, cause):
     assert cause in cli(*words, *QUICK, "env.restarts=1", expect=2).err
+
+
+def test_a_curriculum_goes_on_from_the_checkpoint_before_a_fault(cli):
+    words = *failing("raise", at=55), f"env={ENVS}:Levels", *QUICK, NO_EVALUATION, "steps=192"
+    cli(*words, "env.log_keys=[level]", "checkpoint.every=64", "dir=run", expect=1)
+    assert info("run")["step"] == 96
+    assert "is from step 64" in cli("resume", "run").err
+    levels = [int(float(x["level"])) for x in rows("run/episodes.csv") if int(x["step"]) > 96]
+    assert levels[0] == 5  # the episode after the fourth, which was under way at step 64
+
+
+def test_faults_that_follow_from_the_seed_resume_exactly_and_keep_to_the_schedule(cli):
+    words = f"env={ENVS}:Levels", "env.kwargs.unlucky=true", "env.restarts=9", *QUICK
+    words = *words, "env.schedule.speed={start:0,end:1}", "env.log_keys=[speed]", NO_EVALUATION
+    cli(*words, "steps=192", "dir=unbroken")
+    rltrain.train(*words, "steps=192", "dir=run", callback=lambda row: row["step"] < 64)
+    cli("resume", "run")
+    restarts = column("run/metrics.csv", "episode/restarts")
+    assert restarts[1] < restarts[-1]
+    assert rows("run/episodes.csv") == rows("unbroken/episodes.csv")
+    assert_close(weights("run"), weights("unbroken"), rtol=0, atol=0)
+    for episode in rows("run/episodes.csv"):
+        assert float(episode["speed"]) == pytest.approx((int(episode["step"]) - 20) / 192)
+
+
+def test_a_resume_may_turn_restarts_on_while_a_round_waits(cli):
+    words = faulty("Drift"), *QUICK, NO_EVALUATION, "algo.overlap=true", "env.workers=1"
+    cli(*words, "env.restarts=1", "dir=unbroken")
+    rltrain.train(*words, "dir=run", callback=lambda row: False)
+    cli("resume", "run", "env.restarts=1")
+    assert_close(weights("run"), weights("unbroken"), rtol=0, atol=0)

@@ -69,7 +69,7 @@ def try_out(make: Open, steps: int, seconds: float) -> EnvTraits:
         again = _play(env, min(steps, _EARLY))
     with ExitStack() as cleanup:
         env, neighbour = cleanup.enter_context(closing(_seeded(make))), None
-        with suppress(RunFailure), _keeping_globals():
+        with suppress(RunFailure), keeping_globals():
             neighbour = cleanup.enter_context(closing(make()))
         try:
             beside = _play(env, steps, neighbour=neighbour)
@@ -100,7 +100,7 @@ def _play(
     episode.seen.append(_as_bytes(obs))
     for step in range(1, steps + 1):
         if neighbour:
-            with _keeping_globals():  # drawing from those is another fault
+            with keeping_globals():  # drawing from those is another fault
                 next(disturb, None)
         result = env.step(random_actions(env, obs, generator), only=[0])
         obs, ended = result.obs, bool(result.last_infos)
@@ -149,7 +149,7 @@ def seed_globals(seed: int) -> None:
 
 
 @contextmanager
-def _keeping_globals() -> Iterator[None]:
+def keeping_globals() -> Iterator[None]:
     torch = sys.modules.get("torch")
     states = random.getstate(), np.random.get_state(), torch and torch.get_rng_state()
     try:

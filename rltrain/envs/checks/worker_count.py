@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rltrain.envs.checks.traits import EnvTraits, global_generators
+from rltrain.envs.checks.traits import EnvTraits, global_generators, keeping_globals
 from rltrain.envs.finding import is_in_process_only
 from rltrain.envs.single import env_makers, make_serial
 from rltrain.envs.spec import EnvOptions
@@ -53,9 +53,10 @@ def helpers_for(options: EnvOptions, work: Workload, traits: EnvTraits, cores: i
     # An env with side effects is not tried out.
     if is_short or not options.replay_actions or (options.num_envs == 1 and not work.overlaps):
         return Helpers()
-    before, pace = global_generators(), _pace(options)
-    if pace is None or global_generators() != before:  # its results would depend on the choice
-        return Helpers()
+    with keeping_globals():
+        before, pace = global_generators(), _pace(options)
+        if pace is None or global_generators() != before:  # its results would depend on the choice
+            return Helpers()
     return choose(pace, work, options.num_envs, cores)
 
 

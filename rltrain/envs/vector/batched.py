@@ -17,7 +17,13 @@ from rltrain.envs.schedule import ScheduledAttributes
 from rltrain.envs.spec import EnvContext, EnvOptions
 from rltrain.envs.vector import columns
 from rltrain.envs.vector.foreign import autoreset_mode
-from rltrain.envs.vector.interface import CannotRestore, Core, StepResult, random_actions
+from rltrain.envs.vector.interface import (
+    ENV_ERRORS,
+    CannotRestore,
+    Core,
+    StepResult,
+    random_actions,
+)
 from rltrain.errors import BadInput, EnvFailure, Notify, RunFailure
 from rltrain.spaces.actions import describe_actions
 from rltrain.spaces.describing import describe_observations
@@ -144,7 +150,7 @@ class BatchedEnvs:
         self._log.clear()
         try:
             result = self.env.reset(seed=seed)
-        except Exception as error:
+        except ENV_ERRORS as error:
             raise EnvFailure("The vector env raised an error in reset().") from error
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
             raise BadInput("The vector env's reset() should return (observations, info).")
@@ -155,7 +161,7 @@ class BatchedEnvs:
         actions = self.nested(actions)
         try:
             returned = self.env.step(actions)
-        except Exception as error:
+        except ENV_ERRORS as error:
             raise EnvFailure("The vector env raised an error in step().") from error
         is_five = isinstance(returned, tuple) and len(returned) == 5
         if not (is_five and isinstance(returned[4], Mapping)):

@@ -11,6 +11,7 @@ from rltrain.spaces.actions import Actions
 from rltrain.spaces.observations import MASK, Arrays, Observations, as_array, as_tensor
 from rltrain.system.shared_memory import Layout
 
+ENV_ERRORS = Exception, SystemExit  # some simulators call sys.exit() when they lose a connection
 NEXT_EPISODE = 2**32  # an episode's key is this much more than that of the env's episode before
 
 

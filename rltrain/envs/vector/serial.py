@@ -20,27 +20,29 @@ from rltrain.envs.schedule import ScheduledAttributes
 from rltrain.envs.spec import EnvContext, EnvOptions
 from rltrain.envs.vector.columns import as_cost
 from rltrain.envs.vector.interface import (
+    ENV_ERRORS,
     NEXT_EPISODE,
     StepResult,
     episode_seed,
     step_arrays,
+    step_layout,
 )
 from rltrain.envs.wrappers.adapters import OLD_API
 from rltrain.errors import BadInput, EnvFailure, Notify, ignore
-from rltrain.spaces.actions import describe_actions
+from rltrain.spaces.actions import describe_actions, require_a_choice
 from rltrain.spaces.describing import describe_observations
 from rltrain.spaces.observations import (
     MASK,
     Arrays,
     OddMask,
     Part,
-    all_finite,
     as_mask,
     without_tensors,
 )
 
 _MALFORMED = LookupError, TypeError, ValueError, OverflowError
 _UNSTORABLE = (*_MALFORMED, RuntimeError)  # that one comes from a tensor with a gradient
+_LARGEST = np.finfo(np.float32).max  # a round stores any more as infinity
 _NUMBERS = frozenset([float, int, np.float64, np.float32])
 
 
@@ -65,6 +67,7 @@ class SerialEnvs:
         self._early: dict[int, tuple[int, float, Any]] = {}  # resets that are yet to be played
         self._cost_key, self._first_number = options.cost_key, first_number
         self._pulse: Any = [0]
+        self._reads_masks = options.action_mask is not False
         self._keys = [0] * self.count  # of the episodes that the envs are in
         self.actions = describe_actions(envs[0].action_space)
         shown = describe_observations(envs[0].observation_space, notify, options.privileged)
@@ -84,7 +87,7 @@ class SerialEnvs:
     def write_to(self, arrays: Mapping[Any, np.ndarray]) -> None:
         """Put the results of each step and reset in these arrays, and count them in any `pulse`."""
         self._result, self._costs = StepResult.of(arrays), arrays["cost"]
-        for name in ("terminated", "truncated", "reward", "cost"):  # a failed worker's may be there
+        for name in step_layout(self.observations, 0):  # a failed worker's values may be there
             arrays[name][:] = 0
         self._pulse = arrays["pulse"].data if "pulse" in arrays else self._pulse
         self.obs, next_obs = self._result.obs, self._result.next_obs
@@ -113,13 +116,19 @@ class SerialEnvs:
                 rows[:] = next_rows
             for index in result.last_infos:
                 self._keys[index] += NEXT_EPISODE
-                self._reset(index, self.progress)
+                try:
+                    self._reset(index, self.progress)
+                except BadInput as error:  # it has worked before
+                    message = str(error).removesuffix(OLD_API).strip()
+                    raise EnvFailure(f"{self._name(index)} failed in reset(): {message}") from None
         else:  # an ended env keeps an observation that can still be acted on
             going = [index for index in only if index not in result.last_infos]
             for rows, next_rows in self._moving:
                 rows[going] = next_rows[going]
         if self._checks_values:
             self._check_values({"reward": result.reward, "cost": self._costs, **result.next_obs})
+            if self._reads_masks and MASK in self.obs:
+                require_a_choice(self.actions, self.obs[MASK], self._first_number)
         return result
 
     def checksums(self) -> list[StateChecksums]:
@@ -152,13 +161,13 @@ class SerialEnvs:
             env.close()
 
     def _step_each(self, own_actions: Sequence[Any], indices: Sequence[int]) -> None:
-        envs, rewards, cost_key = self.envs, self._result.reward, self._cost_key
+        envs, rewards, cost_key, pulse = self.envs, self._result.reward, self._cost_key, self._pulse
         rows = self._next_obs[0][1] if self._is_one_array and self._shapes_checked else None
-        self._pulse[0] += 1
         for index in indices:
+            pulse[0] += 1
             try:
                 returned: Any = envs[index].step(own_actions[index])
-            except Exception as error:
+            except ENV_ERRORS as error:
                 self._raise(index, "step", error)
             try:
                 obs, reward, terminated, truncated, info = returned
@@ -173,8 +182,8 @@ class SerialEnvs:
     def _check_values(self, columns: Arrays) -> None:
         """Without restarts, the trainer does this once for a whole round."""
         for name, rows in columns.items():
-            if rows.dtype.kind == "f" and not all_finite(rows):
-                index = int(np.nonzero(~np.isfinite(rows))[0][0])
+            if rows.dtype.kind == "f" and not (fits := abs(rows) <= _LARGEST).all():
+                index = int(np.nonzero(~fits)[0][0])
                 what = name if name in ("reward", "cost") else f"observation {name!r}"
                 raise EnvFailure(f"{self._name(index)} gave NaN or infinity in its {what}.")
 
@@ -246,13 +255,13 @@ class SerialEnvs:
             if self._scheduled:
                 self._scheduled[index].set(progress)
             result = self.envs[index].reset(seed=episode_seed(self._keys[index], self._seed_bits))
-        except Exception as error:
+        except ENV_ERRORS as error:
             self._raise(index, "reset", error)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise BadInput(f"The env's reset() should return (observation, info). {OLD_API}")
         return result
 
-    def _raise(self, index: int, method: str, error: Exception) -> NoReturn:
+    def _raise(self, index: int, method: str, error: BaseException) -> NoReturn:
         if isinstance(error, BadInput):
             raise error
         raise EnvFailure(f"{self._name(index)} raised an error in {method}().") from error

@@ -68,9 +68,7 @@ class WorkerProcess:
         try:
             return _unpacked(self.process.channel.recv())
         except (EOFError, OSError):
-            code = self.process.exit_code()
-            cause = killing_signal(code) or f"exit status {format_exit_code(code)}"
-            return EnvFailure(f"{self._name()} died in {self._doing()}, with {cause}.")
+            return self._death()
 
     def has_got_on(self) -> bool:
         """Whether its envs have taken a step since the last call."""
@@ -79,8 +77,10 @@ class WorkerProcess:
             self._silence = 0.0
         return before != self._last_pulse
 
-    def timed_out(self, waited: float) -> EnvFailure | None:
+    def failure_after(self, waited: float) -> EnvFailure | None:
         """Count more seconds without a sign of life. After too many, kill it and say so."""
+        if self.process.has_ended():
+            return self._death()
         self._silence += waited
         allowance = SECONDS_TO_START * (self._request in _STARTING)
         if not self._timeout or self._silence <= seconds(self._timeout) + allowance:
@@ -91,6 +91,11 @@ class WorkerProcess:
     def end(self) -> None:
         # All workers are asked to close at once, so the waits for hung ones do not add up.
         self.process.close(max(self._asked_at + _SECONDS_TO_CLOSE - time.monotonic(), 0.1))
+
+    def _death(self) -> EnvFailure:
+        code = self.process.exit_code()
+        cause = killing_signal(code) or f"exit status {format_exit_code(code)}"
+        return EnvFailure(f"{self._name()} died in {self._doing()}, with {cause}.")
 
     def _doing(self) -> str:
         return "a round" if self._request == "play_round" else self._request
@@ -132,7 +137,7 @@ class Inbox:
                     if handle.has_got_on():
                         got_on = True
                     # A longer gap was ours: we were busy or suspended.
-                    elif failure := handle.timed_out(_LOOK_EVERY):
+                    elif failure := handle.failure_after(_LOOK_EVERY):
                         messages.append((handle, failure))
             if messages or got_on or within is not None:
                 return messages

@@ -45,7 +45,7 @@ class WorkerEnvs:
         self.doubt: str | None = None
         self._restarts, self._most_restarts = restarts or Restarts(), options.restarts
         self.absent_rows, self.inbox = options.restarts > 0, Inbox()
-        self._seeds = [0] * count  # of the latest reset
+        self._seeds = [0] * count  # of the latest reset or restart
         shares = min(workers + 1, count) if takes_a_share else workers
         self.processes = shares - takes_a_share
         edges = [count * share // shares for share in range(shares + 1)]
@@ -135,7 +135,11 @@ class WorkerEnvs:
             worker.end()
             time.sleep(pause)  # a simulator that is down may take a while to come back
             worker.start()
-            seeds = self._restarts.new_seeds([self._seeds[env] for env in worker.numbers])
+            for env in worker.numbers:  # the old ones might fail in the same way
+                self._seeds[env] = int(
+                    np.random.SeedSequence(self._seeds[env]).generate_state(1)[0]
+                )
+            seeds = [self._seeds[env] for env in worker.numbers]
             try:
                 for request, arguments in self._set_up.items():
                     _results(self._ask([worker], request, arguments))
@@ -155,12 +159,12 @@ class WorkerEnvs:
     def state_dict(self) -> dict[str, Any]:
         answers = self._ask(self.workers, "state_dict")
         try:
-            return journal.joined(_results(answers))
+            return journal.joined(_results(answers)) | {"seeds": list(self._seeds)}
         except EnvFailure as error:  # the next step finds that worker gone
             raise CannotRestore(f"an env failed while it was saved: {error}") from None
 
     def restore(self, state: dict[str, Any]) -> Arrays:
-        self._seeds = list(state["keys"])
+        self._seeds = list(state.get("seeds", state["keys"]))  # if it was saved without workers
         answers = self._ask(self.workers, "restore", lambda own: (journal.part(state, own),))
         for worker, answer in answers.items():
             if isinstance(answer, EnvFailure):
