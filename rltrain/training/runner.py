@@ -302,7 +302,7 @@ def _outlasting_the_envs(
         if isinstance(error, EnvFailure):
             saved = f"The run is saved at step {trainer.step:,}. " if trainer.step else ""
             advice = _advice_on_restarts(config, trainer.restarts.count)
-            error.args = (f"{error}\n{saved}{advice}".rstrip(),)
+            error.args = (f"{error} {saved}{advice}".rstrip(),)
             raise
         terminal.notify(
             f"An env has not answered for {stops.hangs.patience:.0f} s, so the run stops "

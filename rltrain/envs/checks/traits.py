@@ -38,7 +38,7 @@ class EnvTraits:
     only_one: bool = False  # a second instance could not be made
     remembers: list[str] = field(default_factory=list)  # attributes that outlast an episode
     gives_cost: bool = False
-    seconds_per_step: float = 0.0
+    seconds_per_step: float = field(default=0.0, compare=False)
 
     def allow_neighbours(self) -> bool:
         """Whether several instances in one process play what a single one would."""

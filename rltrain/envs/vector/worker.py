@@ -148,9 +148,8 @@ def _unexpected(request: str) -> Failure:
     return Failure(kind, f"An env worker failed in {request}", traceback.format_exc())
 
 
-def main() -> None:
+def main(channel: Connection) -> None:
     """Answer the trainer's requests, until it says to close or is gone."""
-    channel = connect_to_parent()
     worker = Worker(channel)
     with suppress(EOFError, ConnectionError):  # a stop may close the channel before an answer
         while (request := channel.recv())[0] != "close":  # nobody waits for that answer
@@ -164,4 +163,4 @@ def main() -> None:
 
 if __name__ == "__main__":
     # By its true name, so that the trainer can find the classes of what it is sent.
-    importlib.import_module("rltrain.envs.vector.worker").main()
+    importlib.import_module("rltrain.envs.vector.worker").main(connect_to_parent())

@@ -50,7 +50,7 @@ def test_a_killed_rerun_does_not_make_the_default_win(cli, seeds, verdict):
 
 def test_an_env_worker_ends_quietly_if_a_stop_leaves_its_answer_unread():
     ours, theirs = Pipe()
-    ours.send(("marks",))
+    ours.send(("checksums",))
     ours.close()
     worker.main(theirs)
 

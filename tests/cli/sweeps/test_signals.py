@@ -11,7 +11,13 @@ import pytest
 from tests.cli.sweeps.helpers import SWEEP, jobs, pids, statuses
 from tests.helpers import SENDS_SIGNALS, finish, info, start, wait_until
 
-ENDLESS = *SWEEP, "steps=1e8", "seed=1,2,3", "jobs=2"
+ENDLESS = (
+    *SWEEP,
+    "steps=1e8",
+    "seed=1,2,3",
+    "jobs=2",
+    "env.workers=0",
+)  # auto would step an env early
 
 
 def started(*words):
