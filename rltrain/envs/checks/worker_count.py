@@ -1,6 +1,7 @@
 """What `env.workers=auto` becomes. It times a spare env, and its choice changes no result."""
 
 import math
+import sys
 import time
 from contextlib import closing
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ _FEWEST_STEPS = 20_000  # a shorter run is not even timed, unless a trial has fo
 # The seconds that workers have to save: in the run, to repay their start, and in each meeting.
 _WORTH_STARTING, _WORTH_MEETING = 1.0, 300e-6
 _MOSTLY_WAITS = 0.5  # the share of a step that it computes
-_SHORTEST_WAIT = 0.025  # seconds of timing, in which waiting can be told from computing
+_SHORTEST_WAIT = 0.05 if sys.platform == "win32" else 0.0  # seconds of timing that show a wait
 _MOST_WORKERS, _BYTES_OF_A_WORKER = 128, 150 * 2**20
 
 
