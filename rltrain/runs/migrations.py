@@ -22,7 +22,7 @@ def upgraded_checkpoint(contents: dict[str, Any]) -> dict[str, Any]:
         return contents
     state = {"attributes": {}, "compiler": {}} | contents["state"]  # new in version 2
     state["metrics"], state["policies"] = (
-        state["monitor"],
+        {"learning": (0, {})} | state["monitor"],
         {"is_outdated": False} | state["scoreboard"],
     )
     state["restarts"] = {"count": 0}

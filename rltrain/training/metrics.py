@@ -28,6 +28,7 @@ class MetricsReporter:
         self._recent: deque[Episode] = deque(maxlen=_WINDOW)
         self._recent_by_task: dict[int, deque[Episode]] = {}
         self._pending: dict[str, float] = {}  # evaluation metrics for the next log
+        self._learning: tuple[int, dict[str, float]] = 0, {}  # the algorithm's, and their step
         self.seconds = 0.0  # trained, over all of the run's processes
         self.logged_step = 0
         self.listeners: list[Callable[[dict[str, float]], None]] = []  # get each log's row
@@ -74,9 +75,18 @@ class MetricsReporter:
         self._terminal.say(f"Final evaluation: {format_scores(scores)}")
         self._pending |= _as_metrics("final", scores)
 
-    def log(self, step: int, training: Mapping[str, float]) -> None:
-        """Write a row of metrics, with the algorithm's own in `training`."""
+    def hold_learning(self, step: int, take: Callable[[], dict[str, float]]) -> None:
+        """Take the algorithm's metrics for the row at `step`, unless that has been done.
+
+        They are saved from then on. After a resume, its schedules would show their first values.
+        """
+        if self._learning[0] != step:
+            self._learning = step, take()
+
+    def log(self, step: int) -> None:
+        """Write a row of metrics, after `hold_learning`."""
         self._tick()
+        training = self._learning[1]
         metrics = {f"episode/{name}": value for name, value in means(self._recent).items()}
         for task, recent in sorted(self._recent_by_task.items()):
             metrics |= {f"episode/task_{task}/{name}": x for name, x in means(recent).items()}
@@ -101,12 +111,14 @@ class MetricsReporter:
             "seconds": self.seconds,
             "logged_step": self.logged_step,
             "pending": self._pending,
+            "learning": self._learning,
             "recent": list(self._recent),
             "recent_by_task": {task: list(own) for task, own in self._recent_by_task.items()},
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.seconds, self.logged_step = state["seconds"], state["logged_step"]
+        self._learning = state["learning"]
         self._pending, self._recent = state["pending"], deque(state["recent"], _WINDOW)
         self._recent_by_task = {
             k: deque(own, _WINDOW) for k, own in state["recent_by_task"].items()

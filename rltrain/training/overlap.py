@@ -12,6 +12,7 @@ from rltrain.errors import BadInput, Notify
 from rltrain.runtime.state import Stateful, StateGroup
 from rltrain.training.trainer import Trainer
 
+_TOO_MANY_IN_TURNS = 3  # rounds; the end of a warm-up and a first call's check may take one each
 _IN_TURNS = (
     "algo.overlap saves no time here: the trainer has to step the envs or act for them, so it "
     "cannot learn meanwhile. It needs env.workers and a small compiled policy, or device=split."
@@ -56,6 +57,7 @@ class OverlappingTrainer(Trainer):
 
     waiting: WaitingRound
     notify: Notify
+    _rounds_in_turns: int = 0
 
     def train_one_round(self) -> None:
         progress, acts = self.step / self.total_steps, self.collector.needs_the_policy()
@@ -68,7 +70,8 @@ class OverlappingTrainer(Trainer):
         if self.step >= self.total_steps:
             seconds += self._learn()
         is_split = self._learns_on_a_gpu and self.replica.target.type == "cpu"
-        if acts and seconds and progress > 0.1 and not (goes_on_alone or is_split):
+        self._rounds_in_turns += acts and not (goes_on_alone or is_split)
+        if self._rounds_in_turns == _TOO_MANY_IN_TURNS:
             self.notify(_IN_TURNS)
         self.reporter.add_round(
             self.step, rollout.episodes, self.collector.seconds | {"update": seconds}

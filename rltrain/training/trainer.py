@@ -91,6 +91,8 @@ class Trainer:
     def _between_rounds(self, before: int, stops: StopRequests) -> None:
         """Do what has fallen due since the step `before`."""
         evaluates = self.evaluations.is_due
+        if evaluates or self.is_done():  # a save may come between here and the log
+            self.reporter.hold_learning(self.step, self.algorithm.take_metrics)
         if evaluates:
             self.evaluations.run_periodic(self.step, stops)
         if self.is_done():
@@ -111,7 +113,8 @@ class Trainer:
 
     def log(self) -> None:
         """Write a row of metrics."""
-        self.reporter.log(self.step, self.algorithm.take_metrics())
+        self.reporter.hold_learning(self.step, self.algorithm.take_metrics)
+        self.reporter.log(self.step)
 
     def save(self) -> None:
         """Write a checkpoint, `last.pt` and the step in `run.json`."""

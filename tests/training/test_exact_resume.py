@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from torch.testing import assert_close
 
+from rltrain.training.evaluations import Evaluations
 from tests.helpers import HISTORY, faulty, feature, game, info, mixed, rows, small, weights
 
 RUN = (
@@ -123,3 +124,13 @@ def test_without_action_replay_an_env_takes_no_step_beyond_those_trained_on(cli)
     cli(*small(*words), "steps=96")
     cli("resume", "run", "steps=128")
     assert len(Path("moves").read_text()) == 128
+
+
+def test_a_row_that_is_logged_right_after_a_resume_has_the_schedules_of_its_step(cli, monkeypatch):
+    words = *small("algo=dqn", "env=CartPole-v1"), *RUN
+    cli(*words, "dir=unbroken")
+    with monkeypatch.context() as patch:
+        patch.setattr(Evaluations, "run_final", lambda *arguments: 1 / 0)
+        cli(*words, "dir=resumed", expect=1)
+    assert "Resuming at step 192" in cli("resume", "resumed").err
+    assert_exact()

@@ -7,6 +7,7 @@ import torch
 
 from rltrain.algorithms.interface import BatchSource, OffPolicyOptions, Setup
 from rltrain.algorithms.parts.batches import Batches, storage_device
+from rltrain.algorithms.parts.counting import CompiledCounting
 from rltrain.algorithms.parts.goals import Goals
 from rltrain.compile.compiler import Compiler
 from rltrain.data import prioritized
@@ -67,6 +68,10 @@ class Experience(Batches):
 
         self._is_empty = setup.absent_rows  # otherwise the first round fills it
         self._stored = getattr(self.sampler, "stored", None)
+        self._run_observe: Callable[[Rollout], None] = self.observe
+        normalizes = options.normalize_obs or self.rewards.normalizes
+        if normalizes and setup.device.type == "cpu" and ranks.count() == 1:
+            self._run_observe = CompiledCounting(self.observe, options.rollout_steps, setup)
         self._run_store: Callable[[Rollout], None] = self._store
         # With ranks the normalisers talk to each other, and a column's `read` is free Python.
         if ranks.count() == 1 and not columns:
@@ -86,7 +91,7 @@ class Experience(Batches):
 
     def _store(self, rollout: Rollout) -> None:
         self.replay.add(rollout)
-        self.observe(rollout)
+        self._run_observe(rollout)
         if self._options.hindsight:  # the env's own goal may never vary, but its batches' do
             self._normalizer.cover(DESIRED_GOAL, ACHIEVED_GOAL)
 

@@ -16,11 +16,11 @@ class Rewards(nn.Module):
     def __init__(self, options: AlgorithmOptions, setup: Setup, model: Model) -> None:
         super().__init__()
         support, tasks = model.support(), setup.observations.tasks()
-        self._normalize = options.normalize_reward
+        self.normalizes = options.normalize_reward
         if options.normalize_reward == "auto":
-            self._normalize = tasks > 1 or support is not None
+            self.normalizes = tasks > 1 or support is not None
             # The env's rewards say nothing about the size of those for new goals.
-            self._normalize &= not getattr(options, "hindsight", False)
+            self.normalizes &= not getattr(options, "hindsight", False)
         largest = support and _SUPPORT_IN_USE * support / options.reward_scale
         self.normalizer = setup.place(
             RewardNormalizer(
@@ -29,14 +29,14 @@ class Rewards(nn.Module):
         )
         self._unit = model.reward_scale.unit
         self._scale = self._unit.new_full((), options.reward_scale)
-        self._unit.copy_((model.reward_scale.divisor if self._normalize else 1) / self._scale)
+        self._unit.copy_((model.reward_scale.divisor if self.normalizes else 1) / self._scale)
 
     def update(self, rollout: Rollout) -> None:
         """Count the rewards in a round's present rows."""
-        if self._normalize:
+        if self.normalizes:
             self.normalizer.update(rollout, rollout.reward)
             self._unit.copy_(self.normalizer.scale.divisor / self._scale)
 
     def forward(self, rewards: Tensor, tasks: Tensor | None) -> Tensor:
         """The env's rewards as the critics learn them. `tasks` is None where there is one."""
-        return self._scale * (self.normalizer(rewards, tasks) if self._normalize else rewards)
+        return self._scale * (self.normalizer(rewards, tasks) if self.normalizes else rewards)
