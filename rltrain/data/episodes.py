@@ -13,7 +13,7 @@ COLUMNS = ("step", "env", "task", "return", "length", "discounted_return", "disc
 FIELDS = "@fields"  # in an episode's last info: further columns, or truer values of ours
 SCALE = "@scale"  # there too: a factor for its sums
 SUCCESS_KEYS = ("is_success", "success")
-_FEWEST_IN_BULK = 4  # steps; fewer are counted faster one by one
+_FEWEST_IN_BULK, _MOST_IN_BULK = 4, 64  # steps, and envs; else a step at a time is faster
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,11 @@ class EpisodeTally:
         self, rewards: np.ndarray, costs: np.ndarray | None, present: np.ndarray | None = None
     ) -> None:
         """Count several steps, `[steps, envs]`, exactly as `add` would."""
-        if present is not None or len(rewards) < _FEWEST_IN_BULK:
+        if (
+            present is not None
+            or len(rewards) < _FEWEST_IN_BULK
+            or rewards.shape[1] > _MOST_IN_BULK
+        ):
             for t in range(len(rewards)):
                 self.add(rewards[t], *(None if x is None else x[t] for x in (costs, present)))
             return
