@@ -43,7 +43,7 @@ class Forked:
         self.pid = self._channel.recv()
 
     def poll(self):
-        return self.wait() if self._channel.poll() else None
+        return self.wait() if self._channel.poll() else self.returncode
 
     def wait(self, timeout=None):
         if self.returncode is None:

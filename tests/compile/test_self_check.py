@@ -110,7 +110,7 @@ def test_batch_norm_on_the_equal_rows_of_an_empty_replay_is_no_fault(build):
         *("algo=flash_sac", "env=Pendulum-v1", "algo.batch_size=256", "algo.warmup_steps=16"),
         *("network.hidden=[32]", "network.critic_hidden=[64]", "algo.buffer_size=1_000_000"),
     )
-    built.compiler.programs[1:] = []
+    built.compiler.programs[:] = [x for x in built.compiler.programs if "learn" in x.name][:1]
     built.compiler.compile(on_fallback=pytest.fail)
     (learn,) = built.compiler.programs
     assert learn.owes_a_check
