@@ -9,6 +9,7 @@ import torch
 
 from rltrain.algorithms.interface import Setup
 from rltrain.data.rollout import Rollout, RolloutBuffer
+from rltrain.spaces.observations import Layout
 
 
 class CompiledCounting:
@@ -16,7 +17,8 @@ class CompiledCounting:
 
     def __init__(self, observe: Callable[[Rollout], None], steps: int, setup: Setup) -> None:
         self._observe, layouts = observe, setup.observations.layouts()
-        shape = steps, setup.num_envs, layouts, ([], torch.float32), 0, setup.device, False
+        no_sample: Layout = [], torch.float32
+        shape = steps, setup.num_envs, layouts, no_sample, 0, setup.device, False
         self._round = RolloutBuffer(*shape, absent_rows=setup.absent_rows).upload()
         self._run = setup.compiler.add(self.count_round)
 
