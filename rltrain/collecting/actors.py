@@ -52,8 +52,9 @@ class ActorCollector(SteppedCollector):
             self._shared["state", name][:] = rows
         if self._shipped:
             self._shipped.send_weights(self._weights)
+        schedule = self._schedule()
         for worker in self.workers.workers:
-            worker.ask("play_round", self._schedule(), None)
+            worker.ask("play_round", schedule, None)
         return self._shipped is not None
 
     def _play_round(self, progress: float) -> None:

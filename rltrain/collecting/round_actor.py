@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rltrain.collecting.rounds import Decision, End, RoundPlayer
+from rltrain.collecting.rounds import End, RoundPlayer
 from rltrain.envs.spec import EnvOptions
 from rltrain.envs.vector.interface import group
 from rltrain.envs.vector.worker import Worker, sendable
@@ -70,9 +70,9 @@ class RoundActor:
         self._reports_at_once = setup.options.restarts > 0  # a crash would lose what is untold
         shared, mine = shared_arrays(setup.memory, setup.layout), (worker.numbers, setup.instances)
         self._columns = rows_of(group(shared, "round"), *mine, axis=1)
-        self._state, self._decision = (
-            rows_of(group(shared, x), *mine) for x in ("state", "decision")
-        )
+        self._state = rows_of(group(shared, "state"), *mine)
+        decision = rows_of(group(shared, "decision"), *mine)
+        self._decided = tuple(decision[name] for name in DECISION)
         self._noises = rows_of({"noise": shared["noise"]}, *mine, axis=1)["noise"]
         self._step = shared["step"][self._first :].data
         self._player = RoundPlayer(self._envs, self._columns, self._forget)
@@ -136,14 +136,13 @@ class RoundActor:
         self._run()
         return self._decided
 
-    def _ask_the_trainer(self, t: int, obs: Arrays) -> Decision:
+    def _ask_the_trainer(self, t: int, obs: Arrays) -> Any:
         assert self._channel
         for name in (*obs, "@episode_start"):
             self._state[name][:] = self._own[name]
         self._channel.send(WANTS_ACTIONS)
         self._channel.recv()
-        action, sample, log_prob = (self._decision[name] for name in DECISION)
-        return action, sample, log_prob
+        return self._decided
 
     def _forget(self, row: int) -> None:
         self._carry[row] = 0.0

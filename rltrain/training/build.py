@@ -180,8 +180,10 @@ class _Builder:
             and learner.inference == learner.device
             and not (algorithm.exploration.warmup_steps or algo.overlap)
         )
-        exploration, compiler = algorithm.exploration, learner.compiler
-        acting = Acting(actor, envs, learner.inference, compiler, keep_features, other_players)
+        exploration = algorithm.exploration
+        acting = Acting(
+            actor, envs, learner.inference, learner.compiler, keep_features, other_players
+        )
 
         def make(
             kind: type[SteppedCollector], rollout_steps: int = algo.rollout_steps, **more: Any
