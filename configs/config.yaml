@@ -27,6 +27,7 @@ env:
   kwargs: {}  # passed to the env
   nested_kwargs: merge  # a task or eval.env changes a mapping in kwargs key by key; or replace
   max_episode_steps: null  # null keeps the env's own time limit
+  stagger: false  # cut the first episodes at random lengths, so that the envs do not time out together
   wrappers: []  # applied in order: a name such as ./file.py:Wrapper, or {_target_: NAME, ...}
   frame_stack: null  # how many of the latest frames an observation holds; null: 1, for Atari 4
   frame_padding: reset  # the frames before an episode: its first (reset), zero, or {KEY: [numbers]}

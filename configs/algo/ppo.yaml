@@ -21,6 +21,9 @@ algo:
   normalize_advantage: true  # within each minibatch
   target_kl: null  # the actor's epochs end when the KL passes 1.5 times this
   kl_stops_critic: false  # the critic's epochs end then too
+  adaptive_kl: null  # a target for the KL, such as 0.01, which the learning rates then follow
+  value_clip: null  # how far a value may move in a round before its loss is clipped
+  symmetry: null  # a function that mirrors observations and actions, as ./file.py:mirror
 
   # Continuous actions. The policy's range [-1, 1] is stretched over each bounded action.
   squash: false  # bound actions with tanh instead of clipping them

@@ -12,6 +12,7 @@ from rltrain.algorithms.parts.rewards import Rewards
 from rltrain.config.options import Count, Needs, NonNegative, Positive, Share, Unused
 from rltrain.data.minibatches import PADDING, Minibatch, Windows
 from rltrain.data.rollout import Rollout
+from rltrain.envs.spec import Call
 from rltrain.errors import BadInput
 from rltrain.maths.losses import approximate_kl, clipped_surrogate, squared_error
 from rltrain.maths.moments import explained_variance, standardize, weighted_moments
@@ -48,6 +49,9 @@ class PPOOptions(CostLimitOptions):
     normalize_advantage: bool
     target_kl: Positive | None
     kl_stops_critic: Annotated[bool, Needs("target_kl")]
+    adaptive_kl: Positive | None
+    value_clip: Positive | None
+    symmetry: Call | None
     squash: Annotated[bool, _FOR_BOXES]
     initial_log_std: Annotated[float, _FOR_BOXES]
     context_length: Count | None

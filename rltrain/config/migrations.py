@@ -12,7 +12,7 @@ from rltrain.config.nesting import leaves, merged
 from rltrain.errors import BadInput
 
 VERSION_KEY = "config_version"
-VERSION = 4  # a config of version 1 does not name its version
+VERSION = 5  # a config of version 1 does not name its version
 SECTIONS = ("algo", "env", "network", "device", "eval", "log", "checkpoint")
 _FIRST_KEYS = {"steps", "seed", "dir", "resume", "label", "init_from", "time_limit", "jobs"}
 
@@ -59,11 +59,15 @@ ADDED_KEYS: dict[str, Any] = {
     },
     "algo.entropy_share": 0.5,
     "algo.pink_noise": False,
+    "algo.adaptive_kl": None,
+    "algo.value_clip": None,
+    "algo.symmetry": None,
     "env.nested_kwargs": _old_nesting,
     "env.frame_padding": "reset",
     "env.action_scale": None,
     "env.isolate": False,
     "env.restarts": 0,
+    "env.stagger": False,
     "env.schedule": {},
     "env.workdir": None,
     "env.seed_bits": 32,

@@ -137,6 +137,7 @@ class EnvOptions(Options):
     nested_kwargs: Literal["merge", "replace"]
     max_episode_steps: Count | None
     wrappers: list[Call]
+    stagger: bool
     frame_stack: Count | None
     frame_padding: Annotated[
         Literal["reset", "zero"] | dict[str, list[float]],
