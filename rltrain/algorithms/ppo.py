@@ -6,15 +6,22 @@ import torch
 from torch import Tensor
 
 from rltrain.algorithms.interface import AlgorithmOptions, Setup
+from rltrain.algorithms.parts.adaptive_rate import AdaptiveRate
 from rltrain.algorithms.parts.advantages import Advantages
 from rltrain.algorithms.parts.costs import CostLimitOptions, make_costs
 from rltrain.algorithms.parts.rewards import Rewards
+from rltrain.algorithms.parts.symmetry import Symmetry
 from rltrain.config.options import Count, Needs, NonNegative, Positive, Share, Unused
 from rltrain.data.minibatches import PADDING, Minibatch, Windows
 from rltrain.data.rollout import Rollout
 from rltrain.envs.spec import Call
 from rltrain.errors import BadInput
-from rltrain.maths.losses import approximate_kl, clipped_surrogate, squared_error
+from rltrain.maths.losses import (
+    approximate_kl,
+    clipped_surrogate,
+    clipped_value_error,
+    squared_error,
+)
 from rltrain.maths.moments import explained_variance, standardize, weighted_moments
 from rltrain.maths.schedules import Scheduled
 from rltrain.networks.actor_critic import ActorCritic
@@ -38,7 +45,7 @@ _FOR_BOXES = Unused("the actions are discrete", for_actions=lambda actions: not 
 class PPOOptions(CostLimitOptions):
     """The keys that PPO adds. `configs/algo/ppo.yaml` explains each."""
 
-    fixed_keys = (*CostLimitOptions.fixed_keys, "squash", "initial_log_std")
+    fixed_keys = (*CostLimitOptions.fixed_keys, "squash", "initial_log_std", "adaptive_kl")
     handles_memory = True
 
     epochs: Count
@@ -75,9 +82,12 @@ class PPO:
         self.exploration = setup.sampling(model.actor.head, options.pink_noise)
         self.rewards = Rewards(options, setup, model)
         self.costs = make_costs(options, setup, model)
-        self._costs_by_name = (
-            {"costs": self.costs} if self.costs else {}
-        )  # each adds a column of values
+        # Each of these has one entry or none, whose key names its state.
+        self._costs_by_name = {"costs": self.costs} if self.costs else {}  # a column of values
+        self._adapting: dict[str, AdaptiveRate] = {}
+        if options.adaptive_kl:
+            self._adapting["rate"] = setup.place(AdaptiveRate(options.adaptive_kl, options.lr))
+        self.symmetry = options.symmetry and Symmetry(options.symmetry, setup, model.actor.head)
         self.estimator = Advantages(model, setup.num_envs, options.gamma, options.gae_lambda)
         self.actor_optimizer = Adam(model.actor.parameters(), options.optimizer)
         of_actor = set(model.actor.parameters())
@@ -93,6 +103,7 @@ class PPO:
         self.constants = Hyperparameters(
             setup.device,
             value_weight=options.value_weight,
+            value_clip=options.value_clip or 0.0,
             kl_limit=_KL_MARGIN * (options.target_kl or torch.inf),
         )
         self.minibatch_metrics, self.round_metrics = Averages(setup.device), Averages(setup.device)
@@ -106,23 +117,26 @@ class PPO:
             minibatch_metrics=self.minibatch_metrics,
             round_metrics=self.round_metrics,
             **self._costs_by_name,
+            **self._adapting,
         )
 
         # What the compiled function reads: the round as flat rows, and which rows to take.
+        # The observations and samples of any mirror images follow those of the round.
         rows, head = options.rollout_steps * setup.num_envs, model.actor.head
         columns = 1 + len(self._costs_by_name)
+        self._images = images = 1 + (self.symmetry.copies if self.symmetry else 0)
         self.obs = {
-            key: sparing_zeros([rows, *shape], dtype, setup.device)
+            key: sparing_zeros([images * rows, *shape], dtype, setup.device)
             for key, (shape, dtype) in setup.observations.layouts().items()
         }
         with setup.device:
-            self.samples = torch.zeros(rows, *head.layout[0], dtype=head.layout[1])
+            self.samples = torch.zeros(images * rows, *head.layout[0], dtype=head.layout[1])
             self.log_probs = torch.zeros(rows)
             self.advantages, self.returns = (torch.zeros(rows, columns) for _ in range(2))
             self.carries = torch.zeros(rows, model.carry_size)
             self.episode_start = torch.zeros(rows, dtype=torch.bool)
             self.minibatch_rows = torch.zeros(self.windows.shape, dtype=torch.int64)
-            self.entropy_noise = torch.zeros(self.minibatch_rows.numel(), head.size)
+            self.entropy_noise = torch.zeros(images * self.minibatch_rows.numel(), head.size)
             self.actor_learns = torch.ones((), dtype=torch.bool)
         self._run_minibatch = setup.compiler.add(self.learn_from_minibatch)
         self.estimator.add_to(setup.compiler, options.rollout_steps)
@@ -142,9 +156,11 @@ class PPO:
         columns = [self.rewards(rollout.reward, rollout.obs.get(TASK))]
         columns += [costs.update(rollout) for costs in self._costs_by_name.values()]
         estimates = self.estimator.estimate(rollout, torch.stack(columns, -1), rollout.features)
-        for key, part in rollout.obs.items():
-            self.obs[key].copy_(part.flatten(0, 1))
-        self.samples.copy_(rollout.sample.flatten(0, 1))
+        obs = {key: part.flatten(0, 1) for key, part in rollout.obs.items()}
+        sample = rollout.sample.flatten(0, 1)
+        self._lay_out(slice(len(sample)), obs, sample)
+        if self.symmetry:
+            self._lay_out(slice(len(sample), None), *self.symmetry.mirror(obs, sample))
         self.log_probs.copy_(rollout.log_prob.flatten())
         self.advantages.copy_(estimates.advantages)
         self.returns.copy_(estimates.advantages + estimates.values)
@@ -155,6 +171,11 @@ class PPO:
         if len(values := estimates.values[rows, 0]):
             explained = explained_variance(values, self.returns[rows, 0])
             self.round_metrics.add(explained_variance=explained)
+
+    def _lay_out(self, rows: slice, obs: dict[str, Tensor], sample: Tensor) -> None:
+        for key, part in obs.items():
+            self.obs[key][rows] = part
+        self.samples[rows] = sample
 
     def run_epochs(self, present: Tensor | None = None) -> None:
         """Learn from every row that is `present` once an epoch, in shuffled minibatches."""
@@ -185,7 +206,7 @@ class PPO:
         log_ratio = batch.distribution.log_prob(batch.sample) - batch.log_prob
         ratio, clip = log_ratio.exp(), schedules["clip_range"]
         policy_loss = batch.mean(clipped_surrogate(ratio, batch.advantages, clip))
-        value_losses = (batch.weight[:, None] * squared_error(batch.values, batch.returns)).sum(0)
+        value_losses = (batch.weight[:, None] * self._value_errors(batch)).sum(0)
         entropy = batch.mean(batch.distribution.entropy(self.entropy_noise))
         extra = self.extra_losses(batch)
         loss = sum(
@@ -199,16 +220,18 @@ class PPO:
         )
 
         with torch.no_grad():
-            kl = batch.mean(approximate_kl(log_ratio))
-            agreed_kl = ranks.mean(kl) if self.options.target_kl else kl
+            # Mirror images were not drawn from the policy, so they say nothing of its KL.
+            drawn = slice(self.minibatch_rows.numel())
+            kl = self._images * (batch.weight[drawn] * approximate_kl(log_ratio[drawn])).sum()
+            agreed_kl = ranks.mean(kl) if self.options.target_kl or self._adapting else kl
             self.actor_learns.logical_and_(agreed_kl <= self.constants["kl_limit"])
             critic_learns = self.actor_learns if self.options.kl_stops_critic else None
-            actor_norm = self.actor_optimizer.step(
-                actor_gradient, schedules["lr"], self.actor_learns
-            )
-            critic_norm = self.critic_optimizer.step(
-                critic_gradient, schedules["critic_lr"], critic_learns
-            )
+            lr, critic_lr = schedules["lr"], schedules["critic_lr"]
+            for rate in self._adapting.values():
+                factor = rate.follow(agreed_kl)
+                lr, critic_lr = factor * lr, factor * critic_lr
+            actor_norm = self.actor_optimizer.step(actor_gradient, lr, self.actor_learns)
+            critic_norm = self.critic_optimizer.step(critic_gradient, critic_lr, critic_learns)
             self.minibatch_metrics.add(
                 policy_loss=policy_loss,
                 **dict(zip(_VALUE_LOSSES, value_losses, strict=False)),
@@ -220,12 +243,22 @@ class PPO:
                 **extra,
             )
 
+    def _value_errors(self, batch: Minibatch) -> Tensor:
+        if not self.options.value_clip:
+            return squared_error(batch.values, batch.returns)
+        old = batch.returns - self.advantages[batch.rows]
+        return clipped_value_error(batch.values, old, batch.returns, self.constants["value_clip"])
+
     def _read_minibatch(self) -> Minibatch:
         """Gather the `[context, windows]` `minibatch_rows`, and run the model on them."""
         model, windows = self.model, self.minibatch_rows.clamp(min=0)
         rows, real = windows.flatten(), (self.minibatch_rows != PADDING).flatten().float()
         advantages = self._advantages_of(rows, real)
-        obs = model.actor.normalizer({key: part[rows] for key, part in self.obs.items()})
+        shown = rows
+        if self.symmetry:  # an image has the log-probability and the targets of its original
+            shown = torch.cat([rows + image * len(self.log_probs) for image in range(self._images)])
+            rows, real, advantages = (x.repeat(self._images) for x in (rows, real, advantages))
+        obs = model.actor.normalizer({key: part[shown] for key, part in self.obs.items()})
         carries = None
         if model.carry_size:
             carries = model.remember(obs, self.carries[windows[0]], self.episode_start[windows])
@@ -234,7 +267,7 @@ class PPO:
             rows=rows,
             weight=real / real.sum().clamp(min=1),
             obs=obs,
-            sample=self.samples[rows],
+            sample=self.samples[shown],
             log_prob=self.log_probs[rows],
             advantages=advantages,
             returns=self.returns[rows],
@@ -257,6 +290,8 @@ class PPO:
         metrics = self.minibatch_metrics.take() | self.round_metrics.take() | self.schedules.current
         for costs in self._costs_by_name.values():
             metrics |= costs.metrics()
+        for rate in self._adapting.values():
+            metrics |= {name: metrics[name] * rate.factor.item() for name in ("lr", "critic_lr")}
         return metrics
 
 

@@ -144,8 +144,8 @@ class RoundActor:
         self._channel.recv()
         return self._decided
 
-    def _forget(self, row: int) -> None:
-        self._carry[row] = 0.0
+    def _forget(self, rows: list[int]) -> None:
+        self._carry[rows] = 0.0
 
     def _start_anew(self, t: int, seeds: list[int]) -> None:
         """Step `t` becomes absent, and the envs go on with new episodes."""
@@ -159,5 +159,5 @@ class RoundActor:
 
     def _report(self, seconds: dict[str, float]) -> Report:
         ends, self._player.ends = self._player.ends, []
-        ends = [(t, self._first + env, info and sendable(info)) for t, env, info in ends]
+        ends = [(t, self._first + e, sendable(x) if isinstance(x, dict) else x) for t, e, x in ends]
         return Report(ends, self._player.first_cost, seconds)

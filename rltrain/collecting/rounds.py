@@ -9,13 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from rltrain.data.episodes import ManyEnds, Totals, add_totals
 from rltrain.envs.vector.interface import StepResult, VectorEnv, group
 from rltrain.spaces.observations import Arrays
 
 Decision = tuple[Any, Any, Any]  # the env's actions, the samples and their log-probabilities
 Act = Callable[[int, Arrays], Decision]  # takes the step of the round, and the observations
 # The step of the round, the env, and its episode's last info. None if the env has failed instead.
-End = tuple[int, int, dict[str, Any] | None]
+# `ManyEnds` have no env, and come before the other ends of their step.
+End = tuple[int, int, dict[str, Any] | ManyEnds | None]
 
 
 class RoundPlayer:
@@ -26,14 +28,15 @@ class RoundPlayer:
     """
 
     def __init__(
-        self, envs: VectorEnv, columns: Mapping[Any, Any], forget: Callable[[int], None]
+        self, envs: VectorEnv, columns: Mapping[Any, Any], forget: Callable[[list[int]], None]
     ) -> None:
-        """`forget` is told of each row that starts an episode."""
+        """`forget` is told of the rows that start an episode."""
         self._envs, self._columns, self._forget = envs, columns, forget
         self._obs, self._next_obs = (list(group(columns, x).items()) for x in ("obs", "next_obs"))
         self.obs: Arrays = {}  # to act on
         self.episode_start = np.ones(envs.count, bool)  # `obs` is the first of its episode
         self.ends: list[End] = []
+        self.logged: Totals = {}  # by the envs
         self.first_cost: int | None = None  # the first step of the round at which there was one
 
     def play(
@@ -62,8 +65,8 @@ class RoundPlayer:
             result = envs.step(actions)
             for key, column in self._next_obs:
                 column[t] = result.next_obs[key]
-            for row in self.store(t, result):
-                self._forget(row)
+            if starting := self.store(t, result):
+                self._forget(starting)
             if learn:
                 before = perf_counter()
                 learn(t)
@@ -71,7 +74,7 @@ class RoundPlayer:
         in_envs = perf_counter() - started - in_acting - in_learning
         return {"envs": in_envs, "acting": in_acting, "update": in_learning}
 
-    def store(self, t: int, result: StepResult) -> Sequence[int]:
+    def store(self, t: int, result: StepResult) -> list[int]:
         """Store a step's rewards, flags and ends of episodes. Returns the rows that start anew."""
         columns, scored, shaped = self._columns, result.of_games or result, result.training_reward
         columns["episode_start"][t] = self.episode_start
@@ -84,10 +87,14 @@ class RoundPlayer:
             self.first_cost = t if self.first_cost is None else self.first_cost
         self.obs = result.obs
         self.episode_start.fill(False)
+        if result.log:
+            add_totals(self.logged, {f"env/{name}": (x, 1) for name, x in result.log.items()})
+        if result.many_ends:
+            self.ends.append((t, -1, result.many_ends))
         if result.present is not None:
             columns["present"][t] = result.present
-        elif not result.last_infos:
-            return ()
+        elif not (result.last_infos or result.many_ends):
+            return []
         self.ends += [(t, env, info) for env, info in scored.last_infos.items()]
         self.ends += [(t, env, None) for env in scored.broken]
         self.episode_start[starting := result.starting()] = True

@@ -1,6 +1,7 @@
 """Collects a round in this process, checks and scores it, and saves where the envs are."""
 
 import copy
+import math
 from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any
@@ -13,10 +14,11 @@ from rltrain.collecting.acting import Acting
 from rltrain.collecting.interface import Inexact
 from rltrain.collecting.rounds import Decision, RoundPlayer
 from rltrain.compile.compiler import Compiler
-from rltrain.data.episodes import EpisodeTally
+from rltrain.data.episodes import EpisodeTally, ManyEnds, add_totals
 from rltrain.data.rollout import Rollout, RolloutBuffer
 from rltrain.envs.agents.rows import games_of, instances_in, scored_tasks
 from rltrain.envs.checks.faults import DIVERGED, check_round, quick_check
+from rltrain.envs.vector.batched import BatchedEnvs
 from rltrain.envs.vector.interface import CannotRestore, VectorEnv
 from rltrain.errors import EnvFailure, RunFailure
 from rltrain.runtime import ranks
@@ -42,14 +44,14 @@ class SteppedCollector:
     scheduled_steps: int  # the length of the run if the env has a schedule, and else 0
 
     def __post_init__(self) -> None:
-        envs, acting = self.envs, self.acting
+        envs = self.envs
         self._is_a_game = games_of(envs) is not None
         self._instances = instances_in(envs)  # in a game, fewer than its rows: one for each agent
         self._buffer = buffer = self.new_buffer()
         self._steps = buffer.steps  # of the round
         scores = {name: np.zeros((buffer.steps, self._instances)) for name in _SCORES}
         self._columns: dict[Any, Any] = {**buffer.arrays(), **scores}
-        self._player = RoundPlayer(envs, self._columns, acting.forget)
+        self._player = RoundPlayer(envs, self._columns, self._forget)
         self._passes_quick_check = quick_check(buffer, envs.observations)
         self._tally = EpisodeTally(self._instances, scored_tasks(envs), self.gamma)
         self._stride = self._instances * ranks.count()  # what one step of the envs adds to `step`
@@ -59,6 +61,10 @@ class SteppedCollector:
         self._lent: dict[str, Any] | None = None  # the envs' state when they were lent
         self._last_saved: tuple[int, Any] = 0, None  # the step, and the state of the envs
         self._is_in_a_round = self._is_saving = False  # each stays true if an env fails meanwhile
+
+    def _forget(self, rows: list[int]) -> None:
+        if self.acting.carry.numel():
+            self.acting.carry[rows] = 0.0
 
     def new_buffer(self) -> RolloutBuffer:
         envs, actor = self.envs, self.acting.actor
@@ -83,7 +89,7 @@ class SteppedCollector:
             buffer.carry.copy_(self.acting.carry)
         if buffer.has_cost:  # an env need not give one at every step
             self._columns["cost"][:] = self._columns["score_cost"][:] = 0.0
-        player.ends, player.first_cost = [], None
+        player.ends, player.logged, player.first_cost = [], {}, None
         return False
 
     def collect(self, progress: float = 0.0) -> Rollout:
@@ -130,17 +136,28 @@ class SteppedCollector:
         """Add the round's rewards to the episodes, and list those that it has ended."""
         buffer, ends, scored = self._buffer, self._player.ends, 0
         buffer.episodes.clear()
+        totals = self._player.logged
         for t, env, info in sorted(ends, key=itemgetter(0, 1)) if ends else ():
             self._add_to_the_tally(scored, t + 1)
-            scored, episode = t + 1, self._tally.finish(env, info or {})
+            scored = t + 1
+            if isinstance(info, ManyEnds):
+                add_totals(totals, self._tally.finish_many(info))
+                continue
+            episode = self._tally.finish(env, info or {})
             if info is None:  # the env has failed, so its episode counts in no score
                 buffer.cut_before_absent_rows()
-            else:
+            elif not math.isnan(episode["return"]):  # else `env.stagger` has shortened it
                 step = self.step + scored * self._stride
                 buffer.episodes.append({"step": step, **episode, "env": self._first_env + env})
         self._add_to_the_tally(scored, self._steps)
-        if ranks.count() > 1:
-            buffer.episodes[:] = sorted(ranks.pooled(buffer.episodes), key=itemgetter("step"))
+        buffer.totals.clear()
+        if ranks.count() == 1:
+            buffer.totals.update(totals)
+            return
+        of_ranks = ranks.pooled([(buffer.episodes[:], totals)])
+        buffer.episodes[:] = sorted((x for own, _ in of_ranks for x in own), key=itemgetter("step"))
+        for _, own_totals in of_ranks:
+            add_totals(buffer.totals, own_totals)
 
     def _add_to_the_tally(self, first: int, end: int) -> None:
         if first < end:
@@ -148,7 +165,8 @@ class SteppedCollector:
             has_cost = first_cost is not None and first_cost < end
             costs = columns["score_cost"][first:end] if has_cost else None
             present = None if self._is_a_game else columns.get("present")  # a game always steps
-            present = None if present is None else present[first:end]
+            if present is not None:  # a time-out may be absent only for what learns
+                present = present[first:end] | columns["truncated"][first:end]
             self._tally.add_steps(columns["score_reward"][first:end], costs, present)
 
     def needs_the_policy(self) -> bool:
@@ -237,6 +255,8 @@ class SteppedCollector:
         self._player.episode_start[:] = True
         self.acting.forget()
         self.acting.other_players.join_games()
-        for env in range(self._instances):
-            self._tally.finish(env, {})
+        self._tally.restart()
         self._player.obs = self.envs.reset(self.seeds.integers(self._instances, "envs", self.step))
+        if isinstance(core := self.envs.core, BatchedEnvs) and core.staggers:
+            core.stagger(self.seeds.integers(1, "stagger", self.step)[0])
+            self._tally.disown()

@@ -21,15 +21,15 @@ class StretchCollector(SteppedCollector):
     def __post_init__(self) -> None:
         super().__post_init__()
         buffer, steps = self._buffer, range(self._buffer.steps)
-        self._rounds = [buffer.upload().at_step(t) for t in steps]
+        self.rounds = [buffer.upload().at_step(t) for t in steps]
         self._are_sound = [quick_check(buffer, self.envs.observations, t) for t in steps]
         self._learn: Callable[[Rollout, float], None] | None = None
-        self._steps, self._progresses, self.episodes = 1, [0.0], buffer.episodes
+        self._steps, self._progresses = 1, [0.0]
 
     def collect(self, progress: float = 0.0) -> Rollout:
         self._steps, self._progresses, self._learn = 1, [progress], None
         super().collect(progress)
-        return self._rounds[0]
+        return self.rounds[0]
 
     def play_stretch(
         self, progresses: list[float], learn: Callable[[Rollout, float], None]
@@ -65,7 +65,7 @@ class StretchCollector(SteppedCollector):
                 self._buffer.has_cost |= self._player.first_cost is not None
                 check_round(self._buffer, self.envs.observations, self.step, self._stride, 0)
             if learn:
-                learn(self._rounds[t], progresses[t])
+                learn(self.rounds[t], progresses[t])
                 self._learned = t + 1
 
         self.seconds = self._player.play(range(self._steps), act, self._schedule(), after_step)

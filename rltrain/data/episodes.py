@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 Episode = dict[str, Any]  # a row of episodes.csv
+Totals = dict[str, tuple[float, int]]  # the sum and the count behind each of some metrics
 
 COLUMNS = ("step", "env", "task", "return", "length", "discounted_return", "discounted_cost")
 
@@ -35,6 +36,14 @@ class Constraint:
     def excess(self, scores: Mapping[str, Any]) -> float:
         """How far an evaluation's mean cost is over the limit, or 0."""
         return max(scores.get(f"{self.field}_mean", 0.0) - self.limit, 0.0)
+
+
+class ManyEnds(NamedTuple):
+    """The episodes that end in one step of envs which are too many to list each episode."""
+
+    ended: np.ndarray  # a flag for each env, like the next two
+    is_listed: np.ndarray  # these are finished one by one afterwards
+    success: np.ndarray | None
 
 
 class EpisodeTally:
@@ -104,6 +113,27 @@ class EpisodeTally:
                 episode[name] = value
         return episode
 
+    def finish_many(self, ends: ManyEnds) -> Totals:
+        """The totals of all those episodes. The tallies of the unlisted ones start again."""
+        scored = ends.ended & ~np.isnan(self._sums["return"])
+        columns: dict[str, np.ndarray] = {"length": self._steps - self._began}
+        columns |= {name: self._sums[name] for name in ("return", "discounted_return")}
+        if ends.success is not None:
+            columns["success"] = ends.success
+        count = int(scored.sum())
+        totals = {f"episode/{name}": (float(x[scored].sum()), count) for name, x in columns.items()}
+        self.restart(ends.ended & ~ends.is_listed)
+        return totals
+
+    def restart(self, envs: np.ndarray | slice = slice(None)) -> None:
+        for sums in self._sums.values():
+            sums[envs] = 0.0
+        self._began[envs], self._discount[envs] = self._steps, 1.0
+
+    def disown(self) -> None:
+        """Give the episodes under way a return of NaN, by which they count in no score."""
+        self._sums["return"][:] = np.nan
+
     def state_dict(self) -> dict[str, Any]:
         sums = {name: values.tolist() for name, values in self._sums.items()}
         lengths = (self._steps - self._began).tolist()
@@ -118,6 +148,12 @@ class EpisodeTally:
         """NumPy's `sum` may round differently."""
         total = self._sums[name] if name in self._sums else np.zeros_like(rows[0])
         self._sums[name] = np.add.accumulate(np.concatenate([total[None], rows]))[-1]
+
+
+def add_totals(totals: Totals, more: Totals) -> None:
+    for name, (total, count) in more.items():
+        before = totals.get(name, (0.0, 0))
+        totals[name] = before[0] + total, before[1] + count
 
 
 def is_success(value: Any) -> bool:

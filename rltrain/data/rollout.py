@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rltrain.data.episodes import Episode
+from rltrain.data.episodes import Episode, Totals
 from rltrain.runtime.transfer import BatchedTransfer, Staged
 from rltrain.spaces.observations import Layout
 
@@ -35,10 +35,11 @@ class Rollout:
     host_truncated: np.ndarray | None = None  # `truncated`, readable without waiting for a GPU
     features: Tensor | None = None  # the actor's of `obs`, if they are all that the critic reads
     present: Tensor | None = None  # None if no row can be absent
+    totals: Totals = field(default_factory=dict)  # of what the envs log, and of unlisted episodes
 
     def at_step(self, t: int) -> "Rollout":
         """Step `t` as a round of its own, in views."""
-        rest = "carry", "episodes"
+        rest = "carry", "episodes", "totals"
         columns = {name: x for name, x in vars(self).items() if x is not None and name not in rest}
 
         def row(x: Any) -> Any:
@@ -46,7 +47,7 @@ class Rollout:
                 {key: row(part) for key, part in x.items()} if isinstance(x, dict) else x[t : t + 1]
             )
 
-        return Rollout(**row(columns), episodes=self.episodes)
+        return Rollout(**row(columns), episodes=self.episodes, totals=self.totals)
 
     def patched(self) -> "Rollout":
         """The rollout with harmless values in its absent rows, so that networks can read them all.
@@ -128,6 +129,7 @@ class RolloutBuffer:
         shape = steps, envs, feature_size
         self.features = torch.zeros(shape, device=device) if feature_size else None
         self.episodes: list[Episode] = []
+        self.totals: Totals = {}
         self._rollout = Rollout(
             obs={key: staged.tensor for key, staged in self.obs.items()},
             next_obs={key: staged.tensor for key, staged in self.next_obs.items()},
@@ -140,6 +142,7 @@ class RolloutBuffer:
             episode_start=self.episode_start.tensor,
             carry=self.carry,
             episodes=self.episodes,
+            totals=self.totals,
             host_truncated=self.truncated.array,
             features=self.features,
             present=None if self.present is None else self.present.tensor,

@@ -2,14 +2,16 @@
 
 import os
 from collections.abc import Callable, Collection, Sequence
-from ctypes.util import find_library
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 import torch
 
+from rltrain.envs.layers import Relay
 from rltrain.envs.making import make_envs
+from rltrain.envs.shipped import choose_headless_opengl
+from rltrain.envs.simulators.interface import Simulator
 from rltrain.envs.single import env_makers
 from rltrain.envs.spec import EnvContext, EnvOptions
 from rltrain.envs.vector.atari import native_env
@@ -23,20 +25,21 @@ Screen = Callable[[np.ndarray, float], None]  # takes an RGB frame, and the fram
 _USUAL_FPS = 30
 
 
-class Camera(gym.Wrapper):
-    """Sends the frames of an episode, its last included, to `screen`.
+class Camera(Relay):
+    """Sends the frames of an episode to `screen`, from a single env or a simulator with one env.
 
     It skips steps of an env that takes many in a second, because rendering is slow.
     """
 
     screen: Screen | None = None
 
-    def __init__(self, env: gym.Env) -> None:
-        super().__init__(env)
+    def __init__(self, env: Any) -> None:
+        self.env, self._shows_the_end = env, not isinstance(env, Simulator)  # which has reset then
         self.steps_per_second = env.metadata.get("render_fps") or _USUAL_FPS
         self._every, self._age = max(int(self.steps_per_second / _USUAL_FPS), 1), 0
-        if hasattr(env.unwrapped, "mujoco_renderer") or hasattr(env.unwrapped, "physics"):
-            _choose_headless_opengl()
+        inner = getattr(env, "unwrapped", env)
+        if hasattr(inner, "mujoco_renderer") or hasattr(inner, "physics"):
+            _require_opengl()
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         self._age = 0
@@ -47,7 +50,7 @@ class Camera(gym.Wrapper):
             self._shoot()
         result = self.env.step(action)
         self._age += 1
-        if self._age % self._every == 0 or result[2] or result[3]:
+        if self._shows_the_end if result[2] or result[3] else self._age % self._every == 0:
             self._shoot()
         return result
 
@@ -132,7 +135,8 @@ def shown_envs(
     """Envs that play in their own window, or if they have none, the first of them in ours."""
     if not (has_display() or os.environ.get("SDL_VIDEODRIVER")):
         raise BadInput("render=true opens a window, but there is no display. Use video=true.")
-    if all(maker.can_render("human") and not maker.atari for maker in env_makers(options)):
+    makers = env_makers(options)
+    if all(maker.can_render("human") and not (maker.atari or maker.batched) for maker in makers):
         shown, context = _rendering(options, "human"), EnvContext(first_seeds=first_seeds)
         return make_envs(shown, torch.device("cpu"), history, context=context)
     envs, cameras = filmed_envs(options, history, first_seeds)
@@ -145,7 +149,7 @@ def _rendering(options: EnvOptions, mode: str) -> EnvOptions:
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")  # it would stand among the results
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")  # else a server prints a page of ALSA errors
     makers = env_makers(options)
-    if makers[0].batched:
+    if makers[0].batched and not makers[0].is_simulator:
         raise BadInput(
             "A vector env cannot be rendered. Name a single env with the same spaces: "
             "eval.env.id=NAME, or for rltrain eval, env=NAME."
@@ -161,14 +165,9 @@ def _rendering(options: EnvOptions, mode: str) -> EnvOptions:
     return options.model_copy(update={"kwargs": kwargs, **in_process})
 
 
-def _choose_headless_opengl() -> None:
-    if "MUJOCO_GL" in os.environ or has_display():
-        return
-    for backend, library in {"egl": "EGL", "osmesa": "OSMesa"}.items():
-        if find_library(library):
-            os.environ["MUJOCO_GL"] = backend
-            return
-    raise BadInput(
-        "Without a display, MuJoCo renders with EGL or OSMesa, and neither is installed. "
-        "On Debian or Ubuntu, run: apt-get install libegl1 libegl-mesa0 libgl1-mesa-dri libopengl0"
-    )
+def _require_opengl() -> None:
+    if not choose_headless_opengl():
+        raise BadInput(
+            "Without a display, MuJoCo renders with EGL or OSMesa, and neither is installed. On "
+            "Debian or Ubuntu, run: apt-get install libegl1 libegl-mesa0 libgl1-mesa-dri libopengl0"
+        )

@@ -17,6 +17,7 @@ from typing import Any
 
 import gymnasium as gym
 
+from rltrain.envs import simulators
 from rltrain.envs.spec import env_file, env_name
 from rltrain.errors import BadInput, nearest, suggest
 
@@ -77,6 +78,8 @@ def find_env(env_id: str) -> str | Callable[..., Any]:
             'To train on, pass it again: rltrain.train(..., "resume=auto", env=...). '
             "To evaluate, name an equal env with env=./file.py:Name."
         )
+    if simulators.family_of(env_id):
+        return simulators.factory_of(env_id)
     source, _, name = env_id.rpartition(":")
     if env_id.endswith(".py"):
         raise BadInput(f"Name the class or factory in the file too: env={env_id}:MyEnv")

@@ -14,6 +14,7 @@ from rltrain.envs.checks.reset_probe import probe
 from rltrain.envs.checks.worker_count import Helpers
 from rltrain.envs.restarts import Restarts
 from rltrain.envs.restore.journal import JournaledEnvs
+from rltrain.envs.simulators.interface import Simulator
 from rltrain.envs.single import Wrap, env_makers, make_serial, unwrapped
 from rltrain.envs.spec import EnvContext, EnvOptions
 from rltrain.envs.vector.atari import AtariEnvs
@@ -77,7 +78,8 @@ def _batched_envs(
     def make(**seed: int) -> Any:
         return maker.make(num_envs=options.num_envs, device=str(device), **seed)
 
-    env = make()
+    first_seed = next(iter(context.first_seeds), 0) % 2**31
+    env = make(seed=first_seed) if maker.is_simulator and maker.takes_seed() else make()
     with ExitStack() as cleanup:
         cleanup.callback(getattr(env, "close", lambda: None))
         check_normalizers(env, options, notify)
@@ -93,10 +95,11 @@ def _batched_envs(
         else:
             envs = BatchedEnvs(wrap(env), options, context, notify)
         is_sound = envs.resets_late or getattr(env, "copies_final_obs", False)
-        if try_first and options.replay_actions and not is_sound:
-            probe(envs)
-        cleanup.pop_all()
-    return envs
+        is_probed = try_first and options.replay_actions and not is_sound
+        if not is_probed or isinstance(env, Simulator) or probe(envs) or wrap is not unwrapped:
+            cleanup.pop_all()
+            return envs
+    return _batched_envs(options, device, notify, False, wrap, context, restarts)  # a fresh one
 
 
 def _single_envs(

@@ -1,6 +1,8 @@
 """The envs that rltrain registers: Gymnasium's, behind a small wrapper."""
 
+import os
 import sys
+from ctypes.util import find_library
 from typing import Any
 
 import gymnasium as gym
@@ -8,6 +10,16 @@ import numpy as np
 from gymnasium.envs.registration import load_env_creator
 
 from rltrain.errors import BadInput
+from rltrain.system.console import has_display
+
+
+def choose_headless_opengl() -> bool:
+    """Tell MuJoCo how to render where there is no display. False if it cannot."""
+    if "MUJOCO_GL" not in os.environ and not has_display():
+        backends = {"egl": "EGL", "osmesa": "OSMesa"}
+        usable = (backend for backend, library in backends.items() if find_library(library))
+        os.environ["MUJOCO_GL"] = next(usable, "disable")
+    return os.environ.get("MUJOCO_GL") != "disable"
 
 
 def print_mujoco_warnings() -> None:

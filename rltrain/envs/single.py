@@ -10,7 +10,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import load_env_creator
 
 from rltrain.config.references import resolved
-from rltrain.envs import shipped
+from rltrain.envs import shipped, simulators
 from rltrain.envs.agents.adapter import AdapterFactory
 from rltrain.envs.agents.drivers import is_game
 from rltrain.envs.checks.normalizers import check_normalizers
@@ -121,6 +121,7 @@ class EnvMaker:
         )
         self._count_key = _count_key(creator, spec) if callable(found) else None
         self.batched = self._count_key is not None
+        self.is_simulator = simulators.family_of(spec.id) is not None
         self.atari = not callable(found) and _is_atari(gym.spec(found), spec)
         if self.atari:
             return  # its arguments are those of the vector env, which checks them
@@ -133,7 +134,7 @@ class EnvMaker:
                     "device.inference, and keeps its own time limit. Leave out those env.kwargs "
                     "and env.max_episode_steps."
                 )
-        _check_kwargs(creator, spec, supplied)
+        _check_kwargs(creator, spec, supplied | ({"seed"} if self.is_simulator else set()))
 
     def can_render(self, mode: str) -> bool:
         """A factory declares no modes, so it counts as able if it takes one."""
@@ -148,6 +149,7 @@ class EnvMaker:
         """A single env in its wrappers, or with `num_envs` and `device` a vector env."""
         spec, found = self._spec.model_copy(deep=True), self._found  # an env may change its kwargs
         kwargs = as_declared(self._creator, spec.kwargs)
+        size = batch.get("num_envs", 1), batch.get("device", "cpu")
         shipped.print_mujoco_warnings()
         with _blaming_the_env(spec.id):
             if callable(found):
@@ -161,7 +163,9 @@ class EnvMaker:
                 # The stock checker only warns, and the stock time limit fails on six values.
                 env = gym.make(found, max_episode_steps=-1, disable_env_checker=True, **kwargs)
                 limit = spec.max_episode_steps or gym.spec(found).max_episode_steps
-        return env if self.batched else _wrapped(env, spec, limit)
+            if self.batched:
+                return simulators.adapted(env, *size)
+        return _wrapped(env, spec, limit)
 
 
 def _count_key(creator: Callable[..., Any], spec: EnvSpec) -> str | None:
@@ -227,7 +231,7 @@ def _check_env(env: object, env_id: str) -> None:
     if not isinstance(env, gym.Env):
         raise BadInput(
             f"{env_id} gave a {type(env).__name__}. It should give a gymnasium.Env or a "
-            "PettingZoo env, or take num_envs and give a vector env."
+            "PettingZoo env, or take num_envs and give a vector env or a simulator's env."
         )
     for name in ("observation_space", "action_space"):
         if not isinstance(getattr(env, name, None), gym.Space):

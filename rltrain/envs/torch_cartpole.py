@@ -59,6 +59,10 @@ class TorchCartPole:
         reward = torch.ones_like(speed)
         return self.motion.clone(), reward, terminated, truncated, {"final_obs": final}
 
+    def stagger(self, shares: np.ndarray) -> None:
+        """For `env.stagger`: count this share of each env's time limit as gone."""
+        self.age.copy_(torch.from_numpy(shares * self._episode_steps))
+
     def state_dict(self) -> dict[str, Any]:
         """With this and `load_state_dict`, a run resumes in mid-episode."""
         return {"motion": self.motion, "age": self.age, "generator": self._generator.get_state()}

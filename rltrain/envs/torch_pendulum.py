@@ -52,6 +52,10 @@ class TorchPendulum:
         self._restart(truncated, fresh)
         return self._observe(), reward, torch.zeros_like(truncated), truncated, info
 
+    def stagger(self, shares: np.ndarray) -> None:
+        """For `env.stagger`: count this share of each env's time limit as gone."""
+        self.age.copy_(torch.from_numpy(shares * self._episode_steps))
+
     def state_dict(self) -> dict[str, Any]:
         """With this and `load_state_dict`, a run resumes in mid-episode."""
         motion = {"angle": self.angle, "speed": self.speed, "age": self.age}

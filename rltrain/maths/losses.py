@@ -38,6 +38,15 @@ def clipped_surrogate(ratio: Tensor, advantages: Tensor, clip: Tensor) -> Tensor
     return -torch.minimum(ratio * advantages, ratio.clamp(1 - clip, 1 + clip) * advantages)
 
 
+def clipped_value_error(values: Tensor, old: Tensor, targets: Tensor, clip: Tensor) -> Tensor:
+    """The squared error, which has no gradient once a value is `clip` nearer its target than `old`.
+
+    `max((values - targets)^2, (old + clamp(values - old, -clip, clip) - targets)^2)`
+    """
+    held = old + (values - old).clamp(-clip, clip)
+    return torch.maximum(squared_error(values, targets), squared_error(held, targets))
+
+
 def approximate_kl(log_ratio: Tensor) -> Tensor:
     """`ratio - 1 - log(ratio)`. Its mean over the old policy's actions is KL(old || new)."""
     return log_ratio.exp() - 1 - log_ratio

@@ -18,8 +18,13 @@ _RENAMED = {  # compiled functions
 
 def upgraded_checkpoint(contents: dict[str, Any]) -> dict[str, Any]:
     """The contents of a checkpoint of any version, in today's."""
-    if contents["format_version"] >= 3:
-        return contents
+    if contents["format_version"] < 3:
+        contents = _in_version_3(contents)
+    contents["state"]["metrics"].setdefault("totals", {})  # new in version 4
+    return contents
+
+
+def _in_version_3(contents: dict[str, Any]) -> dict[str, Any]:
     state = {"attributes": {}, "compiler": {}} | contents["state"]  # new in version 2
     state["metrics"], state["policies"] = (
         {"learning": (0, {})} | state["monitor"],

@@ -59,6 +59,17 @@ class BatchedTransfer:
             staged.download(wait=is_last)
 
 
+def downloaded(tensors: Sequence[Tensor]) -> list[np.ndarray]:
+    """Arrays with the values of small tensors of one device. The host waits only once."""
+    own = [x.detach().float() if x.dtype == torch.bfloat16 else x.detach() for x in tensors]
+    if not own:
+        return []
+    whole = torch.cat([x.flatten().contiguous().view(torch.uint8) for x in own]).cpu().numpy()
+    pieces = np.split(whole, np.cumsum([x.nbytes for x in own[:-1]], dtype=int))
+    kinds = [str(x.dtype).removeprefix("torch.") for x in own]
+    return [p.copy().view(k).reshape(x.shape) for p, k, x in zip(pieces, kinds, own, strict=True)]
+
+
 class Replica(Generic[ModuleT]):
     """A module on the inference device that follows its original on the training device.
 

@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
-from rltrain.data.episodes import Episode, means
+from rltrain.data.episodes import Episode, Totals, add_totals, means
+from rltrain.data.rollout import Rollout
 from rltrain.envs.logged import is_column_of, split_key
 from rltrain.envs.restarts import Restarts
 from rltrain.envs.spec import EnvOptions
@@ -27,6 +28,7 @@ class MetricsReporter:
         self._log_keys, self._cost_key = env.log_keys, env.cost_key
         self._recent: deque[Episode] = deque(maxlen=_WINDOW)
         self._recent_by_task: dict[int, deque[Episode]] = {}
+        self._totals: Totals = {}  # since the last log
         self._pending: dict[str, float] = {}  # evaluation metrics for the next log
         self._learning: tuple[int, dict[str, float]] = 0, {}  # the algorithm's, and their step
         self.seconds = 0.0  # trained, over all of the run's processes
@@ -39,9 +41,11 @@ class MetricsReporter:
         self._ticked = time.perf_counter()
         self._start_interval(step)
 
-    def add_round(self, step: int, episodes: list[Episode], seconds: Mapping[str, float]) -> None:
+    def add_round(self, step: int, rollout: Rollout, seconds: Mapping[str, float]) -> None:
         """Log a round's episodes, and the `seconds` that each of its parts took."""
         self._tick()
+        episodes = rollout.episodes
+        add_totals(self._totals, rollout.totals)
         for part, spent in seconds.items():
             self._spent[part] += spent
         for episode in episodes:
@@ -90,13 +94,17 @@ class MetricsReporter:
         metrics = {f"episode/{name}": value for name, value in means(self._recent).items()}
         for task, recent in sorted(self._recent_by_task.items()):
             metrics |= {f"episode/task_{task}/{name}": x for name, x in means(recent).items()}
+        for name, (total, count) in self._totals.items():
+            # Few episodes would give a noisier mean than the window of those that are listed.
+            if count >= _WINDOW or (count and name not in metrics):
+                metrics[name] = total / count
         if self._restarts:
             metrics["episode/restarts"] = self._restarts.count
         metrics |= self._pending | self._speeds(step)
         metrics |= {f"train/{name}": value for name, value in training.items()}
         self.logs.add_metrics(step, self.seconds, metrics)
         self._terminal.log_learning(step, training)
-        self._pending, self.logged_step = {}, step
+        self._pending, self._totals, self.logged_step = {}, {}, step
         self._start_interval(step)
         self._notice_missing_keys()
         for listener in self.listeners:
@@ -111,6 +119,7 @@ class MetricsReporter:
             "seconds": self.seconds,
             "logged_step": self.logged_step,
             "pending": self._pending,
+            "totals": self._totals,
             "learning": self._learning,
             "recent": list(self._recent),
             "recent_by_task": {task: list(own) for task, own in self._recent_by_task.items()},
@@ -118,7 +127,7 @@ class MetricsReporter:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.seconds, self.logged_step = state["seconds"], state["logged_step"]
-        self._learning = state["learning"]
+        self._learning, self._totals = state["learning"], dict(state["totals"])
         self._pending, self._recent = state["pending"], deque(state["recent"], _WINDOW)
         self._recent_by_task = {
             k: deque(own, _WINDOW) for k, own in state["recent_by_task"].items()

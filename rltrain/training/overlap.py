@@ -73,9 +73,7 @@ class OverlappingTrainer(Trainer):
         self._rounds_in_turns += acts and not (goes_on_alone or is_split)
         if self._rounds_in_turns == _TOO_MANY_IN_TURNS:
             self.notify(_IN_TURNS)
-        self.reporter.add_round(
-            self.step, rollout.episodes, self.collector.seconds | {"update": seconds}
-        )
+        self.reporter.add_round(self.step, rollout, self.collector.seconds | {"update": seconds})
 
     def state(self, **more: Stateful) -> StateGroup:
         return super().state(waiting=self.waiting, **more)

@@ -53,6 +53,6 @@ class StretchTrainer(Trainer):
             self.collector.play_stretch(progresses, self.algorithm.update)
         finally:
             if self.step > first:
-                self.reporter.add_round(self.step, self.collector.episodes, self.collector.seconds)
+                self.reporter.add_round(self.step, self.collector.rounds[0], self.collector.seconds)
         fitting = int(rounds * _MOST_SECONDS / (perf_counter() - started))
         self._affordable = max(min(fitting, 2 * self._affordable, LONGEST_STRETCH), 1)

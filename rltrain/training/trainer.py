@@ -80,7 +80,7 @@ class Trainer:
         if self._learns_on_a_gpu:
             wait_for(self.replica.source)  # it has only queued the update so far
         seconds = self.collector.seconds | {"update": perf_counter() - started}
-        self.reporter.add_round(self.step, rollout.episodes, seconds)
+        self.reporter.add_round(self.step, rollout, seconds)
 
     def collect(self, progress: float) -> Rollout:
         if not self.acting_threads:

@@ -11,6 +11,7 @@ from rltrain.envs.agents.rows import instances_in
 from rltrain.envs.checks.traits import FIRST_SEED, EnvTraits, try_out
 from rltrain.envs.single import env_makers
 from rltrain.envs.spec import EnvContext, EnvOptions
+from rltrain.envs.vector.batched import BatchedEnvs
 from rltrain.envs.vector.interface import VectorEnv, random_actions
 from rltrain.envs.vector.workers import WorkerEnvs, ask_a_spare_worker
 from rltrain.errors import BadInput, RunFailure, ignore, suggest
@@ -48,6 +49,8 @@ def _shares_apart(options: EnvOptions, steps: int, seconds: float) -> bool:
 def require_cost(envs: VectorEnv, options: EnvOptions, seeds: Sequence[int] = ()) -> None:
     """Raise `BadInput` unless the env gives a cost. Some do only when there is one, so play on."""
     generator, deadline = np.random.default_rng(0), time.monotonic() + 5
+    rewind = envs.core.rewind if isinstance(envs.core, BatchedEnvs) else lambda: None
+    rewind()  # notes the state of its curriculum, to go back to
     obs = envs.reset(seeds[: instances_in(envs)] or range(instances_in(envs)))
     keys, key = set[str](), options.cost_key
     for _ in range(1_000 if options.replay_actions else 1):
@@ -59,6 +62,7 @@ def require_cost(envs: VectorEnv, options: EnvOptions, seeds: Sequence[int] = ()
             raise BadInput(str(error)) from None
         if result.cost is not None:
             if np.isfinite(result.cost).all():
+                rewind()
                 return
             raise BadInput(f"The env's info[{key!r}] should be a finite number at every step.")
         obs = result.obs

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from gymnasium.vector import AutoresetMode
 
+from rltrain.data.episodes import ManyEnds
 from rltrain.envs.logged import BatchLog
 from rltrain.envs.masks import MaskSource
 from rltrain.envs.restore import own_state
@@ -25,6 +26,7 @@ from rltrain.envs.vector.interface import (
     random_actions,
 )
 from rltrain.errors import BadInput, EnvFailure, Notify, RunFailure
+from rltrain.runtime.transfer import Staged, downloaded
 from rltrain.spaces.actions import describe_actions
 from rltrain.spaces.describing import describe_observations
 from rltrain.spaces.nesting import nested_batch
@@ -33,16 +35,21 @@ from rltrain.spaces.observations import MASK, Arrays, OddMask, Part, as_mask, wi
 Info = Mapping[str, Any]
 
 _ANY_SEED = -1
+_MOST_ALL_LISTED, _LISTED = 256, 64  # envs: of more than the first, the second have episodes listed
 NO_FINAL_OBS = (
     "The vector env truncated an episode without info['final_obs']. "
-    "Put the observations from before the reset there: training bootstraps from them."
+    "Put the observations from before the reset there: training bootstraps from them. "
+    "If it cannot give them, say so with metadata = {'final_obs': False}."
 )
+_WITHOUT_FINAL_OBS = "The env does not give an episode's last observation, so {}."
+_BOOTSTRAPS = "a time-out bootstraps from the observation before it, as in rsl_rl"
+_LEAVES_OUT = "the step that ends in a time-out stays out of the replay"
 
 
 class BatchedEnvs:
     """A `VectorEnv`. If the env gives tensors, observations and actions stay tensors.
 
-    Rewards and flags are read to the host at each step, for the episodes' scores.
+    Rewards, flags and info are read to the host together, once a step, for the episodes' scores.
     """
 
     def __init__(self, env: Any, options: EnvOptions, context: EnvContext, notify: Notify) -> None:
@@ -54,12 +61,17 @@ class BatchedEnvs:
         self.core: Core = self
         self._log = BatchLog(options.log_keys, self.count)
         self.doubt: str | None = None
-        shown = describe_observations(env.single_observation_space, notify, options.privileged)
+        self.metadata: Info = getattr(env, "metadata", {})
+        self._notify, self.staggers = notify, options.stagger
+        privileged = options.privileged or self.metadata.get("privileged", ())
+        shown = describe_observations(env.single_observation_space, notify, privileged)
         self.action_space = env.single_action_space
         self.actions = describe_actions(self.action_space)
         self.declares_same_step = autoreset_mode(env) == AutoresetMode.SAME_STEP
         self.resets_late = self.absent_rows = autoreset_mode(env) == AutoresetMode.NEXT_STEP
         self._resetting = np.zeros(self.count, bool)  # those that spend the next step on a reset
+        self._leaves_out_time_outs = False
+        self._is_listed: np.ndarray | None = None  # None if every env's episodes are
         self._scheduled = ScheduledAttributes(env, options.schedule)
         self._first_state: dict[str, Any] | None = None
         self.advance(self._context.progress)
@@ -69,12 +81,25 @@ class BatchedEnvs:
         first = self._pick(next(iter(shown.parts.values())), raw)
         if isinstance(first, torch.Tensor):
             self.device = first.device
+        self._ended = Staged([self.count], torch.bool, self.device or torch.device("cpu"))
         self._masks = MaskSource(options.action_mask, env, shown, self.actions, lambda: info)
         self.observations = self._masks.observations
         self._has_odd_mask: torch.Tensor | None = None
         self.obs = self.observe(raw, info)
         self._check_masks()
         self._unplayed: int | None = self.first_seed  # the seed of episodes that have just begun
+
+    def prepare_for_training(self, has_replay: bool) -> None:
+        """Call it before anything reads `absent_rows`."""
+        self._leaves_out_time_outs = has_replay and self.metadata.get("final_obs") is False
+        self.absent_rows |= self._leaves_out_time_outs
+        if self.count > _MOST_ALL_LISTED and not self._context.needs_cost:  # that learns from them
+            listed = np.arange(_LISTED) * self.count // _LISTED
+            self._is_listed = np.isin(np.arange(self.count), listed)
+
+    def stagger(self, seed: int) -> None:
+        """Shorten the episodes that have just begun, each by a random share."""
+        self.env.stagger(np.random.default_rng(seed).random(self.count))
 
     def reset(self, seeds: Sequence[int]) -> Arrays:
         """Start all episodes from the first seed, unless they have only just started."""
@@ -87,9 +112,17 @@ class BatchedEnvs:
 
     def step(self, actions: Any, only: Sequence[int] | None = None) -> StepResult:
         """Step every env, whatever `only` says."""
-        result, has_final_obs = self.step_unchecked(actions)
-        if not has_final_obs and (result.truncated & ~result.terminated).any():
-            raise RunFailure(NO_FINAL_OBS)
+        before, (result, has_final_obs) = self.obs, self.step_unchecked(actions, only is not None)
+        guessed = result.truncated & ~result.terminated & (not has_final_obs)
+        if guessed.any():
+            if self.metadata.get("final_obs") is not False:
+                raise RunFailure(NO_FINAL_OBS)
+            result.next_obs = self._with_rows(before, result.obs, guessed)
+            if only is None:
+                how = _LEAVES_OUT if self._leaves_out_time_outs else _BOOTSTRAPS
+                self._notify(_WITHOUT_FINAL_OBS.format(how))
+        if self._leaves_out_time_outs:
+            result.present = ~guessed if result.present is None else result.present & ~guessed
         all_restarted = len(result.last_infos) == self.count and not self.resets_late
         if only is not None and all_restarted and self._seed_bits < 32:
             self._unplayed = _ANY_SEED  # an evaluation plays these, and skips none by a reset
@@ -118,8 +151,11 @@ class BatchedEnvs:
     def restore(self, state: dict[str, Any]) -> Arrays:
         """Load the env's own state. Sets `doubt` if anything in it may not have come back."""
         self._load(state)
+        if self.metadata.get("whole_state") is False:
+            raise CannotRestore("only the simulator's curriculum can be saved. That goes on")
         self._log.totals = state["totals"]
         self.doubt = doubt_about(state["checksums"], [state_checksums(self.env)])
+        self.doubt = self.metadata.get("doubt", self.doubt)
         return self.obs
 
     def arrays(self) -> Arrays:
@@ -156,7 +192,7 @@ class BatchedEnvs:
             raise BadInput("The vector env's reset() should return (observations, info).")
         return result
 
-    def step_unchecked(self, actions: Any) -> tuple[StepResult, bool]:
+    def step_unchecked(self, actions: Any, lists_all: bool = True) -> tuple[StepResult, bool]:
         """The result, and whether the env gave `final_obs`."""
         actions = self.nested(actions)
         try:
@@ -170,9 +206,13 @@ class BatchedEnvs:
                 "(observations, rewards, terminated, truncated, info)."
             )
         raw, reward, terminated, truncated, info = returned
-        obs, final = self.observe(raw, info), info.get("final_obs")
-        result = self.result_of(obs, reward, terminated, truncated, info)
-        result.next_obs = self._with_final_rows(obs, final, [*result.last_infos])
+        obs, final = self.observe(raw, info), columns.final_obs(info)
+        rest = reward, terminated, truncated, info
+        if self.device and self.device.type != "cpu":
+            rest = _on_the_host(rest)
+        result = self.result_of(obs, *rest, lists_all=lists_all)
+        if final is not None and (ended := result.terminated | result.truncated).any():
+            result.next_obs = self._with_final_rows(obs, final, ended)
         return result, final is not None or self.resets_late
 
     def nested(self, actions: Any) -> Any:
@@ -180,15 +220,24 @@ class BatchedEnvs:
         return nested_batch(self.actions, actions, self._as_ours)
 
     def result_of(
-        self, obs: Arrays, reward: Any, terminated: Any, truncated: Any, info: Info
+        self,
+        obs: Arrays,
+        reward: Any,
+        terminated: Any,
+        truncated: Any,
+        info: Info,
+        lists_all: bool = False,
     ) -> StepResult:
         """Count a step that has left the env at `obs`, which also stands in for `next_obs`."""
         self._check_masks()
         terminated = self._column("terminated", terminated, bool)
         truncated = self._column("truncated", truncated, bool)
-        ended = np.flatnonzero(terminated | truncated).tolist()
+        ended, many_ends = (terminated | truncated) & ~self._resetting, None
+        if self._is_listed is not None and not lists_all and ended.any():
+            many_ends = ManyEnds(ended, self._is_listed, columns.successes(info, self.count))
+            ended = ended & self._is_listed
         self.obs, self._unplayed = obs, None
-        last_infos = columns.last_infos(info, ended, self.count)
+        last_infos = columns.last_infos(info, np.flatnonzero(ended).tolist(), self.count)
         result = StepResult(
             next_obs=obs,
             obs=obs,
@@ -197,6 +246,8 @@ class BatchedEnvs:
             terminated=terminated,
             truncated=truncated,
             last_infos=last_infos,
+            many_ends=many_ends,
+            log=columns.logged(info),
         )
         if self.resets_late:
             self._mark_resets(result)
@@ -209,26 +260,29 @@ class BatchedEnvs:
         result.reward[absent], result.terminated[absent], result.truncated[absent] = 0, 0, 0
         if result.cost is not None:
             result.cost[absent] = 0
-        result.last_infos = {e: info for e, info in result.last_infos.items() if not absent[e]}
         self._resetting = result.terminated | result.truncated
-        if MASK in result.obs and result.last_infos:  # the next action there is thrown away
+        if MASK in result.obs and self._resetting.any():  # the next action there is thrown away
             result.obs = self.obs = result.obs | {MASK: self._as_ours(result.obs[MASK], "bool")}
-            result.obs[MASK][list(result.last_infos)] = True
+            result.obs[MASK][np.flatnonzero(self._resetting).tolist()] = True
 
-    def _with_final_rows(self, obs: Arrays, final: Any, ended: list[int]) -> Arrays:
-        if final is None or not ended:
-            return obs
-        next_obs = {k: self._as_ours(obs[k], p.dtype) for k, p in self.observations.parts.items()}
-        if self._masks.outside:  # the env only tells that of the new episode
-            next_obs[MASK][ended] = True
+    def _with_final_rows(self, obs: Arrays, final: Any, ended: np.ndarray) -> Arrays:
         if isinstance(final, list) or getattr(final, "dtype", None) == np.dtype(object):  # by env
-            for env in ended:
+            last = columns.copied(obs)
+            for env in np.flatnonzero(ended).tolist():
                 for key, row in self.observations.flatten(final[env]).items():
-                    next_obs[key][env] = self._as_ours(row[0], str(row.dtype))
+                    last[key][env] = self._as_ours(row[0], str(row.dtype))
         else:
-            for key, rows in self.flatten(final).items():
-                next_obs[key][ended] = rows[ended]
-        return next_obs
+            last = self.flatten(final)
+        if self._masks.outside:  # the env only tells that of the new episode
+            last[MASK] = obs[MASK] | True
+        return self._with_rows(last, obs, ended)
+
+    def _with_rows(self, new: Arrays, old: Arrays, rows: np.ndarray) -> Arrays:
+        if self.device is None:
+            return columns.with_rows(new, old, rows)
+        self._ended.array[:] = rows
+        self._ended.upload(wait=False)  # the next step's download comes before it is written again
+        return columns.with_rows(new, old, self._ended.tensor)
 
     def _cost(self, info: Info, last_infos: dict[int, dict[str, Any]]) -> np.ndarray | None:
         """For an env that has just been reset, `info` may already be of its new episode."""
@@ -299,3 +353,15 @@ class BatchedEnvs:
                 f"The vector env's {name} has shape {tuple(values.shape)}. "
                 f"With {self.count} envs it should have shape {shape}."
             )
+
+
+def _on_the_host(results: Any) -> Any:
+    """Nested `results`, in which each number or column that was on a GPU has become an array."""
+
+    def is_small(x: Any) -> bool:
+        return isinstance(x, torch.Tensor) and x.device.type != "cpu" and x.ndim <= 1
+
+    small: list[torch.Tensor] = []
+    columns.mapped(lambda x: small.append(x) if is_small(x) else None, results)
+    arrays = iter(downloaded(small))
+    return columns.mapped(lambda x: next(arrays) if is_small(x) else x, results)

@@ -1,6 +1,5 @@
 """Adapters that give other libraries' vector envs the form of a batched env."""
 
-import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from rltrain.envs.layers import Relay, comes_from, layers_of
+from rltrain.envs.vector.columns import copied, with_rows
 
 _MASKS = "action_masks"
 
@@ -47,7 +47,7 @@ class GymnasiumVector(Relay):
             mode == AutoresetMode.NEXT_STEP and is_bare
         )
         mode = AutoresetMode.SAME_STEP if self._resets else mode
-        self.metadata: dict[str, Any] = {"autoreset_mode": mode}
+        self.metadata: dict[str, Any] = {**getattr(env, "metadata", {}), "autoreset_mode": mode}
         self.metadata["reset_mask"] = self._resets or is_bare
         self.copies_final_obs = self._resets
         call = getattr(self._inner, "call", None)
@@ -55,24 +55,25 @@ class GymnasiumVector(Relay):
             self.action_masks = lambda: np.stack(call(_MASKS))
 
     def step(self, actions: Any) -> Any:
-        obs, reward, terminated, truncated, info = result = self.env.step(actions)
-        if self._resets and (ended := np.asarray(terminated | truncated)).any():
-            last = {"final_obs": copy.deepcopy(obs), "final_info": info}
-            flags = reward.copy(), terminated.copy(), truncated.copy()  # the reset may clear them
-            obs, first = self.env.reset(options={"reset_mask": ended})
-            return obs, *flags, _with_rows_of(first, info, ended) | last
+        _, _, terminated, truncated, _ = result = self.env.step(actions)
+        if self._resets and (ended := (terminated != 0) | (truncated != 0)).any():
+            # The reset may overwrite any of them.
+            final, reward, terminated, truncated, info = copied(result)
+            obs, first = self.env.reset(seed=None, options={"reset_mask": ended})
+            last = {"final_obs": final, "final_info": info}
+            return obs, reward, terminated, truncated, _with_rows_of(first, info, ended) | last
         return result
 
 
-def _with_rows_of(new: Mapping[str, Any], info: Mapping[str, Any], rows: np.ndarray) -> Any:
+def _with_rows_of(new: Mapping[str, Any], info: Mapping[str, Any], rows: Any) -> Any:
     """`info`, in which `rows` are from `new`. That is where a new episode's mask is."""
     result = {**new, **info}
     for key in new.keys() & info.keys():
         if isinstance(new[key], Mapping) and isinstance(info[key], Mapping):
             result[key] = _with_rows_of(new[key], info[key], rows)
-        elif isinstance(new[key], np.ndarray) and new[key].shape == np.shape(info[key]):
-            is_new = rows.reshape(-1, *[1] * (new[key].ndim - 1))
-            result[key] = np.where(is_new, new[key], info[key])
+        elif type(new[key]) is type(rows) and new[key].shape[:1] == rows.shape:
+            is_alike = new[key].shape == np.shape(info[key])
+            result[key] = with_rows(new[key], info[key], rows) if is_alike else info[key]
     return result
 
 

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from rltrain.data.episodes import ManyEnds
 from rltrain.errors import BadInput
 from rltrain.spaces.actions import Actions
 from rltrain.spaces.observations import MASK, Arrays, Observations, as_array, as_tensor
@@ -58,6 +59,8 @@ class StepResult:
     present: np.ndarray | None = None  # false where an env spent the step on its reset
     of_games: GameStep | None = None  # where rows are agents, an episode is that of a whole game
     broken: Sequence[int] = ()  # the envs that failed and were made anew; their rows are absent
+    many_ends: ManyEnds | None = None  # if `last_infos` has only some of the episodes that ended
+    log: Mapping[str, float] | None = None  # what a batched env reports of all its envs together
 
     @classmethod
     def of(cls, arrays: Mapping[Any, np.ndarray]) -> "StepResult":
@@ -82,7 +85,8 @@ class StepResult:
     def starting(self) -> list[int]:
         """The envs whose `obs` is the first of an episode, or is about to be replaced by that."""
         absent = [] if self.present is None else np.flatnonzero(~self.present).tolist()
-        return [*self.last_infos, *absent]
+        ended = np.flatnonzero(self.many_ends.ended).tolist() if self.many_ends else self.last_infos
+        return [*ended, *absent]
 
 
 class Envs(Protocol):

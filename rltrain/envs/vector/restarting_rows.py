@@ -58,6 +58,8 @@ class RestartingRows(BatchedEnvs):
         if result.cost is not None:
             result.cost[rows] = 0.0
         self._resetting = self._resetting & ~mask
+        if result.many_ends:
+            result.many_ends.ended[rows] = False
         for row in rows:
             result.last_infos.pop(row, None)
             self._log.clear(row)

@@ -25,6 +25,7 @@ from rltrain.compile.trace import (
 from rltrain.compile.user_frames import has_branches, users_line
 from rltrain.envs.restore import own_state
 from rltrain.envs.vector.batched import BatchedEnvs
+from rltrain.envs.vector.columns import FINAL_OBS, final_obs, with_rows
 from rltrain.envs.vector.interface import StepResult, VectorEnv, random_actions
 from rltrain.errors import RunFailure
 from rltrain.runtime.seeds import GlobalGenerators
@@ -100,16 +101,19 @@ class TensorSteps:
         raw, reward, terminated, truncated, info = self._env.tensor_step(
             envs.nested(actions), draws
         )
-        if info.get("final_obs") is None:
+        if final_obs(info) is None:
             raise Untraceable("it gives no info['final_obs']")
-        obs, final = envs.observe(raw, info), envs.flatten(info["final_obs"])
+        obs, final = envs.observe(raw, info), envs.flatten(final_obs(info))
         if MASK in obs and MASK not in final:  # the env only tells that of the new episode
             final[MASK] = torch.ones_like(obs[MASK])
         ended = terminated.bool() | truncated.bool()
-        next_obs = {
-            key: final[key].where(ended.view(-1, *[1] * (rows.ndim - 1)), rows)
-            for key, rows in obs.items()
-        }
+        next_obs = with_rows(final, obs, ended)
+        if isinstance(log := info.get("log"), Mapping):  # only columns reach the host
+            means = {key: x.float().mean() for key, x in log.items() if isinstance(x, Tensor)}
+            info = {
+                **info,
+                "log": {**log, **{key: x.expand(envs.count) for key, x in means.items()}},
+            }
         named = {"reward": reward, "terminated": terminated, "truncated": truncated, "info": info}
         return obs, next_obs, dict(_columns(named, envs.count)) | {("ended",): ended}
 
@@ -178,7 +182,7 @@ def _recorded(method: str, call: Callable[[], object], replayable: bool = False)
 def _columns(named: Mapping[str, Any], count: int) -> Iterator[tuple[Path, Tensor]]:
     """Each tensor with a number for every env. The scores and the logs read nothing else."""
     for key, value in named.items():
-        if key == "final_obs":
+        if key in FINAL_OBS:
             continue
         if isinstance(value, Mapping):
             yield from (((key, *path), rows) for path, rows in _columns(value, count))

@@ -177,10 +177,11 @@ class HistoryEnvs(_Adding):
     def step(self, actions: Any, only: Sequence[int] | None = None) -> StepResult:
         result = self._envs.step(actions, only)
         latest = {START: 0, PREVIOUS_ACTION: actions, PREVIOUS_REWARD: self._own(result.reward)}
+        starting = result.starting()
         for key, rows in self._now.items():
             rows[:] = self._next[key][:] = latest[key]
-            if result.last_infos or result.present is not None:
-                rows[result.starting()] = self._first[key]
+            if starting:
+                rows[starting] = self._first[key]
         return replace(result, obs=result.obs | self._now, next_obs=result.next_obs | self._next)
 
     def state_dict(self) -> dict[str, Any]:
