@@ -42,6 +42,7 @@ class ActorQLearner(ABC):
     metrics: Averages
 
     model_type: ClassVar[type[ActorQ]] = ActorQ
+    plans_ahead = True  # `update` can be planned on a tape
 
     def __init__(self, options: ActorQLearnerOptions, setup: Setup, head: HeadOptions) -> None:
         self.model = model = make_actor_q(options, setup, head, self.model_type)

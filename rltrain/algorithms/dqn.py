@@ -13,6 +13,7 @@ from torch import Tensor
 from rltrain.algorithms.interface import AlgorithmOptions, OffPolicyOptions, Setup
 from rltrain.algorithms.parts.experience import open_source
 from rltrain.algorithms.parts.exploration import Sampling
+from rltrain.compile.tape import later
 from rltrain.config.options import Count, NonNegative, Unused
 from rltrain.data.rollout import Rollout
 from rltrain.errors import BadInput
@@ -71,6 +72,7 @@ class DQN:
 
     options_type: ClassVar[type[AlgorithmOptions]] = DQNOptions
     model_type: ClassVar[type[Model]] = Model
+    plans_ahead = True  # `update` can be planned on a tape
 
     def __init__(self, options: DQNOptions, setup: Setup) -> None:
         _check(options, setup)
@@ -114,7 +116,7 @@ class DQN:
         for _ in numbers:
             self._run_learn()
         if passes_multiple(before, self.experience.steps, self.options.target_every):
-            self.target.follow(self.options.tau)
+            later(self.target.follow, self.options.tau)
 
     def learn(self) -> None:
         """Update the network from one batch. Runs compiled."""

@@ -1,14 +1,16 @@
 """Collects a torch env's whole round in one compiled call, which acts, steps and stores."""
 
+from collections.abc import Mapping
 from functools import partial
 from time import perf_counter
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from rltrain.collecting.stepped import SteppedCollector
 from rltrain.compile.recording import each
-from rltrain.envs.vector.tensor_steps import NotRecordable, TensorSteps
+from rltrain.envs.vector.tensor_steps import NotRecordable, Path, TensorSteps
 from rltrain.runtime.transfer import BatchedTransfer, Staged
 from rltrain.spaces.observations import MASK, zeros
 
@@ -45,12 +47,11 @@ class FusedCollector(SteppedCollector):
         self._run = self.compiler.add(self.play_steps, checked_by=stand_in)
 
     def _play_round(self, progress: float) -> None:
-        if self.step < self.exploration.warmup_steps or not self._draw_for_the_env():
+        if self.step < self.exploration.warmup_steps or not self._draw_for_the_env(self._draws):
             super()._play_round(progress)
             return
         started, buffer = perf_counter(), self._buffer
-        for key, rows in self._current.items():
-            rows.copy_(self._player.obs[key])
+        self._take_observations()
         noises = self.exploration.noises(buffer.steps, self._player.episode_start, progress)
         for t, noise in enumerate(noises):
             self._noise.array[t] = noise
@@ -61,16 +62,22 @@ class FusedCollector(SteppedCollector):
             self.acting.check_mask({MASK: masks})
         self.seconds = {"envs": perf_counter() - started, "acting": 0.0}  # one call does both
         for t in range(buffer.steps):
-            results = {path: staged.array[t] for path, staged in self._results.items()}
-            self._player.store(t, self._tensor_steps.result_of(self._current, results))
+            self._store(t, {path: staged.array[t] for path, staged in self._results.items()})
 
-    def _draw_for_the_env(self) -> bool:
-        """Draw its random numbers for a round. False if it has to be stepped from Python."""
+    def _take_observations(self) -> None:
+        for key, rows in self._current.items():
+            rows.copy_(self._player.obs[key])
+
+    def _store(self, t: int, results: Mapping[Path, np.ndarray]) -> None:
+        self._player.store(t, self._tensor_steps.result_of(self._current, results))
+
+    def _draw_for_the_env(self, draws: Tensor, calls: int = 1) -> bool:
+        """Draw its numbers for so many `calls`. False if it has to be stepped from Python."""
         self._run.look(record_again=False)
         if not self._run.is_compiled():  # it would be no faster
             return False
         try:
-            self._tensor_steps.draw_round(self._draws, look_again=self._run.is_due_for_a_look())
+            self._tensor_steps.draw_round(draws, look_again=self._run.is_due_for_a_look(calls))
         except NotRecordable as reason:
             self._run.fall_back(f"gives way to stepping the env from Python, because {reason}")
         return self._run.is_compiled()

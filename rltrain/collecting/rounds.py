@@ -39,20 +39,13 @@ class RoundPlayer:
         self.logged: Totals = {}  # by the envs
         self.first_cost: int | None = None  # the first step of the round at which there was one
 
-    def play(
-        self,
-        steps: range,
-        act: Act,
-        schedule: Sequence[float],
-        learn: Callable[[int], None] | None = None,
-    ) -> dict[str, float]:
+    def play(self, steps: range, act: Act, schedule: Sequence[float]) -> dict[str, float]:
         """Take these steps of the round. Returns the seconds that each part took.
 
         `schedule` has the progress of `env.schedule` for each step, if the env has one.
-        Any `learn` is called after each step.
         """
         envs, samples, log_probs = self._envs, self._columns["sample"], self._columns["log_prob"]
-        started, in_acting, in_learning = perf_counter(), 0.0, 0.0
+        started, in_acting = perf_counter(), 0.0
         for t in steps:
             obs = self.obs
             for key, column in self._obs:
@@ -67,12 +60,7 @@ class RoundPlayer:
                 column[t] = result.next_obs[key]
             if starting := self.store(t, result):
                 self._forget(starting)
-            if learn:
-                before = perf_counter()
-                learn(t)
-                in_learning += perf_counter() - before
-        in_envs = perf_counter() - started - in_acting - in_learning
-        return {"envs": in_envs, "acting": in_acting, "update": in_learning}
+        return {"envs": perf_counter() - started - in_acting, "acting": in_acting}
 
     def store(self, t: int, result: StepResult) -> list[int]:
         """Store a step's rewards, flags and ends of episodes. Returns the rows that start anew."""

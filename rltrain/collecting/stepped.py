@@ -2,6 +2,8 @@
 
 import copy
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any
@@ -94,21 +96,33 @@ class SteppedCollector:
 
     def collect(self, progress: float = 0.0) -> Rollout:
         """Play a round, check it for NaN and the like, and send it to the training device."""
-        buffer = self._buffer
         if not self._is_in_a_round:
             self.begin_round(progress)
-        try:
+        with self._blaming_a_diverged_policy():
             self._play_round(progress)
+        if not self._passes_quick_check():
+            self._check_round()
+        self._finish_round()
+        self._is_in_a_round = False
+        return self._buffer.upload()
+
+    @contextmanager
+    def _blaming_a_diverged_policy(self) -> Iterator[None]:
+        try:
+            yield
         except EnvFailure as failure:
-            if not all_finite(buffer.sample.array):
+            if not all_finite(self._buffer.sample.array):
                 raise RunFailure(f"{failure} {DIVERGED}") from failure.__cause__
             raise
-        buffer.has_cost |= self._player.first_cost is not None
-        if not self._passes_quick_check():
-            check_round(buffer, self.envs.observations, self.step, self._stride, self._first_env)
+
+    def _check_round(self) -> None:
+        self._buffer.has_cost |= self._player.first_cost is not None
+        check_round(self._buffer, self.envs.observations, self.step, self._stride, self._first_env)
+
+    def _finish_round(self) -> None:
+        self._buffer.has_cost |= self._player.first_cost is not None
         self._score_round()
-        self.step, self._is_in_a_round = self.step + self._steps * self._stride, False
-        return buffer.upload()
+        self.step += self._steps * self._stride
 
     def _play_round(self, progress: float) -> None:
         buffer, exploration, acting = self._buffer, self.exploration, self.acting
@@ -119,13 +133,13 @@ class SteppedCollector:
             if t < warmup_steps:
                 return acting.impose(obs, exploration.random_samples(obs))
             if not noises:  # drawn only now, because the warm-up may end within a round
-                noises = exploration.noises(buffer.steps - t, self._player.episode_start, progress)
+                noises = exploration.noises(self._steps - t, self._player.episode_start, progress)
             decision = acting.explore(obs, next(noises))
             if buffer.features is not None and acting.features is not None:
                 buffer.features[t] = acting.features
             return decision
 
-        self.seconds = self._player.play(range(buffer.steps), act, self._schedule())
+        self.seconds = self._player.play(range(self._steps), act, self._schedule())
 
     def _schedule(self) -> list[float]:
         """Where `env.schedule` stands after each step of the round. Empty without one."""

@@ -14,6 +14,7 @@ from rltrain.compile.python_state import Snapshot
 from rltrain.compile.recorder import is_a_users_method
 from rltrain.compile.recording import Function, Recording, record
 from rltrain.compile.self_check import CheckResult
+from rltrain.compile.tape import Tape, planned
 from rltrain.compile.trace import Untraceable
 from rltrain.errors import Notify
 
@@ -50,7 +51,10 @@ class Program:
         self._passes_check: Callable[[], bool] = lambda: True
 
     def __call__(self) -> None:
-        self.code()
+        if tape := planned():
+            self._add_to(tape)
+        else:
+            self.code()
 
     def is_compiled(self) -> bool:
         return self.code is not self.function
@@ -61,9 +65,9 @@ class Program:
         self._state = watched.state.without_generators() if watched else Snapshot()
         self.code = self._run_if_right if watched or self.owes_a_check else code
 
-    def is_due_for_a_look(self) -> bool:
-        """Whether the coming call is the first, second, fourth, eighth and so on."""
-        return self.calls & (self.calls + 1) == 0
+    def is_due_for_a_look(self, calls: int = 1) -> bool:
+        """Whether one of the coming `calls` is the first, second, fourth, eighth and so on."""
+        return (self.calls + calls).bit_length() > self.calls.bit_length()
 
     def look(self, record_again: bool = True) -> None:
         """Fall back if the function no longer does what was recorded."""
@@ -84,6 +88,18 @@ class Program:
         self.owes_a_check, self.eager_because = False, reason
         self.use(self.function, None, lambda: True)
         self.on_fallback(f"{self.name} {reason}")
+
+    def _add_to(self, tape: Tape) -> None:
+        """As native code if it can be. A watched one may, if nothing can change before it runs."""
+        address, is_direct = getattr(self._compiled, "address", None), self.code is self._compiled
+        if address and not is_direct and tape.runs_alone and not self.owes_a_check:
+            if self.is_due_for_a_look() or address not in tape.natives:
+                self.look(record_again=self.is_due_for_a_look())
+            self.calls, is_direct = self.calls + 1, self.is_compiled()
+        if address and is_direct:
+            tape.add_native(self._compiled)
+        else:
+            tape.add_python(self)
 
     def _run_if_right(self) -> None:
         self.look(record_again=self.is_due_for_a_look())

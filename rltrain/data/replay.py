@@ -16,6 +16,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rltrain.compile.tape import Copies
 from rltrain.data.batch import Batch, Places
 from rltrain.data.rollout import Rollout
 from rltrain.errors import BadInput
@@ -72,7 +73,10 @@ class Replay:
         self.newest = torch.full([envs], -1, device=device)  # each ring's newest observation
         # NumPy indexes like torch, and for a step's few rows it is several times as fast.
         self._view = Tensor.numpy if device.type == "cpu" else Tensor.detach
-        self._is_one_ring = envs == 1 and device.type == "cpu" and not absent_rows
+        # Then `find_rows` and `copies_of` can stand in for `add`.
+        self.takes_plain_steps = self.frames == 1 and not (stacked or columns or absent_rows)
+        self._found = torch.zeros(2, envs, dtype=torch.int64, device=device)
+        self._found_kinds = torch.full_like(self._found, _NO_STEP, dtype=torch.uint8)
         self._rows: dict[str, Any] = {n: self._view(r.flatten(0, 1)) for n, r in storage.items()}
         self._newest_view: Any = self._view(self.newest)
         self._env_view = self._view(torch.arange(envs, device=device))
@@ -99,9 +103,6 @@ class Replay:
         obs, stacks, steps, terminated, starts, presence = self._views_of(rollout)
         for name, column in self._columns.items():
             steps[name] = self._view(column.read(rollout).to(self._rings[name]))
-        if self._is_one_ring and not stacks:
-            self._add_to_one_ring(obs, steps, terminated, starts)
-            return
         for t, episode_start in enumerate(starts):
             present = None
             if presence is not None:
@@ -121,18 +122,23 @@ class Replay:
                 rings[name][here] = values[t]
             kinds[here], kinds[after] = terminated[t] + _STEP, self._no_steps
 
-    def _add_to_one_ring(self, obs: Any, steps: Any, terminated: Any, starts: Any) -> None:
-        """What `add` does, with a single env's positions and flags as Python's numbers."""
-        rings, newest, kinds = self._rows, self._newest_view.item(), self._rows["kind"]
-        for t in range(len(starts)):
-            newest += starts.item(t) + 1
-            here, after = (newest - 1) % self.slots, newest % self.slots
-            for name, (before_step, after_step) in obs.items():
-                rings[name][here], rings[name][after] = before_step[t, 0], after_step[t, 0]
-            for name, values in steps.items():
-                rings[name][here] = values[t, 0]
-            kinds[here], kinds[after] = terminated.item(t) + _STEP, _NO_STEP
-        self._newest_view[0] = newest
+    def find_rows(self, episode_start: Tensor, terminated: Tensor) -> None:
+        """Take the slots for one step of each env, which `copies_of` its round then fills."""
+        here = self.newest + episode_start
+        envs = torch.arange(self.envs, device=here.device)
+        self._found.copy_(torch.stack([here, here + 1]) % self.slots * self.envs + envs)
+        self._found_kinds[0].copy_(terminated + _STEP)
+        self.newest.copy_(here + 1)
+
+    def copies_of(self, rollout: Rollout) -> Copies:
+        """For a round of one step on the CPU, which may be filled again and again."""
+        obs, _, steps, *_ = self._views_of(rollout)
+        rings, rows, kinds = self._rows, self._found.numpy(), self._found_kinds.numpy()
+        return Copies(
+            *((rings[name], x[0], rows[0]) for name, x in steps.items()),
+            *((rings[name], x[side][0], rows[side]) for name, x in obs.items() for side in (0, 1)),
+            *((rings["kind"], kinds[side], rows[side]) for side in (0, 1)),
+        )
 
     def read(self, name: str, places: Places) -> Tensor:
         """The values of a column at `places`."""

@@ -1,12 +1,10 @@
 """Random tensors for compiled functions, which may not draw their own."""
 
-from collections import deque
-
 import numpy as np
 import torch
 from torch import Tensor
 
-_MOST_AHEAD = 2**20  # bytes
+from rltrain.compile.tape import Setting, planned
 
 
 class Draws:
@@ -23,7 +21,7 @@ class Draws:
         self._is_copied = device.type != self._drawn_on.type
         self._normals: list[Tensor] = []
         self._integers: list[Tensor] = []
-        self._ahead: deque[list[bytes]] = deque()
+        self._setting: Setting | None = None
 
     def normal(self, *shape: int) -> Tensor:
         """A new tensor that holds standard normal numbers after each `redraw`."""
@@ -37,21 +35,6 @@ class Draws:
 
     def redraw(self) -> None:
         """Fill every tensor with new numbers."""
-        if self._ahead:
-            for memory, numbers in zip(self._memories, self._ahead.popleft(), strict=True):
-                memory[:] = numbers
-        else:
-            self._draw()
-
-    def draw_ahead(self, count: int) -> None:
-        """Draw for the next `count` redraws at once, which on the CPU takes half the time."""
-        tensors = *self._normals, *self._integers
-        self._memories = [tensor.numpy().reshape(-1).view(np.uint8).data for tensor in tensors]
-        for _ in range(min(count, _MOST_AHEAD // sum(map(len, self._memories))) - len(self._ahead)):
-            self._draw()
-            self._ahead.append(list(map(bytes, self._memories)))
-
-    def _draw(self) -> None:
         self._source.manual_seed(self.generator.bit_generator.random_raw())
         for tensors, fill in ((self._normals, Tensor.normal_), (self._integers, Tensor.random_)):
             for tensor in tensors:
@@ -60,6 +43,10 @@ class Draws:
                     tensor.copy_(fill(drawn, generator=self._source))
                 else:
                     fill(tensor, generator=self._source)
+        if planned():
+            tensors = [*self._normals, *self._integers]
+            self._setting = self._setting or Setting([tensor.numpy() for tensor in tensors])
+            self._setting.note()
 
 
 def as_uniform(integers: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 Another thread looks at the main thread's stack, so this costs an env step nothing.
 """
 
+import gc
 import signal
 import sys
 import threading
@@ -106,7 +107,15 @@ class HangWatch:
 
 
 def _current_env_call() -> FrameType | None:
-    frame = sys._current_frames().get(threading.main_thread().ident or 0)
-    while frame and not str(frame.f_globals.get("__name__")).startswith(_ENV_CODE):
-        frame = frame.f_back
-    return frame
+    # Python 3.11 may collect garbage while it makes a frame. A callback, such as JAX's, then lets
+    # the main thread run on, and leaves the frame pointing at freed memory.
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        frame = sys._current_frames().get(threading.main_thread().ident or 0)
+        while frame and not str(frame.f_globals.get("__name__")).startswith(_ENV_CODE):
+            frame = frame.f_back
+        return frame
+    finally:
+        if was_collecting:
+            gc.enable()

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rltrain.compile.tape import Setting
 from rltrain.errors import BadInput, RunFailure
 from rltrain.maths.schedules import Schedule, Scheduled, value_at
 from rltrain.runtime.migrations import upgraded_averages
@@ -23,6 +24,7 @@ class Hyperparameters:
         self._staged = Staged([len(values)], torch.float32, device)
         self._views = dict(zip(values, self._staged.tensor.unbind(), strict=True))
         self._has_schedule = any(isinstance(value, Schedule) for value in values.values())
+        self._setting = Setting([self._staged.array])
         self._set(0.0)
 
     def __getitem__(self, name: str) -> Tensor:
@@ -37,6 +39,7 @@ class Hyperparameters:
         self.current = {name: value_at(value, progress) for name, value in self._values.items()}
         self._staged.array[:] = list(self.current.values())
         self._staged.upload()
+        self._setting.note()
 
 
 class Averages:

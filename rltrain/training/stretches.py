@@ -3,10 +3,9 @@
 import math
 from dataclasses import dataclass
 from time import perf_counter
-from typing import Any
 
 from rltrain.algorithms.interface import OffPolicyOptions
-from rltrain.collecting.stretches import LONGEST_STRETCH, StretchCollector
+from rltrain.collecting.stretches import LONGEST_STRETCH, PlaysStretches
 from rltrain.envs.checks.faults import is_quick_to_check
 from rltrain.envs.vector.interface import VectorEnv
 from rltrain.runtime import ranks
@@ -16,6 +15,7 @@ from rltrain.training.learner import Learner
 from rltrain.training.trainer import Trainer
 
 _MOST_SECONDS = 0.1  # of a stretch, since a stop has to wait for its end
+_MOST_UPDATES = 64  # after a step; a tape holds the random numbers of each
 
 
 def suits_stretches(config: Config, envs: VectorEnv, learner: Learner) -> bool:
@@ -24,14 +24,17 @@ def suits_stretches(config: Config, envs: VectorEnv, learner: Learner) -> bool:
     if not isinstance(algo, OffPolicyOptions) or algo.rollout_steps > 1:
         return False
     is_ours = config.algorithm.__module__.startswith("rltrain.") and not algo.sampler
-    is_here = learner.device == learner.inference == HOST and envs.device is None
+    can_plan = getattr(config.algorithm, "plans_ahead", False)
+    is_here = learner.device == learner.inference == HOST and envs.device in (None, HOST)
     is_plain = not (algo.limit() or algo.overlap or envs.core.absent_rows or ranks.count() > 1)
-    return is_ours and is_here and is_plain and is_quick_to_check(envs.observations, envs.count)
+    is_small = algo.updates_per_step <= _MOST_UPDATES
+    is_small &= is_quick_to_check(envs.observations, envs.count)
+    return is_ours and can_plan and is_here and is_plain and is_small
 
 
 @dataclass(kw_only=True)
 class StretchTrainer(Trainer):
-    collector: StretchCollector
+    collector: PlaysStretches
     intervals: list[int]  # in steps, of what is done between rounds
     updates_per_step: float
 
@@ -41,18 +44,18 @@ class StretchTrainer(Trainer):
 
     def advance(self) -> None:
         """Train up to the next step at which something may be due."""
+        if not (self.collector.needs_the_policy() and self.compiler.compiled_any()):
+            self.train_one_round()
+            return
         first, stride = self.step, self.collector.envs.count
         due = min([self.total_steps, *((first // x + 1) * x for x in self.intervals if x)])
         rounds = min(self._affordable, math.ceil((due - first) / stride))
         progresses = [(first + t * stride) / self.total_steps for t in range(rounds)]
         started = perf_counter()
-        if first >= self.collector.exploration.warmup_steps:
-            algorithm: Any = self.algorithm
-            algorithm.experience.draws.draw_ahead(int(rounds * self.updates_per_step) - 1)
         try:
             self.collector.play_stretch(progresses, self.algorithm.update)
         finally:
             if self.step > first:
-                self.reporter.add_round(self.step, self.collector.rounds[0], self.collector.seconds)
+                self.reporter.add_round(self.step, self.collector.rollout, self.collector.seconds)
         fitting = int(rounds * _MOST_SECONDS / (perf_counter() - started))
         self._affordable = max(min(fitting, 2 * self._affordable, LONGEST_STRETCH), 1)

@@ -14,6 +14,7 @@ from tests.training.test_exact_resume import results
 RUN = (
     *("algo.rollout_steps=1", "steps=120", "log.every=50", "eval.every=70", "eval.episodes=1"),
     *("eval.final_episodes=1", "eval.length_cap=5", "algo.lr={start:3e-3,end:0}"),
+    "device.compile=true",
 )
 PENDULUM = "env=Pendulum-v1", "env.max_episode_steps=13"
 
@@ -50,7 +51,7 @@ def test_stretches_change_no_result(cli, monkeypatch, words):
 def test_a_fault_in_mid_stretch_saves_what_was_learned_before_it(cli, monkeypatch, fault):
     monkeypatch.setattr("rltrain.training.stretches._MOST_SECONDS", 1e6)
     words = *small("algo=dqn", *failing(fault, at=23)), "algo.rollout_steps=1", "eval.episodes=0"
-    words = *words, "algo.epsilon=0.5"
+    words = *words, "algo.epsilon=0.5", "device.compile=true"
     cli(*words, "steps=200", "dir=run", expect=1)
     assert info("run")["step"] == 44
     cli(*words, "steps=44", "dir=sound")  # the env fails only once

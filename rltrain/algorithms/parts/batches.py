@@ -9,6 +9,7 @@ from torch import Tensor
 
 from rltrain.algorithms.interface import OffPolicyOptions, Setup
 from rltrain.algorithms.parts.rewards import Rewards
+from rltrain.compile.tape import later, planned
 from rltrain.data.batch import Batch
 from rltrain.data.rollout import Rollout
 from rltrain.data.samplers import Sampler
@@ -66,6 +67,7 @@ class Batches:
 
     def add(self, rollout: Rollout) -> Iterator[int]:
         """Count a round's steps. Then yield the number of each update that is due."""
+        self._note_counters()
         length, envs = rollout.reward.shape
         envs = self._steps_in(envs)
         self.steps += length * envs
@@ -77,6 +79,7 @@ class Batches:
 
     def take(self, count: int) -> Iterator[int]:
         """Yield the numbers of `count` updates without any env. Each counts as a step."""
+        self._note_counters()
         for _ in range(count):
             self.steps += 1
             yield from self._update()
@@ -108,7 +111,15 @@ class Batches:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._state.load_state_dict(state)
-        self.steps, self.updates, self._credit = state["counters"]
+        self._set_counters(*state["counters"])
+
+    def _set_counters(self, steps: int, updates: int, credit: float) -> None:
+        self.steps, self.updates, self._credit = steps, updates, credit
+
+    def _note_counters(self) -> None:
+        """An env may fail before the updates that are being planned have run."""
+        if tape := planned():
+            tape.add_undo(self._set_counters, self.steps, self.updates, self._credit)
 
     def _sample(self) -> Batch:
         return self.sampler.sample()
@@ -124,13 +135,17 @@ class Batches:
                 sent.copy_(drawn)
         yield self.updates
         if self._awaits_report:
+            later(self._require_a_report)
+        if self._report and self._errors is not None:
+            self._report(batch, self._errors.to(self._device))
+
+    def _require_a_report(self) -> None:
+        if self._awaits_report:
             raise RunFailure(
                 f"{type(self.sampler).__name__} needs the critics' errors, but "
                 f"{self._options.name} gives none. In its update, call "
                 "experience.report(batch, losses), or use another algo.sampler."
             )
-        if self._report and self._errors is not None:
-            self._report(batch, self._errors.to(self._device))
 
 
 def storage_device(

@@ -7,9 +7,10 @@ import torch
 
 from rltrain.algorithms.interface import BatchSource, OffPolicyOptions, Setup
 from rltrain.algorithms.parts.batches import Batches, storage_device
-from rltrain.algorithms.parts.counting import CompiledCounting
 from rltrain.algorithms.parts.goals import Goals
+from rltrain.algorithms.parts.storing import CompiledStoring
 from rltrain.compile.compiler import Compiler
+from rltrain.compile.tape import later
 from rltrain.data import prioritized
 from rltrain.data.batch import Batch
 from rltrain.data.hindsight import EPISODE, EpisodeIndex
@@ -68,10 +69,10 @@ class Experience(Batches):
 
         self._is_empty = setup.absent_rows  # otherwise the first round fills it
         self._stored = getattr(self.sampler, "stored", None)
-        self._run_observe: Callable[[Rollout], None] = self.observe
-        normalizes = options.normalize_obs or self.rewards.normalizes
-        if normalizes and setup.device.type == "cpu" and ranks.count() == 1:
-            self._run_observe = CompiledCounting(self.observe, options.rollout_steps, setup)
+        self._add: Callable[[Rollout], None] = self._add_eagerly
+        if setup.device.type == "cpu" and device == setup.device and ranks.count() == 1:
+            observe = self.observe if options.normalize_obs or self.rewards.normalizes else None
+            self._add = CompiledStoring(self.replay, observe, options.rollout_steps, setup)
         self._run_store: Callable[[Rollout], None] = self._store
         # With ranks the normalisers talk to each other, and a column's `read` is free Python.
         if ranks.count() == 1 and not columns:
@@ -81,7 +82,7 @@ class Experience(Batches):
         """Store a round. Then yield the number of each update that is due, with fresh draws."""
         self._run_store(rollout)
         if self._stored:
-            self._stored(rollout, self.steps / self._setup.steps)
+            later(self._stored, rollout, self.steps / self._setup.steps)
         if self._is_empty:  # on any rank, since all of them have to update together
             self._is_empty = bool(ranks.total((self.replay.newest < 0).all().int()))
         if self._is_empty:
@@ -90,10 +91,13 @@ class Experience(Batches):
             yield from super().add(rollout)
 
     def _store(self, rollout: Rollout) -> None:
-        self.replay.add(rollout)
-        self._run_observe(rollout)
+        self._add(rollout)
         if self._options.hindsight:  # the env's own goal may never vary, but its batches' do
-            self._normalizer.cover(DESIRED_GOAL, ACHIEVED_GOAL)
+            later(self._normalizer.cover, DESIRED_GOAL, ACHIEVED_GOAL)
+
+    def _add_eagerly(self, rollout: Rollout) -> None:
+        self.replay.add(rollout)
+        self.observe(rollout)
 
     def _sample(self) -> Batch:
         batch = self.sampler.sample()

@@ -56,12 +56,18 @@ class NativeFunction:
             self._stretch(call, turns) if isinstance(call, str) else _bound(call, self.arena, turns)
             for call, turns in plan.calls
         ]
+        self.address: int | None = None  # of its code, if other native code can call that alone
+        if len(plan.calls) == 1 and isinstance(name := plan.calls[0][0], str) and not self.threads:
+            self.address = None if plan.calls[0][1] else self._engine.get_function_address(name)
+
+    def error_numbered(self, number: int) -> Exception:
+        return error_numbered(number, self._errors)
 
     def __call__(self) -> None:
         started = perf_counter() if self.threads else 0.0
         for call in self._calls:
             if number := call():
-                raise error_numbered(number, self._errors)
+                raise self.error_numbered(number)
         if self.threads:
             self.threads.count_call(perf_counter() - started)
 

@@ -1,7 +1,6 @@
 """mjlab. It is told not to reset by itself, which shows each episode's true last observation."""
 
 import io
-import os
 from contextlib import redirect_stdout
 from typing import Any
 
@@ -24,7 +23,8 @@ def make(
     **changes: Any,
 ) -> "Mjlab":
     choose_headless_opengl()
-    os.environ.setdefault("MJLAB_WARP_QUIET", "1")
+    warp = import_extra("warp", "mjlab")
+    warp.config.log_level = warp.LOG_WARNING  # else a line for each kernel stands among the results
     with redirect_stdout(io.StringIO()):  # it prints pages of tables
         registry = import_extra("mjlab.tasks.registry", "mjlab")
         require_task(task, registry.list_tasks(), "mjlab")

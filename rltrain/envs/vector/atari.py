@@ -1,6 +1,8 @@
 """Atari games, on ale-py's native vector env."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import gymnasium as gym
@@ -9,6 +11,7 @@ import numpy as np
 from rltrain.config.options import Count, Natural, Options, Share, parse
 from rltrain.envs.single import Wrap, unwrapped
 from rltrain.envs.spec import EnvOptions, EnvSpec, env_name
+from rltrain.envs.vector.columns import mapped
 from rltrain.envs.vector.interface import CannotRestore, Core, StepResult
 from rltrain.envs.wrappers.sb3_atari import Sb3Atari
 from rltrain.errors import BadInput
@@ -78,44 +81,40 @@ def _as_in_sb3(spec: EnvSpec, count: int, skip: int, settings: dict[str, Any]) -
     return gym.vector.SyncVectorEnv([make] * count, autoreset_mode=same_step)
 
 
-class AtariEnvs:
-    """A `VectorEnv` whose episodes are whole games, and whose rewards are the game's score.
-
-    Some games wait for fire before each life, so it replaces the first actions of one.
-    """
-
-    absent_rows = False
-    doubt: str | None = None
+class _Games:
+    """One native env. Some games wait for fire before each life, so that is pressed for them."""
 
     def __init__(self, options: EnvOptions, cores: int, wrap: Wrap = unwrapped) -> None:
-        if options.privileged or options.action_mask not in ("auto", False):
-            raise BadInput("Atari has no privileged keys and no action mask. Leave those keys out.")
-        if options.schedule:
-            raise BadInput("Atari's vector env has no attributes for env.schedule. Leave it out.")
-        self.core: Core = self
-        env, self._options = native_env(options, cores)
-        self._env, self.count, self.device = wrap(env), options.num_envs, None
-        shape = list(env.single_observation_space.shape)
-        screen = Part(
-            path=[], kind="image", shape=shape, dtype="uint8", brightest=255, stack=shape[0]
-        )
-        self.observations = Observations(parts={"obs": screen})
-        self.actions = describe_actions(self._env.single_action_space)
-        self._lives = np.zeros(self.count, np.int32)
-        self._lived = np.zeros(self.count, np.int64)  # steps of the current life
-        fires = self._options.use_fire_reset and not self._options.sb3_frame_skip
+        env, self.options = native_env(options, cores)
+        self.env, self._lives = wrap(env), np.zeros(options.num_envs, np.int32)
+        self._lived = np.zeros(options.num_envs, np.int64)  # steps of the current life
+        fires = self.options.use_fire_reset and not self.options.sb3_frame_skip
         names = [action.name for action in env.ale.get_action_set()] if fires else []
         self._fire = names.index("FIRE") if "FIRE" in names else None
 
-    def reset(self, seeds: Sequence[int]) -> Arrays:
-        screens, info = self._env.reset(seed=np.resize(seeds, self.count) % 2**31)
+    def reset(self, seeds: np.ndarray) -> np.ndarray:
+        screens, info = self.env.reset(seed=seeds)
         self._lives, self._lived[:] = info["lives"], 0
-        return {"obs": screens}
+        return screens
 
-    def step(self, actions: np.ndarray, only: Sequence[int] | None = None) -> StepResult:
+    def step(self, actions: np.ndarray) -> StepResult:
+        return self._result(*self.env.step(self._pressed(actions)))
+
+    def send(self, actions: np.ndarray) -> None:
+        """Start a step on the env's own threads. `receive` waits for it."""
+        self.env.send(self._pressed(actions))
+
+    def receive(self) -> StepResult:
+        return self._result(*self.env.recv())
+
+    def _pressed(self, actions: np.ndarray) -> np.ndarray:
         if self._fire is not None:
             actions = np.where(self._lived < _FIRE_STEPS, self._fire, actions)
-        screens, reward, game_over, truncated, info = self._env.step(actions.astype(np.int64))
+        return actions.astype(np.int64)
+
+    def _result(
+        self, screens: Any, reward: Any, game_over: Any, truncated: Any, info: Any
+    ) -> StepResult:
         ended, last_screens = game_over | truncated, screens
         if ended.any():
             last_screens = screens.copy()
@@ -128,11 +127,64 @@ class AtariEnvs:
             obs={"obs": screens},
             reward=reward.astype(float),
             cost=None,
-            terminated=game_over | (lost_life & self._options.life_loss_terminates),
+            terminated=game_over | (lost_life & self.options.life_loss_terminates),
             truncated=truncated,
             last_infos={env: {} for env in np.flatnonzero(ended).tolist()},
-            training_reward=np.sign(reward) if self._options.clip_rewards else None,
+            training_reward=np.sign(reward) if self.options.clip_rewards else None,
         )
+
+
+def joined(results: Sequence[StepResult]) -> StepResult:
+    """One result from those of the parts of an `AtariEnvs`."""
+    first, *others = results
+    if not others:
+        return first
+    columns = {
+        name: mapped(lambda *rows: np.concatenate(rows), *(getattr(x, name) for x in results))
+        for name in ("next_obs", "obs", "reward", "terminated", "truncated", "training_reward")
+        if getattr(first, name) is not None
+    }
+    ended = [*first.last_infos, *(len(first.reward) + env for env in others[0].last_infos)]
+    return replace(first, **columns, last_infos={env: {} for env in ended})
+
+
+class AtariEnvs:
+    """A `VectorEnv` whose episodes are whole games, and whose rewards are the game's score."""
+
+    absent_rows = False
+    doubt: str | None = None
+
+    def __init__(self, options: EnvOptions, cores: int, wrap: Wrap = unwrapped) -> None:
+        if options.privileged or options.action_mask not in ("auto", False):
+            raise BadInput("Atari has no privileged keys and no action mask. Leave those keys out.")
+        if options.schedule:
+            raise BadInput("Atari's vector env has no attributes for env.schedule. Leave it out.")
+        self.core: Core = self
+        self._options, self._cores, games = options, cores, _Games(options, cores, wrap)
+        self.parts = [(slice(None), games)]  # each with its rows
+        self.count, self.device = options.num_envs, None
+        self.can_split = not games.options.sb3_frame_skip
+        shape = list(games.env.single_observation_space.shape)
+        screen = Part(
+            path=[], kind="image", shape=shape, dtype="uint8", brightest=255, stack=shape[0]
+        )
+        self.observations = Observations(parts={"obs": screen})
+        self.actions = describe_actions(games.env.single_action_space)
+
+    def split(self) -> None:
+        """Make its games anew, as two `parts` that can step apart. Call it before `reset`."""
+        self.close()
+        self.parts = []
+        for first, end in pairwise([0, self.count // 2, self.count]):
+            own = self._options.model_copy(update={"num_envs": end - first})
+            self.parts.append((slice(first, end), _Games(own, self._cores)))
+
+    def reset(self, seeds: Sequence[int]) -> Arrays:
+        own = np.resize(seeds, self.count) % 2**31
+        return {"obs": np.concatenate([games.reset(own[rows]) for rows, games in self.parts])}
+
+    def step(self, actions: np.ndarray, only: Sequence[int] | None = None) -> StepResult:
+        return joined([games.step(actions[rows]) for rows, games in self.parts])
 
     def advance(self, progress: float) -> None:
         """It has no schedule."""
@@ -150,4 +202,5 @@ class AtariEnvs:
         raise CannotRestore("ale-py's vector env has no state to save")
 
     def close(self) -> None:
-        self._env.close()
+        for _, games in self.parts:
+            games.env.close()
