@@ -36,12 +36,8 @@ def train_rltrain(seed: int, folder: Path):
 
     settings = f"env.num_envs={ENVS}", f"steps={ROUNDS * STEPS_A_ROUND * ENVS}", "eval.episodes=0"
     machine = "device=cpu", "device.threads=1", f"seed={seed}", f"dir={folder}"
-    equal = (
-        "preset=ppo/mjlab-cartpole",
-        "env.privileged=[critic]",
-        "network.critic_reads=privileged",
-    )
-    rltrain.train(f"env=mjlab:{TASK}", *equal, *settings, *machine)
+    critic = "env.privileged=[critic]", "network.critic_reads=privileged"
+    rltrain.train(f"env=mjlab:{TASK}", "preset=ppo/mjlab-cartpole", *critic, *settings, *machine)
     policy = rltrain.load(folder, checkpoint="last")
     return lambda obs: policy.act_batch({"actor": obs["actor"].numpy()})
 

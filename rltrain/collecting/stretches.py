@@ -13,6 +13,7 @@ from typing import Protocol
 import numpy as np
 import torch
 
+from rltrain.algorithms.parts.exploration import Sampling
 from rltrain.collecting.fused import FusedCollector
 from rltrain.collecting.interface import Collector
 from rltrain.collecting.rounds import Decision
@@ -67,8 +68,8 @@ class StretchCollector(SteppedCollector):
                 tape.end_part()
                 learn(rollout, progress)
             tape.end_part()
-        noises = (self.exploration.noise(player.episode_start, each) for each in progresses)
-        noises = noises if self.exploration.follows_episodes() else iter(list(noises))
+        drawn = (self.exploration.noise(player.episode_start, each) for each in progresses)
+        noises = drawn if self.exploration.follows_episodes() else iter(list(drawn))
 
         def require_sound(t: int) -> None:
             if not self._are_sound[t]():
@@ -94,6 +95,12 @@ class StretchCollector(SteppedCollector):
             self._steps = max(tape.parts_done - 1, 0)
             player.ends = [end for end in player.ends if end[0] < self._steps]
             self._finish_round()
+
+
+def can_plan_steps(envs: VectorEnv, exploration: Sampling) -> bool:
+    """Whether Python has nothing to look at between the steps of a torch env."""
+    kinds = {part.kind for part in envs.observations.parts.values()}
+    return not (exploration.follows_episodes() or kinds & {"mask", "discrete"})
 
 
 class FusedStretchCollector(FusedCollector):
@@ -161,7 +168,7 @@ class FusedStretchCollector(FusedCollector):
             tape.abandon()
             count, first, episodes, totals = tape.parts_done, 0, list[Episode](), Totals()
             has_info = any(path[0] == "info" for path in self._kept)
-            is_eventful = self._kept["ended",][:count, 0].any(1) | has_info
+            is_eventful = np.array(self._kept["ended",][:count, 0].any(1) | has_info)
             is_eventful[-1:] = True
             last_reward = self.rollout.reward.clone()
             for t in np.flatnonzero(is_eventful).tolist():

@@ -82,11 +82,11 @@ class Symmetry:
         """Copies, since the function may change them in place."""
         whole: dict[Any, Any] = {}
         for key, part in self._parts.items():
-            *sections, last = ["", *(part.path or ())]
+            path: list[Any] = ["", *(part.path or [])]
             section = whole
-            for name in sections:
+            for name in path[:-1]:
                 section = section.setdefault(name, {})
-            section[last] = obs[key].clone()
+            section[path[-1]] = obs[key].clone()
         return whole[""]
 
     def _unclipped(self, sample: Tensor) -> Tensor:

@@ -107,7 +107,7 @@ class JaxSimulator(Simulator):
         actions = actions.cpu() if self._home.platform == "cpu" else actions
         batch = self._batch
         moved, ended, results = self._run_step(*batch[:3], jnp.from_dlpack(actions.contiguous()))
-        self._batch = _Batch(*moved, batch.spare, batch.is_spent)
+        self._batch = _Batch._make([*moved, batch.spare, batch.is_spent])
         return self._restarted(ended), *self._for_torch(results)
 
     def stagger(self, shares: np.ndarray) -> None:
