@@ -1,6 +1,6 @@
 """Trains the shipped presets on seeds that no tuning has used, and writes the table of scores.
 
-    pip install ".[box2d,mujoco]" panda-gym gymnasium-robotics
+    pip install ".[box2d,mujoco,playground,gymnax]" panda-gym gymnasium-robotics
     python scripts/reproduce.py [--jobs 2] [--dir runs/scores] [--keys "KEY=VALUE..."] [ROW...]
 
 A ROW is a name such as ppo-Hopper-v5, or a pattern such as 'sac-*'. Stop it at any time: the same
@@ -37,7 +37,7 @@ class Row:
 
     @property
     def name(self) -> str:
-        return "-".join(filter(None, [self.algo, self.env, self.variant]))
+        return "-".join(filter(None, [self.algo, self.env.rpartition(":")[2], self.variant]))
 
     @property
     def seeds(self) -> tuple[int, ...]:
@@ -118,6 +118,10 @@ ROWS = [
     Row("sac", "HalfCheetah-v5", None, "9,535 at 1M", "steps=200_000", seed_count=1),
     Row("fast_td3", "HalfCheetah-v5", 4000, "none", "steps=100_000", first_seed=201),
     Row("fast_sac", "HalfCheetah-v5", 4000, "none", "steps=100_000", first_seed=201),
+    Row("ppo", "mujoco_playground:CartpoleBalance", 950, "none"),
+    Row("fast_td3", "mujoco_playground:CartpoleBalance", 950, "none", "steps=250_000"),
+    Row("fast_td3", "mujoco_playground:CheetahRun", 500, "none"),
+    Row("ppo", "gymnax:Breakout-MinAtar", 25, "none"),
     Row("ppo", "BreakoutNoFrameskip-v4", None, "398 at 10M", "steps=500_000", seed_count=1),
 ]
 HEADINGS = ("algorithm", "env", "steps", "score", "seeds", "goal", "published", "minutes a seed")

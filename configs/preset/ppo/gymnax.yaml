@@ -1,20 +1,11 @@
 # @package _global_
-# PureJaxRL's settings for MinAtar.
-steps: 10_000_000
+# The defaults, with more envs: a step of 64 takes JAX little longer than a step of 8.
 env:
   num_envs: 64
 algo:
-  rollout_steps: 128
-  batch_size: 1_024
-  epochs: 4
-  lr: {start: 5e-3, end: 0}
-  entropy_weight: 0.01
-  value_clip: 0.2
-  normalize_obs: false
-  normalize_reward: false
-network:
-  activation: relu
+  rollout_steps: 32
+  batch_size: 256
 eval:
-  every: 1_000_000
+  every: 200_000
 log:
-  every: 100_000
+  every: 20_000

@@ -1,6 +1,6 @@
 # @package _global_
 # Playground's settings for its dm_control tasks, with fewer envs and smaller batches for a CPU.
-steps: 3_000_000
+steps: 1_500_000
 env:
   num_envs: 256
   stagger: true
@@ -18,6 +18,6 @@ network:
   critic_hidden: [128, 128]
   activation: silu
 eval:
-  every: 1_000_000
+  every: 500_000
 log:
   every: 50_000

@@ -4,6 +4,7 @@ Env workers import this file, so it imports an adapter only when that is needed.
 """
 
 import importlib
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -28,12 +29,29 @@ _ADAPTERS = {
     "brax": "playground",
     "gymnax": "gymnax",
 }
+# Tasks whose presets are not those of the whole simulator, by a pattern in their names.
+_KINDS = {
+    "mjlab-cartpole": "Cartpole",
+    "isaaclab_tasks-cartpole": "Cartpole",
+    "gymnax-minatar": "MinAtar",
+    "mujoco_playground-robots": "Joystick|Gait|Getup|Go1|Aloha|Panda|Cube",
+}
 
 
 def family_of(env_id: str) -> str | None:
     """The simulator's module, if the id names one."""
     module = env_id.rpartition(":")[0]
     return module if module in _MAKERS else None
+
+
+def preset_names(env_id: str, on_a_gpu: Callable[[], bool]) -> list[str]:
+    """The presets that suit a simulator's task, best first."""
+    if not (family := family_of(env_id)):
+        return []
+    kinds = [kind for kind, pattern in _KINDS.items() if re.search(pattern, env_id)]
+    names = [*(kind for kind in kinds if kind.startswith(f"{family}-")), family]
+    sizes = ("-gpu", "") if on_a_gpu() else ("",)
+    return [name + size for name in names for size in sizes]
 
 
 def factory_of(env_id: str) -> Callable[..., Any]:

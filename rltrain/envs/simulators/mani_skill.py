@@ -35,8 +35,19 @@ def make(
     }
     if changes.get("obs_mode", "state").startswith("state") and not changes.get("render_mode"):
         settings["render_backend"] = "none"
+    elif not on_a_gpu:
+        settings["render_backend"] = "cpu"
     sizes = [num_envs] if on_a_gpu else [1] * num_envs
-    scenes = [gym.make(task, num_envs=size, **settings | changes) for size in sizes]
+    try:
+        scenes = [gym.make(task, num_envs=size, **settings | changes) for size in sizes]
+    except RuntimeError as error:
+        if "rendering device" not in str(error):
+            raise
+        raise BadInput(
+            f"{task} needs a Vulkan driver, even if nothing is rendered. Without a GPU, install a "
+            "recent lavapipe, such as conda-forge's mesa-lavapipe, and set VK_ICD_FILENAMES to its "
+            "lvp_icd.*.json."
+        ) from None
     return ManiSkill(scenes, ignore_terminations)
 
 
@@ -92,7 +103,8 @@ class ManiSkill(TorchSimulator):
     def state_dict(self) -> dict[str, Any]:
         cores = [scene.unwrapped for scene in self._scenes]
         scenes = [(copied(core.get_state_dict()), core.elapsed_steps.clone()) for core in cores]
-        return {"scenes": scenes, "obs": self._obs, "generators": self._generators}
+        own = [generator.get_state() for generator in self._episode_generators()]
+        return {"scenes": scenes, "obs": self._obs, "generators": (self._generators, own)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         device = self.core.device
@@ -100,7 +112,9 @@ class ManiSkill(TorchSimulator):
             scene.unwrapped.set_state_dict(mapped(lambda x: x.to(device), own))
             scene.unwrapped.elapsed_steps.copy_(ages)
         self._obs = mapped(lambda x: x.to(device), state["obs"])
-        self._generators = state["generators"]
+        self._generators, own_states = state["generators"]
+        for generator, own in zip(self._episode_generators(), own_states, strict=True):
+            generator.set_state(own)
 
     def render(self) -> Any:
         return self.sim.render()[0].cpu()
@@ -108,6 +122,11 @@ class ManiSkill(TorchSimulator):
     def close(self) -> None:
         for scene in self._scenes:
             scene.close()
+
+    def _episode_generators(self) -> list[np.random.RandomState]:
+        values = [x for scene in self._scenes for x in vars(scene.unwrapped).values()]
+        own = (each for x in values for each in getattr(x, "__dict__", {}).get("rngs", [x]))
+        return [each for each in own if isinstance(each, np.random.RandomState)]
 
     def _restart(self, ended: Tensor) -> Any:
         ended = ended.to(self.core.device)

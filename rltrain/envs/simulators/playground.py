@@ -55,6 +55,7 @@ def adapt(env: Any, num_envs: int, device: str) -> "Playground":
 
 class Playground(JaxSimulator):
     def __init__(self, env: Any, count: int, device: str, episode_steps: int) -> None:
+        @jax.jit  # so that it is traced once, which takes seconds
         def start(key: Any) -> Any:
             state = env.reset(key)
             return state, _plain(state.obs)

@@ -186,6 +186,8 @@ class BatchedEnvs:
         self._log.clear()
         try:
             result = self.env.reset(seed=seed)
+        except BadInput:  # from an adapter
+            raise
         except ENV_ERRORS as error:
             raise EnvFailure("The vector env raised an error in reset().") from error
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
