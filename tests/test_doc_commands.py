@@ -41,10 +41,12 @@ EXTRAS = {
     "rltrain import": "stable_baselines3",
     "submitit": "submitit",
     "launcher=ray": "ray",
+    "mujoco_playground:": "mujoco_playground",
 }
 SETTING_UP = "python3 -m venv .venv", ". .venv/bin/activate", "scripts/check"  # .ci/run runs these
 # These measure for up to hours, so they only start, and train nothing.
-MEASURING = {"benchmark.py": "--help", "gpu_report.py": "--help", "reproduce.py": "--report"}
+MEASURING = dict.fromkeys(["benchmark.py", "benchmark_rsl_rl.py", "gpu_report.py"], "--help")
+MEASURING["reproduce.py"] = "--report"
 # What the pages take for granted. Any other run is one of the maze.
 ASSUMED_RUNS = {
     "runs/pendulum": ["env=Pendulum-v1"],
