@@ -62,6 +62,8 @@ def test_a_halt_or_an_error_undoes_only_the_parts_that_have_not_run():
     compiler = Compiler()
     program = compiler.add(lambda: (values.add_(values[index] + 1), None)[1])
     compiler.compile()
+    program()  # its first call is checked in Python
+    values.zero_()
 
     def planned(bad_index, halting_part):
         tape, undone, setting = Tape(), [], Setting([index.numpy(), flag])
