@@ -23,7 +23,7 @@ def describe_observations(
         if isinstance(leaf, spaces.Text) or (leaf.dtype is not None and leaf.dtype.kind == "U"):
             notify(f"The observation's {key!r} is text, which the policy does not read.")
         else:
-            parts[key] = _part(key, path, leaf)
+            parts[key] = _part(key, path, leaf).model_copy(update={"raw_dtype": str(leaf.dtype)})
     if not parts:
         raise BadInput("The observation has no numeric part. Add a Box or a Discrete one.")
     return Observations(parts=mark_privileged(parts, privileged))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from gymnasium import Space
+from pydantic import Field
 
 from rltrain.config.options import Options
 from rltrain.errors import BadInput
@@ -59,6 +60,11 @@ class Part(Options):
     stack: int = 0  # if it is a stack of frames, their number, which is also `shape[0]`
     privileged: bool = False  # only critics read it
     pieces: list[Path] = []  # noqa: RUF012 (of a mask that is nested as the actions are)
+    # The env's own dtype, in which a controller gets it. It is neither stored nor compared.
+    raw_dtype: str | None = Field(default=None, exclude=True)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Part) and self.model_dump() == other.model_dump()
 
     @property
     def frame_shape(self) -> list[int]:
