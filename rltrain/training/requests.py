@@ -97,8 +97,14 @@ def inherited(config: Config, chosen: UserOverrides) -> dict[str, Any]:
     algo["normalize_obs"] = source.normalizer is not None
     if source.head.kind not in ("categorical", "greedy"):
         algo["squash"] = source.head.kind != "gaussian"
-    is_foreign = not is_akin or "imported" in origin or origin.get("offline")
-    if is_foreign and not config.algo.offline and source.head.kind != "greedy":
+    is_foreign = (
+        not is_akin or "imported" in origin or origin.get("offline") or "distilled" in origin
+    )
+    if (
+        is_foreign
+        and not (config.algo.offline or config.run.teacher)
+        and source.head.kind != "greedy"
+    ):
         algo["actor_wait"] = min(_LONGEST_WAIT, config.run.steps // 5)
         algo["warmup_steps"] = 0  # random actions would teach the critics about other states
         algo["temperature"] = origin.get("imported", {}).get("temperature") or _TEMPERATURE
