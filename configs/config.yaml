@@ -17,6 +17,7 @@ dir: null  # the run's folder (with -m, the sweep's); null makes a new one under
 resume: false  # auto continues what is in dir, or starts it
 label: null  # the run's name in figures
 init_from: null  # a run's folder or a policy file, whose networks and normalisers to start from
+teacher: null  # whom algo=distill imitates: a controller such as ./pid.py:control, a run or a policy file
 data: null  # episodes to learn from: a Minari data set's folder or id, or an .npz file
 check_data: true  # false takes the data's flags as they stand, and refuses no data for being implausible
 time_limit: null  # 90s or 3h50m, from the process's start: save and stop
@@ -50,7 +51,7 @@ env:
   adapt_same_step: true  # false gives no adapter to a vector env that declares same-step resets
   running_normalizers: refuse  # wrappers such as NormalizeObservation: refuse, or allow
   central_critic: auto  # several agents: critics also see state(); auto where the env has one
-  opponent: null  # several agents: null lets all learn; or self, random, a run or a policy file
+  opponent: null  # several agents: null lets all learn; or self, random, a run, a policy file or a controller
   learners: []  # the agents or roles that learn beside an opponent; empty: each side in turn
   teams: []  # the sides of a game, such as [[player_0,player_2],[player_1,player_3]]; empty: its roles
   pool:
@@ -90,7 +91,9 @@ eval:
   deterministic: auto  # true, false, or auto: true unless there is a cost limit
   video: false  # film an episode at each evaluation, into videos/
   video_seconds: 60  # a video is cut at this length
-  stop_at: null  # finish once a periodic evaluation reaches this mean return
+  metric: return  # what chooses best.pt: return, success, cost, win, a key of env.log_keys, ...
+  better: null  # higher or lower; null: higher, but for costs, violations and a game's losses
+  stop_at: null  # finish once a periodic evaluation reaches this value of eval.metric
   length_cap: 30_000  # an evaluation episode is cut after this many steps
   env:
     num_envs: 20  # any env.* key under eval.env applies to evaluation alone

@@ -33,6 +33,7 @@ SECTIONS = {
     "BC": ["algo/bc"],
     "IQL, over the keys that TD3 and SAC share": ["algo/iql"],
     "TD3+BC, over TD3": ["algo/td3_bc"],
+    "Distillation": ["algo/distill"],
 }
 
 

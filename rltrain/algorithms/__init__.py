@@ -1,6 +1,7 @@
 """The algorithms, a file each, and the parts from which to build another."""
 
 from rltrain.algorithms.bc import BC, BCOptions
+from rltrain.algorithms.distill import Distill, DistillOptions
 from rltrain.algorithms.dqn import DQN, DQNOptions
 from rltrain.algorithms.flash_sac import FlashSAC, FlashSACOptions
 from rltrain.algorithms.interface import (
@@ -46,6 +47,8 @@ __all__ = [
     "Batches",
     "Costs",
     "DQNOptions",
+    "Distill",
+    "DistillOptions",
     "Draws",
     "Experience",
     "FlashSAC",

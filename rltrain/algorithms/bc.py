@@ -1,6 +1,6 @@
 """Behaviour cloning: the policy learns to take the recorded actions."""
 
-from typing import Annotated, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -8,13 +8,17 @@ from torch import Tensor, nn
 
 from rltrain.algorithms.interface import AlgorithmOptions, Setup
 from rltrain.algorithms.parts.exploration import Sampling
-from rltrain.algorithms.parts.imitation import Imitation, imitating_head
+from rltrain.algorithms.parts.imitation import (
+    USUAL_CONTEXT,
+    Imitation,
+    ImitationOptions,
+    imitating_head,
+)
 from rltrain.algorithms.parts.recorded import open_steps
-from rltrain.config.options import Count, Fraction, Positive, Share, Switch, Unused
+from rltrain.config.options import Fraction
 from rltrain.data.rollout import Rollout
 from rltrain.errors import BadInput
 from rltrain.maths.losses import weighted_mean
-from rltrain.maths.schedules import Scheduled
 from rltrain.networks.memory import unroll
 from rltrain.networks.model import Model
 from rltrain.runtime.draws import Draws
@@ -23,23 +27,14 @@ from rltrain.runtime.state import StateGroup
 from rltrain.runtime.tensor_groups import Averages, Hyperparameters
 from rltrain.spaces.observations import MASK
 
-_USUAL_CONTEXT = 16
 _HELD_OUT_BATCHES = 16  # at most, for each logged loss
-_FOR_REWARDS = Unused("cloning reads no rewards")
 
 
-class BCOptions(AlgorithmOptions):
-    fixed_keys = (*AlgorithmOptions.fixed_keys, "held_out", "batch_size", "context_length")
-    handles_memory = True
+class BCOptions(ImitationOptions):
+    fixed_keys = (*ImitationOptions.fixed_keys, "held_out", "batch_size")
     offline = True
 
-    gamma: Annotated[Share, _FOR_REWARDS]
-    critic_lr: Annotated[Scheduled | None, _FOR_REWARDS]
-    normalize_reward: Annotated[Switch, _FOR_REWARDS]
-    reward_clip: Annotated[Positive | None, _FOR_REWARDS]
-    reward_scale: Annotated[Positive, _FOR_REWARDS]
     held_out: Fraction
-    context_length: Count | None
 
 
 class BC:
@@ -54,7 +49,7 @@ class BC:
 
     def __init__(self, options: BCOptions, setup: Setup) -> None:
         network, size = setup.network, options.batch_size
-        self._context = options.context_length or min(_USUAL_CONTEXT, size)
+        self._context = options.context_length or min(USUAL_CONTEXT, size)
         self._context = self._context if network.memory else 1
         if size % self._context:
             raise BadInput(f"algo.batch_size should be a multiple of the context, {self._context}.")

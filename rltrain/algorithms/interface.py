@@ -69,6 +69,7 @@ class AlgorithmOptions(Options):
     handles_memory: ClassVar[bool] = False
     has_critic: ClassVar[bool] = True  # apart from its actor, so it may see more than that does
     offline: ClassVar[bool] = False  # it learns from `data` alone, and `steps` counts its updates
+    needs_teacher: ClassVar[bool] = False
 
     name: str
     target: Annotated[str, Field(alias="_target_")]
@@ -172,6 +173,7 @@ class Setup:
     describe: Callable[[str, str], None]  # adds a row to the start banner
     init_from: Path | None = None
     data: DataSet | None = None  # the episodes that the key `data` names
+    teacher: str | None = None  # a controller, a run or a policy file
     absent_rows: bool = False  # rollouts have `present`
     # Makes an off-policy learner's source of batches from its options. None: a replay.
     source: Callable[[Any, "Setup", Model], BatchSource] | None = None

@@ -29,6 +29,7 @@ Train
   rltrain algo=sac env=Pendulum-v1 steps=1e5 algo.lr=1e-3 seed=3
   rltrain algo=ppo env=./maze.py:Maze env.kwargs.size=9 'network.hidden=[128,128]'
   rltrain algo=iql env=Hopper-v5 data=data/expert
+  rltrain algo=distill env=Pendulum-v1 teacher=./pid.py:control
   rltrain my_experiment.yaml seed=3        a file of the same keys, such as a run's config.yaml
   rltrain -m algo=sac,td3 env=Pendulum-v1 seed=1,2,3 jobs=2 dir=runs/pendulum        a sweep
 
@@ -46,9 +47,11 @@ Commands, each with its own --help
   rltrain record RUN_OR_POLICY        write a policy's episodes as a data set
   rltrain import model.zip            convert a Stable-Baselines3 model
 
+eval, match and record also take your own controller, as ./file.py:Name, or random.
+
 Groups
   algo      ppo, sac, tqc, td3, ddpg, fast_td3, fast_sac, flash_sac, dqn, rainbow
-            and from data alone: bc, iql, td3_bc
+            and from data alone: bc, iql, td3_bc; and from a teacher: distill
   env       a Gymnasium id, module:Id, package.module:factory or ./file.py:Class
   network   auto, mlp, cnn, rnn, gru, lstm
   device    auto, cpu, cuda, split (act on the CPU, learn on the GPU), mps

@@ -1,7 +1,8 @@
-"""What the commands that play a stored policy share: their keys, and the policy's env."""
+"""What the commands that play a policy or a controller share: their keys, and its env."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from importlib import resources
 from itertools import filterfalse
 from pathlib import Path
@@ -9,15 +10,19 @@ from typing import Any, Self
 
 import yaml
 
+from rltrain.cli.hydra.composer import Composer
 from rltrain.cli.hydra.overrides import nested_values
+from rltrain.collecting.playing import Entrant
 from rltrain.config.limits import refuse_past_bounds
 from rltrain.config.nesting import leaves, mapped
 from rltrain.config.options import Count, Natural, Options, parse
 from rltrain.config.references import is_reference
-from rltrain.envs.spec import EnvOptions
+from rltrain.envs.spec import EnvOptions, is_controller, is_scripted, player_name
 from rltrain.errors import BadInput
+from rltrain.policy.controllers import find_controller
 from rltrain.policy.trained import Policy, load
 from rltrain.runtime.seeds import Seeds
+from rltrain.training.offline import architecture_in
 
 
 class _OfTheFile:
@@ -25,6 +30,26 @@ class _OfTheFile:
 
     def __init__(self, text: str) -> None:
         self.text = text
+
+
+@dataclass(frozen=True)
+class Subject:
+    """An entrant, with the env that it is to play and the `origin` that gives the defaults."""
+
+    entrant: Entrant
+    env: EnvOptions
+    origin: Mapping[str, Any]
+
+    def played_by(self, entrant: Entrant) -> "Subject":
+        """The same env and defaults, for another entrant."""
+        return replace(self, entrant=entrant)
+
+
+def scripted_entrant(name: str) -> Entrant:
+    """`random` or a controller. It is imported now, before an env changes the working directory."""
+    if is_controller(name):
+        find_controller(name)
+    return Entrant(player_name(name))
 
 
 class PlayOptions(Options):
@@ -45,16 +70,49 @@ class PlayOptions(Options):
         refuse_past_bounds(options.model_dump(), section="eval")
         return options
 
-    def load(self, path: Path) -> tuple[Policy, EnvOptions]:
-        """A policy and its env. A run's config names code anyway, so a run is trusted."""
+    def subject(self, name: str, beside: Subject | None = None) -> Subject:
+        """A run, a policy file, a controller or `random`.
+
+        The last two play as the policy `beside` them does, or else in the env that was typed.
+        """
+        if not is_scripted(name):
+            return self.policy_subject(Path(name).expanduser())
+        entrant = scripted_entrant(name)
+        if beside:
+            return beside.played_by(entrant)
+        if not self.env.keys() & {"id", "tasks"}:
+            raise BadInput(f"Say where {name} is to play, for example: env=Pendulum-v1")
+        origin = _default_origin()
+        stored = parse(EnvOptions, origin["env"])
+        return Subject(entrant, parse(EnvOptions, stored.with_overrides(self.env), "env"), origin)
+
+    def policy_subject(self, path: Path) -> Subject:
+        """A run's config names code anyway, so a run is trusted."""
         trusted = self.trust_code or path.is_dir()
         policy = load(path, self.checkpoint, trust_code=trusted)
-        return policy, env_of(policy, self.env, trusted)
+        env = env_of(policy, self.env, trusted)
+        needs = architecture_in(env, policy.model.architecture, policy.origin)
+        return Subject(Entrant(str(path), policy.model, needs), env, policy.origin)
 
-    def with_defaults(self, policy: Policy) -> tuple[Seeds, bool, int]:
+    def refuse_keys_for_policies(self, names: Sequence[str]) -> None:
+        """Raise `BadInput` for a key that has no effect, because none of `names` is a policy."""
+        unused = self.model_fields_set & {"checkpoint", "deterministic"}
+        if unused and all(map(is_scripted, names)):
+            raise BadInput(f"{min(unused)} is for a trained policy, not {names[0]}. Leave it out.")
+
+    def with_defaults(self, origin: Mapping[str, Any]) -> tuple[Seeds, bool, int]:
         """The seeds, `deterministic` and `length_cap`, each by default as in the policy's run."""
-        own = policy.origin | self.model_dump(exclude_none=True)
+        own = {**origin, **self.model_dump(exclude_none=True)}
         return Seeds(own["seed"]), own["deterministic"], own["length_cap"]
+
+
+def _default_origin() -> dict[str, Any]:
+    """That of a run with no preset and no env yet."""
+    composer = Composer(words := ["preset=none"])
+    values = composer.plain(composer.compose(words), needs_env=False)
+    env, length_cap = values["env"] | values["eval"]["env"], values["eval"]["length_cap"]
+    own = {"seed": values["seed"], "env": env, "length_cap": length_cap}
+    return own | {"deterministic": True, "constraint": None}
 
 
 def env_of(policy: Policy, changes: dict[str, Any], trusted: bool) -> EnvOptions:
@@ -65,12 +123,14 @@ def env_of(policy: Policy, changes: dict[str, Any], trusted: bool) -> EnvOptions
     named_by_file = set(env.ids()) - {typed.id, *(task.id for task in typed.tasks)}
     code = sorted(name for name in named_by_file if ":" in name)
     code += [] if "wrappers" in changes else [call["_target_"] for call in env.wrappers]
-    if "opponent" not in changes and env.opponent and Path(env.opponent).is_dir():
-        code.append(env.opponent)  # a run may name code
+    opponent = None if "opponent" in changes else env.opponent
+    if opponent and (is_controller(opponent) or Path(opponent).is_dir()):  # a run may name code
+        code.append(opponent)
     if code and not trusted:
         raise BadInput(
             f"The policy's env needs {code[0]}, which is code that a policy file alone may not "
-            "run. If you trust it, add trust_code=true, or name it with env= (or env.tasks=)."
+            "run. If you trust it, add trust_code=true, or name it yourself, as with env=, "
+            "env.tasks= or env.opponent=."
         )
     if not trusted:
         _refuse_references(stored, changes)

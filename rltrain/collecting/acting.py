@@ -1,6 +1,6 @@
 """The actor on the inference device, behind the arrays or tensors that the envs use."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from rltrain.collecting.players import OtherPlayers, default_players
 from rltrain.collecting.rounds import Decision
 from rltrain.compile.compiler import Compiler
 from rltrain.envs.vector.interface import VectorEnv
+from rltrain.errors import Notify, ignore
 from rltrain.networks.actor import Actor
 from rltrain.runtime.transfer import BatchedTransfer, Staged
 from rltrain.spaces.actions import require_a_choice
@@ -28,6 +29,7 @@ class Acting:
         compiler: Compiler | None = None,
         keep_features: bool = False,
         other_players: OtherPlayers | None = None,
+        notify: Notify = ignore,
     ) -> None:
         """In a game, `other_players` are by default those that the `env` section names."""
 
@@ -51,7 +53,7 @@ class Acting:
         self.decision = self._action.array, self._sample.array, self._log_prob.array
         self.program = (compiler or Compiler()).add(self.explore_kernel)
         self._run_play: Callable[[], None] = self.play_kernel
-        self.other_players = other_players or default_players(actor, envs)
+        self.other_players = other_players or default_players(actor, envs, notify)
         if compiler:
             self.other_players.add_to(compiler)
 
@@ -62,9 +64,16 @@ class Acting:
         self._outputs_sent.download()
         return self.decision
 
-    def play(self, obs: Arrays, noise: np.ndarray | float) -> Any:
+    def join(self, deterministic: bool) -> None:
+        """Get ready for an evaluation."""
+        self.other_players.join_games(deterministic)
+
+    def play(
+        self, obs: Arrays, only: Sequence[int], generator: np.random.Generator, deterministic: bool
+    ) -> Any:
         """Act where nothing learns: only the actions. No noise gives the most likely ones."""
-        self.send(obs, noise)
+        head, rows = self.actor.head, len(self.carry)
+        self.send(obs, 0.0 if deterministic else head.draw_noise(generator, [rows]))
         self._run_play()
         self._action.download()
         return self._action.array

@@ -1,8 +1,7 @@
-"""Policies that play the agents that do not learn. They act on the CPU, in compiled batches."""
+"""Who plays the agents that do not learn. Policies act on the CPU, in compiled batches."""
 
 import copy
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,14 +11,15 @@ from torch import Tensor
 from rltrain.compile.compiler import Compiler
 from rltrain.envs.agents.rows import AgentEnvs, games_of
 from rltrain.envs.agents.seating import Player
-from rltrain.envs.spec import RANDOM, SELF
+from rltrain.envs.spec import SELF, is_scripted
 from rltrain.envs.vector.interface import VectorEnv
-from rltrain.errors import BadInput, RunFailure
+from rltrain.errors import BadInput, Notify, RunFailure, ignore
 from rltrain.networks.actor import Actor
 from rltrain.networks.deployed import Deployed
 from rltrain.networks.layers import use_bf16
 from rltrain.networks.model import Model
-from rltrain.policy.files import read_model
+from rltrain.policy.controllers import scripted_player
+from rltrain.policy.files import read_named_model
 from rltrain.runtime.optimizer import pack
 from rltrain.runtime.transfer import HOST, float_tensors
 from rltrain.spaces.actions import without_a_choice
@@ -124,19 +124,28 @@ class OtherPlayers:
 class GamePlayers(OtherPlayers):
     """The teammates and opponents that the `env` section of `games` names.
 
-    Without a `pool` of past selves, `env.opponent=self` is the actor as it is now.
+    `own` is whom they play with: an actor, or the name of a scripted player. Without a `pool` of
+    past selves, `env.opponent=self` is that as it is now.
     """
 
-    def __init__(self, actor: Actor, games: AgentEnvs, pool: PolicyPlayer | None = None) -> None:
-        self._actor, self._games = actor, games
+    def __init__(
+        self,
+        own: Actor | str,
+        games: AgentEnvs,
+        notify: Notify = ignore,
+        pool: PolicyPlayer | None = None,
+    ) -> None:
+        self._own, self._games, self._notify = own, games, notify
         self.teammate = self.opponent = Player(games.actions)
-        self._selves: list[PolicyPlayer] = []  # they follow the actor
+        self._selves: list[tuple[PolicyPlayer, Actor]] = []  # each with the actor that it follows
         if any(lineup.team != lineup.learners for lineup in games.lineups):
             self.teammate = self._another_self()
         if (name := games.options.opponent) == SELF:
             self.opponent = pool or self._another_self()
-        elif name not in (None, RANDOM):
-            self.opponent = player_of(_saved_opponent(Path(str(name))), name, games)
+        elif name:
+            keys = "env.opponent should be self, random, a run, a policy file or a controller."
+            model = None if is_scripted(name) else read_named_model(name, keys)
+            self.opponent = player_of(model, name, games, notify)
 
     def add_to(self, compiler: Compiler) -> None:
         for player in (self.teammate, self.opponent):
@@ -145,22 +154,27 @@ class GamePlayers(OtherPlayers):
 
     def join_games(self, deterministic: bool = False) -> None:
         self._games.teammate, self._games.opponent = self.teammate, self.opponent
-        for player in self._selves:
-            player.weights.copy_(weights_of(self._actor))
+        for player, actor in self._selves:
+            player.weights.copy_(weights_of(actor))
             player.deterministic = deterministic and player is self.teammate
 
-    def _another_self(self) -> PolicyPlayer:
-        self._selves.append(PolicyPlayer(self._actor, self._games))
-        return self._selves[-1]
+    def _another_self(self) -> Player:
+        if isinstance(self._own, str):
+            return player_of(None, self._own, self._games, self._notify)
+        self._selves.append((PolicyPlayer(self._own, self._games), self._own))
+        return self._selves[-1][0]
 
 
-def default_players(actor: Actor, envs: VectorEnv) -> OtherPlayers:
-    """Those who play with `actor` in `envs`."""
-    return GamePlayers(actor, games) if (games := games_of(envs)) else OtherPlayers()
+def default_players(own: Actor | str, envs: VectorEnv, notify: Notify = ignore) -> OtherPlayers:
+    """Those who play with `own` in `envs`."""
+    return GamePlayers(own, games, notify) if (games := games_of(envs)) else OtherPlayers()
 
 
-def player_of(model: Model, name: object, games: AgentEnvs) -> PolicyPlayer:
-    """A player with a saved model, after checking that it fits the games."""
+def player_of(model: Model | None, name: str, games: AgentEnvs, notify: Notify) -> Player:
+    """A player with a saved model that fits the games, or without one the scripted `name`."""
+    if model is None:
+        spaces = games.observations, games.actions, games.roster
+        return scripted_player(name, *spaces, notify, games.seats.agents)
     theirs, shown = model.architecture, games.observations.for_actor()
     parts, history = theirs.observations.for_actor().parts, theirs.network.history()
     reads = {key: part for key, part in parts.items() if key not in history}
@@ -171,13 +185,3 @@ def player_of(model: Model, name: object, games: AgentEnvs) -> PolicyPlayer:
             "env.frame_stack."
         )
     return PolicyPlayer(model.eval().actor, games)
-
-
-def _saved_opponent(path: Path) -> Model:
-    try:
-        return read_model(path, None, trust_code=path.is_dir())[0]  # a run names code anyway
-    except BadInput as error:
-        cause = str(error).partition(" If you trust it")[0]
-        raise BadInput(
-            f"env.opponent should be self, random, a run, or a policy file without code. {cause}"
-        ) from None

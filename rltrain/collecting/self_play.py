@@ -105,7 +105,7 @@ class SelfPlay(GamePlayers):
         policy_file: Callable[[int], dict[str, Any]],
     ) -> None:
         """`policy_file` gives the contents of a policy file with the current weights, at a step."""
-        super().__init__(actor, games, pool)
+        super().__init__(actor, games, pool=pool)
         self._pool, self._folder, self._policy_file = pool, folder, policy_file
 
     def start_round(self, step: int) -> None:

@@ -27,6 +27,7 @@ RESOLVING = ("device", "env.workers")
 SCORING = (
     *("algo.cost_limit", "algo.gamma", "env.cost_key"),
     *("eval.env", "eval.episodes", "eval.final_episodes", "eval.deterministic", "eval.length_cap"),
+    *("eval.metric", "eval.better"),
 )
 
 

@@ -37,6 +37,7 @@ BOUNDS = {
     "algo.rollout_steps": Bound(10**8, usual=128),
     "algo.batch_size": Bound(10**9, usual=256),
     "algo.epochs": Bound(10_000, usual=10),
+    "algo.reuse": Bound(10_000),
     "algo.constraint.window": Bound(10**6),
     "algo.constraint.delay": Bound(10**6),
     "algo.buffer_size": Bound(10**12, usual=10**6),

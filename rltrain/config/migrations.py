@@ -31,6 +31,7 @@ def _has_wide_seeds(values: Mapping[str, Any]) -> bool:
 # That need not be today's default. The value may be a whole section, or a function of the config
 # that has been given the keys above it.
 ADDED_KEYS: dict[str, Any] = {
+    "teacher": None,
     "data": None,
     "check_data": lambda values: not values.get("data"),
     "algo.actor_wait": 0,
@@ -79,6 +80,8 @@ ADDED_KEYS: dict[str, Any] = {
     "env.learners": [],
     "env.teams": [],
     "env.pool": {"size": 10, "every": 20_000, "latest": 0.5},
+    "eval.metric": "return",
+    "eval.better": None,
     "log.to": [],
     "log.project": None,
     "log.tags": [],

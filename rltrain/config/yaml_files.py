@@ -48,7 +48,7 @@ _MISREAD_TEXTS = (
         "Use plain quotes.",
     ),
 )
-_TEXT_KEYS = ("label", "dir", "init_from", "data", "hydra")  # these take any text
+_TEXT_KEYS = ("label", "dir", "init_from", "teacher", "data", "hydra")  # these take any text
 
 
 @dataclass(frozen=True)

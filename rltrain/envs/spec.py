@@ -1,5 +1,6 @@
 """The `env` section: which envs to make."""
 
+import os
 import re
 from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager, chdir, nullcontext
@@ -63,12 +64,26 @@ def absolute_name(env_id: str) -> str:
     return f"{file}:{env_name(env_id)}" if file else env_id
 
 
+def is_controller(name: str) -> bool:
+    """Whether it names code, as `./file.py:Name` or `package.module:Name`, and not a policy."""
+    has_the_form = re.fullmatch(r"(.+\.py|[\w.]+):\w+", name)
+    return bool(has_the_form) and not os.path.lexists(Path(name).expanduser())
+
+
+def is_scripted(name: str) -> bool:
+    """Whether it names a player without a network: a controller, or `random`."""
+    return name == RANDOM or is_controller(name)
+
+
+def player_name(name: str) -> str:
+    """A player's name with any path made absolute, so that a stored config works anywhere."""
+    if name in (SELF, RANDOM):
+        return name
+    return absolute_name(name) if is_controller(name) else _absolute_path(name)
+
+
 def _absolute_path(path: str) -> str:
     return str(Path(path).expanduser().resolve())
-
-
-def _opponent(name: str) -> str:
-    return name if name in (SELF, RANDOM) else _absolute_path(name)
 
 
 def _free_column(key: str) -> str:
@@ -86,6 +101,7 @@ def _as_call(value: Any) -> Any:
 
 
 EnvId = Annotated[str, AfterValidator(absolute_name)]
+PlayerName = Annotated[str, AfterValidator(player_name)]
 Call = Annotated[dict[str, Any], BeforeValidator(_as_call)]  # `_target_` and its arguments
 AgentName = Annotated[str, BeforeValidator(lambda name: str(name) if type(name) is int else name)]
 
@@ -163,7 +179,7 @@ class EnvOptions(Options):
     adapt_same_step: bool
     running_normalizers: Literal["refuse", "allow"]
     central_critic: Switch
-    opponent: Annotated[str, AfterValidator(_opponent)] | None
+    opponent: PlayerName | None
     learners: list[AgentName]
     teams: list[list[AgentName]]
     pool: Annotated[PoolOptions, Needs("opponent", SELF)]
@@ -191,14 +207,16 @@ class EnvOptions(Options):
         return list(dict.fromkeys(spec.id for spec in self.specs()))
 
     def is_stock(self) -> bool:
-        """Whether the ids and wrappers name no code of the user's. Imports nothing."""
+        """Whether the ids, wrappers and opponent name no code of the user's. Imports nothing."""
         names = [spec.entry_point for i in self.ids() if (spec := gym.registry.get(i))]
         names += [env_id for env_id in self.ids() if ":" in env_id]
-        return not self.wrappers and all(is_stock(str(name)) for name in names)
+        has_code = self.wrappers or is_controller(self.opponent or "")
+        return not has_code and all(is_stock(str(name)) for name in names)
 
     def files(self) -> list[Path]:
-        """The files of the envs and wrappers that are named by a path."""
+        """The files of the envs, wrappers and any opponent that are named by a path."""
         names = [*self.ids(), *(wrapper["_target_"] for wrapper in self.wrappers)]
+        names.append(self.opponent or "")
         return [file for file in dict.fromkeys(map(env_file, names)) if file]
 
     def name(self) -> str:

@@ -140,6 +140,19 @@ def read_model(
     return model, origin
 
 
+def read_named_model(name: str, choices: str) -> Model:
+    """The model that a config's key names. `choices` says what that key may be.
+
+    A run names code anyway, so it is trusted. A lone policy file is not.
+    """
+    try:
+        return read_model(Path(name), None, trust_code=Path(name).is_dir())[0].eval()
+    except BadInput as error:
+        cause, needs_trust, _ = str(error).partition(" If you trust it")
+        advice = " Name its run's folder instead." * bool(needs_trust)
+        raise BadInput(f"{choices} {cause}{advice}") from None
+
+
 def model_of(contents: dict[str, Any]) -> Model:
     """A new model from what `snapshot` has just given."""
     description = parse(Description, contents["model"])
@@ -244,6 +257,8 @@ def _with_secrets(contents: dict[str, Any], file: Path) -> dict[str, Any]:
 
 
 def _policy_file(path: Path, checkpoint: str | None) -> Path:
+    if path.suffix == ".py":
+        raise BadInput(f"{path} is no policy file. A controller is named as {path}:NAME.")
     if not path.exists():
         raise BadInput(f"{path} does not exist. Give a run's folder or a policy file.")
     if not path.is_dir():

@@ -61,8 +61,8 @@ def _comparable_settings(runs: Sequence[StoredRun], configs: list[Any]) -> list[
         for path, digest in _env_files(run):  # a copy of the file is the same env
             first = first_paths.setdefault(digest, path)
             texts = {key: text.replace(f"{path}:", f"{first}:") for key, text in texts.items()}
-        if "init_from" in texts:  # each seed may start from its own earlier run
-            texts["init_from"] = re.sub(rf"\bseed={run.seed}\b", "seed=*", texts["init_from"])
+        for key in texts.keys() & {"init_from", "teacher"}:  # each seed may have its own such run
+            texts[key] = re.sub(rf"\bseed={run.seed}\b", "seed=*", texts[key])
         comparable.append(texts)
     return comparable
 

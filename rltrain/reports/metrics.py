@@ -72,7 +72,7 @@ SUCCESS = Metric("success", "episode/success", "success_rate")
 COST = Metric("cost", "episode/cost", "cost_mean")
 _EVALUATED = {metric.name: metric for metric in (RETURN, SUCCESS, COST)}
 # These names mean the training episodes, although evaluations report them too.
-_OF_TRAINING = ("length", "discounted_cost")
+OF_TRAINING = ("length", "discounted_cost")
 
 
 def find_metric(name: str, runs: Sequence[StoredRun], label: str | None = None) -> Metric:
@@ -91,7 +91,7 @@ def find_metric(name: str, runs: Sequence[StoredRun], label: str | None = None) 
     if label and not evaluated.field:
         raise BadInput(f"The results labelled {label} have no {name}. {suggest(name, fields)}")
     # If some evaluations lack it, all runs are ranked by their training episodes.
-    in_all = all(evaluated.field in own for own in by_run) and name not in _OF_TRAINING
+    in_all = all(evaluated.field in own for own in by_run) and name not in OF_TRAINING
     if evaluated.field and (label or in_all):
         return evaluated
     tags, unread = _logged_tags(runs)

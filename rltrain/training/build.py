@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from contextlib import ExitStack, suppress
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
@@ -22,10 +22,12 @@ from rltrain.envs.agents.rows import games_of, instances_in
 from rltrain.envs.cameras import filmed_envs
 from rltrain.envs.restarts import Restarts
 from rltrain.envs.single import env_makers
-from rltrain.envs.spec import SELF, working_in
+from rltrain.envs.spec import SELF, EnvOptions, is_controller, working_in
 from rltrain.envs.vector.interface import VectorEnv
 from rltrain.envs.vector.tensor_steps import NotRecordable, offers_tensor_step
-from rltrain.policy.files import snapshot
+from rltrain.envs.wrappers.teachers_view import students_view, with_teachers_view
+from rltrain.errors import BadInput
+from rltrain.policy.files import read_outline, snapshot
 from rltrain.runs.checkpoints import Checkpoints
 from rltrain.runs.folder import RunFolder
 from rltrain.runs.logs import Logs
@@ -100,8 +102,9 @@ class _Builder:
 
     def online(self) -> Built:
         """A run that collects its rounds in envs."""
+        env = self.training_env()
         training = training_envs(
-            self.config,
+            replace(self.config, run=self.run.model_copy(update={"env": env})),
             self.device_options,
             self.kept_choices,
             self.seeds,
@@ -113,7 +116,7 @@ class _Builder:
         learner = self.learner(envs)
         policies = self.policies(learner)
         steps = self.whole_rounds(instances_in(envs) * ranks.count())
-        collector = self.collector(training, learner, policies, steps)
+        collector = self.collector(training, env, learner, policies, steps)
         eval_envs = self.eval_envs(training, learner)
         prepare = collector.lend_envs if eval_envs is envs else None
         trainer = self.trainer(steps, collector, learner, policies, eval_envs, prepare)
@@ -132,6 +135,17 @@ class _Builder:
         trainer = self.trainer(self.whole_rounds(1), schedule, learner, policies, eval_envs)
         use = "for evaluation alone" if eval_envs else "not played"
         return self.built(trainer, learner, envs, f"{self.run.env.id}, {use}; steps counts updates")
+
+    def training_env(self) -> EnvOptions:
+        """The `env` section. A teacher that is a policy may see through its wrappers."""
+        env, teacher = self.run.env, self.run.teacher
+        if not teacher or is_controller(teacher) or self.is_atari or env_makers(env)[0].batched:
+            return env
+        with suppress(BadInput):  # making the teacher says what is wrong with it
+            theirs, origin = read_outline(Path(teacher))
+            if not theirs.agents:
+                return with_teachers_view(env, origin["env"], theirs.observations.for_actor())
+        return env
 
     def whole_rounds(self, envs: int) -> int:
         """The run's `steps`, rounded up to the end of a round of so many `envs`."""
@@ -157,16 +171,21 @@ class _Builder:
             "length_cap": self.run.eval.length_cap,
             "deterministic": self.deterministic,
             "constraint": limit and asdict(limit),
-        }
+        } | ({"distilled": True} if self.run.teacher else {})
 
         def policy_file(step: int, scores: Scores | None) -> dict[str, Any]:
             now = {"step": step, "evaluation": scores, "compiled": learner.compiler.compiled_any()}
             return snapshot(learner.algorithm.model, now | origin)
 
-        return PolicyKeeper(self.folder, policy_file, limit)
+        return PolicyKeeper(self.folder, policy_file, limit, self.config.criterion())
 
     def collector(
-        self, training: TrainingEnvs, learner: Learner, policies: PolicyKeeper, steps: int
+        self,
+        training: TrainingEnvs,
+        env: EnvOptions,
+        learner: Learner,
+        policies: PolicyKeeper,
+        steps: int,
     ) -> SteppedCollector:
         """The fastest kind that suits the run. All of them play the same rounds."""
         envs, algo = training.envs, self.config.algo
@@ -182,7 +201,13 @@ class _Builder:
         )
         exploration = algorithm.exploration
         acting = Acting(
-            actor, envs, learner.inference, learner.compiler, keep_features, other_players
+            actor,
+            envs,
+            learner.inference,
+            learner.compiler,
+            keep_features,
+            other_players,
+            self.notify,
         )
 
         def make(
@@ -212,7 +237,7 @@ class _Builder:
             return make(
                 ActorCollector,
                 workers=training.in_workers,
-                options=self.run.env,
+                options=env,
                 history=self.run.network.history(),
                 acting_work=learner.work.acting,
             )
@@ -238,7 +263,7 @@ class _Builder:
     def evaluator(
         self, envs: VectorEnv, learner: Learner, prepare: Callable[[], None] | None
     ) -> Evaluator:
-        acting = Acting(learner.replica.module, envs, learner.inference)
+        acting = Acting(learner.replica.module, envs, learner.inference, notify=self.notify)
         acting.add_play_to(learner.compiler)
         scoring = self.deterministic, self.run.eval.length_cap, self.config.algo.limit()
         return Evaluator(envs, acting, self.seeds, *scoring, self.notify, prepare)
@@ -248,7 +273,11 @@ class _Builder:
         starts = evaluation_starts(self.seeds, len(options.specs()), final=False)
         envs, cameras = filmed_envs(options, self.run.network.history(), starts)
         self.cleanup.callback(envs.close)
-        playing = learner.replica.module, learner.inference, self.seeds, self.deterministic
+        playing = (
+            Acting(learner.replica.module, envs, learner.inference),
+            self.seeds,
+            self.deterministic,
+        )
         return VideoRecorder(envs, cameras, *playing, self.run.eval.video_seconds)
 
     def trainer(
@@ -273,6 +302,7 @@ class _Builder:
             folder=self.folder,
             is_fine_tuning=bool(self.run.init_from),
             env_timeout=self.config.eval_env.timeout,
+            notify=self.notify,
         )
         make: Callable[..., Trainer] = Trainer
         if self.config.algo.overlap and isinstance(collector, SteppedCollector):
@@ -311,7 +341,7 @@ class _Builder:
         }
         rows = {
             "env": env_row,
-            "observations": str(envs.observations),
+            "observations": str(students_view(envs.observations)),
             "actions": str(envs.actions),
         }
         if games := games_of(envs):

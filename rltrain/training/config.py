@@ -31,7 +31,15 @@ from rltrain.config.options import (
 from rltrain.config.sb3_names import SB3_NAMES
 from rltrain.config.user_overrides import COMMAND_KEYS
 from rltrain.datasets.loading import is_npz
-from rltrain.envs.spec import RANDOM, SELF, EnvOptions, absolute_name, env_file, names_atari
+from rltrain.envs.spec import (
+    RANDOM,
+    SELF,
+    EnvOptions,
+    PlayerName,
+    absolute_name,
+    env_file,
+    names_atari,
+)
 from rltrain.envs.user_code import find_target
 from rltrain.errors import BadInput
 from rltrain.networks.actor import Architecture
@@ -39,6 +47,7 @@ from rltrain.networks.options import NO_MEMORY, NetworkOptions
 from rltrain.runs.checkpoints import CheckpointOptions
 from rltrain.runs.trackers.options import LogOptions
 from rltrain.runtime.devices import DeviceOptions
+from rltrain.training.criterion import Criterion
 from rltrain.training.evaluator import EvalOptions
 
 NO_ENV = "unnamed"  # the env's id in a run that has only data
@@ -64,6 +73,7 @@ class RunOptions(Options):
     resume: Annotated[Literal["auto", False], described("auto or false")]
     label: str | None
     init_from: Annotated[str, AfterValidator(_absolute)] | None
+    teacher: PlayerName | None
     data: Annotated[str, AfterValidator(_path_or_id)] | None
     check_data: Annotated[bool, Unused(_NO_DATA, lambda run: not run.data)]
     time_limit: Duration | None
@@ -106,6 +116,15 @@ class Config:
         for key in with_paths & set(self.run.eval.env):
             values["eval"]["env"][key] = self.eval_env.model_dump()[key]
         return values | {"algo": self.algo.model_dump(by_alias=True)}
+
+    def criterion(self) -> Criterion:
+        """What chooses `best.pt`, and what `eval.stop_at` reads."""
+        return Criterion(self.run.eval.metric, self.run.eval.better)
+
+    def files(self) -> list[Path]:
+        """The user's files that decide what the run learns: of its envs, opponent and teacher."""
+        named = *self.run.env.files(), env_file(self.run.teacher or "")
+        return [file for file in dict.fromkeys(named) if file]
 
     def needs_env(self) -> bool:
         """False for a run that neither acts nor evaluates, and whose data gives the spaces."""
@@ -170,6 +189,8 @@ def read_config(values: Mapping[str, Any]) -> Config:
         raise BadInput("eval.video films evaluations, but eval.episodes=0 turns them off.")
     config = Config(run, algorithm, algo, eval_env)
     _check_data(config)
+    _check_teacher(config)
+    config.criterion().check(eval_env.log_keys, algo.limit(), bool(eval_env.opponent))
     refuse_past_bounds(config.stored())
     return config
 
@@ -189,6 +210,20 @@ def _check_data(config: Config) -> None:
         raise BadInput(
             "Choose an env, for example env=Hopper-v5. Only an offline algorithm does without "
             "one, with eval.episodes=0."
+        )
+
+
+def _check_teacher(config: Config) -> None:
+    teacher, algo = config.run.teacher, config.algo
+    if teacher and not algo.needs_teacher:
+        raise BadInput(
+            f"{algo.name} has no teacher. Imitate it with algo=distill, and start from that run "
+            "with init_from."
+        )
+    if algo.needs_teacher and teacher in (None, SELF, RANDOM):
+        raise BadInput(
+            f"{algo.name} needs someone to imitate: a controller, as in teacher=./pid.py:control, "
+            "a run or a policy file."
         )
 
 

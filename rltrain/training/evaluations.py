@@ -8,6 +8,7 @@ from typing import Any
 
 from rltrain.data.episodes import Constraint
 from rltrain.envs.video import Video
+from rltrain.errors import Notify
 from rltrain.maths.schedules import passes_multiple
 from rltrain.networks.model import Model
 from rltrain.policy.files import model_of
@@ -18,6 +19,7 @@ from rltrain.runtime.seeds import GlobalGenerators
 from rltrain.runtime.stopping import Stopped, StopRequests
 from rltrain.runtime.storage import save_tensors
 from rltrain.runtime.transfer import Replica
+from rltrain.training.criterion import BY_RETURN, Criterion
 from rltrain.training.evaluator import EvalOptions, Evaluator, Scores, VideoRecorder
 from rltrain.training.metrics import MetricsReporter
 
@@ -30,9 +32,11 @@ class PolicyKeeper:
         folder: RunFolder,
         policy_file: Callable[[int, Scores | None], dict[str, Any]],
         limit: Constraint | None,
+        criterion: Criterion = BY_RETURN,
     ) -> None:
         """`policy_file` makes a file's contents from the current weights, a step and scores."""
         self._folder, self._policy_file, self.limit = folder, policy_file, limit
+        self.criterion = criterion
         self.latest: Scores | None = None
         self.final: Scores | None = None
         self.best: Scores | None = None
@@ -43,7 +47,8 @@ class PolicyKeeper:
         """Take an evaluation, and write `best.pt` if it is the best so far."""
         self.latest = scores = {"step": step, **scores}
         # A tie goes to the policy that has trained longer.
-        if self.best is None or _merit(scores, self.limit) >= _merit(self.best, self.limit):
+        merit = self.criterion.merit
+        if self.best is None or merit(scores, self.limit) >= merit(self.best, self.limit):
             self.best, self._best_policy = scores, self.policy_file(step)
             self.write_best()
 
@@ -123,6 +128,7 @@ class Evaluations:
     folder: RunFolder
     is_fine_tuning: bool  # the run starts from a policy, which best.pt has to beat
     env_timeout: str | None
+    notify: Notify
     is_due: bool = False  # a periodic evaluation has yet to finish at this step
 
     def score_starting_policy(self, step: int, stops: StopRequests) -> None:
@@ -166,10 +172,10 @@ class Evaluations:
 
     def has_reached_goal(self) -> bool:
         """Whether the latest evaluation has reached `eval.stop_at`."""
-        goal, latest = self.options.stop_at, self.policies.latest
-        if goal is None or latest is None:
+        policies, goal = self.policies, self.options.stop_at
+        if policies.latest is None:
             return False
-        return has_reached(latest, goal, self.policies.limit)
+        return has_reached(policies.latest, goal, policies.limit, policies.criterion)
 
     def state_dict(self) -> dict[str, Any]:
         return {"is_due": self.is_due}
@@ -202,16 +208,20 @@ class Evaluations:
         """Make an evaluation a row of `eval.csv` and a candidate for `best.pt`."""
         self.reporter.add_evaluation(step, scores)
         self.policies.add(step, scores)
+        if self.policies.criterion.value_in(scores) is None:
+            self.notify(
+                f"An evaluation has no number for eval.metric={self.options.metric}. Among such "
+                "evaluations the return chooses best.pt. Does the env's last info hold it?"
+            )
         if videos:
             name = f"videos/{step:012d}.mp4"
             self.folder.write(lambda: VideoRecorder.save(videos, self.folder.path / name))
 
 
-def has_reached(scores: Scores, goal: float, limit: Constraint | None) -> bool:
-    """Whether an evaluation has the return `goal`, inside any cost limit."""
-    return _merit(scores, limit) >= (0, goal)
-
-
-def _merit(scores: Scores, limit: Constraint | None) -> tuple[float, float]:
-    """Inside a cost limit the return counts, and outside it the distance to the limit."""
-    return -limit.excess(scores) if limit else 0.0, scores["return_mean"]
+def has_reached(
+    scores: Scores, goal: float | None, limit: Constraint | None, by: Criterion = BY_RETURN
+) -> bool:
+    """Whether an evaluation's metric is as good as `goal`, inside any cost limit."""
+    if goal is None or by.value_in(scores) is None:
+        return False
+    return by.merit(scores, limit) >= (0, by.sign * goal)

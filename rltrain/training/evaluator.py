@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
-import torch
 
-from rltrain.collecting.acting import Acting
+from rltrain.collecting.playing import Playing
 from rltrain.config.options import Count, Natural, Options, Positive, described
 from rltrain.data.episodes import COLUMNS, Constraint, Episode, EpisodeTally, means
 from rltrain.envs.agents.rows import instances_in, scored_tasks
@@ -17,7 +16,6 @@ from rltrain.envs.cameras import AtariCamera, Camera
 from rltrain.envs.vector.interface import StepResult, VectorEnv
 from rltrain.envs.video import Video
 from rltrain.errors import EnvFailure, Notify
-from rltrain.networks.actor import Actor
 from rltrain.runtime import ranks
 from rltrain.runtime.seeds import Seeds
 from rltrain.runtime.stopping import Stopped
@@ -36,6 +34,8 @@ class EvalOptions(Options):
     deterministic: Annotated[bool | Literal["auto"], described("true, false or auto")]
     video: bool
     video_seconds: Positive
+    metric: str
+    better: Literal["lower", "higher"] | None
     stop_at: float | None
     length_cap: Count
     env: dict[str, Any]
@@ -60,7 +60,7 @@ class Evaluator:
     def __init__(
         self,
         envs: VectorEnv,
-        acting: Acting,
+        acting: Playing,
         seeds: Seeds,
         deterministic: bool,
         length_cap: int,
@@ -101,7 +101,7 @@ class Evaluator:
         count = math.ceil(count / tasks) * tasks
         starts = evaluation_starts(self._seeds, math.ceil(count / width) * width, final)
         self._prepare()
-        self._acting.other_players.join_games(self._deterministic)
+        self._acting.join(self._deterministic)
         episodes: list[Episode] = []
 
         def at_each_step(ended: int) -> None:
@@ -132,7 +132,6 @@ class Evaluator:
         at_each_step: Callable[[int], None],
     ) -> list[Episode]:
         """One episode from each of the first `wanted` envs."""
-        head = self._acting.actor.head
         gamma = self.constraint.gamma if self.constraint else None
         tally = EpisodeTally(len(seeds), scored_tasks(self._envs), 1 if gamma is None else gamma)
         self._acting.forget()
@@ -142,8 +141,8 @@ class Evaluator:
         last_step = dict.fromkeys(playing, self._length_cap)
         for step in itertools.count(1):
             at_each_step(len(ended))
-            noise = 0.0 if self._deterministic else head.draw_noise(generator, [self._envs.count])
-            result = self._envs.step(self._acting.play(obs, noise), only=playing)
+            actions = self._acting.play(obs, playing, generator, self._deterministic)
+            result = self._envs.step(actions, only=playing)
             obs = result.obs
             _check_finite(result, floats)
             scored = result.scored()
@@ -205,14 +204,13 @@ class VideoRecorder:
         self,
         envs: VectorEnv,
         cameras: Sequence[Camera | AtariCamera],
-        actor: Actor,
-        device: torch.device,
+        acting: Playing,
         seeds: Seeds,
         deterministic: bool,
         seconds: float,
     ) -> None:
         Video()  # a missing encoder shows now, not at the first evaluation
-        self._cameras, acting = cameras, Acting(actor, envs, device)
+        self._cameras = cameras
         steps = math.ceil(seconds * max(camera.steps_per_second for camera in cameras))
         self._player = Evaluator(envs, acting, seeds, deterministic, steps, None, lambda _: None)
 

@@ -92,6 +92,7 @@ def make_learner(
             describe=rows.__setitem__,
             init_from=init_from,
             data=data,
+            teacher=config.run.teacher,
             source=Recorded if config.algo.offline else Mixed if data else None,
             env=config.run.env,
             absent_rows=envs.core.absent_rows,

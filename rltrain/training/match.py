@@ -1,21 +1,21 @@
-"""Plays two policies against each other, with their seats swapped."""
+"""Plays two entrants against each other, with their seats swapped."""
 
 import math
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from rltrain.collecting.acting import Acting
-from rltrain.collecting.players import GamePlayers, player_of
+from rltrain.collecting.players import GamePlayers, PolicyPlayer, player_of
+from rltrain.collecting.playing import Entrant
 from rltrain.compile.compiler import Compiler
 from rltrain.data.episodes import Episode
 from rltrain.envs.agents.rows import games_of
 from rltrain.envs.agents.seating import sides_of
 from rltrain.envs.spec import RANDOM, EnvContext, EnvOptions
 from rltrain.errors import Notify
-from rltrain.networks.model import Model
 from rltrain.runtime.seeds import Seeds
 from rltrain.runtime.stopping import timing_envs
 from rltrain.runtime.transfer import HOST
+from rltrain.spaces.agents import Roster
 from rltrain.spaces.observations import STATE
 from rltrain.training.envs import evaluation_envs
 from rltrain.training.evaluator import Evaluator, evaluation_starts
@@ -33,29 +33,29 @@ class Rules:
     notify: Notify
 
 
-def play_pair(model: Model, other: Model | None, name: str, rules: Rules) -> list[Episode]:
-    """The games of `model` against `other`, called `name`, or random play."""
-    architecture, roster = model.architecture, model.architecture.agents
-    assert roster
-    parts = architecture.observations.parts
+def play_pair(first: Entrant, second: Entrant, rules: Rules) -> list[Episode]:
+    """The games of `first` against `second`. If only one has a model, that has to be `first`."""
+    needs = first.needs
+    parts = needs.observations.parts if needs else {}
     own = {  # what only the critics read has to fit the model, but changes no game
         "central_critic": any(key.startswith(STATE) for key in parts),
         "privileged": [k for k, part in parts.items() if part.privileged and part.path is not None],
     }
     env = rules.env.model_copy(update={"opponent": RANDOM, "learners": [], **own})
-    seatings = len(roster.agents) if roster.takes_turns else len(sides_of(roster, env))
-    episodes = math.ceil(rules.episodes / seatings) * seatings
     rules.seeds.seed_globals()
     with timing_envs(env.timeout), ExitStack() as cleanup:
         context = EnvContext(evaluation_starts(rules.seeds, env.num_envs, final=True))
-        envs = evaluation_envs(env, episodes, architecture, HOST, cleanup, rules.notify, context)
+        width = _whole_turns(rules.episodes, needs.agents if needs else None, env)
+        envs = evaluation_envs(env, width, needs, HOST, cleanup, rules.notify, context)
         games, compiler = games_of(envs), Compiler()
         assert games
-        other_players = GamePlayers(model.actor, games)
-        if other:
-            other_players.opponent = opponent = player_of(other, name, games)
+        episodes = _whole_turns(rules.episodes, games.roster, env)
+        seatings = _whole_turns(1, games.roster, env)
+        others = GamePlayers(first.model.actor if first.model else first.name, games, rules.notify)
+        others.opponent = opponent = player_of(second.model, second.name, games, rules.notify)
+        if isinstance(opponent, PolicyPlayer):
             opponent.deterministic = rules.deterministic
-        acting = Acting(model.actor, envs, HOST, other_players=other_players)
+        acting = first.playing(envs, HOST, rules.notify, others)
         acting.add_play_to(compiler)
         compiler.compile_or_say_why("Playing", rules.notify)
         scoring = rules.deterministic, rules.length_cap, None, rules.notify
@@ -67,3 +67,11 @@ def play_pair(model: Model, other: Model | None, name: str, rules: Rules) -> lis
             "over and over, the intervals are too narrow."
         )
     return played
+
+
+def _whole_turns(episodes: int, roster: Roster | None, env: EnvOptions) -> int:
+    """`episodes`, rounded up so that each player has each seat equally often."""
+    if roster is None:
+        return episodes
+    seatings = len(roster.agents) if roster.takes_turns else len(sides_of(roster, env))
+    return math.ceil(episodes / seatings) * seatings

@@ -9,21 +9,21 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from rltrain.collecting.acting import Acting
+from rltrain.collecting.playing import Entrant
 from rltrain.config.secrets import hidden
 from rltrain.datasets.writing import Episode
+from rltrain.envs.agents.rows import games_of
 from rltrain.envs.making import make_envs
 from rltrain.envs.spec import EnvOptions
 from rltrain.envs.vector.interface import StepResult, episode_seed
-from rltrain.errors import BadInput
-from rltrain.policy.trained import Policy
+from rltrain.errors import BadInput, Notify
 from rltrain.runtime.seeds import Seeds
 from rltrain.runtime.transfer import HOST
 from rltrain.spaces.observations import MASK, Arrays, as_array
 from rltrain.training.envs import known_traits, require_same_spaces
-from rltrain.training.offline import architecture_in
 
 _MOST_ENVS = 8  # each holds an unfinished episode in memory
+_OF_ONE_AGENT = "A data set is of one agent, so a PettingZoo env cannot be recorded."
 
 
 class _RawObservations(gym.Wrapper):
@@ -43,24 +43,24 @@ class _RawObservations(gym.Wrapper):
 class Recorder:
     """Plays episodes on envs of its own, each from its own seed. Close `envs` afterwards."""
 
-    def __init__(self, policy: Policy, options: EnvOptions, episodes: int) -> None:
-        model = policy.model
+    def __init__(self, entrant: Entrant, options: EnvOptions, episodes: int) -> None:
         if len(options.specs()) > 1:
             raise BadInput("A data set is of one env, so a policy of env.tasks cannot be recorded.")
-        if model.architecture.agents:
-            raise BadInput("A data set is of one agent, so a PettingZoo policy cannot be recorded.")
-        self._needs = architecture_in(options, model.architecture, policy.origin)
+        if entrant.needs and entrant.needs.agents:
+            raise BadInput(_OF_ONE_AGENT)
         self._options, self._episodes, self._watched = options, episodes, list[Any]()
         alone = options.isolate is True or not known_traits(options).allow_neighbours()
         few = {"num_envs": 1 if alone else min(episodes, _MOST_ENVS), "workers": 0}
         few["isolate"] = False  # the recording needs each observation as the env gives it
-        history = model.architecture.network.history()
+        history = entrant.history()
         self.envs = make_envs(options.model_copy(update=few), HOST, history, wrap=self._watch)
-        self._model, self._is_single = model, isinstance(self._watched[0], _RawObservations)
+        self._entrant, self._is_single = entrant, isinstance(self._watched[0], _RawObservations)
 
     def spaces(self) -> tuple[gym.Space, gym.Space]:
         """Those of the recorded observations and actions. Raises if the policy does not fit."""
-        require_same_spaces(self.envs, self._needs)
+        require_same_spaces(self.envs, self._entrant.needs)
+        if games_of(self.envs):
+            raise BadInput(_OF_ONE_AGENT)
         env, parts = self._watched[0], self.envs.observations.parts
         if self._is_single:
             return env.observation_space, env.action_space
@@ -83,11 +83,16 @@ class Recorder:
         return replace(known, kwargs=known.kwargs | own.kwargs, max_episode_steps=limit)
 
     def play(
-        self, seeds: Seeds, deterministic: bool, length_cap: int, stop: Callable[[], object]
+        self,
+        seeds: Seeds,
+        deterministic: bool,
+        length_cap: int,
+        stop: Callable[[], object],
+        notify: Notify,
     ) -> Iterator[Episode]:
         """Yield each episode as it ends, until there are enough or `stop` gives a true value."""
         envs, generator = self.envs, seeds.generator("recording noise")
-        acting, head = Acting(self._model.actor, envs, HOST), self._model.actor.head
+        acting = self._entrant.playing(envs, HOST, notify)
         starts = seeds.integers(self._episodes + envs.count, "recording")
         for first in range(0, self._episodes, envs.count):
             acting.forget()
@@ -97,8 +102,7 @@ class Recorder:
             while playing:
                 if stop():
                     return
-                noise = 0.0 if deterministic else head.draw_noise(generator, [envs.count])
-                actions = acting.play(obs, noise)
+                actions = acting.play(obs, list(playing), generator, deterministic)
                 taken = envs.actions.for_envs(as_array(actions))
                 result = envs.step(actions, only=list(playing))
                 obs = result.obs

@@ -68,7 +68,7 @@ def has_nothing_to_do(config: Config, info: Mapping[str, Any], changes: Changes)
     """`info` is the run's run.json. A tracker can be given a run that has finished."""
     for_training = changes.keys() - (_FOR_TRACKERS if config.run.log.to else ())
     goal, best, limit = config.run.eval.stop_at, info["best_evaluation"], config.algo.limit()
-    is_at_its_goal = goal is not None and best is not None and has_reached(best, goal, limit)
+    is_at_its_goal = best is not None and has_reached(best, goal, limit, config.criterion())
     at_its_end = info["step"] >= config.run.steps or is_at_its_goal
     return info["status"] == "finished" and at_its_end and not for_training
 
@@ -129,7 +129,7 @@ def choices_to_keep(info: Mapping[str, Any], changes: Changes) -> dict[str, Any]
 
 def _say_how_it_goes_on(trainer: Trainer, has_checkpoint: bool, terminal: Terminal) -> str | None:
     """Returns the reason, if any rank may not go on exactly."""
-    doubt = trainer.attribute_checksums.doubt
+    doubt = trainer.attribute_checksums.doubt or getattr(trainer.algorithm, "doubt", None)
     own = trainer.collector.inexact or (Inexact(doubt) if doubt else None)
     for inexact in ranks.pooled([own] if own else []):
         how = "not exactly: the envs start new episodes" if inexact.episodes_restarted else _DOUBT
@@ -147,7 +147,7 @@ def _notice_changes(
 ) -> None:
     if "steps" in changes and any(key.endswith(".end") for key, _ in leaves(config.stored())):
         notify("steps has changed, so the schedules are stretched over the new total.")
-    provenance.notice_changes(config.run.env.files(), info["env_files"], notify)
+    provenance.notice_changes(config.files(), info["env_files"], notify)
     provenance.notice_variables(info, notify)
     # A resume may renew a secret. But one that only looks like a secret may change the env.
     for key, (was, now) in changes.items():

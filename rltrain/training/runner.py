@@ -178,7 +178,7 @@ def _start_info(
     info |= dict.fromkeys(["final_evaluation", "best_evaluation", "sampled", "error"])
     if resumed:
         return info | {"resumes": [*previous_info["resumes"], resumed | process]}
-    files = [provenance.source_file(file) for file in config.run.env.files()]
+    files = [provenance.source_file(file) for file in config.files()]
     read = {"env_files": files, "variables": variables_of(config.stored())}
     return info | process | read | {"resumes": []}
 

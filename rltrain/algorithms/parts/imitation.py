@@ -1,15 +1,19 @@
 """How a policy's head stands to recorded actions: their samples, and the loss for missing them."""
 
+import math
 from collections.abc import Iterator
-from typing import cast
+from typing import Annotated, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from rltrain.algorithms.interface import AlgorithmOptions
+from rltrain.config.options import Count, Positive, Share, Switch, Unused
 from rltrain.errors import BadInput
 from rltrain.maths.distributions import Distribution, SideBySide
 from rltrain.maths.losses import squared_error
+from rltrain.maths.schedules import Scheduled
 from rltrain.networks.heads import Bounds, BoxHead, Head, HeadOptions, NestedHead, is_bounded_box
 from rltrain.runtime import ranks
 from rltrain.spaces.actions import Actions, BoxActions
@@ -18,14 +22,31 @@ from rltrain.spaces.nesting import boxes_in, leaves_of
 _EDGE = 1 - 1e-6  # tanh never reaches 1
 _LEAST_STD = 0.1  # less would leave a later online run nothing to explore with
 _STD_RATE = 0.02  # how far each update moves the deviation toward the batch's error
+_FOR_REWARDS = Unused("imitation reads no rewards")
+USUAL_CONTEXT = 16
 
 
-def imitating_head(actions: Actions) -> HeadOptions:
+class ImitationOptions(AlgorithmOptions):
+    """The keys that cloning and distillation share."""
+
+    fixed_keys = (*AlgorithmOptions.fixed_keys, "context_length")
+    handles_memory = True
+
+    gamma: Annotated[Share, _FOR_REWARDS]
+    critic_lr: Annotated[Scheduled | None, _FOR_REWARDS]
+    normalize_reward: Annotated[Switch, _FOR_REWARDS]
+    reward_clip: Annotated[Positive | None, _FOR_REWARDS]
+    reward_scale: Annotated[Positive, _FOR_REWARDS]
+    context_length: Count | None
+
+
+def imitating_head(actions: Actions, squash: bool = True) -> HeadOptions:
     """The head for learning from data. It is squashed where it can be, as SAC's and TD3's are."""
     boxes = boxes_in(actions)
     if not boxes:
         return HeadOptions(kind="categorical")
-    return HeadOptions(kind="squashed_gaussian" if all(map(is_bounded_box, boxes)) else "gaussian")
+    is_squashed = squash and all(map(is_bounded_box, boxes))
+    return HeadOptions(kind="squashed_gaussian" if is_squashed else "gaussian")
 
 
 def samples_of(recorded: np.ndarray, actions: Actions, head: HeadOptions) -> Tensor:
@@ -47,6 +68,18 @@ def samples_of(recorded: np.ndarray, actions: Actions, head: HeadOptions) -> Ten
     if actions.kind == "discrete":
         return columns[0][:, 0]
     return torch.cat(columns, 1)
+
+
+def samples_in(head: Head, actions: Tensor) -> Tensor:
+    """The samples from which `head` comes nearest to these flat env actions, on their device."""
+    if isinstance(head, NestedHead):
+        parts = cast(list[Head], list(head.parts))
+        columns = actions.split([math.prod(part.layout[0]) for part in parts], 1)
+        return torch.cat(list(map(samples_in, parts, columns)), 1)
+    if not isinstance(head, BoxHead):
+        return actions - head.to_env(torch.zeros_like(actions))
+    unit = head.bounds.inverse(actions)
+    return unit.clamp(-_EDGE, _EDGE).atanh() if head.samples_entropy else unit  # if it squashes
 
 
 class Imitation:

@@ -4,22 +4,17 @@ import json
 import os
 import sys
 from collections.abc import Sequence
-from contextlib import ExitStack, chdir, closing, redirect_stdout, suppress
+from contextlib import chdir, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
 
 from rltrain.cli.arguments import read_flags
-from rltrain.cli.policy_envs import PlayOptions
-from rltrain.collecting.acting import Acting
-from rltrain.compile.compiler import Compiler
+from rltrain.cli.policy_envs import Subject
+from rltrain.cli.scoring import ScoringOptions, score
 from rltrain.config.migrations import notices_of_old_rules
-from rltrain.config.options import Count, Positive
 from rltrain.config.secrets import hidden
-from rltrain.data.episodes import Constraint
-from rltrain.envs.cameras import filmed_envs, shown_envs
-from rltrain.envs.spec import EnvContext, EnvOptions, working_in
+from rltrain.envs.spec import EnvOptions, env_name, is_scripted
 from rltrain.errors import BadInput, RunFailure
-from rltrain.policy.trained import Policy
 from rltrain.reports.catalogue import distinct_runs, finished_runs
 from rltrain.reports.text import aligned, counted, printable
 from rltrain.runs import provenance
@@ -28,22 +23,18 @@ from rltrain.runs.labelled import LabelledResult, check_label, result_file, writ
 from rltrain.runs.sampling_gap import sampling_notice
 from rltrain.runs.stored_config import read_stored_config
 from rltrain.runs.terminal import Terminal, format_score, format_scores, further_fields, short_name
-from rltrain.runtime.devices import checked_device, gpu_arithmetic, using_threads
-from rltrain.runtime.stopping import timing_envs
-from rltrain.runtime.transfer import HOST, Replica
 from rltrain.system.console import quoted, show
 from rltrain.system.failures import print_failure
-from rltrain.training.envs import evaluation_envs, require_same_spaces
-from rltrain.training.evaluator import Evaluator, Scores, VideoRecorder, evaluation_starts
-from rltrain.training.offline import architecture_in
-from rltrain.training.sizes import refuse_too_many_envs
+from rltrain.training.evaluator import Scores
 
 HELP = """\
 rltrain eval RUN_OR_SWEEP_OR_POLICY... [KEY=VALUE...] [--json]
 
 Plays episodes with each policy, by default from the starts of its run's final evaluation.
+A controller or `random` plays as the first policy beside it does, or else in the env of env=.
 
   rltrain eval runs/pendulum checkpoint=best episodes=20
+  rltrain eval ./pid.py:control env=Pendulum-v1
   rltrain eval runs/sweep label=heavy env.kwargs.g=12
 
   checkpoint=last      or best
@@ -58,17 +49,14 @@ Plays episodes with each policy, by default from the starts of its run's final e
   render=true          plays in a window
   trust_code=true      lets a lone policy file import the code that it names
   --json               prints one object, or for a sweep or several runs a list"""
-_WATCHED_EPISODES = 5  # in a window they play in real time
 _SCORING = {"checkpoint", "episodes", "deterministic", "seed", "length_cap", "env"}  # of the keys
 
+Named = Path | str  # a run or a policy file, or else the name of a controller or `random`
 
-class EvalCommand(PlayOptions):
+
+class EvalCommand(ScoringOptions):
     label: str | None = None
-    episodes: Count | None = None
-    device: str = "cpu"
     video: bool | str = False
-    video_seconds: Positive | None = None
-    render: bool = False
 
 
 def main(words: Sequence[str]) -> int:
@@ -79,7 +67,7 @@ def main(words: Sequence[str]) -> int:
     _check_keys(policies, command, terminal)
     with redirect_stdout(sys.stderr):  # an env's prints are not results
         if is_one:
-            rows = [_evaluate(policies[0], command, terminal)]
+            rows = [_evaluate(policies[0], policies, command, terminal)]
         else:
             rows = _evaluate_each(policies, command, terminal)
     if flags.json:
@@ -92,10 +80,12 @@ def main(words: Sequence[str]) -> int:
     return 0 if len(rows) == len(policies) else 1
 
 
-def _read_words(words: Sequence[str], terminal: Terminal) -> tuple[list[Path], EvalCommand]:
+def _read_words(words: Sequence[str], terminal: Terminal) -> tuple[list[Named], EvalCommand]:
     """A job's folder, such as `seed=1`, looks like a key. The first word is always a path."""
     if not words or (_is_key(words[0]) and not os.path.lexists(words[0])):
-        raise BadInput("Name a run's folder or a policy file: rltrain eval RUN_OR_POLICY")
+        raise BadInput(
+            "Name a run's folder, a policy file or a controller: rltrain eval RUN_OR_POLICY"
+        )
     paths, overrides = [words[0]], list[str]()
     for word in words[1:]:
         exists = os.path.lexists(Path(word).expanduser())
@@ -106,7 +96,7 @@ def _read_words(words: Sequence[str], terminal: Terminal) -> tuple[list[Path], E
     labels = [word for word in overrides if word.startswith("label=")]  # text, even label=3
     others = [word for word in overrides if word not in labels]
     command = EvalCommand.read(others, **dict(word.split("=", 1) for word in labels))
-    return [Path(path).expanduser() for path in paths], command
+    return [x if is_scripted(x) else Path(x).expanduser() for x in paths], command
 
 
 def _is_key(word: str) -> bool:
@@ -114,16 +104,21 @@ def _is_key(word: str) -> bool:
     return bool(equals) and key.partition(".")[0] in EvalCommand.model_fields
 
 
-def _holds_runs(path: Path) -> bool:
+def _holds_runs(path: Named) -> bool:
     """Whether it is a folder to search, such as a sweep's, and not one policy's own."""
+    if isinstance(path, str):
+        return False
     is_own = any(os.path.lexists(path / name) for name in ("last.pt", "best.pt"))
     return not (is_own or RunFolder(path).holds_run()) and path.is_dir()
 
 
-def _policies_in(paths: list[Path], terminal: Terminal) -> list[Path]:
+def _policies_in(paths: list[Named], terminal: Terminal) -> list[Named]:
     """A run that is named counts in any state. Of those that are found, the finished ones do."""
-    policies: dict[Path, Path] = {}
+    policies: dict[Named, Named] = {}
     for path in paths:
+        if isinstance(path, str):
+            policies[path] = path
+            continue
         if not path.exists():
             raise BadInput(f"{path} does not exist. Give a run's folder or a policy file.")
         found = [path]
@@ -136,24 +131,32 @@ def _policies_in(paths: list[Path], terminal: Terminal) -> list[Path]:
     return list(policies.values())
 
 
-def _check_keys(policies: list[Path], command: EvalCommand, terminal: Terminal) -> None:
+def _check_keys(policies: list[Named], command: EvalCommand, terminal: Terminal) -> None:
     """Refuse before the first episode what would lose a result after the last."""
     if len(policies) > 1 and isinstance(command.video, str):
         raise BadInput(f"Each policy would overwrite {command.video}. Use video=true.")
+    paths = [path for path in policies if isinstance(path, Path)]
+    if not paths:
+        command.refuse_keys_for_policies(list(map(str, policies)))
     if command.label is None:
         return
     check_label(command.label)
-    for path in filter(Path.exists, policies):
+    if len(paths) < len(policies):
+        raise BadInput(
+            "label= keeps a result in a run's folder, which a controller lacks. Leave it out here, "
+            "and name it in rltrain compare with baselines=."
+        )
+    for path in filter(Path.exists, paths):
         if not RunFolder(path).holds_run():
             raise BadInput(f"label= keeps a result in a run's folder, but {path} is not one.")
         if not os.access(path, os.W_OK):
             raise BadInput(f"Cannot write to {path}. Copy the run, or leave label= out.")
-    if earlier := sum(result_file(path, command.label).exists() for path in policies):
+    if earlier := sum(result_file(path, command.label).exists() for path in paths):
         terminal.notify(f"This replaces the result {command.label} of {counted(earlier, 'run')}.")
 
 
 def _evaluate_each(
-    policies: list[Path], command: EvalCommand, terminal: Terminal
+    policies: list[Named], command: EvalCommand, terminal: Terminal
 ) -> list[dict[str, Any]]:
     """A row for each policy that could be scored. One that cannot does not stop the others."""
     rows, refusals = [], 0
@@ -161,7 +164,7 @@ def _evaluate_each(
         terminal.say(printable(f"{number} of {len(policies)}: {path}"))
         try:
             with chdir(Path.cwd()):  # an env may change it
-                rows.append({"dir": str(path), **_evaluate(path, command, terminal)})
+                rows.append({"dir": str(path), **_evaluate(path, policies, command, terminal)})
         except (BadInput, RunFailure) as error:
             refusals += isinstance(error, BadInput)
             print_failure(error)
@@ -181,75 +184,37 @@ def _table(rows: list[dict[str, Any]]) -> str:
     return aligned([header, *cells], numeric=header[1:])
 
 
-def _evaluate(path: Path, command: EvalCommand, terminal: Terminal) -> Scores:
+def _evaluate(path: Named, others: list[Named], command: EvalCommand, terminal: Terminal) -> Scores:
+    """A controller plays as the first policy among `others` does."""
+    if isinstance(path, Path):
+        return _evaluate_policy(path, command.policy_subject(path), command, terminal)
+    beside = next((command.policy_subject(x) for x in others if isinstance(x, Path)), None)
+    video = _video_path(Path(f"{env_name(path)}.mp4"), command)
+    return score(command.subject(path, beside), command, terminal, video)
+
+
+def _evaluate_policy(
+    path: Path, subject: Subject, command: EvalCommand, terminal: Terminal
+) -> Scores:
     """The scores of a run or a policy file. With a label, the run keeps them."""
-    (policy, env), folder = command.load(path), RunFolder(path)
+    folder, step = RunFolder(path), subject.origin["step"]
     info = folder.read_info() if folder.holds_run() else {}
     recorded = info.get("env_files", [])
     provenance.notice_changes([Path(file["path"]) for file in recorded], recorded, terminal.notify)
     provenance.notice_variables(info, terminal.notify)
-    for notice in notices_of_old_rules(_config_of(folder, env)):
+    for notice in notices_of_old_rules(_config_of(folder, subject.env)):
         terminal.notify(notice)
-    scores = _play(policy, env, _video_path(path, command), command, terminal)
-    is_as_trained = not command.env and policy.origin["step"] == info.get("step")
+    scores = score(subject, command, terminal, _video_path(path, command))
+    is_as_trained = not command.env and step == info.get("step")
     gap = sampling_notice(info.get("sampled"), scores)
-    _, deterministic, _ = command.with_defaults(policy)
+    _, deterministic, _ = command.with_defaults(subject.origin)
     if gap and is_as_trained and deterministic:
         terminal.notify(f"{gap} To score {path} as it samples, add deterministic=false.")
     if command.label:
         settings = command.model_dump(include=_SCORING, exclude_defaults=True)
-        settings = hidden(settings, told_apart=True)
-        result = LabelledResult(policy.origin["step"], info["step"], settings, scores)
+        result = LabelledResult(step, info["step"], hidden(settings, told_apart=True), scores)
         write_result(folder.path, command.label, result)
     return scores
-
-
-def _play(
-    policy: Policy, env: EnvOptions, video: Path | None, command: EvalCommand, terminal: Terminal
-) -> Scores:
-    origin = policy.origin
-    architecture = architecture_in(env, policy.model.architecture, origin)
-    device = checked_device("device", "cpu" if command.device == "auto" else command.device)
-    seeds, deterministic, cap = command.with_defaults(policy)
-    episodes = command.episodes or (_WATCHED_EPISODES if command.render else 100)
-    refuse_too_many_envs(env, min(env.num_envs, episodes))
-    with ExitStack() as cleanup:
-        if video and env.workdir not in (None, str(Path.cwd())):
-            video = video.absolute()
-        cleanup.enter_context(working_in(env.workdir, terminal.notify))
-        starts = evaluation_starts(seeds, env.num_envs + len(env.tasks), final=True)
-        cleanup.enter_context(using_threads(1))
-        cleanup.enter_context(timing_envs(env.timeout))
-        if device.type == "cuda":
-            cleanup.enter_context(gpu_arithmetic("fp32"))
-        actor = Replica(policy.model.actor, HOST, device).module
-        seeds.seed_globals()
-        if video:
-            _check_writable(video)
-            filmed, cameras = filmed_envs(env, architecture.network.history(), starts)
-            with closing(filmed):
-                require_same_spaces(filmed, architecture)
-                playing = actor, device, seeds, deterministic, command.video_seconds or 60
-                for file in VideoRecorder(filmed, cameras, *playing).film(video, final=True):
-                    terminal.say(f"Wrote {file}")
-            seeds.seed_globals()
-        if command.render:
-            envs = shown_envs(env, architecture.network.history(), starts)
-            cleanup.callback(envs.close)
-            require_same_spaces(envs, architecture)
-        else:
-            context = EnvContext(starts, needs_cost=bool(origin["constraint"]))
-            envs = evaluation_envs(
-                env, episodes, architecture, device, cleanup, terminal.notify, context
-            )
-        scoring = deterministic, cap, origin["constraint"] and Constraint(**origin["constraint"])
-        acting = Acting(actor, envs, device)
-        if origin.get("compiled"):  # so that it rounds as the run's own evaluations did
-            acting.add_play_to(compiler := Compiler())
-            compiler.compile_or_say_why("Evaluating", terminal.notify)
-        evaluator = Evaluator(envs, acting, seeds, *scoring, terminal.notify)
-        with terminal.evaluating("evaluating") as evaluator.on_progress:
-            return evaluator.evaluate(episodes, final=True)
 
 
 def _config_of(folder: RunFolder, env: EnvOptions) -> dict[str, Any]:
@@ -258,12 +223,6 @@ def _config_of(folder: RunFolder, env: EnvOptions) -> dict[str, Any]:
         if folder.holds_run() and (stored := read_stored_config(folder)):
             return stored
     return {"env": env.model_dump()}
-
-
-def _check_writable(path: Path) -> None:
-    nearest = next(folder for folder in path.absolute().parents if folder.exists())
-    if path.is_dir() or not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-        raise BadInput(f"Cannot write {path}. Name another file: video=FILE.mp4")
 
 
 def _video_path(source: Path, command: EvalCommand) -> Path | None:

@@ -10,7 +10,7 @@ from rltrain.cli.arguments import read_flags
 from rltrain.cli.policy_envs import PlayOptions
 from rltrain.config.options import Count
 from rltrain.datasets.writing import Writer, new_folder
-from rltrain.envs.spec import working_in
+from rltrain.envs.spec import env_name, working_in
 from rltrain.errors import NO_ROOM, BadInput, RunFailure
 from rltrain.runs.terminal import Terminal, format_score
 from rltrain.runtime.devices import using_threads
@@ -21,9 +21,11 @@ from rltrain.training.record import Recorder
 HELP = """\
 rltrain record RUN_OR_POLICY out=FOLDER [KEY=VALUE...]
 
-Writes a policy's episodes as a Minari data set, for data=FOLDER in a training command.
+Writes the episodes of a policy, a controller or `random` as a Minari data set, for data=FOLDER in
+a training command.
 
   rltrain record runs/pendulum out=data/expert episodes=50
+  rltrain record ./pid.py:control out=data/pid env=Pendulum-v1
 
   out=FOLDER           a new folder
   checkpoint=last      or best
@@ -47,9 +49,10 @@ def main(words: Sequence[str]) -> int:
     if len(given) < 2:
         raise BadInput("Name a policy and a new folder: rltrain record RUN_OR_POLICY out=data/mine")
     command = RecordCommand.read(given[1:])
+    command.refuse_keys_for_policies(given[:1])
     out, stops = Path(command.out).expanduser(), StopRequests(None)
     with redirect_stdout(sys.stderr), stops.catching_signals(), using_threads(1):
-        returns, steps = _record(Path(given[0]).expanduser(), out, command, stops)
+        returns, steps = _record(given[0], out, command, stops)
     stop = stops.poll() if len(returns) < command.episodes else None
     if stop:
         show(f"Stopped by {stop.reason}, after {len(returns)} of {command.episodes} episodes.")
@@ -61,21 +64,24 @@ def main(words: Sequence[str]) -> int:
 
 
 def _record(
-    source: Path, out: Path, command: RecordCommand, stops: StopRequests
+    name: str, out: Path, command: RecordCommand, stops: StopRequests
 ) -> tuple[list[float], int]:
     """Record, and give the episodes' returns and the number of steps."""
-    (policy, env), terminal = command.load(source), Terminal()
-    seeds, deterministic, cap = command.with_defaults(policy)
+    subject, terminal = command.subject(name), Terminal()
+    entrant, env = subject.entrant, subject.env
+    seeds, deterministic, cap = command.with_defaults(subject.origin)
+    acted = f"rltrain with {env_name(name)}"  # without its path, since a data set is passed on
+    if entrant.model:
+        acted = f"rltrain policy of step {subject.origin['step']}, {deterministic=}"
     returns, steps = list[float](), 0
     seeds.seed_globals()
     place = out.absolute()
     with _full_disk(out, returns), new_folder(place), working_in(env.workdir, terminal.notify):
-        recorder = Recorder(policy, env, command.episodes)
+        recorder = Recorder(entrant, env, command.episodes)
         with closing(recorder.envs), stops.hangs.timing(env.timeout):
-            acted = f"rltrain policy of step {policy.origin['step']}, {deterministic=}"
             writer = Writer(place, *recorder.spaces(), recorder.spec(), acted)
             stops.watch(place / "stop")  # from here on, a signal waits until an episode is written
-            for episode in recorder.play(seeds, deterministic, cap, stops.poll):
+            for episode in recorder.play(seeds, deterministic, cap, stops.poll, terminal.notify):
                 writer.add(episode)
                 returns.append(sum(episode.rewards))
                 steps += len(episode.rewards)

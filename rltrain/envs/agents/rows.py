@@ -78,10 +78,7 @@ class AgentEnvs:
 
     def step(self, actions: Any, only: Sequence[int] | None = None) -> StepResult:
         """Make the learners' moves, and all others up to their next."""
-        result, games = self._result, np.ones(self.games, bool)
-        if only is not None:  # an episode that ended before the learner's first move comes first
-            games = np.isin(np.arange(self.games), [g for g in only if g not in self._ended])
-        present = (self._seat_of >= 0) & self.seats.acts[self._seat_of] & games.repeat(self._width)
+        result, games, present = self._result, self._stepping(only), self.rows_to_move(only)
         rows = np.flatnonzero(present)
         seats = self._seat_of[rows]
         self._moves[seats] = np.reshape(actions, (self.count, -1))[rows]
@@ -109,6 +106,11 @@ class AgentEnvs:
         self._show()
         return result
 
+    def rows_to_move(self, only: Sequence[int] | None) -> np.ndarray:
+        """Whether the coming `step` reads each row's action."""
+        has_the_move = (self._seat_of >= 0) & self.seats.acts[self._seat_of]
+        return has_the_move & self._stepping(only).repeat(self._width)
+
     def advance(self, progress: float) -> None:
         """Move the schedule, for the episodes that start from now."""
         self._envs.core.advance(progress)
@@ -116,7 +118,8 @@ class AgentEnvs:
     def rewind(self) -> None:
         """Start the line-ups from the first again."""
         self._started = 0
-        self._envs.core.rewind()
+        for part in (self._envs.core, self.teammate, self.opponent):
+            part.rewind()
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -157,6 +160,12 @@ class AgentEnvs:
 
     def close(self) -> None:
         self._envs.close()
+
+    def _stepping(self, only: Sequence[int] | None) -> np.ndarray:
+        if only is None:
+            return np.ones(self.games, bool)
+        # An episode that ended before the learner's first move comes first.
+        return np.isin(np.arange(self.games), [game for game in only if game not in self._ended])
 
     def _play(self, games: np.ndarray, goes_on: bool) -> None:
         """Move in `games` until a learner is to move. With `goes_on`, on into a new episode."""

@@ -10,6 +10,7 @@ from rltrain.errors import BadInput, suggest
 from rltrain.spaces.actions import Actions
 from rltrain.spaces.agents import Roster
 from rltrain.spaces.observations import MASK, Arrays
+from rltrain.spaces.raw import uniform_actions
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ def _teams(roster: Roster, options: EnvOptions) -> list[list[int]]:
         if options.learners:
             raise BadInput(
                 "env.learners needs someone to play the other agents. Add env.opponent=random, "
-                "or name a run there."
+                "or name a run or a controller there."
             )
         return [list(range(len(roster.agents)))]
     if not options.learners:
@@ -64,7 +65,7 @@ def _teams(roster: Roster, options: EnvOptions) -> list[list[int]]:
     if options.opponent == SELF:
         raise BadInput(
             "With env.learners, a past self would play seats that it has never learned. Leave "
-            "env.learners out, or set env.opponent to random or a run."
+            "env.learners out, or set env.opponent to random, a run or a controller."
         )
     return [team]
 
@@ -88,9 +89,9 @@ def _checked(teams: list[list[int]], roster: Roster) -> list[list[int]]:
 
 
 class Player:
-    """Plays at random. A subclass plays a policy.
+    """Plays at random. One subclass plays a policy, and another a user's controller.
 
-    A seat is one agent of one game: `game * agents + agent`.
+    A seat is one agent of one game: `game * agents + agent`. An env of one agent is one seat.
     """
 
     def __init__(self, actions: Actions) -> None:
@@ -99,12 +100,15 @@ class Player:
     def begin(self, game: int, generator: np.random.Generator) -> None:
         """Hear that `game` starts an episode."""
 
+    def rewind(self) -> None:
+        """Forget the episodes so far, so that one evaluation does not change the next."""
+
     def act(
         self, seats: np.ndarray, obs: Arrays, rewards: np.ndarray, generator: np.random.Generator
     ) -> np.ndarray:
         """The actions for `seats`. `obs` and `rewards` have a row for every seat there is."""
         mask = obs[MASK][seats] if MASK in obs else None
-        return self._actions.random(generator, len(seats), mask)
+        return uniform_actions(self._actions, generator, len(seats), mask)
 
     def finish(self, game: int, score: float) -> dict[str, float]:
         """Hear the learners' score in `game`, from 0 to 1. Returns columns for the episode."""

@@ -16,7 +16,7 @@ from rltrain.config.nesting import is_under
 from rltrain.config.options import Count, Natural, Options, parse
 from rltrain.errors import BadInput, suggest
 from rltrain.reports.catalogue import StoredRun, find_runs
-from rltrain.reports.metrics import Metric, find_metric
+from rltrain.reports.metrics import OF_TRAINING, Metric, find_metric
 from rltrain.runs.csv_files import find_columns, number, read_cells, read_columns
 from rltrain.runs.settings import learning_settings, spelled
 from rltrain.runs.terminal import short_name
@@ -27,7 +27,7 @@ SEARCH_VERSION = 2  # of the `search` entry of sweep.json, and of the journal's 
 _SWEEPERS_DEFAULTS = {"trials": 20, "prune": False, "reruns": 0}  # of -m hydra/sweeper=optuna
 _BUILT_IN = (
     *("return", "success", "cost", "length", "discounted_cost", "violation"),
-    *("win", "draw", "loss"),
+    *("win", "draw", "loss", "points", "opponent_return"),
 )
 
 
@@ -39,7 +39,7 @@ class TuneOptions(Options):
     """The keys that belong to the search, and not to its runs."""
 
     trials: Count = 40
-    metric: str = "return"
+    metric: str = "return"  # by default the runs' `eval.metric`, with their `eval.better`
     better: Literal["lower", "higher"] | None = None  # by default as for `rltrain compare`
     prune: bool = True
     reruns: Natural = 3  # how many of the best trials run again, beside the default
@@ -160,6 +160,7 @@ class SearchPlan:
         # A slip such as `trails` gets its hint from here too, since no run knows these keys.
         own = (key for key in values if get_close_matches(key, TuneOptions.model_fields, 1, 0.8))
         given |= {key: values[key] for key in own}
+        given = _of_the_evaluations(values.get("eval"), given.get("metric")) | given
         options = parse(TuneOptions, given if self.is_tune else _SWEEPERS_DEFAULTS | given)
         if "rerun_seeds" in given and not options.reruns:
             raise BadInput("rerun_seeds has no effect with reruns=0. Remove it, or set reruns=3.")
@@ -187,6 +188,16 @@ class SearchPlan:
             )
             return False
         return True
+
+
+def _of_the_evaluations(section: Any, metric: Any) -> dict[str, Any]:
+    """`eval.metric` and `eval.better` as a search's keys, unless that has another `metric`."""
+    own = section.get("metric") if isinstance(section, dict) else None
+    if not isinstance(own, str) or short_name(str(metric or own)) != short_name(own):
+        return {}
+    # Without its ending, such a name would mean the training episodes.
+    name = f"{own}_mean" if own in OF_TRAINING else own
+    return {"metric": name, "better": section.get("better")}
 
 
 def refuse_changes(stored: dict[str, Any], now: dict[str, Any]) -> None:
