@@ -36,6 +36,7 @@ class StoredRun:
     env: str = ""
     seed: int | None = None
     label: str | None = None
+    is_baseline: bool = False  # it stands for a baseline, played as the run at `path` was
 
     def final(self, name: str) -> float | None:
         """A field of the final evaluation."""

@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,20 @@ _WORDS = ("group", "lead", "within limit")  # the other columns hold numbers
 _COMMON_FIELDS = ("length_mean", "cost_mean", "discounted_cost_mean", "violation_rate")
 
 
+@dataclass(frozen=True)
+class Difference:
+    """A group's score minus a baseline's, seed by seed."""
+
+    mean: float
+    interval: list[float] | None  # one run gives none
+
+    def __str__(self) -> str:
+        mean, *bounds = (
+            f"{'+' * (x > 0)}{format_score(x)}" for x in (self.mean, *(self.interval or ()))
+        )
+        return f"{mean} ({' to '.join(bounds)})" if bounds else mean
+
+
 @dataclass
 class Standing:
     """A row of the table."""
@@ -49,6 +63,7 @@ class Standing:
     means: dict[str, float]  # over the runs, of each further field of their evaluations
     leader_wins: float | None = None  # the leader has neither of these
     verdict: Verdict | None = None
+    differences: dict[str, Difference] = field(default_factory=dict)  # by the baseline's name
 
     @property
     def cost(self) -> float | None:
@@ -70,14 +85,9 @@ def rank(groups: Sequence[Group], metric: Metric, notify: Notify) -> Ranking:
     ranking: Ranking = {}
     for group in sorted(groups, key=lambda g: (natural_order(g.env), natural_order(g.label))):
         if scored := _scored_runs(group, metric, notify):
-            ranking.setdefault(group.env, []).append(_standing(group, scored, metric))
-    sign = -1 if metric.lower_leads else 1
+            ranking.setdefault(group.env, []).append(standing_of(group, scored, metric))
     for standings in ranking.values():
-        standings.sort(key=lambda standing: -sign * standing.mean)
-        leader = [sign * score for score in standings[0].scores]
-        for other in standings[1:]:
-            scores = [sign * score for score in other.scores]
-            other.leader_wins, other.verdict = mann_whitney(leader, scores)
+        put_in_order(standings, metric)
         for standing in standings:
             _notice_cost(standing, metric.cost(), notify)
             _notice_sampling(standing, metric, notify)
@@ -86,6 +96,16 @@ def rank(groups: Sequence[Group], metric: Metric, notify: Notify) -> Ranking:
             _notice_unlike_results(runs, metric.label, notify)
     _notice_few_seeds([each for standings in ranking.values() for each in standings], notify)
     return ranking
+
+
+def put_in_order(standings: list[Standing], metric: Metric) -> None:
+    """Sort one env's standings with the leader first, and test the others against it."""
+    sign = -1 if metric.lower_leads else 1
+    standings.sort(key=lambda standing: -sign * standing.mean)
+    leader = [sign * score for score in standings[0].scores]
+    for other in standings[1:]:
+        scores = [sign * score for score in other.scores]
+        other.leader_wins, other.verdict = mann_whitney(leader, scores)
 
 
 def _scored_runs(group: Group, metric: Metric, notify: Notify) -> list[tuple[StoredRun, float]]:
@@ -110,7 +130,7 @@ def _scored_runs(group: Group, metric: Metric, notify: Notify) -> list[tuple[Sto
     return sorted(by_seed.values(), key=lambda scored: scored[0].seed or 0)
 
 
-def _standing(group: Group, scored: list[tuple[StoredRun, float]], metric: Metric) -> Standing:
+def standing_of(group: Group, scored: list[tuple[StoredRun, float]], metric: Metric) -> Standing:
     runs, scores = [run for run, _ in scored], [score for _, score in scored]
     return Standing(
         group=group,
@@ -126,10 +146,10 @@ def _standing(group: Group, scored: list[tuple[StoredRun, float]], metric: Metri
 def _means(runs: list[StoredRun], metric: Metric) -> dict[str, float]:
     values: dict[str, list[float]] = {}
     for scores in map(metric.evaluation, runs):
-        for field in further_fields(scores):
-            if (value := finite(scores[field])) is not None:
-                values.setdefault(field, []).append(value)
-    return {field: statistics.mean(own) for field, own in values.items()}
+        for name in further_fields(scores):
+            if (value := finite(scores[name])) is not None:
+                values.setdefault(name, []).append(value)
+    return {name: statistics.mean(own) for name, own in values.items()}
 
 
 def _notice_sampling(standing: Standing, metric: Metric, notify: Notify) -> None:
@@ -196,8 +216,7 @@ def as_data(ranking: Ranking, metric: Metric) -> list[dict[str, Any]]:
             "runs": len(standing.runs),
             "mean": standing.mean,
             "iqm": standing.iqm,
-            "ci_low": standing.interval[0] if standing.interval else None,
-            "ci_high": standing.interval[1] if standing.interval else None,
+            **_bounds(standing.interval),
             "leader": standing is standings[0],
             "leader_wins": standing.leader_wins,
             "lead": standing.verdict,
@@ -205,15 +224,28 @@ def as_data(ranking: Ranking, metric: Metric) -> list[dict[str, Any]]:
             "cost_limit": standing.group.cost_limit,
             "over_limit": standing.over_limit,
             "violation_rate": standing.means.get("violation_rate"),
+            "baseline": standing.group.is_baseline,
+            "differences": {
+                name: {"mean": own.mean, **_bounds(own.interval)}
+                for name, own in standing.differences.items()
+            },
             "evaluation": standing.means,
-            "settings": {"algo": standing.runs[0].algo} | standing.group.differences,
+            "settings": _settings(standing.group),
             "seeds": [run.seed for run in standing.runs],
             "scores": standing.scores,
-            "dirs": [str(run.path) for run in standing.runs],
+            "dirs": [str(run.path) for run in standing.runs if not run.is_baseline],
         }
         for env, standings in ranking.items()
         for standing in standings
     ]
+
+
+def _bounds(interval: list[float] | None) -> dict[str, float | None]:
+    return dict(zip(("ci_low", "ci_high"), interval or (None, None), strict=True))
+
+
+def _settings(group: Group) -> dict[str, str]:
+    return {} if group.is_baseline else {"algo": group.runs[0].algo} | group.differences
 
 
 def as_text(ranking: Ranking, metric: Metric) -> str:
@@ -229,6 +261,8 @@ def write_tables(folder: Path, ranking: Ranking, metric: Metric, notes: list[str
     for entry in as_data(ranking, metric):
         row = {name: value for name, value in entry.items() if not isinstance(value, list)}
         row |= row.pop("evaluation")
+        for name, own in row.pop("differences").items():
+            row |= {f"minus {name}: {key}": value for key, value in own.items()}
         rows.append(row | {"settings": " ".join(map("=".join, row["settings"].items()))})
     write_rows(folder / "table.csv", rows)
 
@@ -248,7 +282,8 @@ def _caption(env: str, metric: Metric) -> str:
 def _cells(standings: list[Standing], metric: Metric) -> tuple[list[list[str]], list[str]]:
     """The header and the rows, and the names of the numeric columns."""
     rows = [_row(standing, metric) for standing in standings]
-    names = dict.fromkeys(name for row in rows for name in row)
+    paired_first = [row for row, own in zip(rows, standings, strict=True) if own.differences] + rows
+    names = dict.fromkeys(name for row in paired_first for name in row)
     columns = [name for name in names if any(row.get(name) for row in rows)]
     cells = [columns, *([row.get(name) or "-" for name in columns] for row in rows)]
     return cells, [name for name in columns if name not in _WORDS]
@@ -263,6 +298,7 @@ def _row(standing: Standing, metric: Metric) -> dict[str, str | None]:
         "mean": format_score(standing.mean),
         "IQM": format_score(standing.iqm),
         "95% interval": " to ".join(bounds),
+        **{f"minus {name}": str(own) for name, own in standing.differences.items()},
         "P(leader wins)": None if wins is None else f"{wins:.2f}",
         "lead": standing.verdict,
         "cost": None if standing.cost is None else format_score(standing.cost),

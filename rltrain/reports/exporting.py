@@ -6,7 +6,7 @@ import io
 import json
 import logging
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -19,11 +19,11 @@ from torch.export import ExportedProgram
 from rltrain.errors import BadInput, RunFailure, import_extra
 from rltrain.networks.actor_critic import Model
 from rltrain.policy.trained import Policy
+from rltrain.reports.export_outputs import Port, Probabilities, Value, port_name
 from rltrain.runtime.storage import replacing, stamp
 from rltrain.spaces.nesting import leaves_of
-from rltrain.spaces.observations import MASK, PREVIOUS_REWARD, TASK, Part
+from rltrain.spaces.observations import MASK, PREVIOUS_REWARD, STATE, TASK, Part
 
-Port = tuple[list[int], str]  # an input or output of the file: one row's shape, and the dtype
 Inputs = dict[str, np.ndarray]
 Runtime = Callable[[Inputs], list[np.ndarray]]  # runs the exported file
 
@@ -34,11 +34,18 @@ _BATCHES, _STEPS, _TOLERANCE = (1, 2, 13), 8, 1e-3
 class ExportedPolicy(nn.Module):
     """What an exported file computes. `inputs` and `outputs` list its ports, in order."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, wanted: Sequence[str] = ("action",)) -> None:
+        """`wanted` has any of `action`, `probabilities` and `value`."""
         super().__init__()
         self.deployed = copy.deepcopy(model.deployed()).requires_grad_(False)
-        self.memory_size, actions = self.deployed.memory_size, model.architecture.actions
-        parts = model.architecture.observations.for_actor().parts
+        self.wanted, actions = wanted, model.architecture.actions
+        self.probabilities = Probabilities(model.actor) if "probabilities" in wanted else None
+        self.value = Value(model) if "value" in wanted else None
+        # Any memory of the critic's comes first.
+        self._critic_memory = self.value.carry_size if self.value else 0
+        self.memory_size = self._critic_memory + self.deployed.memory_size
+        observations = model.architecture.observations
+        parts = (observations if self.value else observations.for_actor()).parts
         # The env's own parts, by their input's name. That of a plain observation is `obs`.
         self.parts = {
             f"obs.{key}" if part.path else "obs": part
@@ -46,17 +53,21 @@ class ExportedPolicy(nn.Module):
             if part.path is not None and key != MASK
         }
         self.inputs: dict[str, Port] = {n: (p.shape, p.dtype) for n, p in self.parts.items()}
-        self.leaves = {
-            ".".join(map(str, ["action", *leaf.path])): leaf for leaf in leaves_of(actions)
+        self.leaves = {port_name("action", leaf): leaf for leaf in leaves_of(actions)}
+        ports: dict[str, dict[str, Port]] = {
+            "action": {name: (x.shape, x.actions.dtype) for name, x in self.leaves.items()},
+            "probabilities": self.probabilities.ports if self.probabilities else {},
+            "value": {"value": ([], "float32")},
         }
-        self.outputs: dict[str, Port] = {
-            name: (leaf.shape, leaf.actions.dtype) for name, leaf in self.leaves.items()
-        }
+        self.outputs = {name: port for kind in wanted for name, port in ports[kind].items()}
         if self.memory_size:
             self.inputs["memory"] = self.outputs["next_memory"] = [self.memory_size], "float32"
         for name, key in {"reward": PREVIOUS_REWARD, "task": TASK, "action_mask": MASK}.items():
             if key in parts:
                 self.inputs[name] = parts[key].shape, parts[key].dtype
+        # A game's state(), for a central critic.
+        self.states = {key[1:]: part for key, part in parts.items() if key.startswith(STATE)}
+        self.inputs |= {name: (part.shape, part.dtype) for name, part in self.states.items()}
         roster = model.architecture.agents
         self.agents = roster.agents if roster else []
         self.role_masks: Tensor | None = None  # each task's actions, where the env masks no others
@@ -76,9 +87,14 @@ class ExportedPolicy(nn.Module):
         reward: Tensor | None = None,
         task: Tensor | None = None,
         action_mask: Tensor | None = None,
+        state: Tensor | Mapping[str, Tensor] | None = None,
     ) -> Tensor | tuple[Tensor, ...]:
-        """The deterministic env actions and, for a policy with memory, the next memory."""
+        """A tensor for each of `outputs`. The action is the deterministic one."""
         parts = dict(obs) if isinstance(obs, Mapping) else {"obs": obs}
+        if isinstance(state, Mapping):
+            parts |= {f"{STATE}.{key}": x for key, x in state.items()}
+        elif state is not None:
+            parts[STATE] = state
         if self.role_masks is not None:
             action_mask = self.role_masks[task]
         parts |= {key: x for key, x in {TASK: task, MASK: action_mask}.items() if x is not None}
@@ -86,35 +102,57 @@ class ExportedPolicy(nn.Module):
         if memory is None:
             memory = like.new_zeros((like.shape[0], 0), dtype=torch.float32)
         no_noise = memory.new_zeros((like.shape[0], self.deployed.actor.head.size))
-        action, memory = self.deployed(parts, memory, reward, no_noise)
+        critic_memory, memory = memory[:, : self._critic_memory], memory[:, self._critic_memory :]
+        action, next_memory = self.deployed(parts, memory, reward, no_noise)
         if self.role_bounds is not None:
             action = action.clamp(*self.role_bounds[task].unbind(1))
-        results = [
-            leaf.cut_from(action).to(getattr(torch, leaf.actions.dtype))
-            for leaf in self.leaves.values()
-        ]
-        results += [memory] if self.memory_size else []
-        return tuple(results) if len(results) > 1 else results[0]
+        results = {
+            "action": [
+                leaf.cut_from(action).to(getattr(torch, leaf.actions.dtype))
+                for leaf in self.leaves.values()
+            ]
+        }
+        if self.probabilities or self.value:
+            actor, seen = self.deployed.actor, self.deployed.with_history(parts, memory, reward)
+            features, _ = actor.see(seen, memory[:, : self.deployed.carry_size])
+        if self.probabilities:
+            distribution = actor.head(features, seen.get(MASK))
+            results["probabilities"] = self.probabilities(actor.head, distribution)
+        if self.value:
+            value, carry = self.value(actor.normalizer(seen), features, action, critic_memory)
+            results["value"] = [value]
+            next_memory = torch.cat([carry, next_memory], 1) if self._critic_memory else next_memory
+        outputs = [x for kind in self.wanted for x in results[kind]]
+        outputs += [next_memory] if self.memory_size else []
+        return tuple(outputs) if len(outputs) > 1 else outputs[0]
 
     def arguments(self, inputs: Mapping[str, np.ndarray]) -> dict[str, Any]:
         """`forward`'s arguments, from an array for each of `self.inputs`."""
-        tensors = {name: torch.from_numpy(inputs[name]) for name in self.inputs}
-        if "obs" in tensors:
-            return tensors
-        obs = {name.removeprefix("obs."): tensors.pop(name) for name in self.parts}
-        return {"obs": obs, **tensors}
+        arguments: dict[str, Any] = {}
+        for name in self.inputs:
+            whole, has_parts, key = name.partition(".")
+            tensor = torch.from_numpy(inputs[name])
+            arguments[whole] = arguments.get(whole, {}) | {key: tensor} if has_parts else tensor
+        return arguments
+
+    def metadata(self) -> dict[str, Any]:
+        """What the file says of itself."""
+        recipes = self.probabilities and self.probabilities.recipes
+        return stamp("export") | ({"sampling": recipes} if recipes else {})
 
 
-def export(policy: Policy, path: Path) -> ExportedPolicy:
+def export(policy: Policy, path: Path, wanted: Sequence[str] = ("action",)) -> ExportedPolicy:
     """Write the policy in the format of the path's suffix, if the result acts as it does."""
     if path.suffix == ".onnx":
         _onnxruntime()  # a missing extra is bad input, and no failure of torch
-    model = ExportedPolicy(policy.model).eval()
+    model = ExportedPolicy(policy.model, wanted).eval()
     write = _write_onnx if path.suffix == ".onnx" else _write_pt2
     example = _random_inputs(policy, model, np.random.default_rng(0), _EXAMPLE_ROWS)
     with _quiet():
         try:
             contents, runtime = write(model, _traced(model, example))
+        except BadInput:
+            raise
         except Exception as error:
             cause = str(error.__cause__ or error).strip().splitlines()[0]
             raise RunFailure(f"torch cannot export this policy as {path.suffix}: {cause}") from None
@@ -150,7 +188,8 @@ def _write_onnx(model: ExportedPolicy, traced: ExportedProgram) -> tuple[bytes, 
         node.metadata_props.clear()  # stack traces, with this machine's paths
     assert graph.inputs[0].shape
     program.rename_axes({str(graph.inputs[0].shape[0]): "batch"})
-    program.model.metadata_props.update({key: str(x) for key, x in stamp("export").items()})
+    for key, value in model.metadata().items():
+        program.model.metadata_props[key] = value if isinstance(value, str) else json.dumps(value)
     contents, onnxruntime = program.model_proto.SerializeToString(), _onnxruntime()
     session = onnxruntime.InferenceSession(contents, providers=["CPUExecutionProvider"])
     return contents, lambda inputs: session.run(None, inputs)
@@ -166,7 +205,7 @@ def _onnxruntime() -> Any:
 
 def _write_pt2(model: ExportedPolicy, traced: ExportedProgram) -> tuple[bytes, Runtime]:
     file = io.BytesIO()
-    torch.export.save(traced, file, extra_files={"rltrain.json": json.dumps(stamp("export"))})
+    torch.export.save(traced, file, extra_files={"rltrain.json": json.dumps(model.metadata())})
     loaded = torch.export.load(io.BytesIO(file.getvalue())).module()
 
     def run(inputs: Inputs) -> list[np.ndarray]:
@@ -197,7 +236,8 @@ def _check_against(policy: Policy, model: ExportedPolicy, runtime: Runtime) -> N
         for inputs in steps:
             memory = {"memory": outputs[-1]["next_memory"]} if outputs and model.memory_size else {}
             outputs.append(dict(zip(model.outputs, runtime(inputs | memory), strict=True)))
-        for row in range(rows):
+            differing += _differing_beside_actions(model, inputs | memory, outputs[-1])
+        for row in range(rows if "action" in model.wanted else 0):
             policy.reset()
             actions = [_act(policy, model, inputs, row) for inputs in steps]
             by_leaf = [
@@ -218,6 +258,16 @@ def _check_against(policy: Policy, model: ExportedPolicy, runtime: Runtime) -> N
         )
 
 
+def _differing_beside_actions(model: ExportedPolicy, inputs: Inputs, found: Inputs) -> int:
+    """The rows in which the file's probabilities or values are not those that torch computes."""
+    if not (model.probabilities or model.value):
+        return 0
+    results: Any = ExportedPolicy.forward(model, **model.arguments(inputs))
+    expected = zip(model.outputs, results if len(model.outputs) > 1 else [results], strict=True)
+    rows = [_differing(found[name], x.numpy()) for name, x in expected if name not in model.leaves]
+    return int(np.any(rows, axis=0).sum())
+
+
 def _differing(found: np.ndarray, expected: np.ndarray) -> list[bool]:
     """For each step, whether the two actions differ by more than rounding."""
     tolerance = _TOLERANCE * max(np.abs(expected).max(), 1) if expected.dtype.kind == "f" else 0
@@ -232,9 +282,10 @@ def _random_inputs(
     """A step's inputs, with empty memory. Numbers are as large as those seen in training."""
     architecture = policy.model.architecture
     tasks = generator.integers(architecture.observations.tasks(), size=rows)
-    inputs = {name: _random_part(part, generator, rows) for name, part in model.parts.items()}
-    for name in (name for name, part in model.parts.items() if part.kind == "box"):
-        key = name.removeprefix("obs.")
+    parts = model.parts | model.states
+    inputs = {name: _random_part(part, generator, rows) for name, part in parts.items()}
+    for name in (name for name, part in parts.items() if part.kind == "box"):
+        key = f"@{name}" if name in model.states else name.removeprefix("obs.")
         batch = {key: torch.from_numpy(inputs[name]), TASK: torch.from_numpy(tasks)}
         inputs[name] = policy.model.actor.normalizer.inverse(batch)[key].numpy()
     masks = [

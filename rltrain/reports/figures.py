@@ -1,10 +1,9 @@
 """Draws learning curves and scores: a figure for each env, as PNG and PDF."""
 
-import itertools
 import textwrap
 import warnings
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +17,10 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from rltrain.reports.catalogue import Notify
 from rltrain.reports.comparison import Ranking, Standing
 from rltrain.reports.curves import Curve, has_cost
+from rltrain.reports.looks import assigned, remember, remembered
 from rltrain.reports.metrics import Metric
 from rltrain.reports.statistics import mean_interval
-from rltrain.reports.text import counted, natural_order, printable
+from rltrain.reports.text import counted, printable
 from rltrain.runs.folder import folder_name
 from rltrain.runtime.storage import replacing
 
@@ -29,8 +29,12 @@ from rltrain.runtime.storage import replacing
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#000000")
 _MARKERS = "osD^vPX<>"
 _DASHES = ("-", "--", "-.")
+_LOOKS = len(_COLOURS) * len(_DASHES)
 _REST: dict[str, Any] = {"color": "#BBBBBB", "linewidth": 0.6, "zorder": 1}
 _LIMIT: dict[str, Any] = {"linestyle": ":", "linewidth": 1.3}
+# Baselines are grey, so that they take no group's colour. Their dashes tell them apart.
+_BASELINE: dict[str, Any] = {"color": "#444444", "linewidth": 1.0, "zorder": 1.5}
+_BASELINE_DASHES = ((0, (6, 3)), (0, (2, 2)), (0, (6, 2, 1, 2)), (0, (12, 3)), (0, (3, 6)))
 _MOST_NAMED = 10  # more lines with bands cannot be read
 _SECONDS = {"seconds": 1, "minutes": 60, "hours": 3600}
 _WIDTH = 7.0  # inches: a page's text
@@ -63,6 +67,7 @@ class Plot:
     curves: list[Curve]
     metrics: list[Metric]  # a row of panels for each
     columns: list[str]  # step, time or scores
+    baselines: list[Standing] = field(default_factory=list)  # the best first
 
     def shows_cost(self) -> bool:
         return any(metric == metric.cost() for metric in self.metrics)
@@ -74,7 +79,9 @@ def plan_plots(
     """A plot for each env that has anything to show in `panels`, where `cost` adds a row."""
     columns = [name for name in panels if name != "cost"]
     plots = []
-    for env, standings in ranking.items():
+    for env, ranked in ranking.items():
+        standings = [each for each in ranked if not each.group.is_baseline]
+        baselines = [each for each in ranked if each.group.is_baseline]
         shows_cost = "cost" in panels and any(map(has_cost, standings))
         metrics = list(dict.fromkeys([metric, metric.cost()] if shows_cost else [metric]))
         own = [each for each in curves if each.group.env == env and each.metric in metrics]
@@ -82,16 +89,18 @@ def plan_plots(
             metrics = [each for each in metrics if any(curve.metric == each for curve in own)]
             standings = [each for each in standings if any(c.group is each.group for c in own)]
         if metrics:
-            plots.append(Plot(env, standings, own, metrics, columns))
+            plots.append(Plot(env, standings, own, metrics, columns, baselines))
     return plots
 
 
 def write_figures(folder: Path, plots: list[Plot], notify: Notify) -> list[str]:
     """Write each plot as PNG and PDF. Returns the files' names, without their endings."""
     stems: list[str] = []
+    looks = _looks(plots, remembered(folder))
+    remember(folder, looks)
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        for env, figure in draw_figures(plots):
+        for env, figure in draw_figures(plots, looks):
             stem = f"curves-{folder_name(env)[:60]}"
             stems.append(f"{stem}-{len(stems) + 1}" if stem in stems else stem)
             with replacing(folder / f"{stems[-1]}.png") as file:
@@ -104,14 +113,24 @@ def write_figures(folder: Path, plots: list[Plot], notify: Notify) -> list[str]:
     return stems
 
 
-def draw_figures(plots: list[Plot]) -> Iterator[tuple[str, Figure]]:
-    named = [[each.group.label for each in plot.standings[:_MOST_NAMED]] for plot in plots]
-    everywhere = set(itertools.chain(*named))
-    for plot, labels in zip(plots, named, strict=True):
-        # A group looks the same in every figure, while there are looks enough.
-        shared = len(everywhere) <= len(_COLOURS) * len(_DASHES)
-        order = sorted(everywhere if shared else labels, key=natural_order)
-        yield plot.env, _figure(plot, {label: _style(order.index(label)) for label in labels})
+def draw_figures(
+    plots: list[Plot], known: Mapping[str, int] | None = None
+) -> Iterator[tuple[str, Figure]]:
+    """`known` has the looks that groups have had before."""
+    looks = _looks(plots, known or {})
+    for plot in plots:
+        # If there are more groups than looks, two in one figure may have the same.
+        labels = _named(plot)
+        own = assigned(labels, {label: looks[label] for label in labels}, _LOOKS)
+        yield plot.env, _figure(plot, {label: _style(own[label]) for label in labels})
+
+
+def _named(plot: Plot) -> list[str]:
+    return [each.group.label for each in plot.standings[:_MOST_NAMED]]
+
+
+def _looks(plots: list[Plot], known: Mapping[str, int]) -> dict[str, int]:
+    return assigned({label for plot in plots for label in _named(plot)}, known, _LOOKS)
 
 
 def _style(index: int) -> dict[str, Any]:
@@ -136,6 +155,7 @@ def _figure(plot: Plot, styles: Styles) -> Figure:
                     _draw(axes, curve, _SECONDS[unit] if column == "time" else 1, styles)
             if metric == metric.cost():
                 _draw_limits(axes, plot.standings, styles)
+            _draw_baselines(axes, plot.baselines, metric)
         source = own[0].source if own and plot.columns != ["scores"] else "eval"
         row[0].set_ylabel(_axis_name(metric, source))
     for column, axes in zip(plot.columns, grid[-1], strict=True):
@@ -201,6 +221,19 @@ def _draw(axes: Axes, curve: Curve, unit: float, styles: Styles) -> None:
         axes.fill_between(x, *band, color=style["color"], alpha=alpha, linewidth=0)
 
 
+def _baseline_style(place: int) -> dict[str, Any]:
+    return _BASELINE | {"linestyle": _BASELINE_DASHES[place % len(_BASELINE_DASHES)]}
+
+
+def _draw_baselines(axes: Axes, baselines: list[Standing], metric: Metric) -> None:
+    """A level line at each one's mean, in the band of its interval."""
+    for place, standing in enumerate(baselines):
+        if scores := [x for run in standing.runs if (x := metric.final(run)) is not None]:
+            axes.axhline(float(np.mean(scores)), **_baseline_style(place))
+        if len(scores) > 1:
+            axes.axhspan(*mean_interval(scores), color=_BASELINE["color"], alpha=0.1, linewidth=0)
+
+
 def _draw_limits(axes: Axes, standings: list[Standing], styles: Styles) -> None:
     """A limit has its group's colour, or is grey if groups share it."""
     for limit in {each.group.cost_limit for each in standings}:
@@ -210,12 +243,21 @@ def _draw_limits(axes: Axes, standings: list[Standing], styles: Styles) -> None:
             axes.axhline(limit, color=colour, **_LIMIT)
 
 
+def _gap(standing: Standing, baselines: list[Standing]) -> str:
+    """A group's difference from the best baseline."""
+    names = (each.runs[0].algo for each in baselines)
+    best = next((name for name in names if name in standing.differences), None)
+    return f": {standing.differences[best]} against {best}" if best else ""
+
+
 def _add_legend(figure: Figure, plot: Plot, styles: Styles, width: float) -> int:
     """Returns its height in lines of text."""
     runs = {each.group.label: len(each.runs) for each in plot.standings}
     if plot.columns != ["scores"]:
         runs |= {curve.group.label: curve.points.runs[-1] for curve in reversed(plot.curves)}
-    entries = [(f"{label} (n={runs[label]})", style) for label, style in styles.items()]
+    gaps = {each.group.label: _gap(each, plot.baselines) for each in plot.standings}
+    entries = [(f"{label} (n={runs[label]}){gaps[label]}", x) for label, x in styles.items()]
+    entries += [(x.group.label, _baseline_style(at)) for at, x in enumerate(plot.baselines)]
     if rest := len(runs) - len(styles):
         entries.append((counted(rest, "other group"), _REST))
     has_limit = any(each.group.cost_limit is not None for each in plot.standings)

@@ -34,6 +34,10 @@ class Group:
     def cost_limit(self) -> float | None:
         return self.runs[0].cost_limit
 
+    @property
+    def is_baseline(self) -> bool:
+        return self.runs[0].is_baseline
+
 
 def group_runs(runs: Sequence[StoredRun], notify: Notify) -> list[Group]:
     """Group the runs that have the same env, label and learning settings."""

@@ -8,6 +8,7 @@ from scipy import stats  # type: ignore[import-untyped]
 
 from rltrain.data.episodes import Episode
 from rltrain.maths.ratings import fit_ratings
+from rltrain.reports.statistics import student_interval
 from rltrain.reports.text import aligned
 from rltrain.runs.terminal import format_score
 
@@ -88,20 +89,12 @@ def as_text(pairings: list[Pairing]) -> str:
     return f"{games}\n\n{aligned([['player', 'rating'], *ranked], ['rating'])}"
 
 
-def _mean_and_margin(returns: list[float]) -> tuple[float, float]:
-    """The margin is that of Student's 95% interval. It needs two games."""
-    error = np.std(returns, ddof=1) / len(returns) ** 0.5
-    return float(np.mean(returns)), float(error * stats.t.ppf(0.975, len(returns) - 1))
-
-
 def _return_fields(side: str, returns: list[float]) -> dict[str, Any]:
-    if len(returns) < 2:
-        return {f"{side}_return": next(iter(returns), None), f"{side}_return_interval": None}
-    mean, margin = _mean_and_margin(returns)
-    return {f"{side}_return": mean, f"{side}_return_interval": [mean - margin, mean + margin]}
+    mean = float(np.mean(returns)) if returns else None
+    return {f"{side}_return": mean, f"{side}_return_interval": student_interval(returns)}
 
 
 def _return_text(returns: list[float]) -> str:
-    if len(returns) < 2:
+    if not (interval := student_interval(returns)):
         return format_score(returns[0]) if returns else "-"
-    return " ± ".join(map(format_score, _mean_and_margin(returns)))
+    return " ± ".join(map(format_score, [float(np.mean(returns)), float(np.ptp(interval)) / 2]))

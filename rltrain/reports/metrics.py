@@ -47,7 +47,7 @@ class Metric:
 
     def evaluation(self, run: StoredRun) -> dict[str, Any]:
         """The scores of the evaluation that counts. Raises `BadInput` if its file is damaged."""
-        if not self.label:
+        if run.is_baseline or not self.label:
             return run.info.get("final_evaluation") or {}
         result = read_result(run.path, self.label)
         return result.scores if result else {}

@@ -1,6 +1,7 @@
 """Statistics over seeds. Each value is one run's score."""
 
 import math
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
@@ -27,6 +28,14 @@ def mean_interval(values: ArrayLike, resamples: int = 10_000) -> np.ndarray:
         [values], np.mean, n_resamples=resamples, method="percentile", random_state=0
     )
     return np.clip(found.confidence_interval, values[0], values[-1])  # against rounding
+
+
+def student_interval(values: Sequence[float]) -> list[float] | None:
+    """Student's 95% interval of the mean. One value gives none."""
+    if len(values) < 2:
+        return None
+    margin = stats.sem(values) * stats.t.ppf(0.975, len(values) - 1)
+    return [float(np.mean(values) - margin), float(np.mean(values) + margin)]
 
 
 def mann_whitney(first: list[float], second: list[float]) -> tuple[float, Verdict]:

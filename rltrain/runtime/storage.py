@@ -26,7 +26,7 @@ FORMAT_VERSIONS = {
     "checkpoint": 3,
     "policy": 3,
     "sweep": 1,
-    "export": 1,
+    "export": 2,
     "evaluation": 1,
     "trackers": 2,
 }

@@ -4,6 +4,7 @@ import json
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
@@ -26,11 +27,14 @@ curves as PNG and PDF.
 
   rltrain compare runs/pendulum
   rltrain compare Tuned=runs/tuned Default=runs/default panels=step out=paper
+  rltrain compare runs/pendulum 'baselines=[random,./pid.py:control]'
 
   NAME=RUNS       calls the runs NAME. RUNS is a folder, or a group's name in the table
   metric=return   success, cost, a key of env.log_keys, another field of the evaluations, or a
                   column of metrics.csv
   better=lower    or higher; by default higher, but for costs, violations and a game's losses
+  baselines=[...] controllers, random or fixed policies. Each is scored on every run's own env
+                  and seeds, drawn as a line, and subtracted from each group seed by seed
   curve=eval      train for the training episodes, or the label of rltrain eval label=LABEL
   panels=step,time,cost
                   any of step, time and scores, side by side; cost adds a row where there is one
@@ -44,6 +48,7 @@ class CompareCommand(Options):
     metric: str = "return"
     better: Literal["lower", "higher"] | None = None
     curve: str | None = None  # by default eval, where there are evaluations
+    baselines: str | None = None
     panels: str | None = None
     out: str | None = None
 
@@ -84,9 +89,14 @@ def _compare(words: Sequence[str], as_json: bool, notes: list[str]) -> None:
     if command.curve and metric.only_source not in (None, command.curve):
         raise BadInput(f"metric={metric.name} has no curve={command.curve}. Leave curve out.")
     _check_writable(out)
+    play = None
+    if command.baselines:
+        from rltrain.cli.baselines import Baselines  # only these need torch
+
+        play = Baselines(command.baselines, metric, [group.label for group in groups])
 
     # SciPy and matplotlib take seconds to import, which a mistake should not wait for.
-    from rltrain.reports import comparison, curves, figures
+    from rltrain.reports import baselines, comparison, curves, figures
 
     ranking = comparison.rank(groups, metric, notify)
     if not ranking:
@@ -98,6 +108,9 @@ def _compare(words: Sequence[str], as_json: bool, notes: list[str]) -> None:
         raise BadInput(f"No run has a {metric.describe()}. Choose another metric{example}.")
     source = command.curve or metric.only_source or curves.default_source(ranking, metric, notify)
     pooled = curves.pooled_curves(ranking, metric, source, notify)
+    if play:
+        with redirect_stdout(sys.stderr):  # an env's prints are not results
+            baselines.add_baselines(ranking, metric, play.names, play.score, notify)
     plots = figures.plan_plots(ranking, metric, pooled, panels)
     if command.panels and "cost" in panels and not any(p.shows_cost() for p in plots):
         notify("There is no cost panel, because no run has a cost.")
