@@ -45,7 +45,8 @@ class MaskSource:
                     f"shape ({self._size},) and another part beside it. If it is no mask, set "
                     "env.action_mask=false."
                 )
-            parts[MASK] = mask.model_copy(update={"path": inside.path, "pieces": inside.pieces})
+            found = {"path": inside.path, "pieces": inside.pieces, "raw_dtype": inside.raw_dtype}
+            parts[MASK] = mask.model_copy(update=found)
             self.observations = Observations(parts=parts)
             return
         self._by_method = setting in ("auto", _METHOD) and _method_of(env) is not None
@@ -98,7 +99,8 @@ def _take_nested(parts: dict[str, Part], key: str, actions: Actions) -> Part | N
             )
         pieces += map(list, own)
     path, size = (taken[0].path or [])[:depth], sum(actions.mask_sizes())
-    return Part(path=path, pieces=pieces, kind="mask", shape=[size], dtype="bool")
+    raw = taken[0].raw_dtype
+    return Part(path=path, pieces=pieces, kind="mask", shape=[size], dtype="bool", raw_dtype=raw)
 
 
 def _method_of(env: Any) -> Any:
