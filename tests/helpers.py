@@ -44,6 +44,7 @@ SMALL_OFFLINE = (
 )
 OFFLINE = {"algo=bc", "algo=iql", "algo=td3_bc"}
 ON_POLICY = "algo=ppo", "algo=calm"  # the second is the docs' variant
+SMALL_DISTILL = *(word for word in SMALL if "epochs" not in word), "algo.reuse=2"
 BRIEF = ("steps=96", "eval.episodes=2", "eval.final_episodes=3", "log.every=32")
 QUICK = (*SMALL, *BRIEF)
 KILLED = "status 15" if sys.platform == "win32" else "SIGKILL"  # what psutil's kill looks like
@@ -62,6 +63,8 @@ class Result:
 def small(*words):
     """`words` over the small settings of the algorithm that they name."""
     off_policy = any(word.startswith("algo=") and word not in ON_POLICY for word in words)
+    if "algo=distill" in words:
+        return (*SMALL_DISTILL, *words)
     if OFFLINE & set(words):
         return (*SMALL_OFFLINE, *words)
     return (*(SMALL_OFF_POLICY if off_policy else SMALL), *words)

@@ -73,6 +73,8 @@ class Distill:
         self.draws = Draws(setup.seeds.generator("updates"), setup.device)
         self._choices = self.draws.integers(options.batch_size // context)
         self._updates = math.ceil(options.reuse * steps * envs / options.batch_size)  # of a round
+        self._notify = setup.notify
+        self._may_fall_short = any(box.scale for box in boxes_in(setup.actions))
         self.state = StateGroup(
             model=self.model,
             teacher=self.teacher,
@@ -102,6 +104,8 @@ class Distill:
         actor.normalizer.update(rollout.obs, rollout.present)
         actions = self.teacher.label(rollout, actor.head.to_env(rollout.sample.flatten(0, 1)))
         labels = samples_in(actor.head, actions).reshape(rollout.sample.shape)
+        if self._may_fall_short:
+            self._notice_out_of_reach(actor.head.to_env(labels.flatten(0, 1)), actions)
         carries = self._carries_before(rollout) if actor.body.memory else None
         self.labelled.add(rollout.obs, labels, rollout.episode_start, rollout.present, carries)
 
@@ -124,6 +128,14 @@ class Distill:
 
     def take_metrics(self) -> dict[str, float]:
         return self.metrics.take() | self.schedules.current
+
+    def _notice_out_of_reach(self, nearest: Tensor, wanted: Tensor) -> None:
+        if not torch.allclose(nearest, wanted, rtol=1e-3, atol=1e-3):
+            self._may_fall_short = False
+            self._notify(
+                f"The teacher takes actions as large as {float(wanted.abs().max()):g}, which the "
+                "student cannot reach. Raise env.action_scale, or set algo.squash=false."
+            )
 
     def _carries_before(self, rollout: Rollout) -> Tensor:
         """The student's memory before each step of the round, `[T, N, size]`."""

@@ -126,7 +126,7 @@ class Controller(Player):
         offered = {
             "agent": self._roster and self._roster.agents[task],
             "task": task,
-            "action_mask": None if mask is None else mask.astype(np.int8),
+            "action_mask": None if mask is None else mask.copy(),
         }
         step = self._steps[seat] = self._steps.get(seat, 0) + 1
         whose = f" of {offered['agent']}" if self._roster else ""

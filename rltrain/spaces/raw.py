@@ -8,7 +8,7 @@ import numpy as np
 from rltrain.spaces.actions import NO_BOUND, Actions, BoxActions, NestedActions
 from rltrain.spaces.agents import corner
 from rltrain.spaces.nesting import Leaf, leaves_of
-from rltrain.spaces.observations import MASK, Arrays, Part, Path, without_tensors
+from rltrain.spaces.observations import Arrays, Part, Path, without_tensors
 
 _REACH = 10  # of a random action, on a side where the Box has no bound
 
@@ -33,18 +33,14 @@ def _leaves(parts: Mapping[str, Part], row: Arrays, actions: Actions) -> Iterato
     for key, part in parts.items():
         if part.path is None:
             continue
-        # A role's values lie in a corner of the shared form. int8 is Gymnasium's dtype for masks.
-        value = np.array(row[key][corner(part.shape)], part.raw_dtype or _dtype(key, part))
+        # A role's values lie in a corner of the shared form.
+        value = np.array(row[key][corner(part.shape)], part.raw_dtype or part.dtype)
         if part.pieces:
             sizes = [size for leaf in leaves_of(actions) for size in _piece_sizes(part, leaf)]
             pieces = np.split(value, np.cumsum(sizes)[:-1])
             yield from zip(([*part.path, *path] for path in part.pieces), pieces, strict=True)
         else:
             yield part.path, value[()] if part.kind == "discrete" else value
-
-
-def _dtype(key: str, part: Part) -> str:
-    return "int8" if key == MASK else part.dtype
 
 
 def _piece_sizes(mask: Part, leaf: Leaf) -> list[int]:

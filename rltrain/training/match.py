@@ -11,7 +11,7 @@ from rltrain.data.episodes import Episode
 from rltrain.envs.agents.rows import games_of
 from rltrain.envs.agents.seating import sides_of
 from rltrain.envs.spec import RANDOM, EnvContext, EnvOptions
-from rltrain.errors import Notify
+from rltrain.errors import BadInput, Notify
 from rltrain.runtime.seeds import Seeds
 from rltrain.runtime.stopping import timing_envs
 from rltrain.runtime.transfer import HOST
@@ -46,7 +46,12 @@ def play_pair(first: Entrant, second: Entrant, rules: Rules) -> list[Episode]:
     with timing_envs(env.timeout), ExitStack() as cleanup:
         context = EnvContext(evaluation_starts(rules.seeds, env.num_envs, final=True))
         width = _whole_turns(rules.episodes, needs.agents if needs else None, env)
-        envs = evaluation_envs(env, width, needs, HOST, cleanup, rules.notify, context)
+        try:
+            envs = evaluation_envs(env, width, needs, HOST, cleanup, rules.notify, context)
+        except BadInput as error:
+            if not str(error).startswith("env.opponent is for"):
+                raise
+            raise BadInput(f"{env.name()} has a single agent. Use rltrain eval.") from None
         games, compiler = games_of(envs), Compiler()
         assert games
         episodes = _whole_turns(rules.episodes, games.roster, env)

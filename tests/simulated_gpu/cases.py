@@ -1,5 +1,6 @@
 """What runs on the simulated GPU. To test a new algorithm or feature there, add a row."""
 
+from tests.controllers.naming import own
 from tests.datasets.envs import recorded
 from tests.helpers import HISTORY, OFFLINE, ROOT, feature, game, mixed, replay_env
 
@@ -7,6 +8,7 @@ FRAMES = f"env={ROOT / 'tests' / 'simulated_gpu' / 'frames.py'}:Frames"
 PENDULUM = "env=Pendulum-v1", "env.max_episode_steps=7"
 BITS = replay_env("Bits"), "env.kwargs.size=3"
 BOARD = f"env={ROOT / 'tests' / 'tensor_envs.py'}:Board", "algo.cost_limit=1"
+TEACHER = ROOT / "tests" / "fixtures" / "format-1" / "fast_td3" / "last.pt"
 TWO_TASKS = "env.tasks=[Pendulum-v1,Pendulum-v1]", "env.max_episode_steps=7"
 
 # One row for each file of configs/algo.
@@ -24,6 +26,7 @@ ALGORITHMS = {
     "bc": [*PENDULUM, recorded("Pendulum-v1"), "env.frame_stack=2"],
     "iql": ["env=CartPole-v1", recorded("CartPole-v1"), "algo.n_step=2"],
     "td3_bc": [*PENDULUM, recorded("Pendulum-v1")],
+    "distill": [*PENDULUM, f"teacher={own('Integrator')}"],
 }
 
 GAMES = "unlike agents", "self-play"
@@ -53,6 +56,10 @@ FEATURES = {
         "network=gru",
         "algo.context_length=2",
     ],
+    "a policy teaches a student with memory on the GPU": [
+        *("algo=distill", f"env={own('HiddenSpeed')}", "env.kwargs.episode_steps=5"),
+        *(f"teacher={TEACHER}", "env.privileged=[state]", "network=gru", "algo.context_length=2"),
+    ],
     "data beside a replay": [
         "algo=sac",
         *PENDULUM,
@@ -70,6 +77,8 @@ def _words(words):
     """One or two updates in a round are enough, and an operation takes ten times as long here."""
     if OFFLINE & set(words):
         return words
+    if "algo=distill" in words:
+        return [*words, "algo.rollout_steps=4", "algo.batch_size=8", "algo.buffer_size=16"]
     if "algo=ppo" in words:
         return [*words, "algo.epochs=1"]
     if any(word.startswith("algo=") for word in words):

@@ -22,7 +22,8 @@ RUN = (
 # These stand for the others in a run's whole life: on-policy, from a replay, and from data.
 WHOLE_LIFE = "ppo", "sac", "iql"
 # These have their data on the host, or ask it for the rewards of new goals or the rows that count.
-NEED_THE_HOST = "data on the host", "a replay on the host", "hindsight", *GAMES
+# A controller runs there too.
+NEED_THE_HOST = "data on the host", "a replay on the host", "hindsight", "distill", *GAMES
 # These functions do a part of what another does, so only a whole life makes graphs of them.
 PARTS_OF_OTHERS = "learn_critics_only", "Acting.play_kernel"
 
@@ -42,7 +43,10 @@ def assert_same_run(folder, oracle):
 )
 def test_a_run_trains_stops_resumes_evaluates_and_exports(cli, name):
     """One device runs CUDA graphs, and the other runs eagerly."""
-    stop, pace = 32, ["steps=64"] if name == "ppo" else ["algo.warmup_steps=24", "steps=40"]
+    stop, pace = (
+        32,
+        ["steps=64"] if name in ("ppo", "distill") else ["algo.warmup_steps=24", "steps=40"],
+    )
     if f"algo={name}" in OFFLINE:
         stop, pace = 4, ["steps=8", "log.every=4"]
     words = *small(*CASES[name]), *RUN, *pace
