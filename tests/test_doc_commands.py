@@ -38,6 +38,7 @@ EXTRAS = {
     "mlflow": "mlflow",
     "wandb": "wandb",
     "mpe/|classic/": "pettingzoo",
+    "flappy": "flappy_bird_gymnasium",
     "rltrain import": "stable_baselines3",
     "submitit": "submitit",
     "launcher=ray": "ray",
@@ -78,7 +79,8 @@ def shrunk(line):
     elif command.isalpha():
         return words
     without_an_env = ["eval.episodes=0"] * ("eval.episodes=0" in words)
-    return [*words, *SHRUNK, *without_an_env, *["steps=32"] * (" steps=" not in line)]
+    whole = ["eval.length_cap=2000"] * ("flappy" in line)  # a cut episode reports no score
+    return [*words, *SHRUNK, *whole, *without_an_env, *["steps=32"] * (" steps=" not in line)]
 
 
 @pytest.fixture
@@ -142,6 +144,8 @@ def run_script(path, *words):
 
 
 def check_extras(line):
+    if line == "pip install flappy-bird-gymnasium":  # somebody else's env
+        return
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     named = re.match(r'pip install (?:-e )?(?:\.$|"\.\[(.*?)\]")', line)
     assert named, line

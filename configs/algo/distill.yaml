@@ -18,5 +18,7 @@ algo:
     max_grad_norm: 1.0
 
 steps: 100_000
+network:
+  activation: relu  # it fits a controller's thresholds better than tanh
 eval:
   every: 20_000

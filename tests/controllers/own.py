@@ -182,14 +182,16 @@ def own_box(obs):
     return obs
 
 
+LINES = (0, 1, 2), (3, 4, 5), (6, 7, 8), (0, 3, 6), (1, 4, 7), (2, 5, 8), (0, 4, 8), (2, 4, 6)
+
+
 def noughts(obs):
     """Win if one move does, else block, else take any free square."""
-    board, free = obs["observation"].reshape(9, 2), np.flatnonzero(obs["action_mask"])
-    squares = np.arange(9).reshape(3, 3)
-    lines = [*squares, *squares.T, squares.diagonal(), np.fliplr(squares).diagonal()]
-    for side in (0, 1):
-        for line in lines:
-            if board[line, side].sum() == 2 and (left := np.intersect1d(line, free)).size:
+    free = np.flatnonzero(obs["action_mask"]).tolist()
+    for marks in obs["observation"].reshape(9, 2).T.tolist():  # our own, and then the other's
+        for line in LINES:
+            left = [square for square in line if not marks[square]]
+            if len(left) == 1 and left[0] in free:
                 return left[0]
     return np.random.choice(free)
 
