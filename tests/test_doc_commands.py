@@ -27,6 +27,7 @@ FEWER = {
     "trials=40": "trials=2",
     "trials=60": "trials=3",
     "episodes=200": "episodes=2",
+    "episodes=400": "episodes=2",
     "eval.every=2000": "eval.every=16",
 }
 EXTRAS = {

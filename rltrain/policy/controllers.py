@@ -30,12 +30,6 @@ def find_controller(name: str) -> Any:
     found: Any = find_target({"_target_": name})
     if isinstance(found, type) and not callable(getattr(found, "act", None)):
         raise BadInput(f"The controller {name} is a class, so it needs a method act(obs).")
-    try:
-        inspect.signature(found if isinstance(found, type) else lambda: None).bind()
-    except TypeError as error:
-        raise BadInput(
-            f"The controller {name} is made without arguments, but is {error}. Give each a default."
-        ) from None
     return found
 
 
@@ -69,9 +63,10 @@ class Controller(Player):
                 )
                 for role in roster.roles_by_agent()
             ]
-        self._instances: dict[int, Any] = {}
+        self._instances: dict[tuple[int, int], Any] = {}  # by the seat, and the agent in it
         self._steps: dict[int, int] = {}  # that each seat has taken in its episode
         self._has_clipped = False
+        self._is_made_for_an_agent = self._check_constructor()
         self._keywords = self._wanted_keywords(observations)
 
     def begin(self, game: int, generator: np.random.Generator | None = None) -> None:
@@ -97,7 +92,7 @@ class Controller(Player):
     def state_dict(self) -> dict[str, Any]:
         """Raises `CannotRestore` if an instance holds what cannot be saved."""
         try:
-            saved = {seat: saved_attributes(own) for seat, own in self._instances.items()}
+            saved = {key: saved_attributes(own) for key, own in self._instances.items()}
         except TypeError as error:
             raise CannotRestore(
                 f"the controller {self._name} has {error}, and no state_dict() and "
@@ -109,8 +104,8 @@ class Controller(Player):
         """Raises `CannotRestore`."""
         self.rewind()
         try:
-            for seat, saved in state["instances"].items():
-                if hasattr(instance := self._instance(seat), "reset"):
+            for key, saved in state["instances"].items():
+                if hasattr(instance := self._instance(*key), "reset"):
                     instance.reset()  # which may make some of the attributes
                 load_attributes(instance, saved)
         except Exception as error:
@@ -120,7 +115,8 @@ class Controller(Player):
 
     def _act(self, seat: int, row: Arrays) -> np.ndarray:
         task = int(row.get(TASK, 0))
-        parts, actions, allowed = self._views[task if self._roster else 0]
+        agent = task if self._roster else 0
+        parts, actions, allowed = self._views[agent]
         mask = row[MASK][allowed] if MASK in row else None
         obs = raw_observation(parts, row | {MASK: mask}, actions)
         offered = {
@@ -132,7 +128,7 @@ class Controller(Player):
         whose = f" of {offered['agent']}" if self._roster else ""
         where = f"at step {step:,}{whose} in an episode of env {seat // self._seats_per_game}"
         try:
-            instance = self._instance(seat)
+            instance = self._instance(seat, agent)
             if step == 1 and hasattr(instance, "reset"):
                 instance.reset()
             action = _acting(instance)(obs, **{key: offered[key] for key in self._keywords})
@@ -154,15 +150,29 @@ class Controller(Player):
             )
         return inside
 
-    def _instance(self, seat: int) -> Any:
-        if seat not in self._instances:
-            found = self._found
-            self._instances[seat] = found() if isinstance(found, type) else copy.deepcopy(found)
-        return self._instances[seat]
+    def _instance(self, seat: int, agent: int) -> Any:
+        if (seat, agent) not in self._instances:
+            found, roster = self._found, self._roster
+            named = {"agent": roster.agents[agent]} if roster and self._is_made_for_an_agent else {}
+            made = found(**named) if isinstance(found, type) else copy.deepcopy(found)
+            self._instances[seat, agent] = made
+        return self._instances[seat, agent]
+
+    def _check_constructor(self) -> bool:
+        """Whether it takes `agent=`. Raises `BadInput` if it needs anything else."""
+        signature = inspect.signature(self._found if isinstance(self._found, type) else lambda: 0)
+        takes_agent = bool(self._roster) and "agent" in signature.parameters
+        try:
+            signature.bind(**{"agent": None} if takes_agent else {})
+        except TypeError as error:
+            raise BadInput(
+                f"Cannot make the controller {self._name}: {error}. Give each argument a default."
+            ) from None
+        return takes_agent
 
     def _wanted_keywords(self, observations: Observations) -> list[str]:
         try:
-            signature = inspect.signature(_acting(self._instance(0)))
+            signature = inspect.signature(_acting(self._instance(0, 0)))
         except ENV_ERRORS as error:
             raise self._failure("raised an error while it was being made.") from error
         has_tasks = TASK in observations.parts and not self._roster

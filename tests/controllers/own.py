@@ -160,16 +160,16 @@ def one_stone(stones):
 class MovesInTurn:
     """For Nim. It checks that it is asked only at its own turns, in one episode at a time."""
 
-    def __init__(self):
-        self.generator = np.random.default_rng(0)
+    def __init__(self, agent):
+        self.agent, self.generator = agent, np.random.default_rng(0)
 
     def reset(self):
-        self.agent, self.stones = None, 99
+        self.stones = 99
 
     def act(self, stones, agent):
         assert 0 < stones <= self.stones - 2
-        assert self.agent in (None, agent)
-        self.agent, self.stones = agent, stones
+        assert self.agent == agent
+        self.stones = stones
         return min(stones, self.generator.integers(1, 4))
 
 
