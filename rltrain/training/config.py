@@ -187,9 +187,13 @@ def read_config(values: Mapping[str, Any]) -> Config:
         raise BadInput("eval.stop_at needs periodic evaluations. Set eval.every and eval.episodes.")
     if run.eval.video and not run.eval.episodes:
         raise BadInput("eval.video films evaluations, but eval.episodes=0 turns them off.")
+    if run.teacher and not algo.needs_teacher:
+        raise BadInput(
+            f"{algo.name} has no teacher. Imitate it with algo=distill, and start from that run "
+            "with init_from."
+        )
     config = Config(run, algorithm, algo, eval_env)
     _check_data(config)
-    _check_teacher(config)
     config.criterion().check(eval_env.log_keys, algo.limit(), bool(eval_env.opponent))
     refuse_past_bounds(config.stored())
     return config
@@ -210,20 +214,6 @@ def _check_data(config: Config) -> None:
         raise BadInput(
             "Choose an env, for example env=Hopper-v5. Only an offline algorithm does without "
             "one, with eval.episodes=0."
-        )
-
-
-def _check_teacher(config: Config) -> None:
-    teacher, algo = config.run.teacher, config.algo
-    if teacher and not algo.needs_teacher:
-        raise BadInput(
-            f"{algo.name} has no teacher. Imitate it with algo=distill, and start from that run "
-            "with init_from."
-        )
-    if algo.needs_teacher and teacher in (None, SELF, RANDOM):
-        raise BadInput(
-            f"{algo.name} needs someone to imitate: a controller, as in teacher=./pid.py:control, "
-            "a run or a policy file."
         )
 
 

@@ -165,7 +165,7 @@ def test_a_damaged_file_is_named_and_stops_nothing(compare, file):
         (["run", "metric=cost"], "No run has a cost"),
         (["run", "metric=train/kl", "curve=eval"], "Leave curve out"),
         (["run", "curve=best"], "is not eval, train or a label"),
-        (["run", "metrc=cost"], "The keys are metric, better, curve, panels, out"),
+        (["run", "metrc=cost"], "The keys are metric, better, curve, baselines, panels, out"),
         (["run", "Ours=sac"], "The groups are: ppo."),
         (["run", "Ours=empty"], "There is no run in empty"),
         (["A=run", "B=run"], "is named both A and B"),

@@ -41,7 +41,10 @@ def test_a_size_past_its_bound_is_refused(cli, words, message):
 
 
 def test_each_bound_is_a_real_key_that_takes_its_bound_and_no_more():
-    configs = [compose(f"algo={algo}", CARTPOLE).stored() for algo in ("ppo", "flash_sac", "dqn")]
+    configs = [
+        compose(f"algo={algo}", CARTPOLE).stored()
+        for algo in ("ppo", "flash_sac", "dqn", "distill")
+    ]
     for key, bound in BOUNDS.items():
         values = next(each for each in configs if key in dict(leaves(each)))
         *parents, name = key.split(".")

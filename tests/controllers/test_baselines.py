@@ -59,7 +59,7 @@ def test_a_baseline_is_paired_with_each_run_and_drawn(cli, drawn):
     assert labelled[SWING]["scores"][0] == heavy["return_mean"]
 
     cli(*PENDULUM, *QUICK, "seed=1", "label=earth", "dir=earth")
-    split = table(cli, "runs", "earth", "baselines=[random]")
+    split = table(cli, "ppo=runs", "earth", "baselines=[random]")
     assert split.keys() == {"ppo", "earth", "random (as for ppo)", "random (as for earth)"}
     gap = split["earth"]["mean"] - split["random (as for earth)"]["mean"]
     assert split["earth"]["differences"]["random"]["mean"] == pytest.approx(gap)

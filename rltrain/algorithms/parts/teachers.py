@@ -10,7 +10,7 @@ from rltrain.algorithms.interface import Setup
 from rltrain.compile.recording import each
 from rltrain.config.nesting import leaves
 from rltrain.data.rollout import Rollout
-from rltrain.envs.spec import is_controller
+from rltrain.envs.spec import RANDOM, SELF, is_controller
 from rltrain.envs.vector.interface import CannotRestore
 from rltrain.envs.wrappers.teachers_view import TEACHER
 from rltrain.errors import BadInput
@@ -22,7 +22,7 @@ from rltrain.runtime.state import Stateful
 from rltrain.spaces.actions import Actions
 from rltrain.spaces.observations import MASK, PREVIOUS_ACTION, Observations, Part
 
-TEACHERS = "teacher should be a controller, a run or a policy file."
+_CHOICES = "teacher should be a controller, a run or a policy file."
 
 
 class Teacher(Stateful, Protocol):
@@ -34,11 +34,15 @@ class Teacher(Stateful, Protocol):
 
 def make_teacher(setup: Setup, steps: int, head: Head) -> Teacher:
     """The run's `teacher`, for rounds of so many steps. `head` is the student's."""
-    name = str(setup.teacher)
+    if (name := setup.teacher) is None or name in (SELF, RANDOM):
+        raise BadInput(
+            "A student needs someone to imitate: a controller, as in teacher=./pid.py:control, "
+            "a run or a policy file."
+        )
     if is_controller(name):
         setup.describe("teacher", name)
         return ControllerTeacher(name, setup)
-    return PolicyTeacher(name, read_named_model(name, TEACHERS), setup, steps, head)
+    return PolicyTeacher(name, read_named_model(name, _CHOICES), setup, steps, head)
 
 
 class ControllerTeacher:
