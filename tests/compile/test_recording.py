@@ -17,6 +17,7 @@ from rltrain.runtime import devices
 from tests.compile.native_helpers import playback
 from tests.datasets.envs import recorded
 from tests.helpers import HISTORY, OFFLINE, ROOT, mixed, toy, train_rounds
+from tests.simulated_gpu.cases import TEACHER
 
 ON_A_BOX = ["env.tasks=[Pendulum-v1,Pendulum-v1]", "algo.normalize_obs=true", "algo.n_step=3"]
 VARIANTS = [
@@ -41,6 +42,7 @@ VARIANTS = [
     ],
     ["algo=tqc", "env=Pendulum-v1", "algo.critic.quantiles=5"],
     ["algo=rainbow", "env=CartPole-v1"],
+    ["algo=distill", "env=PendulumNoVel-v1", f"teacher={TEACHER}", "network=gru"],
     ["algo=flash_sac", "env=Pendulum-v1", "network.hidden=[4]"],
     ["algo=iql", "env=Pendulum-v1", recorded("Pendulum-v1")],
     ["algo=td3_bc", "env=Pendulum-v1", recorded("Pendulum-v1"), "algo.n_step=2"],
