@@ -173,8 +173,7 @@ def default_players(own: Actor | str, envs: VectorEnv, notify: Notify = ignore) 
 def player_of(model: Model | None, name: str, games: AgentEnvs, notify: Notify) -> Player:
     """A player with a saved model that fits the games, or without one the scripted `name`."""
     if model is None:
-        spaces = games.observations, games.actions, games.roster
-        return scripted_player(name, *spaces, notify, games.seats.agents)
+        return scripted_player(name, games, notify, games.seats.agents)
     theirs, shown = model.architecture, games.observations.for_actor()
     parts, history = theirs.observations.for_actor().parts, theirs.network.history()
     reads = {key: part for key, part in parts.items() if key not in history}

@@ -45,9 +45,8 @@ class ScriptedPlaying:
     def __init__(
         self, name: str, envs: VectorEnv, notify: Notify, other_players: OtherPlayers | None
     ) -> None:
-        self._envs, self._games = envs, games_of(envs)
-        roster, actions = self._games.roster if self._games else None, envs.actions
-        self._player = scripted_player(name, envs.observations, actions, roster, notify)
+        self._envs, self._games, actions = envs, games_of(envs), envs.actions
+        self._player = scripted_player(name, envs, notify)
         self._other_players = other_players or default_players(name, envs, notify)
         self._unused = np.random.default_rng(0)  # neither player draws as an episode begins
         # A batched env steps its other rows too, so they hold valid actions from the start.

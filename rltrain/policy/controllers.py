@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from rltrain.envs.agents.rows import games_of
 from rltrain.envs.agents.seating import Player
 from rltrain.envs.spec import RANDOM, env_file
 from rltrain.envs.user_code import find_target
-from rltrain.envs.vector.interface import ENV_ERRORS, CannotRestore
+from rltrain.envs.vector.interface import ENV_ERRORS, CannotRestore, VectorEnv
 from rltrain.errors import BadInput, Notify, RunFailure
 from rltrain.policy.attributes import load_attributes, saved_attributes
 from rltrain.spaces.actions import Actions
@@ -199,15 +200,9 @@ def _acting(instance: Any) -> Callable[..., Any]:
     return getattr(instance, "act", instance)
 
 
-def scripted_player(
-    name: str,
-    observations: Observations,
-    actions: Actions,
-    roster: Roster | None,
-    notify: Notify,
-    seats_per_game: int = 1,
-) -> Player:
-    """`random`, or a controller."""
+def scripted_player(name: str, envs: VectorEnv, notify: Notify, seats_per_game: int = 1) -> Player:
+    """`random` or a controller, for the spaces of `envs`."""
     if name == RANDOM:
-        return Player(actions)
-    return Controller(name, observations, actions, roster, notify, seats_per_game)
+        return Player(envs.actions)
+    roster = games.roster if (games := games_of(envs)) else None
+    return Controller(name, envs.observations, envs.actions, roster, notify, seats_per_game)
