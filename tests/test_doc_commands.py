@@ -27,6 +27,7 @@ FEWER = {
     "trials=40": "trials=2",
     "trials=60": "trials=3",
     "episodes=200": "episodes=2",
+    "episodes=400": "episodes=2",
     "eval.every=2000": "eval.every=16",
 }
 EXTRAS = {
@@ -38,6 +39,7 @@ EXTRAS = {
     "mlflow": "mlflow",
     "wandb": "wandb",
     "mpe/|classic/": "pettingzoo",
+    "flappy": "flappy_bird_gymnasium",
     "rltrain import": "stable_baselines3",
     "submitit": "submitit",
     "launcher=ray": "ray",
@@ -80,7 +82,8 @@ def shrunk(line):
     elif command.isalpha():
         return words
     without_an_env = ["eval.episodes=0"] * ("eval.episodes=0" in words)
-    return [*words, *SHRUNK, *without_an_env, *["steps=32"] * (" steps=" not in line)]
+    whole = ["eval.length_cap=2000"] * ("flappy" in line)  # a cut episode reports no score
+    return [*words, *SHRUNK, *whole, *without_an_env, *["steps=32"] * (" steps=" not in line)]
 
 
 @pytest.fixture
@@ -144,6 +147,8 @@ def run_script(path, *words):
 
 
 def check_extras(line):
+    if line == "pip install flappy-bird-gymnasium":  # somebody else's env
+        return
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     named = re.match(r'pip install (?:-e )?(?:\.$|"\.\[(.*?)\]")', line)
     assert named, line

@@ -34,6 +34,10 @@ class Group:
     def cost_limit(self) -> float | None:
         return self.runs[0].cost_limit
 
+    @property
+    def is_baseline(self) -> bool:
+        return self.runs[0].is_baseline
+
 
 def group_runs(runs: Sequence[StoredRun], notify: Notify) -> list[Group]:
     """Group the runs that have the same env, label and learning settings."""
@@ -61,8 +65,8 @@ def _comparable_settings(runs: Sequence[StoredRun], configs: list[Any]) -> list[
         for path, digest in _env_files(run):  # a copy of the file is the same env
             first = first_paths.setdefault(digest, path)
             texts = {key: text.replace(f"{path}:", f"{first}:") for key, text in texts.items()}
-        if "init_from" in texts:  # each seed may start from its own earlier run
-            texts["init_from"] = re.sub(rf"\bseed={run.seed}\b", "seed=*", texts["init_from"])
+        for key in texts.keys() & {"init_from", "teacher"}:  # each seed may have its own such run
+            texts[key] = re.sub(rf"\bseed={run.seed}\b", "seed=*", texts[key])
         comparable.append(texts)
     return comparable
 
