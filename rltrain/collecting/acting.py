@@ -59,7 +59,7 @@ class Acting:
 
     def explore(self, obs: Arrays, noise: np.ndarray | float) -> Decision:
         """Act in training: the actions, and what learning needs to know of them."""
-        self.send(obs, noise)
+        self.send(obs, noise, wait=False)  # the actions or the env's step are waited for next
         self.program.code()
         self._outputs_sent.download()
         return self.decision
@@ -93,23 +93,23 @@ class Acting:
         self._outputs_sent.download()
         return self.decision
 
-    def forget(self, env: int | slice = slice(None)) -> None:
+    def forget(self, env: int | slice | list[int] = slice(None)) -> None:
         """Call when an episode starts."""
         if self.actor.body.carry_size:
-            self.carry[env].zero_()
+            self.carry[env] = 0.0
 
     def check_mask(self, obs: Arrays) -> None:
         """Raise if an env's mask leaves it no action."""
         if MASK in obs:
             require_a_choice(self._actions, obs[MASK])
 
-    def send(self, obs: Arrays, noise: np.ndarray | float) -> None:
+    def send(self, obs: Arrays, noise: np.ndarray | float, wait: bool = True) -> None:
         """Put the inputs where the kernels read them."""
         self.check_mask(obs)
         for key, staged in self._obs.items():
             staged.array[...] = obs[key]
         self._noise.array[...] = noise
-        self._inputs_sent.upload()
+        self._inputs_sent.upload(wait)
 
     def tensors(self) -> dict[Any, Tensor]:
         """The inputs and outputs of `explore_kernel`, each with a row for every env."""

@@ -91,8 +91,8 @@ class ActingServer:
             self._features[self._on_device(steps), asked] = acting.features[asked]
 
     def _forget(self, rows: np.ndarray) -> None:
-        for row in rows.tolist():
-            self._acting.forget(row)
+        if len(rows):
+            self._acting.forget(rows.tolist())
 
     def _on_device(self, indices: np.ndarray) -> Tensor:
         return torch.from_numpy(indices).to(self._acting.carry.device)

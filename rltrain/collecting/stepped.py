@@ -53,7 +53,7 @@ class SteppedCollector:
         self._steps = buffer.steps  # of the round
         scores = {name: np.zeros((buffer.steps, self._instances)) for name in _SCORES}
         self._columns: dict[Any, Any] = {**buffer.arrays(), **scores}
-        self._player = RoundPlayer(envs, self._columns, self._forget)
+        self._player = RoundPlayer(envs, self._columns, self.acting.forget)
         self._passes_quick_check = quick_check(buffer, envs.observations)
         self._tally = EpisodeTally(self._instances, scored_tasks(envs), self.gamma)
         self._stride = self._instances * ranks.count()  # what one step of the envs adds to `step`
@@ -63,10 +63,6 @@ class SteppedCollector:
         self._lent: dict[str, Any] | None = None  # the envs' state when they were lent
         self._last_saved: tuple[int, Any] = 0, None  # the step, and the state of the envs
         self._is_in_a_round = self._is_saving = False  # each stays true if an env fails meanwhile
-
-    def _forget(self, rows: list[int]) -> None:
-        if self.acting.carry.numel():
-            self.acting.carry[rows] = 0.0
 
     def new_buffer(self) -> RolloutBuffer:
         envs, actor = self.envs, self.acting.actor

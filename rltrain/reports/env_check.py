@@ -142,7 +142,9 @@ class _Inspector(Relay):
     def step(self, action: Any) -> Any:
         started = time.perf_counter()
         result = self.env.step(action)
-        self.steps, self.seconds = self.steps + 1, self.seconds + time.perf_counter() - started
+        # A simulator compiles in its first step, so the second counts twice instead.
+        self.steps, spent = self.steps + 1, time.perf_counter() - started
+        self.seconds = 2 * spent if self.steps == 2 else self.seconds + spent
         if isinstance(result, tuple) and len(result) == 5 and isinstance(result[4], Mapping):
             self._look_at("step", result[0], result[4])
             self._is_finite("step", "the reward", result[1])
@@ -225,6 +227,7 @@ def _play(envs: VectorEnv, findings: Findings) -> bool:
                 "End the episode there, or allow an action that passes."
             )
         result = envs.step(random_actions(envs, obs, generator))
+        deadline = deadline if findings.steps else time.monotonic() + _SECONDS
         obs, truncates = result.obs, truncates or bool(result.truncated.any())
         findings.steps, scored = findings.steps + 1, result.scored()
         tally.add(scored.reward, None, scored.present)

@@ -50,9 +50,9 @@ class BatchedTransfer:
         copied = [staged for staged in parts if staged.is_copied]
         self._parts = [(staged, staged is copied[-1]) for staged in copied]
 
-    def upload(self) -> None:
+    def upload(self, wait: bool = True) -> None:
         for staged, is_last in self._parts:
-            staged.upload(wait=is_last)
+            staged.upload(wait=wait and is_last)
 
     def download(self) -> None:
         for staged, is_last in self._parts:

@@ -6,16 +6,13 @@ from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
-from rltrain.algorithms.interface import OffPolicyOptions
 from rltrain.collecting.acting import Acting
-from rltrain.collecting.actors import ActorCollector
-from rltrain.collecting.fused import FusedCollector
 from rltrain.collecting.interface import Collector
 from rltrain.collecting.self_play import OpponentPool, SelfPlay
 from rltrain.collecting.stepped import SteppedCollector
-from rltrain.collecting.stretches import LONGEST_STRETCH, StretchCollector
+from rltrain.collecting.stretches import FusedStretchCollector, StretchCollector
 from rltrain.compile.compiler import Compiler
 from rltrain.envs import goals
 from rltrain.envs.agents.rows import games_of, instances_in
@@ -24,7 +21,6 @@ from rltrain.envs.restarts import Restarts
 from rltrain.envs.single import env_makers
 from rltrain.envs.spec import SELF, EnvOptions, is_controller, working_in
 from rltrain.envs.vector.interface import VectorEnv
-from rltrain.envs.vector.tensor_steps import NotRecordable, offers_tensor_step
 from rltrain.envs.wrappers.teachers_view import students_view, with_teachers_view
 from rltrain.errors import BadInput
 from rltrain.policy.files import read_outline, snapshot
@@ -34,6 +30,7 @@ from rltrain.runs.logs import Logs
 from rltrain.runs.terminal import Terminal
 from rltrain.runtime import devices, ranks
 from rltrain.runtime.seeds import Seeds
+from rltrain.training.collectors import fastest_collector
 from rltrain.training.config import Config
 from rltrain.training.envs import TrainingEnvs, envs_beside, training_envs
 from rltrain.training.evaluations import Evaluations, PolicyKeeper
@@ -49,7 +46,7 @@ from rltrain.training.metrics import MetricsReporter
 from rltrain.training.offline import OfflineSchedule, closed_envs
 from rltrain.training.overlap import OverlappingTrainer, WaitingRound
 from rltrain.training.sizes import refuse_large_observations, refusing_what_does_not_fit
-from rltrain.training.stretches import StretchTrainer, suits_stretches
+from rltrain.training.stretches import StretchTrainer
 from rltrain.training.trainer import Trainer
 
 
@@ -102,9 +99,9 @@ class _Builder:
 
     def online(self) -> Built:
         """A run that collects its rounds in envs."""
-        env = self.training_env()
+        config = replace(self.config, run=self.run.model_copy(update={"env": self.training_env()}))
         training = training_envs(
-            replace(self.config, run=self.run.model_copy(update={"env": env})),
+            config,
             self.device_options,
             self.kept_choices,
             self.seeds,
@@ -116,7 +113,7 @@ class _Builder:
         learner = self.learner(envs)
         policies = self.policies(learner)
         steps = self.whole_rounds(instances_in(envs) * ranks.count())
-        collector = self.collector(training, env, learner, policies, steps)
+        collector = self.collector(training, config, learner, policies, steps)
         eval_envs = self.eval_envs(training, learner)
         prepare = collector.lend_envs if eval_envs is envs else None
         trainer = self.trainer(steps, collector, learner, policies, eval_envs, prepare)
@@ -182,12 +179,11 @@ class _Builder:
     def collector(
         self,
         training: TrainingEnvs,
-        env: EnvOptions,
+        config: Config,
         learner: Learner,
         policies: PolicyKeeper,
         steps: int,
     ) -> SteppedCollector:
-        """The fastest kind that suits the run. All of them play the same rounds."""
         envs, algo = training.envs, self.config.algo
         algorithm, actor, other_players = learner.algorithm, learner.replica.module, None
         if (games := games_of(envs)) and games.options.opponent == SELF:
@@ -199,51 +195,9 @@ class _Builder:
             and learner.inference == learner.device
             and not (algorithm.exploration.warmup_steps or algo.overlap)
         )
-        exploration = algorithm.exploration
-        acting = Acting(
-            actor,
-            envs,
-            learner.inference,
-            learner.compiler,
-            keep_features,
-            other_players,
-            self.notify,
-        )
-
-        def make(
-            kind: type[SteppedCollector], rollout_steps: int = algo.rollout_steps, **more: Any
-        ) -> SteppedCollector:
-            return kind(
-                envs=envs,
-                acting=acting,
-                exploration=exploration,
-                seeds=self.seeds,
-                compiler=learner.compiler,
-                rollout_steps=rollout_steps,
-                gamma=algo.gamma,
-                training_device=learner.device,
-                scheduled_steps=steps if self.run.env.schedule else 0,
-                **more,
-            )
-
-        if offers_tensor_step(envs):
-            try:
-                return make(FusedCollector)
-            except NotRecordable as reason:
-                self.notify(f"The env is stepped from Python, which is slower, because {reason}.")
-        # Other players, and noise that follows episodes, tie the envs' steps to each other.
-        is_tied = exploration.follows_episodes() or (games and not games.all_learn_at_once())
-        if training.in_workers and not is_tied and (algo.rollout_steps > 1 or algo.overlap):
-            return make(
-                ActorCollector,
-                workers=training.in_workers,
-                options=env,
-                history=self.run.network.history(),
-                acting_work=learner.work.acting,
-            )
-        if suits_stretches(self.config, envs, learner):
-            return make(StretchCollector, LONGEST_STRETCH)
-        return make(SteppedCollector)
+        where = learner.inference, learner.compiler
+        acting = Acting(actor, envs, *where, keep_features, other_players, self.notify)
+        return fastest_collector(config, training, acting, learner, self.seeds, steps, self.notify)
 
     def eval_envs(self, training: TrainingEnvs | None, learner: Learner) -> VectorEnv | None:
         if not self.run.eval.episodes:
@@ -308,11 +262,10 @@ class _Builder:
         if self.config.algo.overlap and isinstance(collector, SteppedCollector):
             waiting = WaitingRound(collector.new_buffer().upload())
             make = partial(OverlappingTrainer, waiting=waiting, notify=self.notify)
-        elif isinstance(collector, StretchCollector):
+        elif isinstance(collector, StretchCollector | FusedStretchCollector):
             every = self.run.log.every, self.run.eval.every, self.run.checkpoint.every
             intervals = [steps for steps in every if isinstance(steps, int)]
-            pace = cast(OffPolicyOptions, self.config.algo).updates_per_step
-            make = partial(StretchTrainer, intervals=intervals, updates_per_step=pace)
+            make = partial(StretchTrainer, intervals=intervals)
         return make(
             total_steps=steps,
             log_every=self.run.log.every,

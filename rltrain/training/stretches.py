@@ -6,7 +6,6 @@ from time import perf_counter
 
 from rltrain.algorithms.interface import OffPolicyOptions
 from rltrain.collecting.stretches import LONGEST_STRETCH, PlaysStretches
-from rltrain.envs.checks.faults import is_quick_to_check
 from rltrain.envs.vector.interface import VectorEnv
 from rltrain.runtime import ranks
 from rltrain.runtime.transfer import HOST
@@ -28,7 +27,6 @@ def suits_stretches(config: Config, envs: VectorEnv, learner: Learner) -> bool:
     is_here = learner.device == learner.inference == HOST and envs.device in (None, HOST)
     is_plain = not (algo.limit() or algo.overlap or envs.core.absent_rows or ranks.count() > 1)
     is_small = algo.updates_per_step <= _MOST_UPDATES
-    is_small &= is_quick_to_check(envs.observations, envs.count)
     return is_ours and can_plan and is_here and is_plain and is_small
 
 
@@ -36,7 +34,6 @@ def suits_stretches(config: Config, envs: VectorEnv, learner: Learner) -> bool:
 class StretchTrainer(Trainer):
     collector: PlaysStretches
     intervals: list[int]  # in steps, of what is done between rounds
-    updates_per_step: float
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -81,14 +81,14 @@ def test_a_planted_cpu_tensor_fails(build_case, monkeypatch, name):
         counts_of_a_round(build_case, name, "cuda", "cpu")
 
 
-def test_a_step_of_acting_on_the_gpu_is_one_graph_between_two_waits(build):
+def test_a_step_of_acting_on_the_gpu_is_one_graph_and_one_wait(build):
     with simulated() as gpu:
         built = build("env=CartPole-v1", "device=cuda")
         built.compiler.compile()
         with gpu.counting() as counts:
             built.trainer.collector.collect()
     assert counts["graph replays"] == 16
-    assert counts["waits"] == 2 * 16 + 1  # the last is for the round's upload
+    assert counts["waits"] == 16 + 1  # the last is for the round's upload
 
 
 def test_weights_cross_once_a_round_but_not_in_the_warm_up(build):

@@ -26,6 +26,7 @@ from rltrain.cli.hydra.references import plain_values
 from rltrain.config.migrations import upgraded_if_old
 from rltrain.config.references import literal
 from rltrain.config.user_overrides import UserOverrides
+from rltrain.envs.simulators import preset_names
 from rltrain.envs.spec import game_named, names_atari
 from rltrain.errors import BadInput, suggest
 
@@ -224,7 +225,16 @@ def _families(config: DictConfig) -> list[str]:
         )
     if game := game_named(env_id):
         return [game]
+    if presets := preset_names(str(env_id), lambda: _has_a_gpu(config)):
+        return presets
     return ["atari"] if names_atari(env_id) and shows != "ram" else []
+
+
+def _has_a_gpu(config: DictConfig) -> bool:
+    import torch  # only a simulator's preset depends on it
+
+    device = str(OmegaConf.select(config, "device.training", throw_on_resolution_failure=False))
+    return device.startswith("cuda") or (device == "auto" and torch.cuda.is_available())
 
 
 def _is_shipped(group: str, choice: str) -> bool:
