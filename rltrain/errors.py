@@ -33,6 +33,10 @@ class SeveralValues(BadInput):
 class RunFailure(RuntimeError):
     """The run cannot go on. If the user's code raised, that error is the `__cause__`."""
 
+    def last_line_of_cause(self) -> str:
+        """The user's own error, which from a worker is the end of a traceback."""
+        return str(self.__cause__ or "").strip().rpartition("\n")[2]
+
 
 class EnvFailure(RunFailure):
     """An env has raised, died, hung or given NaN. What was learned before is sound."""

@@ -49,7 +49,7 @@ RUNS = {
     "SAC, stretches": f"{SAC} {COMPILED}",
     "SAC, 1 worker": f"{SAC} env.workers=1",
     "SAC, overlap": f"{SAC} algo.overlap=true",
-    "SAC, a torch env's stretches": f"{SAC} env=TorchPendulum env.max_episode_steps=null {COMPILED}",
+    "SAC, torch stretches": f"{SAC} env=TorchPendulum env.max_episode_steps=null {COMPILED}",
     "DQN": f"algo=dqn env=CartPole-v1 env.frame_stack=2 {REPLAY}",
 }
 # What a kill waits for, and how often. Left to the clock alone, few would hit a short write.

@@ -19,7 +19,7 @@ class Restarts:
         if self.count >= limit:
             raise failure
         self.count += 1
-        cause = str(failure.__cause__ or "").strip().rpartition("\n")[2]
+        cause = failure.last_line_of_cause()
         self.notify(scrubbed(f"Restart {self.count:,} of {limit:,}: {failure} {cause}".rstrip()))
 
     def state_dict(self) -> dict[str, Any]:

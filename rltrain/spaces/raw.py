@@ -1,6 +1,6 @@
 """Between our flat rows and the values of a user's code: raw observations, and checked actions."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,8 +19,13 @@ class WrongAction(ValueError):
 
 def raw_observation(parts: Mapping[str, Part], row: Arrays, actions: Actions) -> Any:
     """One observation as its env gave it, from the `row` of each part. It shares no memory."""
+    return nested(_leaves(parts, row, actions))
+
+
+def nested(values: Iterable[tuple[Path, Any]]) -> Any:
+    """The dicts and tuples in which each value lies at its path."""
     whole: dict[Any, Any] = {}
-    for path, value in _leaves(parts, row, actions):
+    for path, value in values:
         *sections, name = "whole", *path
         section = whole
         for key in sections:

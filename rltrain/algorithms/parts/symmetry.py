@@ -13,6 +13,7 @@ from rltrain.errors import BadInput, RunFailure
 from rltrain.networks.heads import BoxHead, Head
 from rltrain.spaces.actions import NestedActions
 from rltrain.spaces.observations import MASK, PREVIOUS_REWARD, START, TASK, Arrays, Part
+from rltrain.spaces.raw import nested
 
 _TRIAL_ROWS = 16
 _ALIKE_IN_A_MIRROR = (TASK, START, PREVIOUS_REWARD)
@@ -53,8 +54,10 @@ class Symmetry:
 
     def _images(self, obs: Arrays, sample: Tensor) -> tuple[Arrays, Tensor]:
         actions = self._unclipped(sample).view(len(sample), *getattr(self._actions, "shape", ()))
+        # Copies, since the function may change them in place.
+        own = nested((part.path or [], obs[key].clone()) for key, part in self._parts.items())
         try:
-            returned = self._function(obs=self._nested(obs), actions=actions, **self._arguments)
+            returned = self._function(obs=own, actions=actions, **self._arguments)
         except Exception as error:
             raise RunFailure(
                 f"algo.symmetry={self._name} raised an error. It is called with the keywords obs "
@@ -70,24 +73,13 @@ class Symmetry:
                 f"them ({error!r})."
             ) from None
         times = max(len(mirrored) // len(sample), 1) if mirrored.ndim else 1
-        for own, image in [(actions, mirrored), *((obs[key], x) for key, x in images.items())]:
-            if image.shape != (wanted := (times * len(own), *own.shape[1:])):
+        for rows, image in [(actions, mirrored), *((obs[key], x) for key, x in images.items())]:
+            if image.shape != (wanted := (times * len(rows), *rows.shape[1:])):
                 raise BadInput(
-                    f"algo.symmetry={self._name} turned the shape {tuple(own.shape)} into "
+                    f"algo.symmetry={self._name} turned the shape {tuple(rows.shape)} into "
                     f"{tuple(image.shape)}, where {wanted} was expected."
                 )
         return images, self._as_sample(mirrored.reshape(-1, *sample.shape[1:]))
-
-    def _nested(self, obs: Arrays) -> Any:
-        """Copies, since the function may change them in place."""
-        whole: dict[Any, Any] = {}
-        for key, part in self._parts.items():
-            path: list[Any] = ["", *(part.path or [])]
-            section = whole
-            for name in path[:-1]:
-                section = section.setdefault(name, {})
-            section[path[-1]] = obs[key].clone()
-        return whole[""]
 
     def _unclipped(self, sample: Tensor) -> Tensor:
         """The env's action. A clip would lose the draw, whose probability the loss needs."""

@@ -86,8 +86,7 @@ class WorkerEnvs:
         for answer in answers.values():
             some_worked = any(isinstance(other, tuple) for other in answers.values())
             if request == "make" and type(answer) is RunFailure and some_worked:
-                cause = str(answer.__cause__ or "").strip().rpartition("\n")[2]
-                raise TooManyInstances.after(cause or answer)
+                raise TooManyInstances.after(answer.last_line_of_cause() or answer)
         return _results(answers)
 
     def reset(self, seeds: Sequence[int]) -> Arrays:
