@@ -120,7 +120,7 @@ ROWS = [
     Row("fast_sac", "HalfCheetah-v5", 4000, "none", "steps=100_000", first_seed=201),
     Row("ppo", "mujoco_playground:CartpoleBalance", 950, "none"),
     Row("fast_td3", "mujoco_playground:CartpoleBalance", 950, "none", "steps=250_000"),
-    Row("fast_td3", "mujoco_playground:CheetahRun", 500, "none"),
+    Row("fast_td3", "mujoco_playground:CheetahRun", 500, "none", first_seed=201),
     Row("ppo", "gymnax:Breakout-MinAtar", 25, "none"),
     Row("ppo", "BreakoutNoFrameskip-v4", None, "398 at 10M", "steps=500_000", seed_count=1),
 ]

@@ -1,10 +1,10 @@
 # @package _global_
 # FastTD3's settings for Playground, with fewer envs and smaller networks for a CPU.
-steps: 1_000_000
+steps: 1_600_000
 env:
   num_envs: 64
   stagger: true
 algo:
   lr: {start: 1e-3, end: 1e-4}
 eval:
-  every: 250_000
+  every: 400_000

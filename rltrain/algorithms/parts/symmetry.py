@@ -1,6 +1,5 @@
 """`algo.symmetry`: each step is also learned in its mirror images (Mittal et al., 2024)."""
 
-from typing import Any
 
 import numpy as np
 import torch
