@@ -62,7 +62,7 @@ def score(
             cleanup.callback(envs.close)
             require_same_spaces(envs, entrant.needs)
         else:
-            context = EnvContext(starts, needs_cost=bool(origin["constraint"]))
+            context = EnvContext(starts, needs_cost=bool(origin["constraint"]), length_cap=cap)
             envs = evaluation_envs(env, episodes, entrant.needs, device, cleanup, notify, context)
         scoring = deterministic, cap, origin["constraint"] and Constraint(**origin["constraint"])
         acting = entrant.playing(envs, device, notify)

@@ -14,6 +14,7 @@ from rltrain.envs.vector.interface import StepResult
 from rltrain.spaces.observations import without_tensors
 
 LEFT = "@left"  # among the columns of an agent that has ended: larger if it stayed longer
+CUT = "@cut"  # in the last info of an episode that an evaluation's cap has ended
 _TOTALS = ("sum", "mean", "max")
 _LONGEST_TEXT = 10_000  # Python's csv module refuses to read much longer fields
 
@@ -91,19 +92,23 @@ class InfoLog:
 class LoggedInfo(gym.Wrapper):
     """Puts the columns of a single env's episode in its last info."""
 
-    def __init__(self, env: gym.Env, keys: Sequence[str]) -> None:
+    def __init__(self, env: gym.Env, keys: Sequence[str], length_cap: int | None = None) -> None:
+        """It ends an episode at any `length_cap` itself, so that this has its columns too."""
         super().__init__(env)
-        self.log = InfoLog(keys, 1)
+        self.log, self._length_cap, self._age = InfoLog(keys, 1), length_cap, 0
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         self.log.clear()
+        self._age = 0
         return self.env.reset(seed=seed)
 
     def step(self, action: Any) -> Any:
         result: Any = self.env.step(action)
         if not (isinstance(result, tuple | list) and isinstance(result[-1], Mapping)):
             return result  # the vector says what is wrong with it
-        info = result[-1]
+        info, self._age = result[-1], self._age + 1
+        if self._age == self._length_cap and not (result[2] or result[3]):
+            result, info = (*result[:3], True, info), {**info, CUT: True}
         for name, value in self.log.to_total(info).items():
             if (number := as_cost(value)) is not None:
                 self.log.add(name, number)

@@ -51,7 +51,8 @@ def make_serial(
         if is_game(env):
             with _blaming_the_env(options.name()):
                 return adapters.adapt(env, number)
-        return LoggedInfo(env, options.log_keys) if options.log_keys else env
+        cap = context.length_cap if context else None
+        return LoggedInfo(env, options.log_keys, cap) if options.log_keys else env
 
     with ExitStack() as cleanup:
         for position, number in enumerate(numbers):

@@ -122,6 +122,7 @@ class EnvContext:
     progress: float = 1.0  # where `env.schedule` stands at first
     needs_cost: bool = False  # else a cost that is not a number is left out
     remembers: bool = False  # the env keeps something from one episode to the next
+    length_cap: int | None = None  # of an evaluation's episodes
     reads_state: bool = True  # else `env.central_critic=auto` leaves a game's state() out
 
 

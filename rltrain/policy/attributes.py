@@ -1,5 +1,6 @@
 """Saves what a controller keeps in its attributes, as data. Loading it makes no object by name."""
 
+import dis
 import inspect
 import random
 from collections import deque
@@ -14,12 +15,20 @@ from rltrain.runtime.state import from_plain, to_plain
 _DEEPEST = 4  # objects within objects, such as a PID loop for each axis
 
 
-def saved_attributes(value: Any, path: str = "self", depth: int = 0) -> tuple[str, Any]:
+def saved_attributes(
+    value: Any, path: str = "self", depth: int = 0, seen: dict[int, str] | None = None
+) -> tuple[str, Any]:
     """How `value` is saved, and its plain data. Raises `TypeError` for what cannot be."""
+    seen = {} if seen is None else seen
+    if inspect.isfunction(value) and _changes_its_closure(value):
+        raise TypeError(f"a function with state of its own in {path}")
     if inspect.isroutine(value) or inspect.isclass(value) or inspect.ismodule(value):
         return "code", value.__name__
     if isinstance(value, Enum):
         return "enum", value.name
+    is_mutable = hasattr(value, "__dict__") or isinstance(value, list | dict | deque | np.ndarray)
+    if is_mutable and seen.setdefault(id(value), path) != path:  # they would come back as two
+        raise TypeError(f"one object in both {seen[id(value)]} and {path}")
     with suppress(TypeError):
         if hasattr(value, "state_dict") and hasattr(value, "load_state_dict"):
             return "state_dict", to_plain(value.state_dict())
@@ -33,7 +42,7 @@ def saved_attributes(value: Any, path: str = "self", depth: int = 0) -> tuple[st
             return "data", to_plain(value)
     if depth == _DEEPEST or (members := _members(value)) is None:
         raise TypeError(f"a {type(value).__name__} in {path}")
-    own = [(key, saved_attributes(x, f"{path}.{key}", depth + 1)) for key, x in members.items()]
+    own = [(k, saved_attributes(x, f"{path}.{k}", depth + 1, seen)) for k, x in members.items()]
     return "members", (type(value).__name__, [(to_plain(key), saved) for key, saved in own])
 
 
@@ -56,12 +65,22 @@ def load_attributes(value: Any, saved: tuple[str, Any]) -> Any:
             pass
         case "members", (name, items) if type(value).__name__ == name:
             members: Any = _members(value)
-            for key, own in ((from_plain(key), own) for key, own in items):
+            loaded = {from_plain(key): own for key, own in items}
+            for key in members.keys() - loaded.keys():
+                del members[key]
+            for key, own in loaded.items():
                 members[key] = load_attributes(members.get(key), own)
             return type(value)(members.values()) if type(value) in (list, tuple) else value
         case _:
             raise TypeError(f"a new instance has {value!r} in the place of another object")
     return value
+
+
+def _changes_its_closure(function: Any) -> bool:
+    """By `nonlocal`, or perhaps by changing a container."""
+    cells = (cell.cell_contents for cell in function.__closure__ or ())
+    assigns = any(step.opname == "STORE_DEREF" for step in dis.get_instructions(function))
+    return assigns or any(isinstance(x, list | dict | deque | set) for x in cells)
 
 
 def _members(value: Any) -> dict[Any, Any] | None:

@@ -13,6 +13,7 @@ from rltrain.config.options import Count, Natural, Options, Positive, described
 from rltrain.data.episodes import COLUMNS, Constraint, Episode, EpisodeTally, means
 from rltrain.envs.agents.rows import instances_in, scored_tasks
 from rltrain.envs.cameras import AtariCamera, Camera
+from rltrain.envs.logged import CUT
 from rltrain.envs.vector.interface import StepResult, VectorEnv
 from rltrain.envs.video import Video
 from rltrain.errors import EnvFailure, Notify
@@ -131,13 +132,15 @@ class Evaluator:
         generator: np.random.Generator,
         at_each_step: Callable[[int], None],
     ) -> list[Episode]:
-        """One episode from each of the first `wanted` envs."""
+        """One episode from each of `wanted` envs. A simulator's may be sorted, as by terrain."""
+        is_spread = getattr(self._envs.core, "is_simulator", False)
+        chosen = [env * len(seeds) // wanted if is_spread else env for env in range(wanted)]
         gamma = self.constraint.gamma if self.constraint else None
         tally = EpisodeTally(len(seeds), scored_tasks(self._envs), 1 if gamma is None else gamma)
         self._acting.forget()
         floats = [key for key, p in self._envs.observations.parts.items() if p.dtype == "float32"]
         ended: dict[int, Episode] = {}
-        obs, playing = self._envs.reset(seeds[:wanted]), list(range(wanted))
+        obs, playing = self._envs.reset(seeds[:wanted]), list(chosen)
         last_step = dict.fromkeys(playing, self._length_cap)
         for step in itertools.count(1):
             at_each_step(len(ended))
@@ -154,6 +157,8 @@ class Evaluator:
                 if env in playing:
                     playing.remove(env)
                     ended[env] = tally.finish(env, info)
+                    if CUT in info:
+                        self._notice_the_cap()
             for env in scored.broken:  # that episode counts in no score, and another is played
                 tally.finish(env, {})
                 last_step[env] = step + self._length_cap
@@ -162,14 +167,16 @@ class Evaluator:
             ):
                 playing.remove(env)
                 ended[env] = tally.finish(env, {})
-                self._notify(
-                    f"Evaluation episodes were cut at {self._length_cap} steps. Raise "
-                    "eval.length_cap (for rltrain eval, length_cap), or give the env a limit with "
-                    "env.max_episode_steps."
-                )
+                self._notice_the_cap()
             if not playing:
                 break
-        return [ended[env] for env in range(wanted)]
+        return [ended[env] for env in chosen]
+
+    def _notice_the_cap(self) -> None:
+        self._notify(
+            f"Evaluation episodes were cut at {self._length_cap} steps. Raise eval.length_cap (for "
+            "rltrain eval, length_cap), or give the env a limit with env.max_episode_steps."
+        )
 
 
 def _check_finite(result: StepResult, keys: list[str]) -> None:

@@ -95,6 +95,8 @@ class MetricsReporter:
         for task, recent in sorted(self._recent_by_task.items()):
             metrics |= {f"episode/task_{task}/{name}": x for name, x in means(recent).items()}
         for name, (total, count) in self._totals.items():
+            if name == "episode/success":  # an env may report it only when it happens
+                count = self._totals["episode/return"][1]
             # Few episodes would give a noisier mean than the window of those that are listed.
             if count >= _WINDOW or (count and name not in metrics):
                 metrics[name] = total / count

@@ -19,7 +19,9 @@ from rltrain.envs.vector.interface import StepResult, episode_seed
 from rltrain.errors import BadInput, Notify
 from rltrain.runtime.seeds import Seeds
 from rltrain.runtime.transfer import HOST
+from rltrain.spaces.describing import leaves
 from rltrain.spaces.observations import MASK, Arrays, as_array
+from rltrain.spaces.raw import nested
 from rltrain.training.envs import known_traits, require_same_spaces
 
 _MOST_ENVS = 8  # each holds an unfinished episode in memory
@@ -64,9 +66,13 @@ class Recorder:
         env, parts = self._watched[0], self.envs.observations.parts
         if self._is_single:
             return env.observation_space, env.action_space
-        if "obs" not in parts or env.single_observation_space.shape != tuple(parts["obs"].shape):
+        shapes = {
+            tuple(path): leaf.shape for path, leaf in leaves(env.single_observation_space, [])
+        }
+        own = (part for part in parts.values() if part.path is not None)
+        if shapes != {tuple(part.path or ()): tuple(part.shape) for part in own}:
             raise BadInput(
-                "A batched env is recorded only if its observation is one array, without "
+                "A batched env is recorded only with numeric observations, and without "
                 "env.frame_stack. Name a single env of the same spaces with env=."
             )
         return env.single_observation_space, env.single_action_space
@@ -107,7 +113,8 @@ class Recorder:
                 result = envs.step(actions, only=list(playing))
                 obs = result.obs
                 for env, episode in list(playing.items()):
-                    self._add_step(episode, env, taken[env], result)
+                    if result.guessed is None or not result.guessed[env]:  # else it led nowhere
+                        self._add_step(episode, env, taken[env], result)
                     if env in result.last_infos:
                         episode.terminated = bool(result.terminated[env])
                         episode.truncated = bool(result.truncated[env])
@@ -134,6 +141,8 @@ class Recorder:
         if self._is_single:
             episode.observations.append(getattr(self._watched[env], which))
         else:
-            episode.observations.append(np.array(as_array(obs["obs"])[env]))
+            parts = self.envs.observations.own_parts().items()
+            own = ((part.path or [], np.array(as_array(obs[key])[env])) for key, part in parts)
+            episode.observations.append(nested(own))
         if MASK in obs and self.envs.observations.parts[MASK].path is None:
             episode.masks.append(np.array(as_array(obs[MASK])[env]))

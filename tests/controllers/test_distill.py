@@ -209,3 +209,21 @@ def test_memory_makes_up_for_the_velocity_that_only_the_teacher_sees(cli):
     cli(*words, "network=gru", "dir=run")
     cli(*words, "dir=mlp")
     assert final("mlp") < 1.1 * scores(cli, "teacher")["return_mean"] < final()
+
+
+def test_a_teacher_to_whom_the_env_may_mean_something_else(cli):
+    def distill(teacher, *words, expect):
+        words = *small("algo=distill", *words), *BRIEF, f"teacher={teacher}"
+        return cli(*words, expect=expect).err
+
+    kinds = "{kwargs:{g:1.0}}", "{kwargs:{g:2.0}}"
+    cli(*PENDULUM, *QUICK, f"env.tasks=[{kinds[0]},{kinds[1]}]", "dir=tasks")
+    swapped = f"env.tasks=[{kinds[1]},{kinds[0]}]"
+    assert "another order" in distill("tasks", *PENDULUM, swapped, expect=2)
+    clipping = "env.wrappers=[{_target_:gymnasium.wrappers.ClipReward,min_reward:-1}]"
+    cli(*PENDULUM, *QUICK, clipping, "dir=wrapped")
+    assert "trained with gymnasium.wrappers.ClipReward" in distill("wrapped", *PENDULUM, expect=0)
+    sticky = "{_target_:gymnasium.wrappers.StickyAction,repeat_action_probability:0.5}"
+    assert "changes the actions" in distill(
+        "wrapped", *PENDULUM, f"env.wrappers=[{sticky}]", expect=2
+    )

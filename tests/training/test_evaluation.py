@@ -66,3 +66,10 @@ def test_stop_at_finishes_the_run_early(cli):
     assert column("run/eval.csv", "episodes") == [2]
     cli("resume", "run", "eval.stop_at=null")
     assert info("run")["step"] == 96
+
+
+def test_an_episode_that_the_cap_cuts_still_has_its_logged_keys(cli):
+    words = "env=FrozenLake-v1", "env.kwargs.desc=[SF,FF]", "env.log_keys=[prob:sum]"
+    result = cli(*QUICK, *words, "eval.length_cap=6", "dir=run")
+    assert "cut at 6 steps" in result.err
+    assert info("run")["final_evaluation"]["prob:sum_mean"] == pytest.approx(6 / 3)

@@ -1,6 +1,5 @@
 """`algo.symmetry`: each step is also learned in its mirror images (Mittal et al., 2024)."""
 
-
 import numpy as np
 import torch
 from torch import Tensor

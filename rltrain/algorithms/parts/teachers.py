@@ -1,7 +1,10 @@
 """Whom a student imitates. A teacher says what it would have done at each step of a round."""
 
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Protocol
 
+import gymnasium as gym
 import numpy as np
 import torch
 from torch import Tensor
@@ -10,14 +13,15 @@ from rltrain.algorithms.interface import Setup
 from rltrain.compile.recording import each
 from rltrain.config.nesting import leaves
 from rltrain.data.rollout import Rollout
-from rltrain.envs.spec import RANDOM, SELF, is_controller
+from rltrain.envs.spec import RANDOM, SELF, EnvOptions, is_controller
+from rltrain.envs.user_code import find_target
 from rltrain.envs.vector.interface import CannotRestore
 from rltrain.envs.wrappers.teachers_view import TEACHER
-from rltrain.errors import BadInput
+from rltrain.errors import BadInput, Notify
 from rltrain.networks.heads import Head
 from rltrain.networks.model import Model
 from rltrain.policy.controllers import Controller
-from rltrain.policy.files import read_named_model
+from rltrain.policy.files import read_named_model, read_outline
 from rltrain.runtime.state import Stateful
 from rltrain.spaces.actions import Actions
 from rltrain.spaces.observations import MASK, PREVIOUS_ACTION, Observations, Part
@@ -42,7 +46,31 @@ def make_teacher(setup: Setup, steps: int, head: Head) -> Teacher:
     if is_controller(name):
         setup.describe("teacher", name)
         return ControllerTeacher(name, setup)
-    return PolicyTeacher(name, read_named_model(name, _CHOICES), setup, steps, head)
+    model = read_named_model(name, _CHOICES)
+    if setup.env:
+        _compare_envs(name, read_outline(Path(name))[1]["env"], setup.env, setup.notify)
+    return PolicyTeacher(name, model, setup, steps, head)
+
+
+def _compare_envs(name: str, theirs: Mapping[str, Any], env: EnvOptions, notify: Notify) -> None:
+    """Equal spaces do not show that observations and actions mean the same to the teacher."""
+    tasks, their_tasks = env.model_dump()["tasks"], theirs["tasks"]
+    if tasks != their_tasks and sorted(map(repr, tasks)) == sorted(map(repr, their_tasks)):
+        raise BadInput(f"teacher={name} knows env.tasks in another order. List them as it does.")
+    for wrapper in env.wrappers:
+        kind = find_target(wrapper)
+        changes_actions = isinstance(kind, type) and issubclass(kind, gym.ActionWrapper)
+        if changes_actions and wrapper not in theirs["wrappers"]:
+            raise BadInput(
+                f"{wrapper['_target_']} changes the actions, but teacher={name} was trained "
+                "without it. Give both the same wrappers of actions."
+            )
+    lacking = [call["_target_"] for call in theirs["wrappers"] if call not in env.wrappers]
+    if lacking or tasks != their_tasks:
+        notify(
+            f"teacher={name} was trained with {lacking[0] if lacking else 'other env.tasks'}. If "
+            "that changes what its observations or actions mean, its labels are wrong here."
+        )
 
 
 class ControllerTeacher:

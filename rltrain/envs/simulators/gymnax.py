@@ -9,7 +9,7 @@ from rltrain.errors import BadInput, import_extra, suggest
 
 gymnax = import_extra("gymnax", "gymnax")
 
-from rltrain.envs.simulators.on_jax import JaxSimulator, PureEnv, jnp  # noqa: E402
+from rltrain.envs.simulators.on_jax import JaxSimulator, PureEnv, jax, jnp  # noqa: E402
 
 _KEPT_APART = ("final_observation", "terminated", "truncated")
 
@@ -42,7 +42,20 @@ def adapt(made: Any, num_envs: int, device: str) -> JaxSimulator:
         columns = {k: x for k, x in info.items() if k not in _KEPT_APART and jnp.ndim(x) == 0}
         return state, info["final_observation"], reward, terminated, truncated, columns
 
+    _require_true_last_observations(env, params)
     convert = gymnax.environments.spaces.gymnax_space_to_gym_space
     spaces = convert(env.observation_space(params)), convert(env.action_space(params))
     pure = PureEnv(start, step, int(params.max_steps_in_episode), keeps_time=True)
     return JaxSimulator(pure, num_envs, device, spaces)
+
+
+def _require_true_last_observations(env: Any, params: Any) -> None:
+    key = jax.random.PRNGKey(0)
+    state, action = env.reset(key, params)[1], env.action_space(params).sample(key)
+    obs, _, _, terminated, truncated, info = env.step(key, state, action, params)
+    pairs = zip(*map(jax.tree.leaves, (obs, info["final_observation"])), strict=False)
+    if not (terminated or truncated or all(jnp.array_equal(*pair) for pair in pairs)):
+        raise BadInput(
+            "In mid-episode, the env's info['final_observation'] differs from its observation. "
+            "A wrapper that changes the one has to change the other too."
+        )

@@ -11,6 +11,7 @@ import torch
 from gymnasium import Space
 from torch import Tensor
 
+from rltrain.envs.restore.own_state import is_offered
 from rltrain.envs.simulators.interface import Simulator, Step
 from rltrain.runtime.seeds import GlobalGenerators, Seeds
 
@@ -18,7 +19,8 @@ _CURRICULUM = ("common_step_counter", "terrain_levels", "terrain_types", "env_or
 
 
 class TorchSimulator(Simulator):
-    """Unless a subclass can read more, its state is its curriculum: a counter, and terrain levels.
+    """Unless a subclass can read more, its state is its curriculum: a counter, terrain levels,
+    and any `state_dict` of its own.
 
     These simulators draw from the global generators, and seed them. So each gets them to itself
     while it runs. Otherwise training would repeat its noise after every evaluation.
@@ -46,18 +48,25 @@ class TorchSimulator(Simulator):
         with self._own_generators(), staying:
             if seed is not None:
                 Seeds(seed).seed_globals()
-            return self.reset_rows(seed, rows), {}
+            obs = self.reset_rows(seed, rows)
+        if self._ages() is not None and rows is None:
+            self._ages().zero_()
+        return obs, {}
 
     def step(self, actions: Tensor) -> Step:
         with self._own_generators():
-            return self.step_all(actions)
+            result = self.step_all(actions)
+        if self._ages() is not None:
+            self._ages().masked_fill_(result[2] | result[3], 0)
+        return result
 
     def stagger(self, shares: np.ndarray) -> None:
         ages = torch.from_numpy(shares * int(self.sim.max_episode_length)).long()
         self.sim.episode_length_buf.copy_(ages)
 
     def state_dict(self) -> dict[str, Any]:
-        return {name: getattr(holder, name) for name, holder in self._curriculum().items()}
+        known = {name: getattr(holder, name) for name, holder in self._curriculum().items()}
+        return known | ({"own": self.sim.state_dict()} if is_offered(self.sim) else {})
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, holder in self._curriculum().items():
@@ -65,6 +74,8 @@ class TorchSimulator(Simulator):
                 own.copy_(state[name])
             else:
                 setattr(holder, name, state[name])
+        if "own" in state:
+            self.sim.load_state_dict(state["own"])
 
     def render(self) -> Any:
         return self.sim.render()
@@ -72,6 +83,10 @@ class TorchSimulator(Simulator):
     def close(self) -> None:
         if hasattr(self.sim, "close"):
             self.sim.close()
+
+    def _ages(self) -> Any:
+        """Some tasks stagger these when all envs reset, which would cut scored episodes short."""
+        return getattr(self.sim, "episode_length_buf", None)
 
     def _curriculum(self) -> dict[str, Any]:
         """The object that holds each of its values."""

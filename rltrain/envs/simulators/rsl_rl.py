@@ -1,6 +1,5 @@
 """Any object with rsl_rl's `VecEnv` protocol: no spaces, one flag for both ends, maybe no reset."""
 
-import copy
 from typing import Any
 
 import torch
@@ -27,11 +26,12 @@ class VecEnv(TorchSimulator):
         if hasattr(sim, "reset"):
             sim.reset()
             return self._observe()
-        curriculum = copy.deepcopy(self.state_dict())
+        counter = getattr(self.core, "common_step_counter", None)
         sim.episode_length_buf[:] = sim.max_episode_length  # so the next step ends every episode
         actions = torch.zeros(sim.num_envs, sim.num_actions, device=sim.device)
         obs, _, terminated, truncated, _ = self.step_all(actions)
-        self.load_state_dict(curriculum)
+        if isinstance(counter, int):  # that step is ours
+            self.core.common_step_counter = counter
         if not (terminated | truncated).all():
             raise BadInput(
                 "The VecEnv does not end an episode when its episode_length_buf reaches "

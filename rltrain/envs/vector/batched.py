@@ -15,6 +15,7 @@ from rltrain.envs.masks import MaskSource
 from rltrain.envs.restore import own_state
 from rltrain.envs.restore.checksums import doubt_about, state_checksums
 from rltrain.envs.schedule import ScheduledAttributes
+from rltrain.envs.simulators.interface import Simulator
 from rltrain.envs.spec import EnvContext, EnvOptions
 from rltrain.envs.vector import columns
 from rltrain.envs.vector.foreign import autoreset_mode
@@ -62,6 +63,7 @@ class BatchedEnvs:
         self._log = BatchLog(options.log_keys, self.count)
         self.doubt: str | None = None
         self.metadata: Info = getattr(env, "metadata", {})
+        self.is_simulator = isinstance(env, Simulator) or bool(self.metadata.get("only_one"))
         self._notify, self.staggers = notify, options.stagger
         privileged = options.privileged or self.metadata.get("privileged", ())
         shown = describe_observations(env.single_observation_space, notify, privileged)
@@ -117,14 +119,14 @@ class BatchedEnvs:
         if guessed.any():
             if self.metadata.get("final_obs") is not False:
                 raise RunFailure(NO_FINAL_OBS)
-            result.next_obs = self._with_rows(before, result.obs, guessed)
+            result.next_obs, result.guessed = self._with_rows(before, result.obs, guessed), guessed
             if only is None:
                 how = _LEAVES_OUT if self._leaves_out_time_outs else _BOOTSTRAPS
                 self._notify(_WITHOUT_FINAL_OBS.format(how))
         if self._leaves_out_time_outs:
             result.present = ~guessed if result.present is None else result.present & ~guessed
         all_restarted = len(result.last_infos) == self.count and not self.resets_late
-        if only is not None and all_restarted and self._seed_bits < 32:
+        if only is not None and all_restarted and self._seed_bits < 32 and not self.is_simulator:
             self._unplayed = _ANY_SEED  # an evaluation plays these, and skips none by a reset
         return result
 
@@ -152,7 +154,8 @@ class BatchedEnvs:
         """Load the env's own state. Sets `doubt` if anything in it may not have come back."""
         self._load(state)
         if self.metadata.get("whole_state") is False:
-            raise CannotRestore("only the simulator's curriculum can be saved. That goes on")
+            kept = ", ".join(state["env"]) if isinstance(state["env"], dict) else "state_dict()"
+            raise CannotRestore(f"only a curriculum can be saved from it (here: {kept or 'none'})")
         self._log.totals = state["totals"]
         self.doubt = doubt_about(state["checksums"], [state_checksums(self.env)])
         self.doubt = self.metadata.get("doubt", self.doubt)
@@ -199,6 +202,8 @@ class BatchedEnvs:
         actions = self.nested(actions)
         try:
             returned = self.env.step(actions)
+        except BadInput:  # from an adapter
+            raise
         except ENV_ERRORS as error:
             raise EnvFailure("The vector env raised an error in step().") from error
         is_five = isinstance(returned, tuple) and len(returned) == 5

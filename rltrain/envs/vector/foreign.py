@@ -8,7 +8,8 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from rltrain.envs.layers import Relay, comes_from, layers_of
-from rltrain.envs.vector.columns import copied, with_rows
+from rltrain.envs.vector.columns import copied, mapped, with_rows
+from rltrain.errors import BadInput
 
 _MASKS = "action_masks"
 
@@ -50,6 +51,7 @@ class GymnasiumVector(Relay):
         self.metadata: dict[str, Any] = {**getattr(env, "metadata", {}), "autoreset_mode": mode}
         self.metadata["reset_mask"] = self._resets or is_bare
         self.copies_final_obs = self._resets
+        self._heeds_the_mask = comes_from(self._inner, "gymnasium") and hasattr(self._inner, "call")
         call = getattr(self._inner, "call", None)
         if call and not hasattr(env, _MASKS) and all(call("has_wrapper_attr", _MASKS)):
             self.action_masks = lambda: np.stack(call(_MASKS))
@@ -60,15 +62,29 @@ class GymnasiumVector(Relay):
             # The reset may overwrite any of them.
             final, reward, terminated, truncated, info = copied(result)
             obs, first = self.env.reset(seed=None, options={"reset_mask": ended})
+            if not self._heeds_the_mask and not ended.all():
+                _require_unchanged(final, obs, ~ended)
+                self._heeds_the_mask = True
             last = {"final_obs": final, "final_info": info}
             return obs, reward, terminated, truncated, _with_rows_of(first, info, ended) | last
         return result
 
 
+def _require_unchanged(before: Any, after: Any, rows: Any) -> None:
+    def compare(old: Any, new: Any) -> None:
+        if ((old[rows] != new[rows]) & (old[rows] == old[rows])).any():  # NaN has its own message
+            raise BadInput(
+                "The vector env's reset(options={'reset_mask': rows}) has changed the observations "
+                "of other envs. Reset only those rows, and return the others as they were."
+            )
+
+    mapped(compare, before, after)
+
+
 def _with_rows_of(new: Mapping[str, Any], info: Mapping[str, Any], rows: Any) -> Any:
     """`info`, in which `rows` are from `new`. That is where a new episode's mask is."""
     result = {**new, **info}
-    for key in new.keys() & info.keys():
+    for key in new.keys() & info.keys() - {"log"}:  # that is of the step
         if isinstance(new[key], Mapping) and isinstance(info[key], Mapping):
             result[key] = _with_rows_of(new[key], info[key], rows)
         elif type(new[key]) is type(rows) and new[key].shape[:1] == rows.shape:

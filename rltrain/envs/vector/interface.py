@@ -60,6 +60,7 @@ class StepResult:
     of_games: GameStep | None = None  # where rows are agents, an episode is that of a whole game
     broken: Sequence[int] = ()  # the envs that failed and were made anew; their rows are absent
     many_ends: ManyEnds | None = None  # if `last_infos` has only some of the episodes that ended
+    guessed: np.ndarray | None = None  # time-outs whose `next_obs` is the observation before
     log: Mapping[str, float] | None = None  # what a batched env reports of all its envs together
 
     @classmethod

@@ -123,3 +123,25 @@ def test_the_preset_follows_the_task_and_the_device(monkeypatch, words, on_a_cpu
     assert compose(f"algo={algo}", f"env={env}", "device=cpu").run.preset == f"{algo}/{on_a_cpu}"
     assert compose(f"algo={algo}", f"env={env}").run.preset == f"{algo}/{on_a_gpu}"
     assert not preset_names("my_package:Cartpole", lambda: True)
+
+
+def test_an_evaluation_on_the_training_envs_is_spread_over_their_terrains(isaac, cli):
+    rewards = "env.kwargs.rewards.alive.weight=0.0", "env.kwargs.rewards.terrain.weight=1.0"
+    words = *small("env=isaaclab_tasks:Isaac-Old-v0", *rewards), "env.num_envs=8", "steps=128"
+    cli(*words, "eval.every=0", "eval.final_episodes=2", "dir=run")
+    assert info("run")["final_evaluation"]["return_mean"] == 4 * (0 + 4) / 2
+
+
+def test_a_vec_envs_own_state_is_its_curriculum(cli):
+    cli(*small(f"env={HERE / 'toys.py'}:WithLevel"), *BRIEF, "dir=run")
+    assert "own" in cli("resume", "run", "steps=160").err
+    assert (torch.tensor(column("run/metrics.csv", "env/level")).diff() > 0).all()
+
+
+def test_a_recording_has_every_group_and_no_invented_last_step(cli):
+    minari = pytest.importorskip("minari")
+    cli("record", "random", VEC_ENV, "env.kwargs.version=5", "episodes=1", "out=steps")
+    (episode,) = minari.MinariDataset("steps/data")
+    assert episode.observations["policy"].flatten().tolist() == [0, 1, 2, 3]
+    assert episode.observations["critic"].shape == (4, 2)
+    assert episode.truncations.tolist() == [False, False, True]

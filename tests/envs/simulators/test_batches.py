@@ -139,3 +139,14 @@ def test_a_log_is_kept_in_a_resume(cli):
     resumed_and_unbroken(cli, f"env={TOYS}:SavedLevels")
     assert_exact()
     assert set(column("resumed/metrics.csv", "env/one")) == {1}
+
+
+def test_an_env_that_resets_more_rows_than_it_is_asked_is_refused(cli):
+    words = *small(f"env={TOYS}:Careless", "env.kwargs.mode=disabled"), *BRIEF
+    assert "Reset only those rows" in cli(*words, expect=2).err
+
+
+def test_a_success_that_is_reported_only_when_it_happens_is_a_share_of_all_episodes(cli):
+    words = *small(f"env={TOYS}:Careless", NO_PROBE), "env.num_envs=300", "algo.rollout_steps=4"
+    cli(*words, "algo.batch_size=1200", "steps=1200", "eval.episodes=0", "dir=run")
+    assert column("run/metrics.csv", "episode/success") == [0.5]

@@ -171,3 +171,10 @@ def test_a_simulator_is_filmed(cli, package, words):
     (video,) = Path("run/videos").iterdir()
     with av.open(video) as container:
         assert next(container.decode(video=0)).to_ndarray(format="rgb24").std() > 10
+
+
+def test_a_gymnax_wrapper_that_leaves_the_last_observation_behind_is_refused(cli, monkeypatch):
+    kind = type(pytest.importorskip("gymnax").make("CartPole-v1")[0])
+    step = kind.step
+    monkeypatch.setattr(kind, "step", lambda *x: (step(*x)[0] + 100, *step(*x)[1:]))
+    assert "change the other too" in cli(*small("env=gymnax:CartPole-v1"), expect=2).err

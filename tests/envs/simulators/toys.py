@@ -88,6 +88,35 @@ class LikeRslRl:
         return obs, reward, cut.long(), extras
 
 
+class WithLevel(LikeRslRl):
+    level = 0
+
+    def step(self, actions):
+        *results, extras = super().step(actions)
+        self.level += 1
+        return *results, extras | {"log": {"level": self.level}}
+
+    def state_dict(self):
+        return {"level": self.level}
+
+    def load_state_dict(self, state):
+        self.level = state["level"]
+
+
+class Careless(Ages):
+    """It resets every env, whatever it is asked, and reports a success only when there is one."""
+
+    def reset(self, seed=None, options=None):
+        return super().reset()
+
+    def step(self, actions):
+        *results, info = super().step(actions)
+        success = results[3] & (self.numbers % 5 == 1)
+        return *results, {"final_obs": info.get("final_obs")} | (
+            {"success": success} if success.any() else {}
+        )
+
+
 class Doors:
     """One step: in each of 256 rooms, one door pays. In the mirrored room, the other one does."""
 

@@ -55,6 +55,7 @@ class ManagerBasedRLEnv(gym.Env):
             self._reset_idx(time_outs.nonzero()[:, 0])
         reward = torch.full([self.num_envs], self.cfg.rewards.alive.weight)
         reward *= self.common_step_counter
+        reward += self.cfg.rewards.terrain.weight * torch.arange(self.num_envs)
         return self._observe(), reward, torch.zeros_like(time_outs), time_outs, self.extras
 
     def close(self):
@@ -65,6 +66,8 @@ class ManagerBasedRLEnv(gym.Env):
         terrain.update_env_origins(env_ids, True, False)
         self.extras["log"] = {"Curriculum/terrain_levels": terrain.terrain_levels.float().mean()}
         self.episode_length_buf[env_ids] = 0
+        if len(env_ids) == self.num_envs:  # as its Anymal-C task does
+            self.episode_length_buf[:] = torch.randint(self.max_episode_length, [self.num_envs])
 
     def _observe(self):
         age = self.episode_length_buf[:, None].float()

@@ -16,7 +16,9 @@ class Term:
 @dataclass
 class Config:
     scene: SimpleNamespace
-    rewards: SimpleNamespace = field(default_factory=lambda: SimpleNamespace(alive=Term()))
+    rewards: SimpleNamespace = field(
+        default_factory=lambda: SimpleNamespace(alive=Term(), terrain=Term(0.0))
+    )
     episode_length_s: float = 0.08
     is_finite_horizon: bool = False
     seed: int | None = None
