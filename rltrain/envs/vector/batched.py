@@ -6,18 +6,17 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-import torch
 from gymnasium.vector import AutoresetMode
 
 from rltrain.data.episodes import ManyEnds
 from rltrain.envs.logged import BatchLog
-from rltrain.envs.masks import MaskSource
 from rltrain.envs.restore import own_state
 from rltrain.envs.restore.checksums import doubt_about, state_checksums
 from rltrain.envs.schedule import ScheduledAttributes
 from rltrain.envs.simulators.interface import Simulator
 from rltrain.envs.spec import EnvContext, EnvOptions
 from rltrain.envs.vector import columns
+from rltrain.envs.vector.batch_reader import BatchReader, Info
 from rltrain.envs.vector.foreign import autoreset_mode
 from rltrain.envs.vector.interface import (
     ENV_ERRORS,
@@ -27,13 +26,9 @@ from rltrain.envs.vector.interface import (
     random_actions,
 )
 from rltrain.errors import BadInput, EnvFailure, Notify, RunFailure
-from rltrain.runtime.transfer import Staged, downloaded
 from rltrain.spaces.actions import describe_actions
 from rltrain.spaces.describing import describe_observations
-from rltrain.spaces.nesting import nested_batch
-from rltrain.spaces.observations import MASK, Arrays, OddMask, Part, as_mask, without_tensors
-
-Info = Mapping[str, Any]
+from rltrain.spaces.observations import MASK, Arrays
 
 _ANY_SEED = -1
 _MOST_ALL_LISTED, _LISTED = 256, 64  # envs: of more than the first, the second have episodes listed
@@ -67,8 +62,7 @@ class BatchedEnvs:
         self._notify, self.staggers = notify, options.stagger
         privileged = options.privileged or self.metadata.get("privileged", ())
         shown = describe_observations(env.single_observation_space, notify, privileged)
-        self.action_space = env.single_action_space
-        self.actions = describe_actions(self.action_space)
+        self.actions = describe_actions(env.single_action_space)
         self.declares_same_step = autoreset_mode(env) == AutoresetMode.SAME_STEP
         self.resets_late = self.absent_rows = autoreset_mode(env) == AutoresetMode.NEXT_STEP
         self._resetting = np.zeros(self.count, bool)  # those that spend the next step on a reset
@@ -77,18 +71,12 @@ class BatchedEnvs:
         self._scheduled = ScheduledAttributes(env, options.schedule)
         self._first_state: dict[str, Any] | None = None
         self.advance(self._context.progress)
-        self.device: torch.device | None = None
         self.first_seed = next(iter(self._context.first_seeds), 0)
         raw, info = self._reset(self.first_seed)
-        first = self._pick(next(iter(shown.parts.values())), raw)
-        if isinstance(first, torch.Tensor):
-            self.device = first.device
-        self._ended = Staged([self.count], torch.bool, self.device or torch.device("cpu"))
-        self._masks = MaskSource(options.action_mask, env, shown, self.actions, lambda: info)
-        self.observations = self._masks.observations
-        self._has_odd_mask: torch.Tensor | None = None
-        self.obs = self.observe(raw, info)
-        self._check_masks()
+        self.reader = BatchReader(env, options, shown, self.actions, raw, info)
+        self.observations, self.device = self.reader.observations, self.reader.device
+        self.obs = self.reader.observe(raw, info)
+        self.reader.check_masks()
         self._unplayed: int | None = self.first_seed  # the seed of episodes that have just begun
 
     def prepare_for_training(self, has_replay: bool) -> None:
@@ -107,9 +95,9 @@ class BatchedEnvs:
         """Start all episodes from the first seed, unless they have only just started."""
         if self._unplayed not in (seeds[0], _ANY_SEED):
             if self._resetting.any() and getattr(self.env, "leaves_autoreset", False):
-                obs = self.observe(*self._reset(seeds[0]))  # a step from here uses it up
+                obs = self.reader.observe(*self._reset(seeds[0]))  # a step from here uses it up
                 self.step_unchecked(random_actions(self, obs, np.random.default_rng(0)))
-            self.obs, self._unplayed = self.observe(*self._reset(seeds[0])), seeds[0]
+            self.obs, self._unplayed = self.reader.observe(*self._reset(seeds[0])), seeds[0]
         return self.obs
 
     def step(self, actions: Any, only: Sequence[int] | None = None) -> StepResult:
@@ -119,7 +107,10 @@ class BatchedEnvs:
         if guessed.any():
             if self.metadata.get("final_obs") is not False:
                 raise RunFailure(NO_FINAL_OBS)
-            result.next_obs, result.guessed = self._with_rows(before, result.obs, guessed), guessed
+            result.next_obs, result.guessed = (
+                self.reader.with_rows(before, result.obs, guessed),
+                guessed,
+            )
             if only is None:
                 how = _LEAVES_OUT if self._leaves_out_time_outs else _BOOTSTRAPS
                 self._notify(_WITHOUT_FINAL_OBS.format(how))
@@ -174,7 +165,7 @@ class BatchedEnvs:
         with own_state.calling("load_state_dict"):
             self.env.load_state_dict(state["env"])
         parts = self.observations.parts
-        self.obs = {key: self._as_ours(state["obs"][key], parts[key].dtype) for key in parts}
+        self.obs = {key: self.reader.as_ours(state["obs"][key], parts[key].dtype) for key in parts}
         self._resetting = state["resetting"]
         self._unplayed = None
 
@@ -199,7 +190,7 @@ class BatchedEnvs:
 
     def step_unchecked(self, actions: Any, lists_all: bool = True) -> tuple[StepResult, bool]:
         """The result, and whether the env gave `final_obs`."""
-        actions = self.nested(actions)
+        actions = self.reader.nested(actions)
         try:
             returned = self.env.step(actions)
         except BadInput:  # from an adapter
@@ -213,18 +204,12 @@ class BatchedEnvs:
                 "(observations, rewards, terminated, truncated, info)."
             )
         raw, reward, terminated, truncated, info = returned
-        obs, final = self.observe(raw, info), columns.final_obs(info)
-        rest = reward, terminated, truncated, info
-        if self.device and self.device.type != "cpu":
-            rest = _on_the_host(rest)
+        obs, final = self.reader.observe(raw, info), columns.final_obs(info)
+        rest = self.reader.on_the_host((reward, terminated, truncated, info))
         result = self.result_of(obs, *rest, lists_all=lists_all)
         if final is not None and (ended := result.terminated | result.truncated).any():
-            result.next_obs = self._with_final_rows(obs, final, ended)
+            result.next_obs = self.reader.with_final_rows(obs, final, ended)
         return result, final is not None or self.resets_late
-
-    def nested(self, actions: Any) -> Any:
-        """A copy of flat actions, in the form that the env takes."""
-        return nested_batch(self.actions, actions, self._as_ours)
 
     def result_of(
         self,
@@ -236,9 +221,9 @@ class BatchedEnvs:
         lists_all: bool = False,
     ) -> StepResult:
         """Count a step that has left the env at `obs`, which also stands in for `next_obs`."""
-        self._check_masks()
-        terminated = self._column("terminated", terminated, bool)
-        truncated = self._column("truncated", truncated, bool)
+        self.reader.check_masks()
+        terminated = self.reader.column("terminated", terminated, bool)
+        truncated = self.reader.column("truncated", truncated, bool)
         ended, many_ends = (terminated | truncated) & ~self._resetting, None
         if self._is_listed is not None and not lists_all and ended.any():
             many_ends = ManyEnds(ended, self._is_listed, columns.successes(info, self.count))
@@ -248,7 +233,7 @@ class BatchedEnvs:
         result = StepResult(
             next_obs=obs,
             obs=obs,
-            reward=self._column("reward", reward, float),
+            reward=self.reader.column("reward", reward, float),
             cost=self._cost(info, last_infos),
             terminated=terminated,
             truncated=truncated,
@@ -269,27 +254,10 @@ class BatchedEnvs:
             result.cost[absent] = 0
         self._resetting = result.terminated | result.truncated
         if MASK in result.obs and self._resetting.any():  # the next action there is thrown away
-            result.obs = self.obs = result.obs | {MASK: self._as_ours(result.obs[MASK], "bool")}
+            result.obs = self.obs = result.obs | {
+                MASK: self.reader.as_ours(result.obs[MASK], "bool")
+            }
             result.obs[MASK][np.flatnonzero(self._resetting).tolist()] = True
-
-    def _with_final_rows(self, obs: Arrays, final: Any, ended: np.ndarray) -> Arrays:
-        if isinstance(final, list) or getattr(final, "dtype", None) == np.dtype(object):  # by env
-            last = columns.copied(obs)
-            for env in np.flatnonzero(ended).tolist():
-                for key, row in self.observations.flatten(final[env]).items():
-                    last[key][env] = self._as_ours(row[0], str(row.dtype))
-        else:
-            last = self.flatten(final)
-        if self._masks.outside:  # the env only tells that of the new episode
-            last[MASK] = obs[MASK] | True
-        return self._with_rows(last, obs, ended)
-
-    def _with_rows(self, new: Arrays, old: Arrays, rows: np.ndarray) -> Arrays:
-        if self.device is None:
-            return columns.with_rows(new, old, rows)
-        self._ended.array[:] = rows
-        self._ended.upload(wait=False)  # the next step's download comes before it is written again
-        return columns.with_rows(new, old, self._ended.tensor)
 
     def _cost(self, info: Info, last_infos: dict[int, dict[str, Any]]) -> np.ndarray | None:
         """For an env that has just been reset, `info` may already be of its new episode."""
@@ -301,74 +269,3 @@ class BatchedEnvs:
         if cost is None and self._context.needs_cost:
             raise BadInput(f"The vector env's {key} should be a number for each env.")
         return cost
-
-    def observe(self, raw: Any, info: Info) -> Arrays:
-        """`flatten`, with the action mask wherever the env keeps it."""
-        obs = self.flatten(raw)
-        if self._masks.outside:
-            obs[MASK] = self._as_mask(self._masks.read(self.env, info))
-            shape = self.count, *self.observations.parts[MASK].shape
-            self._check_shape("action mask", obs[MASK], shape)
-        return obs
-
-    def flatten(self, raw: Any) -> Arrays:
-        """Copies of the parts of the env's observations."""
-        batch = {}
-        for key, part in self.observations.own_parts().items():
-            values = self._pick(part, raw)
-            batch[key] = self._as_mask(values) if key == MASK else self._as_ours(values, part.dtype)
-            self._check_shape(f"observation {key!r}", batch[key], (self.count, *part.shape))
-        return batch
-
-    def _pick(self, part: Part, raw: Any) -> Any:
-        try:
-            return part.pick(raw)
-        except (LookupError, TypeError):
-            raise BadInput(f"The vector env's observations lack the part {part.path}.") from None
-
-    def _as_ours(self, values: Any, dtype: str) -> Any:
-        """A copy, as a tensor on the env's device if the env uses tensors."""
-        if self.device is None:
-            return np.array(without_tensors(values), dtype)
-        return torch.as_tensor(values).detach().to(self.device, getattr(torch, dtype), copy=True)
-
-    def _as_mask(self, values: Any) -> Any:
-        """A compiled step cannot raise, so tensors leave a flag for `_check_masks`."""
-        if self.device is None or not isinstance(values, torch.Tensor):
-            values = as_mask(without_tensors(values))
-        elif values.dtype != torch.bool:
-            if self._has_odd_mask is None:
-                self._has_odd_mask = values.new_zeros([], dtype=torch.bool)
-            self._has_odd_mask.logical_or_(((values < 0) | ~values.isfinite()).any())
-        return self._as_ours(values, "bool")
-
-    def _check_masks(self) -> None:
-        if self._has_odd_mask is not None and self._has_odd_mask:
-            raise OddMask.holding("a number that is negative or not finite")
-
-    def _column(self, name: str, values: Any, dtype: type) -> np.ndarray:
-        try:
-            column: np.ndarray = np.array(without_tensors(values), dtype)
-        except (TypeError, ValueError):
-            raise BadInput(f"The vector env's {name} should be a number for each env.") from None
-        self._check_shape(name, column, (self.count,))
-        return column
-
-    def _check_shape(self, name: str, values: Any, shape: tuple[int, ...]) -> None:
-        if tuple(values.shape) != shape:
-            raise BadInput(
-                f"The vector env's {name} has shape {tuple(values.shape)}. "
-                f"With {self.count} envs it should have shape {shape}."
-            )
-
-
-def _on_the_host(results: Any) -> Any:
-    """Nested `results`, in which each number or column that was on a GPU has become an array."""
-
-    def is_small(x: Any) -> bool:
-        return isinstance(x, torch.Tensor) and x.device.type != "cpu" and x.ndim <= 1
-
-    small: list[torch.Tensor] = []
-    columns.mapped(lambda x: small.append(x) if is_small(x) else None, results)
-    arrays = iter(downloaded(small))
-    return columns.mapped(lambda x: next(arrays) if is_small(x) else x, results)

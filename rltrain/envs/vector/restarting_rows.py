@@ -52,7 +52,7 @@ class RestartingRows(BatchedEnvs):
             returned = self.env.reset(seed=None, options={"reset_mask": mask})
         except Exception as error:
             raise EnvFailure("The vector env raised an error in reset().") from error
-        for key, fresh in self.observe(*returned).items():
+        for key, fresh in self.reader.observe(*returned).items():
             result.obs[key][rows] = fresh[rows]
         result.break_off(rows)
         if result.cost is not None:

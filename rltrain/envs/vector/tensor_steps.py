@@ -99,11 +99,11 @@ class TensorSteps:
         """What to act on next, what the step led to, and its other results. Runs compiled."""
         envs = self._envs
         raw, reward, terminated, truncated, info = self._env.tensor_step(
-            envs.nested(actions), draws
+            envs.reader.nested(actions), draws
         )
         if final_obs(info) is None:
             raise Untraceable("it gives no info['final_obs']")
-        obs, final = envs.observe(raw, info), envs.flatten(final_obs(info))
+        obs, final = envs.reader.observe(raw, info), envs.reader.flatten(final_obs(info))
         if MASK in obs and MASK not in final:  # the env only tells that of the new episode
             final[MASK] = torch.ones_like(obs[MASK])
         ended = terminated.bool() | truncated.bool()
@@ -146,7 +146,7 @@ class TensorSteps:
 
     def _try_out(self) -> Recording:
         """Hold the env to the rules, and return the recording of its `tensor_step`."""
-        env, actions, own = self._env, self._envs.nested(self._actions), self._record()
+        env, actions, own = self._env, self._envs.reader.nested(self._actions), self._record()
         drawing = _recorded("draw", lambda: env.draw().clone())
         forms = []  # of the results, which may differ without any operation
 
