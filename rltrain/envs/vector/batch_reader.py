@@ -106,7 +106,7 @@ class BatchReader:
 
     def nested(self, actions: Any) -> Any:
         """A copy of flat actions, in the form that the env takes."""
-        return nested_batch(self._actions, actions, self._as_ours)
+        return nested_batch(self._actions, actions, self.as_ours)
 
     def with_final_rows(self, obs: Arrays, final: Any, ended: np.ndarray) -> Arrays:
         if isinstance(final, list) or getattr(final, "dtype", None) == np.dtype(object):  # by env

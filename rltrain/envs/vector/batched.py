@@ -203,10 +203,10 @@ class BatchedEnvs:
                 "The vector env's step() should return "
                 "(observations, rewards, terminated, truncated, info)."
             )
-        raw, reward, terminated, truncated, info = returned
+        raw, *_, info = returned
         obs, final = self.reader.observe(raw, info), columns.final_obs(info)
-        rest = self.reader.on_the_host((reward, terminated, truncated, info))
-        result = self.result_of(obs, *rest, lists_all=lists_all)
+        reward, terminated, truncated, info = self.reader.on_the_host(returned[1:])
+        result = self.result_of(obs, reward, terminated, truncated, info, lists_all)
         if final is not None and (ended := result.terminated | result.truncated).any():
             result.next_obs = self.reader.with_final_rows(obs, final, ended)
         return result, final is not None or self.resets_late
