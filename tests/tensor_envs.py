@@ -75,7 +75,9 @@ class RebindsInReset(Board):
 class CountsInPython(Board):
     """Its count reaches the tensors only after many steps."""
 
-    count = 0
+    def __init__(self, num_envs, device):
+        super().__init__(num_envs, device)
+        self.count = 0
 
     def tensor_step(self, actions, starts):
         self.count += 1

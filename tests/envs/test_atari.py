@@ -35,7 +35,8 @@ def test_a_game_is_one_episode_with_its_own_score_but_training_sees_lives_and_si
 def test_both_ids_take_four_frames_for_each_action(env, sticky):
     with make(f"env={env}", "env.max_episode_steps=50", "env.kwargs.noop_max=0") as envs:
         envs.reset([0])
-        frames = [envs._env.step(np.zeros(1, int))[-1]["episode_frame_number"][0] for _ in range(2)]
+        native = envs.parts[0][1].env
+        frames = [native.step(np.zeros(1, int))[-1]["episode_frame_number"][0] for _ in range(2)]
         ends = [bool(envs.step(np.zeros(1)).truncated) for _ in range(60)]
     assert frames[1] - frames[0] == 4
     assert ends.index(True) in range(44, 49)
