@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from rltrain.algorithms.interface import AlgorithmOptions, Setup
-from rltrain.algorithms.parts.adaptive_rate import AdaptiveRate
+from rltrain.algorithms.parts.adaptive_rate import AdaptiveRate, RoundStart
 from rltrain.algorithms.parts.advantages import Advantages
 from rltrain.algorithms.parts.costs import CostLimitOptions, make_costs
 from rltrain.algorithms.parts.rewards import Rewards
@@ -16,6 +16,7 @@ from rltrain.data.minibatches import PADDING, Minibatch, Windows
 from rltrain.data.rollout import Rollout
 from rltrain.envs.spec import Call
 from rltrain.errors import BadInput
+from rltrain.maths.distributions import Distribution
 from rltrain.maths.losses import (
     approximate_kl,
     clipped_surrogate,
@@ -138,6 +139,8 @@ class PPO:
             self.minibatch_rows = torch.zeros(self.windows.shape, dtype=torch.int64)
             self.entropy_noise = torch.zeros(images * self.minibatch_rows.numel(), head.size)
             self.actor_learns = torch.ones((), dtype=torch.bool)
+        if self._adapting:
+            self._round_start = RoundStart(self._policy_in, rows, self.minibatch_rows.numel())
         self._run_minibatch = setup.compiler.add(self.learn_from_minibatch)
         self.estimator.add_to(setup.compiler, options.rollout_steps)
 
@@ -167,6 +170,8 @@ class PPO:
         if estimates.carries is not None:
             self.carries.copy_(estimates.carries)
             self.episode_start.copy_(rollout.episode_start.flatten())
+        if self._adapting:
+            self._round_start.remember()
         rows = slice(None) if rollout.present is None else rollout.present.flatten()
         if len(values := estimates.values[rows, 0]):
             explained = explained_variance(values, self.returns[rows, 0])
@@ -176,6 +181,15 @@ class PPO:
         for key, part in obs.items():
             self.obs[key][rows] = part
         self.samples[rows] = sample
+
+    def _policy_in(self, rows: slice) -> Distribution:
+        model = self.model
+        obs = model.actor.normalizer({key: part[rows] for key, part in self.obs.items()})
+        if not model.carry_size:
+            return model.actor.distribution(obs)
+        return model(obs, model.remember(obs, self.carries[rows], self.episode_start[None, rows]))[
+            0
+        ]
 
     def run_epochs(self, present: Tensor | None = None) -> None:
         """Learn from every row that is `present` once an epoch, in shuffled minibatches."""
@@ -220,15 +234,14 @@ class PPO:
         )
 
         with torch.no_grad():
-            # Mirror images were not drawn from the policy, so they say nothing of its KL.
-            drawn = slice(self.minibatch_rows.numel())
-            kl = self._images * (batch.weight[drawn] * approximate_kl(log_ratio[drawn])).sum()
-            agreed_kl = ranks.mean(kl) if self.options.target_kl or self._adapting else kl
+            kl = self._mean_of_drawn(batch, approximate_kl(log_ratio))
+            agreed_kl = ranks.mean(kl) if self.options.target_kl else kl
             self.actor_learns.logical_and_(agreed_kl <= self.constants["kl_limit"])
             critic_learns = self.actor_learns if self.options.kl_stops_critic else None
             lr, critic_lr = schedules["lr"], schedules["critic_lr"]
             for rate in self._adapting.values():
-                factor = rate.follow(agreed_kl)
+                exact_kl = self._mean_of_drawn(batch, self._round_start.divergences(batch))
+                factor = rate.follow(ranks.mean(exact_kl))
                 lr, critic_lr = factor * lr, factor * critic_lr
             actor_norm = self.actor_optimizer.step(actor_gradient, lr, self.actor_learns)
             critic_norm = self.critic_optimizer.step(critic_gradient, critic_lr, critic_learns)
@@ -242,6 +255,13 @@ class PPO:
                 critic_grad_norm=critic_norm,
                 **extra,
             )
+
+    def _mean_of_drawn(self, batch: Minibatch, values: Tensor) -> Tensor:
+        """Mirror images were not drawn from the policy, so they say nothing of its KL."""
+        if not self.symmetry:
+            return batch.mean(values)
+        drawn = slice(self.minibatch_rows.numel())
+        return self._images * (batch.weight[drawn] * values[drawn]).sum()
 
     def _value_errors(self, batch: Minibatch) -> Tensor:
         if not self.options.value_clip:

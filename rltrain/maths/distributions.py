@@ -176,3 +176,34 @@ class Greedy(_PointMass):
 def _log_tanh_slope(u: Tensor) -> Tensor:
     """The sum of log(1 - tanh(u)^2), in a form that stays finite for large u."""
     return (2 * (math.log(2) - u - softplus(-2 * u))).sum(-1)
+
+
+def parameters_of(distribution: Distribution) -> Tensor:
+    """`[B, any]`: all that `kl_divergence` needs of it. Raises `TypeError` for other kinds."""
+    match distribution:
+        case Gaussian(mean, log_std):
+            return torch.cat([mean, log_std.expand_as(mean)], 1)
+        case Categorical(log_probs):
+            return log_probs.flatten(1)
+        case SquashedGaussian(inner) | MultiCategorical(inner):
+            return parameters_of(inner)
+        case SideBySide(parts):
+            return torch.cat([parameters_of(part) for part in parts], 1)
+    raise TypeError(type(distribution).__name__)
+
+
+def kl_divergence(old: Tensor, new: Distribution) -> Tensor:
+    """KL(old || new) for each row. `old` is `parameters_of` a distribution of the same form."""
+    match new:
+        case Gaussian(mean, log_std):
+            old_mean, old_log_std = old.chunk(2, 1)
+            shift, narrowing = (mean - old_mean) * (-log_std).exp(), old_log_std - log_std
+            return (((2 * narrowing).expm1() + shift.square()) / 2 - narrowing).sum(1)
+        case Categorical(log_probs):
+            return (old.exp() * (old - log_probs.flatten(1))).sum(1)
+        case SquashedGaussian(inner) | MultiCategorical(inner):
+            return kl_divergence(old, inner)
+        case SideBySide(parts):
+            own = old.split([parameters_of(part).shape[1] for part in parts], 1)
+            return torch.stack(list(map(kl_divergence, own, parts))).sum(0)
+    raise TypeError(type(new).__name__)

@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 from rltrain.algorithms.parts.adaptive_rate import AdaptiveRate
 from rltrain.maths.losses import clipped_value_error
-from tests.helpers import BRIEF, ROOT, column, info, small, train_rounds
+from tests.helpers import BRIEF, ROOT, column, info, mixed, small, train_rounds
 from tests.training.test_exact_resume import assert_exact, resumed_and_unbroken
 
 TOYS = ROOT / "tests" / "envs" / "simulators" / "toys.py"
@@ -156,3 +156,13 @@ def test_all_three_resume_exactly_when_compiled(cli, mirror):
 )
 def test_what_cannot_be_mirrored_is_refused(cli, mirror, name, more, cause):
     assert cause in cli(*small("env=CartPole-v1", *more), mirror(name), *BRIEF, expect=2).err
+
+
+@pytest.mark.parametrize(
+    "words", [["env=Pendulum-v1", "network=gru", "algo.context_length=4"], mixed("grid", "multi")]
+)
+def test_the_kl_that_the_rate_follows_starts_each_round_at_zero(build, monkeypatch, words):
+    kls, follow = [], AdaptiveRate.follow
+    monkeypatch.setattr(AdaptiveRate, "follow", lambda *x: kls.append(x[1].item()) or follow(*x))
+    train_rounds(build(*words, "algo.adaptive_kl=0.01", "algo.lr=0.01").trainer, 2)
+    assert [abs(kl) < 1e-6 for kl in kls] == [True, False, False, False] * 2

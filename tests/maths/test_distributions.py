@@ -7,7 +7,15 @@ from scipy import integrate, stats
 from torch import distributions as reference
 from torch.testing import assert_close
 
-from rltrain.maths.distributions import Categorical, Gaussian, SquashedGaussian
+from rltrain.maths.distributions import (
+    Categorical,
+    Gaussian,
+    MultiCategorical,
+    SideBySide,
+    SquashedGaussian,
+    kl_divergence,
+    parameters_of,
+)
 
 
 def normals(seed, *shape):
@@ -50,3 +58,20 @@ def test_squashed_log_prob_is_exact_where_tanh_saturates():
     far = torch.tensor([[-80.0], [80.0]])
     log_prob = SquashedGaussian(Gaussian(far, torch.zeros(1))).log_prob(far)
     assert log_prob.tolist() == pytest.approx([stats.norm.logpdf(0) + 160 - np.log(4)] * 2)
+
+
+@given(st.integers(0, 999))
+def test_the_kl_of_every_kind_matches_torch(seed):
+    def both(seed):
+        mean, log_std = normals(seed, 5, 3), normals(seed + 1, 3)
+        one, several = (normals(seed + 2, 5, *shape).log_softmax(-1) for shape in ([4], [2, 3]))
+        parts = [SquashedGaussian(Gaussian(mean, log_std)), Categorical(one)]
+        ours = SideBySide([*parts, MultiCategorical(Categorical(several))], [3, 1, 2], [3, 4, 6])
+        choices = [reference.Categorical(logits=x) for x in (one[:, None], several)]
+        return ours, [reference.Normal(mean, log_std.exp()), *choices]
+
+    (old, their_old), (new, their_new) = both(seed), both(seed + 3)
+    expected = sum(
+        reference.kl_divergence(*pair).sum(1) for pair in zip(their_old, their_new, strict=True)
+    )
+    assert_close(kl_divergence(parameters_of(old), new), expected)

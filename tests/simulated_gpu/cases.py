@@ -9,6 +9,7 @@ PENDULUM = "env=Pendulum-v1", "env.max_episode_steps=7"
 BITS = replay_env("Bits"), "env.kwargs.size=3"
 BOARD = f"env={ROOT / 'tests' / 'tensor_envs.py'}:Board", "algo.cost_limit=1"
 TEACHER = ROOT / "tests" / "fixtures" / "format-1" / "fast_td3" / "last.pt"
+TOYS = ROOT / "tests" / "envs" / "simulators" / "toys.py"
 TWO_TASKS = "env.tasks=[Pendulum-v1,Pendulum-v1]", "env.max_episode_steps=7"
 
 # One row for each file of configs/algo.
@@ -32,6 +33,10 @@ ALGORITHMS = {
 GAMES = "unlike agents", "self-play"
 FEATURES = {
     "memory": [*PENDULUM, "network=lstm", "algo.context_length=4", *HISTORY],
+    "parts for robots": [
+        *("env=TorchPendulum", "env.kwargs.episode_steps=5", "env.stagger=true"),
+        *("algo.adaptive_kl=0.01", "algo.value_clip=0.2", f"algo.symmetry={TOYS}:left_for_right"),
+    ],
     "cost limit": [feature("Toll"), "algo.cost_limit=2", "env.kwargs.length=3"],
     "images and masks": [*mixed("image grid", "multi"), "env.frame_stack=2"],
     "squashing and the KL stop": [

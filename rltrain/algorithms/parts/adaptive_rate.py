@@ -1,13 +1,17 @@
 """`algo.adaptive_kl`: learning rates that follow the KL, by rsl_rl's rule (Rudin et al., 2021)."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
+from rltrain.data.minibatches import Minibatch
 from rltrain.errors import BadInput
+from rltrain.maths.distributions import Distribution, kl_divergence, parameters_of
 from rltrain.maths.schedules import Scheduled, value_at
 
 _STEP, _LOWEST, _HIGHEST = 1.5, 1e-5, 1e-2
-_UNCHANGED = 1e-8  # a KL this small is rounding: the policy is still the one that acted
+_UNCHANGED = 1e-6  # a KL this small is rounding: the policy is still that of the round's start
 
 
 class AdaptiveRate(nn.Module):
@@ -28,3 +32,30 @@ class AdaptiveRate(nn.Module):
         raised = torch.where(is_low, self.factor * _STEP, self.factor)
         moved = torch.where(kl > 2 * self._target, self.factor / _STEP, raised)
         return self.factor.copy_(moved.clamp(*self._bounds))
+
+
+class RoundStart:
+    """The policy's distribution in each row before a round's epochs, for the KL in closed form."""
+
+    def __init__(self, policy: Callable[[slice], Distribution], rows: int, at_once: int) -> None:
+        """`policy` gives the distribution now, for so many of the round's rows `at_once`."""
+        self._policy = policy
+        self._spans = [
+            slice(first, min(first + at_once, rows)) for first in range(0, rows, at_once)
+        ]
+        try:
+            with torch.no_grad():
+                example = parameters_of(policy(slice(1)))
+        except TypeError as kind:
+            raise BadInput(
+                f"algo.adaptive_kl has no formula for a {kind}. Use algo.target_kl instead."
+            ) from None
+        self._parameters = example.repeat(rows, 1)
+
+    def remember(self) -> None:
+        for span in self._spans:
+            self._parameters[span] = parameters_of(self._policy(span))
+
+    def divergences(self, batch: Minibatch) -> Tensor:
+        """Each row's KL from then to now. Runs compiled."""
+        return kl_divergence(self._parameters[batch.rows], batch.distribution)

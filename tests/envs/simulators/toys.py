@@ -143,3 +143,8 @@ class Doors:
 
 def other_side(obs, actions):
     return Doors.ROOMS - 1 - obs, 1 - actions
+
+
+def left_for_right(obs, actions):
+    """Of a pendulum."""
+    return torch.cat([obs[:, :1], -obs[:, 1:]], 1), -actions
