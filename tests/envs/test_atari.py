@@ -40,7 +40,7 @@ def test_both_ids_take_four_frames_for_each_action(env, sticky):
         ends = [bool(envs.step(np.zeros(1)).truncated) for _ in range(60)]
     assert frames[1] - frames[0] == 4
     assert ends.index(True) in range(44, 49)
-    assert envs._options.repeat_action_probability == sticky
+    assert envs.parts[0][1].options.repeat_action_probability == sticky
 
 
 def lives_left(*words):
