@@ -112,7 +112,8 @@ MISTAKES = [
     (["evl", "run"], "Did you mean eval?"),
     (["eval"], "Name a run"),
     (["eval", "nowhere"], "does not exist"),
-    (["eval", str(TOYS)], "not an rltrain policy"),
+    (["eval", str(TOYS)], "is no policy file. A controller is named as"),
+    (["eval", str(TOYS.parents[1] / "README.md")], "not an rltrain policy"),
     (["resume"], "Name the run"),
     (["resume", "."], "holds no run"),
 ]

@@ -72,7 +72,8 @@ def test_a_wrong_gradient_of_any_parameter_is_caught(
                 missed.append(names.get(parameter))
             factor.fill_(1.0)
     assert len(factors) >= 6
-    assert missed == ["actor.head.log_std"] * (name == "bc")  # which it fits without a gradient
+    # Imitation fits that without a gradient.
+    assert missed == ["actor.head.log_std"] * (name in ("bc", "distill"))
 
 
 class WrongWhenRecorded(torch.autograd.Function):

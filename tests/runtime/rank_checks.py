@@ -27,7 +27,7 @@ WORDS = small(
 def share_of(rollout):
     own = slice(2 * ranks.number(), 2 * ranks.number() + 2)
     values = {field.name: getattr(rollout, field.name) for field in fields(rollout)}
-    others = "obs", "next_obs", "carry", "episodes"
+    others = "obs", "next_obs", "carry", "episodes", "totals"
     shares = {k: v[:, own] for k, v in values.items() if k not in others and v is not None}
     shares |= {
         k: {key: rows[:, own] for key, rows in values[k].items()} for k in ("obs", "next_obs")

@@ -27,7 +27,7 @@ ALGORITHMS = {
     "bc": [*PENDULUM, recorded("Pendulum-v1"), "env.frame_stack=2"],
     "iql": ["env=CartPole-v1", recorded("CartPole-v1"), "algo.n_step=2"],
     "td3_bc": [*PENDULUM, recorded("Pendulum-v1")],
-    "distill": [*PENDULUM, f"teacher={own('Integrator')}"],
+    "distill": ["network.hidden=[16,16]", *PENDULUM, f"teacher={own('Integrator')}"],
 }
 
 GAMES = "unlike agents", "self-play"
