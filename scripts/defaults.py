@@ -1,0 +1,172 @@
+"""Scores the defaults on envs that others wrote, with no preset and no key but `steps`.
+
+    pip install ".[box2d,mujoco,bench]" minigrid popgym flappy-bird-gymnasium gymnasium-robotics \\
+        "shimmy[bsuite]"
+    python scripts/defaults.py [--half first] [--algo ppo] [--seeds 1,2,3] ENTRANT...
+
+An ENTRANT is `today`, `release` (the defaults of rltrain 0.2.0), `sb3` (Stable-Baselines3's), or
+keys to try, as in "algo.lr=1e-3 algo.epochs=4". Tune on the first half only. The second is there
+to judge the result. Stop it at any time: the same command goes on where it was.
+"""
+
+import argparse
+import contextlib
+import io
+import json
+import multiprocessing
+import statistics
+import time
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, field
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import gymnasium as gym
+import numpy as np
+
+RANDOM, SB3 = "random", "sb3"
+KEYS = {  # by entrant and algorithm
+    "today": {"ppo": "", "sac": ""},
+    "release": {"ppo": "", "sac": ""},
+}
+EVALUATIONS = 5  # in each run
+
+
+@dataclass(frozen=True)
+class Task:
+    id: str
+    best: float  # the best known return, by any algorithm and budget
+    source: str  # of that
+    ppo: int  # steps
+    sac: int = 0  # 0 leaves it out
+    episodes: int = 100  # of the final evaluation
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    limit: int | None = None  # for an env that has no time limit
+
+    @property
+    def name(self) -> str:
+        return self.id.rpartition(":")[2]
+
+    def make(self) -> gym.Env:
+        if self.name == "catch":
+            return catch()
+        return gym.make(self.id, max_episode_steps=self.limit, **self.kwargs)
+
+
+SCORES, ZOO, OPTIMAL = "docs/scores.md", "RL Baselines3 Zoo", "the most that the rules allow"
+HALVES = {
+    "first": [
+        Task("Acrobot-v1", -73.5, ZOO, 200_000, episodes=50),
+        Task("Pendulum-v1", -142.9, SCORES, 200_000, 10_000),
+        Task("Taxi-v4", 7.93, OPTIMAL, 300_000),
+        Task("LunarLander-v3", 268.0, SCORES, 300_000, episodes=40),
+        Task("HalfCheetah-v5", 9535, ZOO, 300_000, 30_000, episodes=10),
+        Task("minigrid:MiniGrid-DoorKey-5x5-v0", 0.965, OPTIMAL, 80_000, episodes=40),
+        Task(f"{__file__}:catch", 1.0, OPTIMAL, 50_000),
+        Task(
+            "gymnasium_robotics:PointMaze_UMaze-v3",
+            *(1.0, OPTIMAL, 150_000, 20_000, 50),
+            kwargs={"continuing_task": False},
+        ),
+    ],
+    "second": [
+        Task("CartPole-v1", 500, OPTIMAL, 200_000, episodes=50),
+        Task("FrozenLake8x8-v1", 0.913, OPTIMAL, 300_000, episodes=300),
+        Task("LunarLanderContinuous-v3", 272.0, SCORES, 300_000, 30_000, episodes=40),
+        Task("Reacher-v5", -4.9, SCORES, 200_000, 10_000),
+        Task("Hopper-v5", 3034, SCORES, 200_000, 30_000, episodes=20),
+        Task("minigrid:MiniGrid-LavaGapS5-v0", 0.95, OPTIMAL, 80_000),
+        Task("popgym:popgym-HigherLowerEasy-v0", 0.507, f"{OPTIMAL} without memory", 100_000),
+        Task(
+            "flappy_bird_gymnasium:FlappyBird-v0",
+            *(123.4, OPTIMAL, 300_000, 0, 50),
+            kwargs={"use_lidar": False},
+            limit=1000,
+        ),
+    ],
+}
+
+
+def catch() -> gym.Env:
+    import bsuite
+    import shimmy.bsuite_compatibility
+
+    return shimmy.bsuite_compatibility.BSuiteCompatibilityV0(bsuite.load_from_id("catch/0"))
+
+
+def play(task: Task, act: Any) -> float:
+    """The mean return of a function from observations to actions."""
+    env, total = task.make(), 0.0
+    for episode in range(task.episodes):
+        (obs, _), ended = env.reset(seed=10_000 + episode), False
+        while not ended:
+            obs, reward, terminated, truncated, _ = env.step(act(obs))
+            total, ended = total + float(reward), terminated or truncated
+    return total / task.episodes
+
+
+def run_random(task: Task) -> dict[str, float]:
+    space = task.make().action_space
+    space.seed(0)
+    return {"final": play(task, lambda obs: space.sample())}
+
+
+def run_sb3(task: Task, algo: str, seed: int) -> dict[str, float]:
+    """One env, as SB3 makes by default. It takes no text, so MiniGrid's image is flattened."""
+    import stable_baselines3
+    import torch
+
+    def seen(obs: Any) -> Any:
+        return obs["image"].astype(np.float32).ravel() if is_grid else obs
+
+    torch.set_num_threads(1)
+    env, is_grid = task.make(), task.id.startswith("minigrid")
+    if is_grid:
+        space = gym.spaces.Box(0, 255, [np.prod(env.observation_space["image"].shape)])
+        env = gym.wrappers.TransformObservation(env, seen, space)
+    is_dict = isinstance(env.observation_space, gym.spaces.Dict)
+    started = time.process_time()
+    model = getattr(stable_baselines3, algo.upper())(
+        "MultiInputPolicy" if is_dict else "MlpPolicy", env, seed=seed, device="cpu"
+    ).learn(getattr(task, algo))
+    seconds = time.process_time() - started
+    final = play(task, lambda obs: model.predict(seen(obs), deterministic=True)[0][()])
+    return {"final": final, "seconds": seconds}
+
+
+def run_rltrain(task: Task, algo: str, seed: int, keys: str, folder: Path) -> dict[str, float]:
+    import rltrain
+
+    steps = getattr(task, algo)
+    words = [f"algo={algo}", f"env={task.id}", "preset=none", f"steps={steps}", f"seed={seed}"]
+    words += [f"env.kwargs.{key}={value}" for key, value in task.kwargs.items()]
+    words += [f"env.max_episode_steps={task.limit or 'null'}", f"dir={folder}", "resume=auto"]
+    words += [f"eval.every={steps // EVALUATIONS}", f"eval.final_episodes={task.episodes}"]
+    words += ["device=cpu", "device.threads=1", "env.workers=0", "env.isolate=false"]
+    started = time.process_time()
+    with contextlib.redirect_stderr(io.StringIO()), contextlib.redirect_stdout(io.StringIO()):
+        info = rltrain.train(*words, *keys.split()).info
+    return {
+        "final": info["final_evaluation"]["return_mean"],
+        "best": info["best_evaluation"]["return_mean"],
+        "seconds": time.process_time() - started,
+    }
+
+
+def result(task: Task, entrant: str, algo: str, seed: int, root: Path) -> dict[str, float]:
+    """One run's scores and seconds of processor time, from its file if it has run before."""
+    own = RANDOM if entrant == RANDOM else f"{algo}-{quote(entrant, safe='')[-200:]}"
+    file = root / own.replace("%", "_") / f"{task.name}-{0 if entrant == RANDOM else seed}.json"
+    if not file.exists():
+        if entrant == RANDOM:
+            found = run_random(task)
+        elif entrant == SB3:
+            found = run_sb3(task, algo, seed)
+        else:
+            keys = KEYS[entrant][algo] if entrant in KEYS else entrant
+            found = run_rltrain(task, algo, seed, keys, file.with_suffix(""))
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(json.dumps(found), encoding="utf-8")
+    return json.loads(file.read_text(encoding="utf-8"))
