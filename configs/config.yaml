@@ -44,6 +44,9 @@ env:
   cost_key: cost  # the info key of a step's cost
   log_keys: []  # info keys to log for each episode: KEY, OUTER.INNER, KEY:sum, KEY:mean or KEY:max
   privileged: []  # keys of a Dict observation that only critics see
+  max_items: 64  # the most items of a Sequence, or nodes and edges of a Graph
+  sets: {}  # parts that you have padded, each with the key of its mask: {units: units_mask}
+  action_of: null  # the set whose items a Discrete action chooses among
   tasks: []  # envs that one policy learns together: ids, or {id, kwargs, max_episode_steps}
   schedule: {}  # attributes to set before each episode: NAME: a number, or {start, end, fraction}
   workdir: null  # the folder that the env runs in; null becomes the one that the run starts in
@@ -61,14 +64,17 @@ env:
 
 network:
   hidden: [64, 64]  # the sizes of the actor's hidden layers
-  critic_hidden: null  # null: the same as hidden, or no layers of its own if shared
+  critic_hidden: null  # null: the same as hidden, or none if PPO's layers are shared
   activation: tanh  # tanh, relu, elu, gelu or silu
   layer_norm: false  # after each hidden layer: true, false, or critic for the critics alone
-  shared: auto  # PPO: the critic builds on the actor's layers; auto does so for a CNN
+  shared: auto  # PPO's critic builds on the actor's layers (auto: for a CNN); other critics on its CNN
   orthogonal: true  # orthogonal initialisation; false keeps torch's
   critic_reads: all  # all, or privileged for the env.privileged keys alone
   task_embedding: 32  # the size of each task's learned vector
-  cnn_features: null  # the size of a CNN's output; null: 512, or 128 for a small image
+  cnn_features: null  # the size of a CNN's output; null: 512, 128 for a small image, 50 as in drq
+  cnn_layers: null  # a CNN's [channels, kernel, stride] for each layer; null suits the image's size
+  item_features: 32  # the size of the code of a set's item, or under attention of a frame
+  item_layers: null  # that encode those; null: 2, or for a graph 3 rounds of messages
   memory_size: 64  # the width of a recurrent layer
   memory_layers: 1  # stacked recurrent layers
   memory_projection: null  # the size of a linear layer behind the memory

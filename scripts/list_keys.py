@@ -23,6 +23,7 @@ SECTIONS = {
     "TD3, DDPG and SAC": ["algo/common/actor_q", "algo/common/constrained_q"],
     "TD3": ["algo/td3"],
     "DDPG, over TD3": ["algo/ddpg"],
+    "DrQ-v2, over TD3": ["algo/drq"],
     "SAC": ["algo/sac"],
     "TQC, over SAC": ["algo/tqc"],
     "FlashSAC, over SAC": ["algo/flash_sac"],

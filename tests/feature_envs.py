@@ -15,6 +15,8 @@ PARTS = {
     "bits": spaces.MultiBinary([2, 2]),
     "choice": spaces.Discrete(3, start=2),
     "pair": spaces.Tuple([spaces.Discrete(2), spaces.Box(0, 9, (2,), np.int32)]),
+    "things": spaces.Sequence(spaces.Dict(at=spaces.Box(0, 9, (2,)), kind=spaces.Discrete(2))),
+    "graph": spaces.Graph(spaces.Box(0, 9, (2,)), spaces.Discrete(2)),
     "secret": spaces.Box(-1, 1, (2,)),
 }
 ACTIONS = {
@@ -53,6 +55,10 @@ class Mixed(gym.Env):
             (random.random(n) < 0.5) | (np.arange(n) == random.integers(n)) for n in self.sizes
         ]
         obs, info = self.parts.sample(), {}
+        if "things" in obs:
+            obs["things"] = obs["things"][:4]
+        if "graph" in obs:
+            obs["graph"] = self.parts["graph"].sample(num_nodes=3, num_edges=random.integers(1, 5))
         if self.where in ("obs", "info"):
             (obs if self.where == "obs" else info)["action_mask"] = np.concatenate(
                 self.allowed
@@ -191,3 +197,27 @@ class Painted(Toll):
 
     def render(self):
         return None if self.blank else np.full((5, 7, 3), 20 * self.age, np.uint8)
+
+
+class Corridor(gym.Env):
+    """Only its far end pays. Of the two actions, one goes on and one goes two cells back."""
+
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, length=20, limit=40, alternates=True):
+        self.observation_space = spaces.Discrete(length + 1)
+        self.length, self.limit, self.alternates = length, limit, alternates
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cell = self.age = 0
+        return 0, {}
+
+    def step(self, action):
+        onward = self.cell % 2 if self.alternates else 1
+        self.cell, self.age = (
+            self.cell + 1 if action == onward else max(self.cell - 2, 0),
+            self.age + 1,
+        )
+        arrived = self.cell == self.length
+        return self.cell, float(arrived), arrived, self.age == self.limit, {}

@@ -318,3 +318,29 @@ class Turns:
             for agent in self.agents if self.fault != "never added" else ():
                 self._cumulative_rewards[agent] += self.rewards[agent]
         self.agent_selection = next((a for a in self.agents if a != mover), mover)
+
+
+class Crowd:
+    """Two agents, each of which sees its own changing number of things."""
+
+    possible_agents = ("a_0", "a_1")
+
+    def observation_space(self, agent):
+        return spaces.Sequence(spaces.Box(0, 1, (2,)), stack=True)
+
+    def action_space(self, agent):
+        return spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        self.random, self.agents, self.age = np.random.default_rng(seed), ["a_0", "a_1"], 0
+        return self.observe(), {agent: {} for agent in self.agents}
+
+    def observe(self):
+        return {x: self.random.random((self.random.integers(4), 2)) for x in self.possible_agents}
+
+    def step(self, actions):
+        self.age += 1
+        over = dict.fromkeys(self.agents, self.age == 5)
+        self.agents = [] if self.age == 5 else self.agents
+        rewards = {agent: float(action) for agent, action in actions.items()}
+        return self.observe(), rewards, over, dict.fromkeys(over, False), {x: {} for x in over}

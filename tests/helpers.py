@@ -101,6 +101,17 @@ def replay_env(name):
     return f"env={ROOT / 'tests' / 'replay_envs.py'}:{name}"
 
 
+def set_env(name):
+    return f"env={ROOT / 'tests' / 'set_envs.py'}:{name}"
+
+
+def items(form="stacked", chosen=True):
+    """The env of `set_envs.py` whose set has any form."""
+    words = [set_env("Items" if chosen else "Unchosen"), f"env.kwargs.form={form}"]
+    words += ["env.sets={things:held}"] if form == "padded" else ["env.max_items=6"]
+    return [*words, f"env.action_of={'obs' if form == 'root' else 'things'}"] if chosen else words
+
+
 def serial(envs, **arguments):
     """These env objects as a vector, with the default settings."""
     return SerialEnvs(envs, compose("env=CartPole-v1").run.env, **arguments)

@@ -12,6 +12,7 @@ algo:
   buffer_size: 20_000  # the latest steps that are kept with their labels, rounded up to whole rounds
   reuse: 8.0  # how often a step is learned from, on average
   squash: true  # bound continuous actions with tanh, if all have bounds; false clips them
+  augment: false  # shift images at random: true for about 5% of their side, or so many pixels
   context_length: null  # with memory, the steps that a gradient flows back through; null: up to 16
   normalize_obs: true
   optimizer:

@@ -24,6 +24,7 @@ algo:
   adaptive_kl: null  # a target for the KL, such as 0.01, which the learning rates then follow
   value_clip: null  # how far a value may move in a round before its loss is clipped
   symmetry: null  # a function that mirrors observations and actions, as ./file.py:mirror
+  curiosity: false  # a bonus for what is new: true, its weight, or your own as {_target_: NAME, ...}
 
   # Continuous actions. The policy's range [-1, 1] is stretched over each bounded action.
   squash: false  # bound actions with tanh instead of clipping them

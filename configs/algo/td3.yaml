@@ -11,7 +11,7 @@ algo:
   actor_delay: 2
   delay_targets: true  # targets move with the actor's updates; false for with every update
   target_actor: true  # false takes the next action from the actor itself
-  target_noise: 0.2  # the deviation of the noise on that action
+  target_noise: 0.2  # the deviation of the noise on that action; a number or a schedule
   target_noise_clip: 0.5  # that noise's largest size
   noise:  # exploration, in the policy's range [-1, 1]
     kind: gaussian  # gaussian, or ou for Ornstein-Uhlenbeck

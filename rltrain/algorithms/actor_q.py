@@ -48,7 +48,7 @@ class ActorQLearner(ABC):
         self.model = model = make_actor_q(options, setup, head, self.model_type)
         self.experience = open_source(options, setup, model)
         self.critics = make_critics(model, options, setup, self.experience.draws)
-        self.optimizer = Adam(model.actor.parameters(), options.optimizer)
+        self.optimizer = Adam(model.actor.own_parameters(), options.optimizer)
         # Each has one entry or none. Its key names its state.
         self.limits: dict[str, CostCritics] = {}
         self.anchors: dict[str, Anchor] = {}

@@ -1,5 +1,6 @@
 """Behaviour cloning: the policy learns to take the recorded actions."""
 
+from collections.abc import Callable
 from typing import ClassVar
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from rltrain.algorithms.interface import AlgorithmOptions, Setup
+from rltrain.algorithms.parts.augmentation import RandomShift
 from rltrain.algorithms.parts.exploration import Sampling
 from rltrain.algorithms.parts.imitation import (
     USUAL_CONTEXT,
@@ -19,13 +21,13 @@ from rltrain.config.options import Fraction
 from rltrain.data.rollout import Rollout
 from rltrain.errors import BadInput
 from rltrain.maths.losses import weighted_mean
+from rltrain.networks.actor import Obs
 from rltrain.networks.memory import unroll
 from rltrain.networks.model import Model
 from rltrain.runtime.draws import Draws
 from rltrain.runtime.optimizer import Adam, flat_gradients
 from rltrain.runtime.state import StateGroup
 from rltrain.runtime.tensor_groups import Averages, Hyperparameters
-from rltrain.spaces.observations import MASK
 
 _HELD_OUT_BATCHES = 16  # at most, for each logged loss
 
@@ -64,6 +66,7 @@ class BC:
         self.metrics = Averages(setup.device)
         self.draws = Draws(setup.seeds.generator("updates"), setup.device)
         self._choices = self.draws.integers(lanes)
+        self._shift = RandomShift(options.augment, setup.observations, self.draws, lanes)
         self.lanes = nn.Module()
         self._next = torch.full([lanes], -1, device=setup.device)  # each lane's step, if it goes on
         self._carry = torch.zeros(lanes, actor.body.carry_size, device=setup.device)
@@ -90,7 +93,7 @@ class BC:
         """Update the policy from one batch. Runs compiled."""
         goes_on = self._next >= 0
         first = torch.where(goes_on, self._next, self._starts[self._choices % len(self._starts)])
-        imitation, counts, carry = self._imitate(first, self._carry * goes_on[:, None])
+        imitation, counts, carry = self._imitate(first, self._carry * goes_on[:, None], self._shift)
         loss = weighted_mean(imitation.losses, counts)
         (gradient,) = flat_gradients(loss, self.optimizer)
         norm = self.optimizer.step(gradient, self.schedules["lr"])
@@ -105,19 +108,21 @@ class BC:
         held_out = {"held_out_loss": self._held_out_loss()} if len(self._held_out) else {}
         return self.metrics.take() | held_out | self.schedules.current
 
-    def _imitate(self, first: Tensor, carry: Tensor) -> tuple[Imitation, Tensor, Tensor]:
+    def _imitate(
+        self, first: Tensor, carry: Tensor, vary: Callable[[Obs], Obs] = dict
+    ) -> tuple[Imitation, Tensor, Tensor]:
         """Read the windows from the steps `first`. Also gives which rows count, and the carry."""
         actor, left = self.model.actor, self.steps.left[first]
         later = torch.arange(self._context, device=first.device)[:, None]
         rows = (first + later.minimum(left - 1)).flatten()  # padded with the episode's last step
-        obs = actor.normalizer(self.steps.observe(rows))
+        obs = vary(actor.normalizer(self.steps.observe(rows)))
         if actor.body.memory:
             no_starts = torch.zeros_like(later < left)
             carries = unroll([actor.body.memory], [actor.body.encode(obs)], carry, no_starts)
             features, carry = actor.body.recall(carries), carries[-len(first) :]
         else:
             features = actor.body(obs)
-        distribution = actor.head(features, obs.get(MASK))
+        distribution = actor.choose(features, obs)
         imitation = Imitation(actor.head, distribution, self.steps.samples[rows])
         return imitation, (later < left).flatten().float(), carry
 

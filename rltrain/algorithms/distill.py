@@ -7,7 +7,8 @@ from typing import Annotated, ClassVar
 import torch
 from torch import Tensor
 
-from rltrain.algorithms.interface import AlgorithmOptions, Setup
+from rltrain.algorithms.interface import FOR_BOXES, AlgorithmOptions, Setup
+from rltrain.algorithms.parts.augmentation import RandomShift
 from rltrain.algorithms.parts.exploration import Sampling
 from rltrain.algorithms.parts.imitation import (
     USUAL_CONTEXT,
@@ -17,7 +18,7 @@ from rltrain.algorithms.parts.imitation import (
     samples_in,
 )
 from rltrain.algorithms.parts.teachers import make_teacher
-from rltrain.config.options import Count, Positive, Unused
+from rltrain.config.options import Count, Positive
 from rltrain.data.labelled_rounds import LabelledRounds
 from rltrain.data.rollout import Rollout
 from rltrain.envs.wrappers.teachers_view import students_view
@@ -31,9 +32,6 @@ from rltrain.runtime.optimizer import Adam, flat_gradients
 from rltrain.runtime.state import StateGroup
 from rltrain.runtime.tensor_groups import Averages, Hyperparameters
 from rltrain.spaces.nesting import boxes_in
-from rltrain.spaces.observations import MASK
-
-_FOR_BOXES = Unused("the actions are discrete", for_actions=lambda actions: not boxes_in(actions))
 
 
 class DistillOptions(ImitationOptions):
@@ -44,7 +42,7 @@ class DistillOptions(ImitationOptions):
 
     buffer_size: Count
     reuse: Positive
-    squash: Annotated[bool, _FOR_BOXES]
+    squash: Annotated[bool, FOR_BOXES]
 
 
 class Distill:
@@ -72,6 +70,8 @@ class Distill:
         self.metrics = Averages(setup.device)
         self.draws = Draws(setup.seeds.generator("updates"), setup.device)
         self._choices = self.draws.integers(options.batch_size // context)
+        seen = student.observations.for_actor()
+        self._shift = RandomShift(options.augment, seen, self.draws, len(self._choices))
         self._updates = math.ceil(options.reuse * steps * envs / options.batch_size)  # of a round
         self._notify = setup.notify
         self._may_fall_short = any(box.scale for box in boxes_in(setup.actions))
@@ -112,14 +112,14 @@ class Distill:
     def learn(self) -> None:
         """Update the student from one batch. Runs compiled."""
         actor, batch = self.model.actor, self.labelled.windows(self._choices)
-        obs, body = actor.normalizer(batch.obs), actor.body
+        obs, body = self._shift(actor.normalizer(batch.obs)), actor.body
         if body.memory:
             features = body.recall(
                 unroll([body.memory], [body.encode(obs)], batch.carry, batch.starts)
             )
         else:
             features = body(obs)
-        imitation = Imitation(actor.head, actor.head(features, obs.get(MASK)), batch.labels)
+        imitation = Imitation(actor.head, actor.choose(features, obs), batch.labels)
         loss = weighted_mean(imitation.losses, batch.weights)
         (gradient,) = flat_gradients(loss, self.optimizer)
         norm = self.optimizer.step(gradient, self.schedules["lr"])

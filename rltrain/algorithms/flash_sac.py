@@ -147,7 +147,8 @@ def _check(options: FlashSACOptions, setup: Setup) -> None:
         raise BadInput(
             f"{options.name} has layers of its own. Leave out {keys[0]}, or use algo=sac."
         )
-    if any(len(set(widths)) != 1 for widths in (network.hidden, network.critic_layers())):
+    critics = network.hidden if network.critic_hidden is None else network.critic_hidden
+    if any(len(set(widths)) != 1 for widths in (network.hidden, critics)):
         raise BadInput(
             f"For {options.name}, network.hidden and network.critic_hidden list residual blocks. "
             "Give each at least one, and all the same width, as in [64,64]."

@@ -20,6 +20,7 @@ from rltrain.config.options import (
     Share,
     Switch,
     Unused,
+    described,
     find_unused,
 )
 from rltrain.data.batch import Batch
@@ -40,6 +41,7 @@ from rltrain.networks.layers import use_bf16
 from rltrain.networks.model import Model
 from rltrain.networks.normalizers import NormalizerOptions
 from rltrain.networks.options import NetworkOptions
+from rltrain.networks.sets import is_attended
 from rltrain.policy.files import describe, take_weights
 from rltrain.runtime import ranks
 from rltrain.runtime.draws import Draws
@@ -48,6 +50,7 @@ from rltrain.runtime.seeds import Seeds
 from rltrain.runtime.state import Stateful
 from rltrain.spaces.actions import Actions, BoxActions
 from rltrain.spaces.agents import Roster
+from rltrain.spaces.nesting import boxes_in
 from rltrain.spaces.observations import Observations
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
@@ -56,6 +59,11 @@ ModelT = TypeVar("ModelT", bound=Model)
 _FOR_ACTING = Unused(
     "{name} learns from the data alone, and steps counts its updates", lambda algo: algo.offline
 )
+FOR_BOXES = Unused("the actions are discrete", for_actions=lambda actions: not boxes_in(actions))
+Augment = Annotated[bool | Count, described("true, false or a number of pixels")]
+CuriositySetting = Annotated[
+    bool | Scheduled | Call, described("true, false, a weight, or {_target_: NAME, ...}")
+]
 
 
 class AlgorithmOptions(Options):
@@ -115,7 +123,7 @@ class OffPolicyOptions(AlgorithmOptions):
 
     fixed_keys = (
         *AlgorithmOptions.fixed_keys,
-        *("buffer_size", "sampler._target_", "prioritized", "hindsight"),
+        *("buffer_size", "sampler._target_", "prioritized", "hindsight", "curiosity"),
     )
 
     buffer_size: Annotated[Count, _FOR_ACTING]
@@ -132,6 +140,8 @@ class OffPolicyOptions(AlgorithmOptions):
     context_length: Count | None
     burn_in: Natural
     data_share: Annotated[Share, _FOR_ACTING]
+    augment: Augment
+    curiosity: CuriositySetting
 
 
 class BatchSource(Stateful, Protocol):
@@ -199,10 +209,17 @@ class Setup:
                 f"network=cnn needs an image or a grid, but the observations are "
                 f"{self.observations}. Use network=auto."
             )
+        if network.encoder == "attention" and not any(map(is_attended, parts.values())):
+            raise BadInput(
+                f"network=attention needs a Sequence, env.sets or env.frame_stack, but the "
+                f"observations are {self.observations}. Use network=auto."
+            )
         if network.shared == "auto":
             has_cnn = any(is_convolved(p, network) and not p.privileged for p in parts.values())
             own_input = network.critic_reads == "privileged" or network.critic_body is not None
             network = network.model_copy(update={"shared": may_share and has_cnn and not own_input})
+        if ensemble and network.shared and network.critic_hidden is None:  # they share no MLP
+            network = network.model_copy(update={"critic_hidden": network.hidden})
         return Architecture(
             observations=self.observations,
             actions=self.actions,

@@ -66,9 +66,14 @@ class IQL:
         self.experience = open_source(options, setup, self.model)
         self.critics = make_critics(self.model, options, setup, self.experience.draws)
         self.value = setup.place(
-            ValueCritic(architecture.critic_parts(), architecture.network, 0, values_cost=False)
+            ValueCritic(
+                actor.shared.encoded(architecture.critic_parts()),
+                architecture.network,
+                0,
+                values_cost=False,
+            )
         )
-        self.optimizer = Adam(actor.parameters(), options.optimizer)
+        self.optimizer = Adam(actor.own_parameters(), options.optimizer)
         self.value_optimizer = Adam(self.value.parameters(), options.optimizer)
         self.schedules = Hyperparameters(setup.device, **options.rates())
         self.metrics = Averages(setup.device)

@@ -5,13 +5,14 @@ from typing import Annotated, ClassVar
 import torch
 from torch import Tensor
 
-from rltrain.algorithms.interface import AlgorithmOptions, Setup
+from rltrain.algorithms.interface import FOR_BOXES, AlgorithmOptions, CuriositySetting, Setup
 from rltrain.algorithms.parts.adaptive_rate import AdaptiveRate, RoundStart
 from rltrain.algorithms.parts.advantages import Advantages
 from rltrain.algorithms.parts.costs import CostLimitOptions, make_costs
+from rltrain.algorithms.parts.curiosity import Curiosity
 from rltrain.algorithms.parts.rewards import Rewards
 from rltrain.algorithms.parts.symmetry import Symmetry
-from rltrain.config.options import Count, Needs, NonNegative, Positive, Share, Unused
+from rltrain.config.options import Count, Needs, NonNegative, Positive, Share
 from rltrain.data.minibatches import PADDING, Minibatch, Windows
 from rltrain.data.rollout import Rollout
 from rltrain.envs.spec import Call
@@ -40,13 +41,18 @@ from rltrain.spaces.observations import TASK
 _USUAL_CONTEXT = 16
 _KL_MARGIN = 1.5
 _VALUE_LOSSES = "value_loss", "cost_value_loss"  # by the critic's column
-_FOR_BOXES = Unused("the actions are discrete", for_actions=lambda actions: not boxes_in(actions))
 
 
 class PPOOptions(CostLimitOptions):
     """The keys that PPO adds. `configs/algo/ppo.yaml` explains each."""
 
-    fixed_keys = (*CostLimitOptions.fixed_keys, "squash", "initial_log_std", "adaptive_kl")
+    fixed_keys = (
+        *CostLimitOptions.fixed_keys,
+        "squash",
+        "initial_log_std",
+        "adaptive_kl",
+        "curiosity",
+    )
     handles_memory = True
 
     epochs: Count
@@ -60,10 +66,11 @@ class PPOOptions(CostLimitOptions):
     adaptive_kl: Positive | None
     value_clip: Positive | None
     symmetry: Call | None
-    squash: Annotated[bool, _FOR_BOXES]
-    initial_log_std: Annotated[float, _FOR_BOXES]
+    squash: Annotated[bool, FOR_BOXES]
+    initial_log_std: Annotated[float, FOR_BOXES]
     context_length: Count | None
     pink_noise: bool
+    curiosity: CuriositySetting
 
 
 class PPO:
@@ -88,6 +95,9 @@ class PPO:
         self._adapting: dict[str, AdaptiveRate] = {}
         if options.adaptive_kl:
             self._adapting["rate"] = setup.place(AdaptiveRate(options.adaptive_kl, options.lr))
+        self._curious: dict[str, Curiosity] = {}
+        if options.curiosity:
+            self._curious["curiosity"] = Curiosity(options.curiosity, setup, options.rollout_steps)
         self.symmetry = options.symmetry and Symmetry(options.symmetry, setup, model.actor.head)
         self.estimator = Advantages(model, setup.num_envs, options.gamma, options.gae_lambda)
         self.actor_optimizer = Adam(model.actor.parameters(), options.optimizer)
@@ -119,6 +129,7 @@ class PPO:
             round_metrics=self.round_metrics,
             **self._costs_by_name,
             **self._adapting,
+            **self._curious,
         )
 
         # What the compiled function reads: the round as flat rows, and which rows to take.
@@ -155,8 +166,9 @@ class PPO:
     def prepare(self, rollout: Rollout) -> None:
         """Work out advantages and value targets, and lay the round out as rows."""
         self.rewards.update(rollout)
+        bonuses = [own.weighted(own.score(rollout)) for own in self._curious.values()]
         rollout = rollout.patched()
-        columns = [self.rewards(rollout.reward, rollout.obs.get(TASK))]
+        columns = [sum(bonuses, self.rewards(rollout.reward, rollout.obs.get(TASK)))]
         columns += [costs.update(rollout) for costs in self._costs_by_name.values()]
         estimates = self.estimator.estimate(rollout, torch.stack(columns, -1), rollout.features)
         obs = {key: part.flatten(0, 1) for key, part in rollout.obs.items()}

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from rltrain.algorithms.actor_q import ActorQLearner, ActorQLearnerOptions
-from rltrain.algorithms.interface import AlgorithmOptions, Setup
+from rltrain.algorithms.interface import FOR_BOXES, AlgorithmOptions, Setup
 from rltrain.config.options import Fraction, Needs, NonNegative, Unused
 from rltrain.data.batch import Batch
 from rltrain.errors import BadInput
@@ -24,9 +24,6 @@ def _is_discrete(actions: Actions) -> bool:
     return isinstance(actions, DiscreteActions)
 
 
-_FOR_BOXES = Unused("the actions are discrete", for_actions=_is_discrete)
-
-
 class SACOptions(ActorQLearnerOptions):
     fixed_keys = (*ActorQLearnerOptions.fixed_keys, "temperature", "min_log_std", "max_log_std")
 
@@ -37,8 +34,8 @@ class SACOptions(ActorQLearnerOptions):
         Unused("discrete actions take algo.entropy_share instead", for_actions=_is_discrete),
         Needs("learn_temperature"),
     ]
-    min_log_std: Annotated[float, _FOR_BOXES]
-    max_log_std: Annotated[float, _FOR_BOXES]
+    min_log_std: Annotated[float, FOR_BOXES]
+    max_log_std: Annotated[float, FOR_BOXES]
     entropy_share: Annotated[
         Fraction,
         Unused(

@@ -1,5 +1,6 @@
-"""Twin Delayed DDPG (Fujimoto et al., 2018). DDPG and FastTD3 are configs of it."""
+"""Twin Delayed DDPG (Fujimoto et al., 2018). DDPG, FastTD3 and DrQ-v2 are configs of it."""
 
+from collections.abc import Iterable
 from typing import ClassVar
 
 import torch
@@ -10,7 +11,7 @@ from rltrain.algorithms.interface import AlgorithmOptions, Setup
 from rltrain.algorithms.parts.exploration import ActionNoise, NoiseOptions
 from rltrain.config.options import NonNegative
 from rltrain.data.batch import Batch
-from rltrain.maths.schedules import value_at
+from rltrain.maths.schedules import Scheduled, value_at
 from rltrain.networks.heads import HeadOptions
 from rltrain.runtime.optimizer import Target
 from rltrain.runtime.tensor_groups import Averages, Hyperparameters
@@ -20,7 +21,7 @@ class TD3Options(ActorQLearnerOptions):
     fixed_keys = (*ActorQLearnerOptions.fixed_keys, "target_actor")
 
     noise: NoiseOptions
-    target_noise: NonNegative
+    target_noise: Scheduled
     target_noise_clip: NonNegative
     target_actor: bool
     delay_targets: bool
@@ -50,6 +51,10 @@ class TD3(ActorQLearner):
         self.metrics = Averages(setup.device, ["actor_loss", "grad_norm"])
         self.state = self.state_with(target=self.target)
         self.smoothing = self.experience.draws.normal(options.batch_size, actor.head.size)
+
+    def run_updates(self, numbers: Iterable[int], progress: float) -> None:
+        self.constants.advance(progress)
+        super().run_updates(numbers, progress)
 
     def learn_critics_only(self) -> None:
         self._learn_critics(self.experience.batch())

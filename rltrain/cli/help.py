@@ -50,10 +50,10 @@ Commands, each with its own --help
 eval, match and record also take your own controller, as ./file.py:Name, or random.
 
 Groups
-  algo      ppo, sac, tqc, td3, ddpg, fast_td3, fast_sac, flash_sac, dqn, rainbow
+  algo      ppo, sac, tqc, td3, ddpg, fast_td3, fast_sac, flash_sac, drq, dqn, rainbow
             and from data alone: bc, iql, td3_bc; and from a teacher: distill
   env       a Gymnasium id, module:Id, package.module:factory or ./file.py:Class
-  network   auto, mlp, cnn, rnn, gru, lstm
+  network   auto, mlp, cnn, attention, rnn, gru, lstm
   device    auto, cpu, cuda, split (act on the CPU, learn on the GPU), mps
   preset    tuned settings, by default those for the algo and env; none turns them off
 

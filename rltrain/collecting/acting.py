@@ -44,7 +44,8 @@ class Acting:
         layouts = envs.observations.for_actor().layouts()
         self._obs = {key: rows(*layout) for key, layout in layouts.items()}
         self._obs_tensors = {key: staged.tensor for key, staged in self._obs.items()}
-        self._noise = Staged([envs.count, actor.head.size], torch.float32, device)
+        self._head = actor.head_for(envs.actions)
+        self._noise = Staged([envs.count, self._head.size], torch.float32, device)
         self._action, self._sample = rows(*actor.head.layout), rows(*actor.head.layout)
         self._log_prob = rows([], torch.float32)
         self._outputs = self._action, self._sample, self._log_prob
@@ -72,7 +73,7 @@ class Acting:
         self, obs: Arrays, only: Sequence[int], generator: np.random.Generator, deterministic: bool
     ) -> Any:
         """Act where nothing learns: only the actions. No noise gives the most likely ones."""
-        head, rows = self.actor.head, len(self.carry)
+        head, rows = self._head, len(self.carry)
         self.send(obs, 0.0 if deterministic else head.draw_noise(generator, [rows]))
         self._run_play()
         self._action.download()
@@ -121,8 +122,9 @@ class Acting:
     @torch.no_grad()
     def explore_kernel(self) -> None:
         """The part of `explore` that runs compiled."""
-        features, carry = self.actor.see(self._obs_tensors, self.carry)
-        results = self.actor.decide(features, self._obs_tensors, self._noise.tensor)
+        seen = self.actor.see(self._obs_tensors)
+        features, carry = self.actor.body.step(seen, self.carry)
+        results = self.actor.decide(features, seen, self._noise.tensor)
         for staged, result in zip(self._outputs, results, strict=True):
             staged.tensor.copy_(result)
         if self.features is not None:
@@ -132,9 +134,9 @@ class Acting:
     @torch.no_grad()
     def play_kernel(self) -> None:
         """The part of `play` that runs compiled."""
-        features, carry = self.actor.see(self._obs_tensors, self.carry)
-        distribution = self.actor.head(features, self._obs_tensors.get(MASK))
-        sample = distribution.sample(self._noise.tensor)
+        seen = self.actor.see(self._obs_tensors)
+        features, carry = self.actor.body.step(seen, self.carry)
+        sample = self.actor.choose(features, seen).sample(self._noise.tensor)
         self._action.tensor.copy_(self.actor.head.to_env(sample))
         self._remember(carry)
 

@@ -102,8 +102,9 @@ class FusedCollector(SteppedCollector):
         )
 
     def _play_step(self, row: dict[object, Tensor]) -> None:
-        actor, seen = self.acting.actor, {key: self._current[key] for key in self._actor_keys}
-        features, carry = actor.see(seen, self.acting.carry)
+        actor = self.acting.actor
+        seen = actor.see({key: self._current[key] for key in self._actor_keys})
+        features, carry = actor.body.step(seen, self.acting.carry)
         actions, sample, log_prob = actor.decide(features, seen, row["noise"])
         obs, next_obs, results = self._tensor_steps.step(actions, row["draws"])
         for name, value in {"sample": sample, "log_prob": log_prob, "features": features}.items():

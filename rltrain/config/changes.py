@@ -15,6 +15,7 @@ CHANGEABLE = (
     *("steps", "label", "time_limit", "jobs", "algo", "device", "eval", "log", "checkpoint"),
     *("env.workers", "env.timeout", "env.restarts", "env.replay_actions", "env.replay_limit"),
     *("env.cost_key", "env.log_keys", "env.isolate", "env.workdir", "env.pool"),
+    "env.max_items",  # upward
     "data",  # it may move; the checkpoint has a hash of what it holds
 )
 # They say where a config comes from, so `rltrain resume` does not take them at all.
@@ -47,5 +48,7 @@ def differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> Changes:
 def may_change(key: str, was: Any, now: Any, fixed_in_algo: Collection[str]) -> bool:
     """Whether a run that has started can go on with `key` changed from `was` to `now`."""
     if key in _SWITCHES and None in (was, now):
+        return False
+    if key == "env.max_items" and now < was:
         return False
     return is_under(key, *CHANGEABLE) and not is_under(key, *(f"algo.{k}" for k in fixed_in_algo))

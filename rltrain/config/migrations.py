@@ -12,7 +12,7 @@ from rltrain.config.nesting import leaves, merged
 from rltrain.errors import BadInput
 
 VERSION_KEY = "config_version"
-VERSION = 5  # a config of version 1 does not name its version
+VERSION = 6  # a config of version 1 does not name its version
 SECTIONS = ("algo", "env", "network", "device", "eval", "log", "checkpoint")
 _FIRST_KEYS = {"steps", "seed", "dir", "resume", "label", "init_from", "time_limit", "jobs"}
 
@@ -63,6 +63,8 @@ ADDED_KEYS: dict[str, Any] = {
     "algo.adaptive_kl": None,
     "algo.value_clip": None,
     "algo.symmetry": None,
+    "algo.augment": False,
+    "algo.curiosity": False,
     "env.nested_kwargs": _old_nesting,
     "env.frame_padding": "reset",
     "env.action_scale": None,
@@ -80,6 +82,12 @@ ADDED_KEYS: dict[str, Any] = {
     "env.learners": [],
     "env.teams": [],
     "env.pool": {"size": 10, "every": 20_000, "latest": 0.5},
+    "env.max_items": 64,
+    "env.sets": {},
+    "env.action_of": None,
+    "network.cnn_layers": None,
+    "network.item_features": 32,
+    "network.item_layers": None,
     "eval.metric": "return",
     "eval.better": None,
     "log.to": [],
@@ -118,9 +126,9 @@ def upgraded_if_old(values: dict[str, Any]) -> dict[str, Any]:
     return upgraded(values) if (stored_version(values) or VERSION) < VERSION else values
 
 
-def upgraded_env(section: Mapping[str, Any]) -> dict[str, Any]:
-    """The `env` section that a policy file has stored, in today's version."""
-    return _filled({"env": section}, [key for key in ADDED_KEYS if key.startswith("env.")])["env"]
+def upgraded_section(name: str, section: Mapping[str, Any]) -> dict[str, Any]:
+    """The `env` or `network` section that a policy file has stored, in today's version."""
+    return _filled({name: section}, [key for key in ADDED_KEYS if key.startswith(f"{name}.")])[name]
 
 
 def trimmed(values: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from rltrain.runtime.memory import sparing_zeros
 from rltrain.runtime.transfer import savable_part
-from rltrain.spaces.observations import Layout
+from rltrain.spaces.observations import Layout, corner
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class LabelledRounds:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._added = state["added"]
         for column, saved in zip(self._columns(), state["columns"], strict=True):
-            column[: len(saved)] = saved
+            column[corner(saved.shape)] = saved
         self._filled.fill_(min(self._added, self._rounds))
 
     def _columns(self) -> list[Tensor]:

@@ -22,7 +22,7 @@ from rltrain.data.rollout import Rollout
 from rltrain.errors import BadInput
 from rltrain.runtime.memory import untouched_zeros
 from rltrain.runtime.transfer import savable_part
-from rltrain.spaces.observations import Layout
+from rltrain.spaces.observations import Layout, corner
 
 _NO_STEP, _STEP, _TERMINAL_STEP = 0, 1, 2
 _TRIES = 4  # slots drawn for each sample, in case the first ones have no step
@@ -55,21 +55,24 @@ class Replay:
         device: torch.device,
         columns: Mapping[str, Column] | None = None,
         absent_rows: bool = False,
+        most_steps: int | None = None,
     ) -> None:
         """`size` is in steps over all envs. The first axis of a `stacked` key counts frames.
 
         With `absent_rows`, rollouts may have them, so that the rings fill at different rates.
+        If no ring will get more than `most_steps`, the slots that those cannot reach are not made.
         """
         self._keys, self._stacked, self.frames = list(obs), stacked, _frames(obs, stacked)
         self._columns, self._absent_rows = dict(columns or {}), absent_rows
         self.envs, self.capacity = envs, math.ceil(size / envs)  # the capacity is each ring's
         self.slots = self.capacity + self.frames
+        self._made = min(self.slots, slots_for(most_steps or self.slots, self.frames))
         spare = 1 if absent_rows else 0  # absent rows are written there, so that shapes stay fixed
         storage = {
-            name: untouched_zeros([self.slots + spare, envs, *shape], dtype, device)
+            name: untouched_zeros([self._made + spare, envs, *shape], dtype, device)
             for name, (shape, dtype) in _layouts(obs, sample, stacked, self._columns).items()
         }
-        self._rings = {name: whole[: self.slots] for name, whole in storage.items()}
+        self._rings = {name: whole[: self._made] for name, whole in storage.items()}
         self.newest = torch.full([envs], -1, device=device)  # each ring's newest observation
         # NumPy indexes like torch, and for a step's few rows it is several times as fast.
         self._view = Tensor.numpy if device.type == "cpu" else Tensor.detach
@@ -142,7 +145,10 @@ class Replay:
 
     def read(self, name: str, places: Places) -> Tensor:
         """The values of a column at `places`."""
-        return self._rings[name][places.position % self.slots, places.env]
+        slots = places.position % self.slots
+        if self._made < self.slots:  # the last of them is never written
+            slots = slots.clamp(max=self._made - 1)
+        return self._rings[name][slots, places.env]
 
     def observe(self, places: Places) -> dict[str, Tensor]:
         """The raw observations at `places`, `[B]`, with their frames stacked again."""
@@ -238,12 +244,12 @@ class Replay:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.newest.copy_(state["newest"])
         for name, ring in self._rings.items():
-            ring[: len(state["rings"][name])] = state["rings"][name]
+            ring[corner(state["rings"][name].shape)] = state["rings"][name]
 
     def _row(self, positions: Any, present: Any) -> Any:
         """Each env's row of the flattened rings."""
         if present is not None:
-            slots = positions % self.slots * present + self.slots * ~present
+            slots = positions % self.slots * present + self._made * ~present
             return slots * self.envs + self._env_view
         return positions % self.slots * self.envs + self._env_view
 
@@ -267,6 +273,11 @@ class Replay:
             self._viewed[id(rollout)] = views
             weakref.finalize(rollout, self._viewed.pop, id(rollout))
         return views
+
+
+def slots_for(steps: int, frames: int) -> int:
+    """More slots than so many steps can take, even if each is a whole episode."""
+    return (steps + 1) * (1 + frames)
 
 
 def _frames(obs: Mapping[str, Layout], stacked: Collection[str]) -> int:

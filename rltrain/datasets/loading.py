@@ -10,7 +10,7 @@ from rltrain.datasets.contents import DataSet
 from rltrain.datasets.minari_files import MinariFiles
 from rltrain.datasets.npz import NpzFile
 from rltrain.envs.wrappers.observations import first_value
-from rltrain.errors import Notify
+from rltrain.errors import BadInput, Notify
 from rltrain.spaces.actions import Actions
 from rltrain.spaces.observations import (
     MASK,
@@ -18,7 +18,11 @@ from rltrain.spaces.observations import (
     PREVIOUS_REWARD,
     START,
     Observations,
+    sets_in,
 )
+from rltrain.spaces.sets import allowed_items
+
+NO_SETS_IN_DATA = "A data set cannot hold a Sequence or a Graph. Pad it, and name it in env.sets."
 
 
 def is_npz(name: str) -> bool:
@@ -38,6 +42,8 @@ def load_data(
     env: EnvFacts | None = None,
 ) -> DataSet:
     """Read and check a data set. Its `obs` has every part of `observations`, added ones too."""
+    if any(part.needs_padding for part in observations.parts.values()):
+        raise BadInput(f"{NO_SETS_IN_DATA} To imitate a controller or a policy, use algo=distill.")
     check = Checker(name, observations, actions, env or EnvFacts())
     data = open_data(name).read(check, notify)
     if long := check.long_episodes(data.lengths):
@@ -45,8 +51,14 @@ def load_data(
     check.check_masks(data)
     obs, rows = dict(data.obs), len(data.rewards) + len(data.lengths)
     if MASK in observations.parts and MASK not in obs:
-        notify("The env has an action mask, but the data has none. Its steps allow every action.")
+        if not observations.parts[MASK].implied:
+            notify(
+                "The env has an action mask, but the data has none. Its steps allow every action."
+            )
         obs[MASK] = np.ones((rows, *observations.parts[MASK].shape), bool)
+    for items, _ in sets_in(observations.chosen()):
+        held = obs[items.mask]
+        obs[MASK] = obs[MASK] & allowed_items(held[:, -1] if held.ndim > 2 else held)
     history = {START: np.zeros(1), PREVIOUS_ACTION: data.actions, PREVIOUS_REWARD: data.rewards}
     for key, values in history.items():
         if part := observations.parts.get(key):

@@ -19,7 +19,7 @@ _TRIAL_ROWS = 7
 def has_goals(observations: Observations) -> bool:
     """Whether the observation has an achieved goal and a desired one, of the same kind."""
     goals = [observations.parts.get(key) for key in (ACHIEVED_GOAL, DESIRED_GOAL)]
-    forms = [goal and (goal.shape, goal.dtype) for goal in goals]
+    forms = [(goal.shape, goal.dtype) if goal and not goal.items else None for goal in goals]
     return forms[0] is not None and forms[0] == forms[1]
 
 

@@ -39,6 +39,8 @@ class MaskSource:
         mask = Part(path=None, kind="mask", shape=[self._size], dtype="bool")
         parts = dict(observations.parts)
         if inside := parts.pop(self._key, None) or _take_nested(parts, self._key, actions):
+            if inside.items:  # it is a set's mask too
+                parts = dict(observations.parts)
             if inside.shape != mask.shape or all(part.privileged for part in parts.values()):
                 raise BadInput(
                     f"The observation's {self._key!r} is read as the action mask, so it needs "

@@ -172,6 +172,9 @@ class EnvOptions(Options):
     cost_key: str
     log_keys: list[Annotated[str, AfterValidator(_free_column)]]
     privileged: list[str]
+    max_items: Count
+    sets: dict[str, str]
+    action_of: str | None
     tasks: list[Annotated[Task, BeforeValidator(lambda t: {"id": t} if isinstance(t, str) else t)]]
 
     schedule: dict[str, Setting]

@@ -7,8 +7,9 @@ from rltrain.envs.agents.rows import AgentEnvs
 from rltrain.envs.spec import EnvOptions
 from rltrain.envs.vector.interface import VectorEnv
 from rltrain.envs.wrappers.action_scale import scaled
-from rltrain.envs.wrappers.observations import HistoryEnvs, StackedEnvs, TaskEnvs
+from rltrain.envs.wrappers.observations import HistoryEnvs, ItemMaskEnvs, StackedEnvs, TaskEnvs
 from rltrain.errors import BadInput, Notify, ignore
+from rltrain.spaces.observations import sets_in
 
 
 def wrapped(
@@ -24,6 +25,10 @@ def wrapped(
     """
     if (tasks := len(options.specs())) > 1:
         envs = TaskEnvs(envs, tasks, first_number)
+    if chosen := sets_in(envs.observations.chosen()):
+        envs = ItemMaskEnvs(envs, chosen[0][0].mask)
+    elif options.action_of or (options.sets and not _may_have_sets(envs)):
+        raise BadInput(f"{options.name()} has no sets. Leave out env.sets and env.action_of.")
     game: object = envs.actions
     if isinstance(game, Game):  # it stacks each agent's frames
         envs = AgentEnvs(envs, game, options)
@@ -41,6 +46,10 @@ def wrapped(
         )
     envs.actions = scaled(envs.actions, options.action_scale, notify)
     return HistoryEnvs(envs, history) if history else envs
+
+
+def _may_have_sets(envs: VectorEnv) -> bool:
+    return isinstance(envs.actions, Game) or bool(sets_in(envs.observations.parts))
 
 
 def _keys_for_agents(options: EnvOptions) -> list[str]:

@@ -14,7 +14,6 @@ from rltrain.networks.memory import Memory, Remembered, unroll
 from rltrain.networks.model import Model, Query
 from rltrain.networks.normalizers import ReturnScale
 from rltrain.spaces.actions import DiscreteActions
-from rltrain.spaces.observations import MASK
 
 
 class ActorCritic(Model):
@@ -36,7 +35,7 @@ class ActorCritic(Model):
     def forward(self, obs: Obs, carries: Tensor | None = None) -> tuple[Distribution, Tensor]:
         """The distribution of actions and the values. With memory, pass `remember`'s carries."""
         features = self._actor_features(obs, carries)
-        return self.actor.head(features, obs.get(MASK)), self._value(obs, carries, features)
+        return self.actor.choose(features, obs), self._value(obs, carries, features)
 
     def value(self, obs: Obs, carries: Tensor | None = None) -> Tensor:
         """The values alone: `[rows, 1]`, or with a second column for the cost."""
@@ -92,11 +91,15 @@ class ActorQ(Model):
         actions = architecture.actions
         assert options
         choices = actions.choices if isinstance(actions, DiscreteActions) else 0
-        parts, size = architecture.critic_parts(), 0 if choices else self.actor.head.size
-        self.critic = QEnsemble(parts, network, size, options, critic_head, choices)
+        parts, items = (
+            self.actor.shared.encoded(architecture.critic_parts()),
+            architecture.scored_items(),
+        )
+        size = 0 if choices else self.actor.head.size
+        self.critic = QEnsemble(parts, network, size, options, critic_head, choices, items)
         if architecture.values_cost:
             alone = options.model_copy(update={"count": 1})
-            self.cost_critic = QEnsemble(parts, network, size, alone, ScalarHead(), choices)
+            self.cost_critic = QEnsemble(parts, network, size, alone, ScalarHead(), choices, items)
             self.cost_scale = ReturnScale(architecture.observations.tasks())
         self.critic_carry_size = sum(memory.carry_size for memory in self._memories())
 
@@ -104,7 +107,7 @@ class ActorQ(Model):
         """The members' mean value of the action."""
         obs, actions = self._remembered(query), self.architecture.actions
         if isinstance(actions, DiscreteActions):
-            return self.critic.values(self.critic(obs))[..., query.chosen_index(actions)].mean()
+            return query.of_choice(self.critic.values(self.critic(obs)), actions).mean()
         return self.critic.values(self.critic(obs, self._unit_action(query))).mean()
 
     def critic_features_at(self, query: Query) -> Tensor:

@@ -1,6 +1,7 @@
 """From a normalised observation to features: an encoder per key, any memory, then an MLP."""
 
 from collections.abc import Mapping, Sequence
+from itertools import chain, repeat
 
 import torch
 from torch import Tensor, nn
@@ -8,11 +9,12 @@ from torch import Tensor, nn
 from rltrain.envs.spec import Call
 from rltrain.envs.user_code import takes
 from rltrain.errors import BadInput
-from rltrain.networks.encoders import Encoder, default_encoder
+from rltrain.networks.encoders import CNN, Encoder, default_encoder, is_convolved
 from rltrain.networks.extractors import ALL, Extractor, JointExtractor, is_extractor, joint_parts
 from rltrain.networks.layers import MLP
 from rltrain.networks.memory import Memory, Remembered
 from rltrain.networks.options import NetworkOptions
+from rltrain.networks.sets import group_encoders
 from rltrain.networks.user_modules import EXAMPLE_ROWS, UserModule, example
 from rltrain.spaces.observations import Part
 
@@ -32,9 +34,16 @@ class Body(nn.Module):
         """`extra_size` is of an input beside the observation: an action, or shared features."""
         super().__init__()
         joint = joint_parts(parts, options)
-        self.keys = [key for key, part in parts.items() if part.kind != "mask" and key not in joint]
-        encoders = [_encoder(key, parts[key], options) for key in self.keys]
+        rest = {
+            key: part for key, part in parts.items() if part.kind != "mask" and key not in joint
+        }
+        groups = group_encoders(
+            {k: x for k, x in rest.items() if k not in options.encoders}, options
+        )
+        self.keys = [key for key in rest if not any(key in group.parts for group in groups)]
+        encoders = [encoder_of(key, parts[key], options) for key in self.keys]
         encoders += [JointExtractor(options.encoders[ALL], joint)] if joint else []
+        encoders += groups
         self.encoders = nn.ModuleList(encoders)
         size = sum(encoder.size for encoder in encoders)
         self.memory = Memory(size, options) if options.memory else None
@@ -66,7 +75,7 @@ class Body(nn.Module):
 
     def encode(self, obs: Mapping[str, Tensor], *extra: Tensor) -> Tensor:
         """The codes of all parts and any extra input, side by side."""
-        inputs = [*(obs[key] for key in self.keys), obs]  # a joint extractor comes last
+        inputs = chain((obs[key] for key in self.keys), repeat(obs))  # the last read several parts
         codes = [encode(each) for encode, each in zip(self.encoders, inputs, strict=False)]
         codes += extra
         return codes[0] if len(codes) == 1 else torch.cat(codes, -1)
@@ -77,8 +86,9 @@ class Body(nn.Module):
         return self.mlp(self.memory.output(carry))
 
 
-def _encoder(key: str, part: Part, options: NetworkOptions) -> Encoder | UserModule:
-    if (call := options.encoders.get(key)) is None:
+def encoder_of(key: str, part: Part, options: NetworkOptions) -> Encoder | UserModule:
+    """The user's encoder for that key, or else ours."""
+    if (call := options.encoders.get(key)) is None or part.kind == "features":
         return default_encoder(part, options)
     if is_extractor(call):
         return Extractor(key, call, part)
@@ -129,3 +139,34 @@ def make_body(
     body.mlp = UserModule(key, call, torch.zeros(EXAMPLE_ROWS, body.size), input_size=body.size)
     body.size = body.mlp.size
     return body
+
+
+class SharedEncoder(nn.Module):
+    """Encodes images once, for an actor and its critics. Without any, it does nothing."""
+
+    def __init__(self, parts: Mapping[str, Part], options: NetworkOptions) -> None:
+        super().__init__()
+        self._by_key: dict[str, Encoder | UserModule] = {}
+        for key, part in parts.items():
+            if key in options.encoders and part.kind == "image":
+                self._by_key[key] = encoder_of(key, part, options)
+            elif is_convolved(part, options) and not options.encoders.keys() & {key, ALL}:
+                self._by_key[key] = CNN(part, options, ends_in_maps=True)
+        if parts and not self._by_key:
+            raise BadInput(
+                "An actor and its critics of actions can share only an image's encoder, and this "
+                "run has none. Use network.shared=false; algo.critic.sharing shares layers among "
+                "the critics."
+            )
+        self.encoders = nn.ModuleList(self._by_key.values())  # a ModuleDict refuses keys with dots
+
+    def forward(self, obs: dict[str, Tensor]) -> dict[str, Tensor]:
+        return obs | {key: encode(obs[key]) for key, encode in self._by_key.items()}
+
+    def encoded(self, parts: Mapping[str, Part]) -> dict[str, Part]:
+        """`parts` as they come out of it."""
+        sizes = {key: encoder.size for key, encoder in self._by_key.items() if key in parts}
+        return dict(parts) | {
+            key: Part(path=None, kind="features", shape=[size], dtype="float32")
+            for key, size in sizes.items()
+        }

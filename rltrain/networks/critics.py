@@ -12,6 +12,7 @@ from rltrain.networks.body import Body, make_body
 from rltrain.networks.critic_heads import CriticHead, make_critic_head
 from rltrain.networks.layers import MLP, EnsembleLinear, linear
 from rltrain.networks.options import NetworkOptions
+from rltrain.networks.sets import ItemFeatures
 from rltrain.spaces.observations import Part
 
 
@@ -71,7 +72,9 @@ class QEnsemble(nn.Module):
         options: EnsembleOptions,
         critic_head: CriticHead | None = None,
         choices: int = 0,
+        items: Mapping[str, Part] | None = None,
     ) -> None:
+        """`items` are the parts of a set, if the choices are its rows."""
         super().__init__()
         self.choices = choices
         hidden = network.critic_layers()
@@ -90,15 +93,22 @@ class QEnsemble(nn.Module):
             keys = options.atoms, options.support, options.quantiles, options.dropped
             critic_head = make_critic_head(*keys)
         self.critic_head = critic_head
-        outputs = self.critic_head.size * (choices or 1)
-        self.head = EnsembleLinear(options.count, self.members.size, outputs, 1.0, network)
+        inputs, outputs = self.members.size, self.critic_head.size * (choices or 1)
+        self.items = ItemFeatures(items, inputs, network, options.count) if items else None
+        if self.items:
+            inputs, outputs = self.items.size, self.critic_head.size
+        self.head = EnsembleLinear(options.count, inputs, outputs, 1.0, network)
 
     def forward(self, obs: Mapping[str, Tensor], actions: Tensor | None = None) -> Tensor:
         """The outputs, `[members, B, size]`, for actions in [-1, 1].
 
         Critics of discrete actions take none, and give `[members, B, choices, size]`.
         """
-        outputs = self.head(self.features(obs, actions))
+        features = self.features(obs, actions)
+        if self.items:
+            features = self.items(obs, features)
+            return self.head(features.flatten(1, 2)).unflatten(1, features.shape[1:3])
+        outputs = self.head(features)
         return outputs.unflatten(-1, (self.choices, -1)) if self.choices else outputs
 
     def features(self, obs: Mapping[str, Tensor], actions: Tensor | None = None) -> Tensor:

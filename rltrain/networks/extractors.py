@@ -28,13 +28,18 @@ def joint_parts(parts: Mapping[str, Part], options: NetworkOptions) -> dict[str,
     """What `network.encoders.all` reads: the env's own parts that have no encoder of their own."""
     if ALL not in options.encoders or ALL in parts:
         return {}
-    own = {key: part for key, part in parts.items() if part.path is not None}
+    own = {key: part for key, part in parts.items() if part.path is not None and not part.items}
     return {k: part for k, part in own.items() if part.kind != "mask" and k not in options.encoders}
 
 
 def check_encoder_keys(parts: Mapping[str, Part], options: NetworkOptions) -> None:
     """Raise `BadInput` for an entry of `network.encoders` that would have nothing to read."""
     for key, call in options.encoders.items():
+        if key in parts and parts[key].items:
+            raise BadInput(
+                f"network.encoders.{key} would not see which rows of that set are padding. Use a "
+                "network.actor_body and critic_body that take shapes, which get the mask too."
+            )
         if key in parts and parts[key].kind != "mask":
             continue
         if key != ALL:

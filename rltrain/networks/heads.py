@@ -134,7 +134,13 @@ class DiscreteHead(Head):
         super().__init__()
         self.size, self._actions, self._options = actions.choices, actions, options
         self.layout = [], torch.int64
-        self.logits = linear(inputs, self.size * outputs_each, OUTPUT_GAIN, network)
+        self._outputs_each = outputs_each
+        self.logits: nn.Module = linear(inputs, self.size * outputs_each, OUTPUT_GAIN, network)
+
+    def score_each_item(self, inputs: int, network: NetworkOptions) -> None:
+        """From now on it takes features for each choice, `[B, choices, inputs]`."""
+        layer = linear(inputs, self._outputs_each, OUTPUT_GAIN, network)
+        self.logits = nn.Sequential(layer, nn.Flatten())
 
     def forward(self, features: Tensor, mask: Tensor | None = None) -> Distribution:
         logits = self.logits(features)
@@ -167,7 +173,7 @@ class GreedyHead(DiscreteHead):
         self.critic_head = critic_head
 
     def forward(self, features: Tensor, mask: Tensor | None = None) -> Distribution:
-        outputs = self.logits(features).unflatten(-1, (self.size, self.critic_head.size))
+        outputs = self.logits(features).unflatten(-1, (-1, self.critic_head.size))
         return Greedy(self.critic_head.values(outputs), mask, outputs)
 
     def draw_noise(

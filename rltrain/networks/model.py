@@ -37,6 +37,12 @@ class Query:
             raise BadInput(f"{action} is not an action of {space}.")
         return int(action.item()) - space.start
 
+    def of_choice(self, values: Tensor, space: DiscreteActions) -> Tensor:
+        """Of a value for each choice, along the last axis, that of `chosen_action`."""
+        return values[
+            ..., self.chosen_index(space.model_copy(update={"choices": values.shape[-1]}))
+        ]
+
     def known_critic_carry(self) -> Tensor:
         if self.critic_carry is None:
             raise BadInput(
@@ -86,7 +92,7 @@ class Model(nn.Module):
         """The answer to `policy.value`, in scaled rewards. Here, from an actor of action values."""
         values, space = self._action_values(query), self.architecture.actions
         assert isinstance(space, DiscreteActions)
-        return values[query.chosen_index(space)]
+        return query.of_choice(values, space)
 
     def critic_features_at(self, query: Query) -> Tensor:
         """The answer to `policy.features(of="critic")`. An actor of action values is the critic."""
@@ -103,7 +109,7 @@ class Model(nn.Module):
         return Deployed(self.actor, self.architecture)
 
     def _action_values(self, query: Query) -> Tensor:
-        distribution = self.actor.head(query.features, None)
+        distribution = self.actor.choose(query.features, query.obs)
         if not isinstance(distribution, Greedy):
             raise BadInput(
                 f"This policy's model, {type(self).__name__}, has no critic. If it is yours, "

@@ -13,7 +13,7 @@ from rltrain.data.rollout import Rollout
 from rltrain.maths.moments import merge_moments
 from rltrain.maths.returns import running_returns
 from rltrain.runtime import ranks
-from rltrain.spaces.observations import TASK, Observations
+from rltrain.spaces.observations import TASK, Observations, Part
 
 VARIANCE_FLOOR = 1e-8
 
@@ -96,30 +96,74 @@ class BoxNormalizer(nn.Module):
 
     def forward(self, values: Tensor, tasks: Tensor | None = None) -> Tensor:
         if self._center:
-            values = values - of_task(self.moments.mean.float(), tasks)
+            values = values - self._mean(tasks)
         return (values / self._deviation(tasks)).clamp(-self.clip, self.clip)
 
     def inverse(self, normalized: Tensor, tasks: Tensor | None = None) -> Tensor:
         """Undoes `forward` for values that it did not clip."""
         values = normalized * self._deviation(tasks)
-        return values + of_task(self.moments.mean.float(), tasks) if self._center else values
+        return values + self._mean(tasks) if self._center else values
+
+    def update(self, values: Tensor, obs: Mapping[str, Tensor], present: Tensor | None) -> None:
+        """Count the part's `values` in those of the observations `obs` that are `present`."""
+        self.moments.update(values, obs.get(TASK), present)
+
+    def _mean(self, tasks: Tensor | None) -> Tensor:
+        return self._of_task(self.moments.mean.float(), tasks)
 
     def _deviation(self, tasks: Tensor | None) -> Tensor:
-        return of_task((self.moments.variance.float() + VARIANCE_FLOOR).sqrt(), tasks)
+        return self._of_task((self.moments.variance.float() + VARIANCE_FLOOR).sqrt(), tasks)
+
+    def _of_task(self, table: Tensor, tasks: Tensor | None) -> Tensor:
+        return of_task(table, tasks)
+
+
+class ItemNormalizer(BoxNormalizer):
+    """Has one set of moments for all rows and frames of a set's part, and counts only its items."""
+
+    steps: Tensor
+
+    def __init__(self, part: Part, options: NormalizerOptions, tasks: int = 1) -> None:
+        assert part.items
+        super().__init__(
+            part.item().shape, options.model_copy(update={"freeze_after": None}), tasks
+        )
+        self._mask, self._freeze_after = part.items.mask, options.freeze_after or torch.inf
+        self._for_items = ..., *[None] * (1 + bool(part.stack))
+        self.register_buffer("steps", torch.zeros((), dtype=torch.int64))
+
+    def update(self, values: Tensor, obs: Mapping[str, Tensor], present: Tensor | None) -> None:
+        held = obs[self._mask] > 0
+        if present is None:
+            present = held.new_ones(held.shape[: 1 - len(self._for_items)])
+        held = held & present[self._for_items] & (self.steps < self._freeze_after)
+        tasks = obs[TASK][self._for_items].expand_as(held) if TASK in obs else None
+        self.moments.update(values, tasks, held)
+        self.steps.add_(ranks.total(present.sum()))
+
+    def _of_task(self, table: Tensor, tasks: Tensor | None) -> Tensor:
+        return of_task(table, None if tasks is None else tasks[self._for_items])
 
 
 class ObservationNormalizer(nn.Module):
-    """Normalises Box parts, unless it has no options. Images and bits become floats up to 1."""
+    """Normalises Box parts, unless it has no options. Images and bits become floats up to 1.
+
+    The padding of a set becomes 0, whatever it held.
+    """
 
     def __init__(self, observations: Observations, options: NormalizerOptions | None) -> None:
         super().__init__()
         self._brightest = {
             key: part.brightest
             for key, part in observations.parts.items()
-            if part.kind in ("image", "binary")
+            if part.kind in ("image", "binary", "links")
         }
+        self._masks = {key: x.items.mask for key, x in observations.parts.items() if x.items}
+        tasks = observations.tasks()
         self._by_key = {
-            key: BoxNormalizer(part.shape, options, observations.tasks())
+            key: ItemNormalizer(part, options, tasks)
+            if part.items
+            else BoxNormalizer(part.shape, options, tasks)
             for key, part in observations.parts.items()
             if options and (part.kind == "box" or (part.kind == "image" and options.images))
         }
@@ -128,7 +172,12 @@ class ObservationNormalizer(nn.Module):
     def forward(self, obs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         parts, tasks = self._by_key, obs.get(TASK)
         scaled = self._scaled(obs)
-        return {key: parts[key](x, tasks) if key in parts else x for key, x in scaled.items()}
+        seen = {key: parts[key](x, tasks) if key in parts else x for key, x in scaled.items()}
+        for key in (key for key in self._masks if key in obs):
+            held = obs[self._masks[key]] > 0
+            held = held[..., *[None] * (seen[key].ndim - held.ndim)]
+            seen[key] = torch.where(held, seen[key], 0)
+        return seen
 
     def inverse(self, obs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """From normalised observations back to raw ones, for values that were not clipped."""
@@ -139,7 +188,7 @@ class ObservationNormalizer(nn.Module):
     def update(self, obs: Mapping[str, Tensor], present: Tensor | None = None) -> None:
         """Count raw observations, or only those in the rows that are `present`."""
         for key, part in self._by_key.items():
-            part.moments.update(self._scaled({key: obs[key]})[key], obs.get(TASK), present)
+            part.update(self._scaled({key: obs[key]})[key], obs, present)
 
     def cover(self, key: str, other: str) -> None:
         """Make the scale of one part fit the values of another too."""

@@ -2,18 +2,21 @@
 
 from typing import Annotated, Literal
 
+from pydantic import Field
+
 from rltrain.config.options import Count, Options, Switch, Unused, described
 from rltrain.envs.spec import Call
 from rltrain.spaces.observations import PREVIOUS_ACTION, PREVIOUS_REWARD, START
 
 NO_MEMORY = "the network has no memory. Add network=lstm, gru or rnn"
 _FOR_MEMORY = Unused(NO_MEMORY, lambda network: not network.memory)
+_Convolution = Annotated[list[Count], Field(min_length=3, max_length=3)]  # channels, kernel, stride
 
 
 class NetworkOptions(Options):
     """The keys that shape a policy's networks. `configs/config.yaml` explains each."""
 
-    encoder: Literal["auto", "mlp", "cnn"]
+    encoder: Literal["auto", "mlp", "cnn", "attention"]
     hidden: Annotated[
         list[Count],
         Unused(
@@ -32,6 +35,9 @@ class NetworkOptions(Options):
     critic_reads: Literal["all", "privileged"]
     task_embedding: Count
     cnn_features: Count | None
+    cnn_layers: Annotated[list[_Convolution], Field(min_length=1)] | None
+    item_features: Count
+    item_layers: Count | None
 
     memory: Literal["rnn", "gru", "lstm"] | None
     memory_size: Annotated[Count, _FOR_MEMORY]

@@ -11,6 +11,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from rltrain.config.options import Count, Needs, NonNegative, Options, Positive
+from rltrain.errors import BadInput
 from rltrain.maths.distributions import Distribution, Greedy
 from rltrain.networks.critic_heads import make_critic_head
 from rltrain.networks.heads import OUTPUT_GAIN, GreedyHead, HeadOptions, Shape
@@ -71,6 +72,15 @@ class ValueHead(GreedyHead):
             for weights in self.spread.parameters():
                 nn.init.constant_(weights, values.noise / math.sqrt(inputs))
 
+    def score_each_item(self, inputs: int, network: NetworkOptions) -> None:
+        if self._duelling or self.weight_noise_size:
+            raise BadInput(
+                "A duelling or noisy head has weights for each action, but under env.action_of all "
+                "items share theirs. Add algo.head.duelling=false algo.head.noise=0 and an "
+                "algo.epsilon, or use algo=dqn."
+            )
+        super().score_each_item(inputs, network)
+
     def forward(self, features: Tensor, mask: Tensor | None = None) -> Distribution:
         outputs = self.logits(features)
         mean = self._greedy(outputs, mask)
@@ -90,7 +100,7 @@ class ValueHead(GreedyHead):
         """That of `GreedyHead`, followed by standard normal noise for the weights."""
         noise = super().draw_noise(generator, shape, epsilon)
         for_weights = generator.standard_normal((*shape, self.weight_noise_size), np.float32)
-        return np.concatenate([noise[..., : self._actions.choices], for_weights], -1)
+        return np.concatenate([noise[..., : self.size - self.weight_noise_size], for_weights], -1)
 
     def _greedy(self, outputs: Tensor, mask: Tensor | None) -> Greedy:
         outputs = outputs.unflatten(-1, (-1, self.critic_head.size))

@@ -209,9 +209,10 @@ def _settings(architecture: Architecture, with_critics: bool) -> dict[str, Any]:
     if not with_critics:
         network = network.for_actor().model_copy(update={"shared": False})
     shaping = {"activation", "hidden", "layer_norm", "memory", "memory_size", "shared"}
+    observations, actions = architecture.spaces(architecture.observations, architecture.actions)
     return {
-        "the observations": str(architecture.observations),
-        "the actions": str(architecture.actions),
+        "the observations": str(observations),
+        "the actions": str(actions),
         "the policy": architecture.head.kind,
         "algo.normalize_obs": normalizer is not None,
         "algo.obs_normalizer.center": normalizer and normalizer.center,

@@ -8,9 +8,8 @@ import numpy as np
 from rltrain.errors import BadInput
 from rltrain.networks.actor import Architecture
 from rltrain.spaces.actions import without_a_choice
-from rltrain.spaces.agents import blank, corner
 from rltrain.spaces.nesting import flat_mask
-from rltrain.spaces.observations import MASK, STATE, TASK, Arrays, Observations, Part
+from rltrain.spaces.observations import MASK, STATE, TASK, Arrays, Observations, Part, blank, corner
 
 
 class Inputs:
@@ -53,7 +52,7 @@ class Inputs:
         role, part, actions = self.role, self._observations.parts.get(MASK), self._actions
         if role and (self._is_own or MASK not in role.parts):
             part, actions = role.parts.get(MASK), role.actions if self._is_own else actions
-        if given is None and part is None:
+        if given is None and (part is None or part.implied):
             if role and MASK in self._observations.parts:
                 return {MASK: role.mask_in(self._actions)[None]}
             return {}

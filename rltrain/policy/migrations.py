@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rltrain.config.migrations import upgraded_env
+from rltrain.config.migrations import upgraded_section
 
 
 def upgraded(contents: dict[str, Any]) -> dict[str, Any]:
@@ -12,10 +12,11 @@ def upgraded(contents: dict[str, Any]) -> dict[str, Any]:
     as it is, under today's version.
     """
     architecture, origin = dict(contents["architecture"]), dict(contents["origin"])
+    architecture["network"] = upgraded_section("network", architecture["network"])
     if ensemble := architecture.get("ensemble"):
         architecture["ensemble"] = {"quantiles": None, "dropped": 0} | ensemble
     if "env" in origin:
-        origin["env"] = upgraded_env(origin["env"])
+        origin["env"] = upgraded_section("env", origin["env"])
     model = contents.get("model") or {"kind": _kind_in_version_1(architecture), "arguments": {}}
     return contents | {"architecture": architecture, "model": model, "origin": origin}
 

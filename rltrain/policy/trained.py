@@ -36,7 +36,8 @@ class Policy:
 
     def __init__(self, model: Model, origin: dict[str, Any], seed: int | None = None) -> None:
         self.model, self.origin = model.eval(), origin
-        self._deployed, self._observations = model.deployed(), model.architecture.observations
+        self._architecture = model.architecture.with_most_room()
+        self._deployed, self._observations = model.deployed(), self._architecture.observations
         self._for_actor = self._observations.for_actor()
         self._generator = np.random.default_rng(seed)
         self._memories: dict[int | None, _Memory] = {}  # by agent
@@ -62,7 +63,7 @@ class Policy:
         state: Any = None,
     ) -> Any:
         """The env action for one raw observation, which may lack its privileged keys."""
-        inputs = Inputs(self.model.architecture, task, agent)
+        inputs = Inputs(self._architecture, task, agent)
         memory, batch = self._memory_of(inputs), self._row(inputs, obs, action_mask)
         action, remembered = self._decide(batch, memory.actor, reward, deterministic)
         if memory.critic is not None and memory.critic.numel():
@@ -91,7 +92,11 @@ class Policy:
         and `agent` may be one for all. The actions come as a vector env takes them, or as a list
         where the roles of a game have different ones.
         """
-        architecture, rows = self.model.architecture, rows_of(obs)
+        if not isinstance(obs, list) and any(
+            x.needs_padding for x in self._for_actor.parts.values()
+        ):
+            raise BadInput("With a Sequence or a Graph, act_batch takes a list of observations.")
+        architecture, rows = self._architecture, rows_of(obs)
         columns = {"task": task, "agent": agent, "action_mask": action_mask, "reward": reward}
         tasks, agents, masks, _ = (_for_each(len(rows), *column) for column in columns.items())
         inputs = [Inputs(architecture, *own) for own in zip(tasks, agents, strict=True)]
@@ -126,7 +131,7 @@ class Policy:
 
         A critic of actions values `action`, by default the policy's own; an ensemble's mean.
         """
-        inputs = Inputs(self.model.architecture, task, agent)
+        inputs = Inputs(self._architecture, task, agent)
         seen = self._normalized(inputs, self._observations, obs, reward, state)
         value = self.model.value_at(self._query(inputs, seen, obs, action, reward, action_mask))
         return float(value * self.model.reward_scale.unit[inputs.task])
@@ -146,7 +151,7 @@ class Policy:
         """The last hidden layer. For critics of actions, it has a row for each member."""
         if of not in ("actor", "critic"):
             raise BadInput(f"of={of!r} should be 'actor' or 'critic'.")
-        inputs = Inputs(self.model.architecture, task, agent)
+        inputs = Inputs(self._architecture, task, agent)
         parts = self._observations if of == "critic" else self._for_actor
         seen = self._normalized(inputs, parts, obs, reward, state)
         query = self._query(inputs, seen, obs, action, reward, None)
@@ -176,7 +181,7 @@ class Policy:
     def _decide(
         self, batch: Arrays, memory: Tensor, reward: Any, deterministic: bool
     ) -> tuple[np.ndarray, Tensor]:
-        head = self.model.actor.head
+        head = self.model.actor.head_for(self._architecture.actions)
         noise = torch.zeros(len(memory), head.size)
         if not deterministic:
             noise = torch.from_numpy(head.draw_noise(self._generator, [len(memory)]))
@@ -187,7 +192,7 @@ class Policy:
     def _query(
         self, inputs: Inputs, seen: dict[str, Tensor], obs: Any, action: Any, reward: Any, mask: Any
     ) -> Query:
-        memory, actions = self._memory_of(inputs), self.model.architecture.actions
+        memory, actions = self._memory_of(inputs), self._architecture.actions
 
         def flat(own: Any) -> np.ndarray:
             values = flat_action(actions, own)
@@ -220,7 +225,7 @@ class Policy:
         memory = self._memory_of(inputs).actor
         batch = _tensors(inputs.observation(parts, obs, state))
         batch = self._deployed.with_history(batch, memory, self._reward(reward, memory))
-        return self.model.actor.normalizer(batch)
+        return self.model.actor.see(batch)
 
 
 def _tensors(batch: Arrays) -> dict[str, Tensor]:

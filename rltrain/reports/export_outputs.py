@@ -167,7 +167,7 @@ class Value(nn.Module):
             seen = _OneStep(obs, model.critic, carry) if self.carry_size else obs
             values = model.critic.values(model.critic(seen, unit)).mean(0)
         else:
-            values = cast(Greedy, model.actor.head(features, None)).values
+            values = cast(Greedy, model.actor.choose(features, obs)).values
         if isinstance(actions, DiscreteActions) and not isinstance(model, ActorCritic):
             values = pick(values, action - actions.start)
         unit_of_task = of_task(model.reward_scale.unit, obs.get(TASK))

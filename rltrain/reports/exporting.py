@@ -22,7 +22,9 @@ from rltrain.policy.trained import Policy
 from rltrain.reports.export_outputs import Port, Probabilities, Value, port_name
 from rltrain.runtime.storage import replacing, stamp
 from rltrain.spaces.nesting import leaves_of
-from rltrain.spaces.observations import MASK, PREVIOUS_REWARD, STATE, TASK, Part
+from rltrain.spaces.observations import MASK, PREVIOUS_REWARD, STATE, TASK, Part, sets_in
+from rltrain.spaces.raw import raw_observation
+from rltrain.spaces.sets import ItemSet
 
 Inputs = dict[str, np.ndarray]
 Runtime = Callable[[Inputs], list[np.ndarray]]  # runs the exported file
@@ -48,7 +50,7 @@ class ExportedPolicy(nn.Module):
         parts = (observations if self.value else observations.for_actor()).parts
         # The env's own parts, by their input's name. That of a plain observation is `obs`.
         self.parts = {
-            f"obs.{key}" if part.path else "obs": part
+            "obs" if part.is_whole else f"obs.{key}": part
             for key, part in parts.items()
             if part.path is not None and key != MASK
         }
@@ -63,7 +65,7 @@ class ExportedPolicy(nn.Module):
         if self.memory_size:
             self.inputs["memory"] = self.outputs["next_memory"] = [self.memory_size], "float32"
         for name, key in {"reward": PREVIOUS_REWARD, "task": TASK, "action_mask": MASK}.items():
-            if key in parts:
+            if key in parts and not parts[key].implied:
                 self.inputs[name] = parts[key].shape, parts[key].dtype
         # A game's state(), for a central critic.
         self.states = {key[1:]: part for key, part in parts.items() if key.startswith(STATE)}
@@ -113,13 +115,14 @@ class ExportedPolicy(nn.Module):
             ]
         }
         if self.probabilities or self.value:
-            actor, seen = self.deployed.actor, self.deployed.with_history(parts, memory, reward)
-            features, _ = actor.see(seen, memory[:, : self.deployed.carry_size])
+            actor = self.deployed.actor
+            seen = actor.see(self.deployed.with_history(parts, memory, reward))
+            features, _ = actor.body.step(seen, memory[:, : self.deployed.carry_size])
         if self.probabilities:
-            distribution = actor.head(features, seen.get(MASK))
+            distribution = actor.choose(features, seen)
             results["probabilities"] = self.probabilities(actor.head, distribution)
         if self.value:
-            value, carry = self.value(actor.normalizer(seen), features, action, critic_memory)
+            value, carry = self.value(seen, features, action, critic_memory)
             results["value"] = [value]
             next_memory = torch.cat([carry, next_memory], 1) if self._critic_memory else next_memory
         outputs = [x for kind in self.wanted for x in results[kind]]
@@ -288,11 +291,15 @@ def _random_inputs(
         key = f"@{name}" if name in model.states else name.removeprefix("obs.")
         batch = {key: torch.from_numpy(inputs[name]), TASK: torch.from_numpy(tasks)}
         inputs[name] = policy.model.actor.normalizer.inverse(batch)[key].numpy()
+    for items, own in sets_in({key.removeprefix("obs."): x for key, x in model.parts.items()}):
+        inputs |= _random_counts(items, own, generator, rows)
     masks = [
         (generator.random((rows, size)) < 0.5)
         | np.eye(size)[generator.choice(size, rows)].astype(bool)
         for size in architecture.actions.mask_sizes()
     ]
+    for items, _ in sets_in(architecture.observations.chosen()):
+        masks[0][:, 0] = inputs[f"obs.{items.mask}"][..., 0] = True  # so that they allow something
     inputs |= {
         "memory": np.zeros((rows, model.memory_size)),
         "reward": generator.standard_normal(rows),
@@ -300,6 +307,24 @@ def _random_inputs(
         "action_mask": np.hstack([np.zeros((rows, 0)), *masks]),
     }
     return {name: inputs[name].astype(dtype) for name, (_, dtype) in model.inputs.items()}
+
+
+def _random_counts(
+    items: ItemSet, parts: dict[str, Part], generator: np.random.Generator, rows: int
+) -> Inputs:
+    """A set's masks, with its items in the first rows, and a graph's links among them."""
+
+    def counts(mask: Part, least: int) -> np.ndarray:
+        return generator.integers(least, mask.shape[-1] + 1, (rows, *mask.shape[:-1], 1))
+
+    nodes, inputs = counts(parts[items.mask], int(items.form == "graph")), Inputs()
+    for key, part in parts.items():
+        if part.kind == "links":
+            inputs[f"obs.{key}"] = generator.integers(nodes[..., None], size=(rows, *part.shape))
+        elif part.items and key == part.items.mask:
+            own = counts(part, 0) if part.items.nodes else nodes
+            inputs[f"obs.{key}"] = np.arange(part.shape[-1]) < own
+    return inputs
 
 
 def _random_part(part: Part, generator: np.random.Generator, rows: int) -> np.ndarray:
@@ -314,14 +339,10 @@ def _random_part(part: Part, generator: np.random.Generator, rows: int) -> np.nd
 
 
 def _act(policy: Policy, model: ExportedPolicy, inputs: Inputs, row: int) -> Any:
-    raw: dict[Any, Any] = {}  # a dict by position serves for a Tuple
-    for name, part in model.parts.items():
-        *sections, leaf = "whole", *(part.path or [])
-        section = raw
-        for key in sections:
-            section = section.setdefault(key, {})
-        section[leaf] = inputs[name][row]
+    parts = {name.removeprefix("obs."): part for name, part in model.parts.items()}
+    own = {key: inputs[name][row] for key, name in zip(parts, model.parts, strict=True)}
+    raw = raw_observation(parts, own, policy.model.architecture.actions)
     extras = {
         name: inputs[name][row] for name in ("reward", "task", "action_mask") if name in inputs
     }
-    return policy.act(raw["whole"], **extras)
+    return policy.act(raw, **extras)

@@ -96,7 +96,8 @@ class Target(Generic[ModuleT]):
     def __init__(self, online: ModuleT, optimizer: Adam) -> None:
         self.module = copy.deepcopy(online)
         self._online = optimizer.weights
-        self._weights = pack([p for p in self.module.parameters() if p.requires_grad])
+        copies = dict(zip(online.parameters(), self.module.parameters(), strict=True))
+        self._weights = pack([copies[parameter] for parameter in optimizer.parameters])
         self.module.requires_grad_(False)
 
     def follow(self, tau: Tensor | float) -> None:

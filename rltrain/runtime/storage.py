@@ -23,10 +23,10 @@ from rltrain.system.files import OPEN_FILES_ARE_LOCKED, when_free
 # Raise a version when its format changes, and keep reading the old one (docs/formats.md).
 FORMAT_VERSIONS = {
     "run": 2,
-    "checkpoint": 4,
-    "policy": 3,
+    "checkpoint": 5,
+    "policy": 4,
     "sweep": 1,
-    "export": 2,
+    "export": 3,
     "evaluation": 1,
     "trackers": 2,
 }

@@ -103,7 +103,7 @@ def shared_parts(roles: Sequence[Role], actions: Actions) -> dict[str, Part]:
         for key, part in role.parts.items():
             if key != MASK:
                 parts[key] = _holding_both(key, parts.get(key, part), part)
-    if len(parts) > 1 and any(part.path == [] for part in parts.values()):
+    if len(parts) > 1 and any(part.is_whole for part in parts.values()):
         raise BadInput(f"Only some roles observe a Dict or a Tuple. {_PAD_THEM}")
     size = sum(actions.mask_sizes())
     if size and any(MASK in role.parts or role.actions != actions for role in roles):
@@ -111,22 +111,11 @@ def shared_parts(roles: Sequence[Role], actions: Actions) -> dict[str, Part]:
     return parts
 
 
-def blank(part: Part, *rows: int) -> np.ndarray:
-    """The part as an agent that lacks it shows it: zeros, or the first value of a discrete one."""
-    value = np.reshape(part.start, part.frame_shape) if part.start else part.kind == "mask"
-    return np.full((*rows, *part.shape), value, part.dtype)
-
-
-def corner(shape: Sequence[int]) -> tuple[slice, ...]:
-    """Where a role's smaller array lies in the shared one."""
-    return tuple(slice(size) for size in shape)
-
-
 def _holding_both(key: str, one: Part, other: Part) -> Part:
     if one == other:
         return one
     is_alike = (one.kind, one.dtype, len(one.shape)) == (other.kind, other.dtype, len(other.shape))
-    if not is_alike or (one.kind == "discrete" and one.shape):
+    if not is_alike or one.items != other.items or (one.kind == "discrete" and one.shape):
         raise BadInput(
             f"The observation {key!r} is {one} for one role and {other} for another. Only their "
             f"sizes may differ. {_PAD_THEM}"

@@ -4,11 +4,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import GraphInstance
 
 from rltrain.spaces.actions import NO_BOUND, Actions, BoxActions, NestedActions
-from rltrain.spaces.agents import corner
 from rltrain.spaces.nesting import Leaf, leaves_of
-from rltrain.spaces.observations import Arrays, Part, Path, without_tensors
+from rltrain.spaces.observations import Arrays, Part, corner, sets_in, without_tensors
+from rltrain.spaces.sets import EDGES, LINKS, NODES, ItemSet, Path
 
 _REACH = 10  # of a random action, on a side where the Box has no bound
 
@@ -35,8 +36,13 @@ def nested(values: Iterable[tuple[Path, Any]]) -> Any:
 
 
 def _leaves(parts: Mapping[str, Part], row: Arrays, actions: Actions) -> Iterator[tuple[Path, Any]]:
+    for items, own in sets_in(parts):
+        if (mask := own[items.mask]).needs_padding and mask.path is not None:
+            frames = [{key: row[key][t] for key in own} for t in range(mask.stack)]
+            values = tuple(_unpadded(items, own, frame) for frame in frames or [row])
+            yield mask.path, values if mask.stack else values[0]
     for key, part in parts.items():
-        if part.path is None:
+        if part.path is None or part.needs_padding:
             continue
         # A role's values lie in a corner of the shared form.
         value = np.array(row[key][corner(part.shape)], part.raw_dtype or part.dtype)
@@ -46,6 +52,23 @@ def _leaves(parts: Mapping[str, Part], row: Arrays, actions: Actions) -> Iterato
             yield from zip(([*part.path, *path] for path in part.pieces), pieces, strict=True)
         else:
             yield part.path, value[()] if part.kind == "discrete" else value
+
+
+def _unpadded(items: ItemSet, parts: Mapping[str, Part], frame: Arrays) -> Any:
+    """The value of a `Sequence` or a `Graph`."""
+    fields = [
+        (part.within, frame[key][frame[part.items.mask] > 0].astype(part.raw_dtype or part.dtype))
+        for key, part in parts.items()
+        if part.items and part.within is not None
+    ]
+    if items.form == "tuple":
+        count = len(fields[0][1])
+        return tuple(nested((within, rows[at]) for within, rows in fields) for at in range(count))
+    if items.form == "stacked":
+        return nested(fields)
+    places = NODES, EDGES, LINKS
+    own = ([(within[1:], rows) for within, rows in fields if within[0] == at] for at in places)
+    return GraphInstance(*(nested(each) if each else None for each in own))  # type: ignore[arg-type]
 
 
 def _piece_sizes(mask: Part, leaf: Leaf) -> list[int]:

@@ -43,6 +43,7 @@ from rltrain.envs.spec import (
 from rltrain.envs.user_code import find_target
 from rltrain.errors import BadInput
 from rltrain.networks.actor import Architecture
+from rltrain.networks.encoders import is_convolved
 from rltrain.networks.options import NO_MEMORY, NetworkOptions
 from rltrain.runs.checkpoints import CheckpointOptions
 from rltrain.runs.trackers.options import LogOptions
@@ -142,6 +143,15 @@ class Config:
         # For these, the keys of a section are not enough to tell.
         if architecture.observations.tasks() < 2:
             unused["network.task_embedding"] = "there is one task"
+        parts, network = architecture.observations.parts.values(), architecture.network
+        if not any(part.needs_padding for part in parts):
+            unused["env.max_items"] = "the observation has no Sequence and no Graph"
+        if not any(is_convolved(part, network) for part in parts):
+            unused["network.cnn_layers"] = "no part of the observation goes through a CNN"
+        has_sets = network.encoder != "mlp" and any(part.items for part in parts)
+        if not (has_sets or network.encoder == "attention"):
+            keys = "network.item_features", "network.item_layers"
+            unused |= dict.fromkeys(keys, "the network encodes no set, and has no attention")
         if not (self.run.env.opponent or self.eval_env.opponent):
             unused["env.teams"] = "all agents learn together. For a contest, add env.opponent=self"
         if self.algo.offline:
@@ -242,7 +252,15 @@ def _refuse_sb3_names(values: Mapping[str, Any], known: list[str]) -> None:
         words = key.split(".")
         for depth, word in enumerate(words):
             typed = ".".join(words[: depth + 1])
-            if word in ("kwargs", "encoders", "actor_body", "critic_body", "sampler"):
+            if word in (
+                "kwargs",
+                "encoders",
+                "actor_body",
+                "critic_body",
+                "sampler",
+                "curiosity",
+                "sets",
+            ):
                 break  # the keys below these are the user's own
             if word in SB3_NAMES and typed not in known:
                 raise BadInput(f"{typed} is Stable-Baselines3's name. Use {SB3_NAMES[word]}.")

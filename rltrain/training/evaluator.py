@@ -20,7 +20,7 @@ from rltrain.errors import EnvFailure, Notify
 from rltrain.runtime import ranks
 from rltrain.runtime.seeds import Seeds
 from rltrain.runtime.stopping import Stopped
-from rltrain.spaces.observations import all_finite
+from rltrain.spaces.observations import Observations, all_finite
 
 Scores = dict[str, Any]  # the fields of `rltrain eval --json`
 _RATES = ("success", "win", "draw", "loss")  # an episode has 0 or 1 in these
@@ -147,7 +147,7 @@ class Evaluator:
             actions = self._acting.play(obs, playing, generator, self._deterministic)
             result = self._envs.step(actions, only=playing)
             obs = result.obs
-            _check_finite(result, floats)
+            _check_finite(result, floats, self._envs.observations)
             scored = result.scored()
             # An agent may join late, and an env that has failed starts again.
             for row in result.starting() if result.of_games or result.broken else ():
@@ -179,8 +179,9 @@ class Evaluator:
         )
 
 
-def _check_finite(result: StepResult, keys: list[str]) -> None:
-    fields = {f"observation {key!r}": result.next_obs[key] for key in keys}
+def _check_finite(result: StepResult, keys: list[str], observations: Observations) -> None:
+    obs = observations.without_padding(result.next_obs)
+    fields = {f"observation {key!r}": obs[key] for key in keys}
     for name, values in (fields | {"reward": result.reward, "cost": result.cost}).items():
         if values is not None and not all_finite(values):
             raise EnvFailure(f"An evaluation env gave NaN or infinity in its {name}.")

@@ -10,6 +10,7 @@ from torch import Tensor
 from rltrain.data.rollout import Rollout
 from rltrain.errors import BadInput, Notify
 from rltrain.runtime.state import Stateful, StateGroup
+from rltrain.spaces.observations import corner
 from rltrain.training.trainer import Trainer
 
 _TOO_MANY_IN_TURNS = 3  # rounds; the end of a warm-up and a first call's check may take one each
@@ -45,7 +46,7 @@ class WaitingRound:
         elif not present.all():
             raise BadInput("An env was restarted in the run's last round. Keep env.restarts set.")
         for name, tensor in saved.items():
-            self._tensors[name].copy_(tensor)
+            self._tensors[name][corner(tensor.shape)] = tensor
         assert self.rollout.host_truncated is not None
         self.rollout.host_truncated[:] = self.rollout.truncated.numpy(force=True)
         self.rollout.episodes[:], self.progress = state["episodes"], state["progress"]

@@ -11,6 +11,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from rltrain.collecting.playing import Entrant
 from rltrain.config.secrets import hidden
+from rltrain.datasets.loading import NO_SETS_IN_DATA
 from rltrain.datasets.writing import Episode
 from rltrain.envs.agents.rows import games_of
 from rltrain.envs.making import make_envs
@@ -64,6 +65,8 @@ class Recorder:
         if games_of(self.envs):
             raise BadInput(_OF_ONE_AGENT)
         env, parts = self._watched[0], self.envs.observations.parts
+        if any(part.needs_padding for part in parts.values()):
+            raise BadInput(NO_SETS_IN_DATA)
         if self._is_single:
             return env.observation_space, env.action_space
         shapes = {

@@ -83,6 +83,8 @@ def restore(
     files back to the checkpoint, once the run is sure to go on.
     """
     if checkpoint := trainer.checkpoints.load_newest(terminal.notify):
+        if "steps" in changes and checkpoint["step"] > trainer.total_steps:
+            raise _too_late(checkpoint["step"])
         try:
             trainer.state().load_state_dict(checkpoint["state"])
         except (KeyError, RuntimeError) as error:
@@ -99,12 +101,8 @@ def restore(
         changes = changes | _edits(checkpoint["config"], config, changes, trainer.folder, terminal)
     if any(is_under(key, *SCORING) for key in changes):
         trainer.policies.outdate()
-    is_cut_too_short = "steps" in changes and trainer.step > trainer.total_steps
-    if is_cut_too_short or (info["status"] == "finished" and trainer.is_done()):
-        raise BadInput(
-            f"The run is at step {trainer.step:,} already, so the change would have no effect. "
-            "To train on, raise steps (and eval.stop_at, if it ended there)."
-        )
+    if info["status"] == "finished" and trainer.is_done():
+        raise _too_late(trainer.step)
     trainer.reporter.logs.check(trainer.step)
 
     if damage := trainer.folder.damage_of_info():
@@ -117,6 +115,13 @@ def restore(
         why_not = why_not or "run.json was damaged, and with it what each auto had become"
     _notice_changes(config, info, changes, terminal.notify)
     return {"step": trainer.step, "changes": changes, "exact": not why_not, "why_not": why_not}
+
+
+def _too_late(step: int) -> BadInput:
+    return BadInput(
+        f"The run is at step {step:,} already, so the change would have no effect. "
+        "To train on, raise steps (and eval.stop_at, if it ended there)."
+    )
 
 
 def choices_to_keep(info: Mapping[str, Any], changes: Changes) -> dict[str, Any]:

@@ -65,6 +65,7 @@ def refuse_large_observations(config: Config, envs: VectorEnv) -> None:
         math.prod(part.shape)
         for key, part in envs.observations.for_actor().parts.items()
         if not (is_convolved(part, network) or key in encoded or network.actor_body)
+        and (network.encoder == "mlp" or not part.items)
     ]
     width = network.memory_size if network.memory else sum(network.hidden[:1])
     rounds = 2 * row * envs.count * config.algo.rollout_steps  # with each next observation

@@ -16,7 +16,12 @@ FEATURES = {
         "lstm": ["network=lstm", "network.memory_projection=5", "algo.context_length=8"],
     },
     "constraint": {"free": [], "limited": ["algo.cost_limit=0.5"]},
-    "encoder": dict.fromkeys(["vector", "image", "screen", "grid bits choice pair", "own"], ()),
+    "encoder": {
+        **dict.fromkeys(["vector", "image", "screen", "grid bits choice pair", "own"], ()),
+        "things graph": ["env.max_items=4", "network.item_features=4"],
+        "things": ["env.max_items=4", "network.item_features=4", "network.encoder=attention"],
+    },
+    "curiosity": {"incurious": [], "curious": ["algo.curiosity=true"]},
     "actions": dict.fromkeys(["discrete", "multi", "binary", "box", "squashed"], ()),
     "mask": dict.fromkeys(["none", "obs", "info", "method"], ()),
     "privileged": {"public": [], "privileged": ["env.privileged=[secret]"]},

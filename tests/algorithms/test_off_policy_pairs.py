@@ -9,7 +9,7 @@ from torch.testing import assert_close
 from rltrain.config.nesting import leaves
 from rltrain.errors import BadInput
 from tests.algorithms.pairs import covering_cases
-from tests.helpers import replay_env, train_rounds
+from tests.helpers import items, mixed, replay_env, set_env, train_rounds
 
 CONTINUOUS = "env.kwargs.continuous=true"
 FEATURES = {
@@ -24,6 +24,7 @@ FEATURES = {
     "goals": {"own": [], "hindsight": ["algo.hindsight=true"]},
     "memory": {"none": [], "gru": ["network=gru", "network.memory_size=4", "algo.burn_in=2"]},
     "constraint": {"free": [], "limited": ["algo.cost_limit=0.1"]},
+    "curiosity": {"incurious": [], "curious": ["algo.curiosity=true"]},
     "anchor": {"adrift": [], "anchored": ["algo.anchor=true"]},
     "noise": {"white": [], "pink": ["algo.pink_noise=true"]},
     "mask": {"open": [], "masked": ["env.kwargs.masked=true"]},
@@ -47,17 +48,38 @@ WORDS = {name: words for choices in FEATURES.values() for name, words in choices
 CASES = [tuple(case.values()) for case in covering_cases(FEATURES, [*REFUSED, *IMPOSSIBLE])]
 
 
+SIZES = (
+    *("algo.buffer_size=24", "algo.updates_per_step=0.25", "algo.warmup_steps=0"),
+    *("eval.episodes=0", "env.workers=0"),
+)
+DISCRETE_DOT = *mixed("image", "discrete"), "algo.augment=true"
+SEEING = {
+    "sight": {
+        "dqn_items": ["algo=dqn", *items("tuple"), "algo.head.atoms=5", "env.kwargs.masked=true"],
+        "sac_padded": ["algo=sac", *items("padded"), "algo.normalize_obs=true"],
+        "sac_nodes": ["algo=sac", *items("graph"), "algo.cost_limit=0.1"],
+        "td3_attention": [
+            "algo=td3",
+            *items(chosen=False),
+            CONTINUOUS,
+            "network.encoder=attention",
+        ],
+        "dqn_shifted": ["algo=dqn", *DISCRETE_DOT],
+        "sac_shared": ["algo=sac", *DISCRETE_DOT, "network.shared=true", "algo.cost_limit=0.1"],
+        "drq": ["algo=drq", set_env("Dot"), "network.cnn_layers=[[2,3,4]]"],
+    },
+    **{
+        name: FEATURES[name]
+        for name in ("sampler", "memory", "curiosity", "frames", "tasks", "replay")
+    },
+}
+SEEING_WORDS = {name: words for choices in SEEING.values() for name, words in choices.items()}
+SEEING_CASES = [tuple(case.values()) for case in covering_cases(SEEING)]
+
+
 def words_of(case):
     words = [word for choice in case for word in WORDS[choice]]
-    sizes = "algo.buffer_size=24", "algo.updates_per_step=0.25", "eval.episodes=0"
-    return (
-        replay_env("Bits"),
-        "env.kwargs.size=3",
-        *sizes,
-        "algo.warmup_steps=0",
-        "env.workers=0",
-        *words,
-    )
+    return replay_env("Bits"), "env.kwargs.size=3", *SIZES, *words
 
 
 def tensors_of(trainer):
@@ -65,18 +87,28 @@ def tensors_of(trainer):
     return {name: value for name, value in leaves(state) if isinstance(value, torch.Tensor)}
 
 
-@pytest.mark.parametrize("case", CASES, ids="-".join)
-def test_it_trains_and_goes_on_exactly_from_its_state(build, case):
-    first, second = build(*words_of(case)).trainer, build(*words_of(case)).trainer
+def assert_it_goes_on_exactly(build, words):
+    first, second = build(*words).trainer, build(*words).trainer
     train_rounds(first, 2)
     second.algorithm.state.load_state_dict(copy.deepcopy(first.algorithm.state.state_dict()))
     second.collector.load_state_dict(copy.deepcopy(first.collector.state_dict()))
     for trainer in (first, second):
         train_rounds(trainer, 2)
-    assert_close(tensors_of(first), tensors_of(second), rtol=0, atol=0)
+    assert_close(tensors_of(first), tensors_of(second), rtol=0, atol=0, equal_nan=True)
     steps = [count for name, count in tensors_of(first).items() if name.endswith("optimizer.steps")]
     assert min(steps) >= 2  # no gradient was NaN, though an actor may be delayed
     assert max(steps) == 4
+
+
+@pytest.mark.parametrize("case", CASES, ids="-".join)
+def test_it_trains_and_goes_on_exactly_from_its_state(build, case):
+    assert_it_goes_on_exactly(build, words_of(case))
+
+
+@pytest.mark.parametrize("case", SEEING_CASES, ids="-".join)
+def test_so_it_does_with_sets_and_images(build, case):
+    words = [word for choice in case for word in SEEING_WORDS[choice]]
+    assert_it_goes_on_exactly(build, (*SIZES, "network.item_features=4", *words))
 
 
 @pytest.mark.parametrize("pair", REFUSED, ids="-".join)

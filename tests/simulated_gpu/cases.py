@@ -2,7 +2,7 @@
 
 from tests.controllers.naming import own
 from tests.datasets.envs import recorded
-from tests.helpers import HISTORY, OFFLINE, ROOT, feature, game, mixed, replay_env
+from tests.helpers import HISTORY, OFFLINE, ROOT, feature, game, items, mixed, replay_env, set_env
 
 FRAMES = f"env={ROOT / 'tests' / 'simulated_gpu' / 'frames.py'}:Frames"
 PENDULUM = "env=Pendulum-v1", "env.max_episode_steps=7"
@@ -22,6 +22,7 @@ ALGORITHMS = {
     "tqc": [*PENDULUM, "algo.critic.quantiles=5", "algo.pink_noise=true"],
     "rainbow": ["env=CartPole-v1", "algo.target_every=8", "algo.buffer_size=12"],
     "flash_sac": [*PENDULUM, "network.hidden=[4]"],
+    "drq": [set_env("Dot"), "network.cnn_layers=[[2,3,4]]", "network.cnn_features=4"],
     "fast_td3": [*PENDULUM],
     "fast_sac": [*PENDULUM, "algo.critic.target_reduction=subset_min", "algo.critic.count=3"],
     "bc": [*PENDULUM, recorded("Pendulum-v1"), "env.frame_stack=2"],
@@ -71,6 +72,15 @@ FEATURES = {
         recorded("Pendulum-v1"),
         "algo.prioritized=true",
     ],
+    "attention, a choice among items and curiosity": [
+        *(*items(), "network=attention", "network.item_layers=1", "network.item_features=4"),
+        "algo.curiosity=true",
+    ],
+    "a choice among a graph's nodes": [
+        *("algo=sac", *items("graph"), "network.item_layers=1", "network.item_features=4"),
+        "algo.normalize_obs=true",
+    ],
+    "curiosity in a replay": ["algo=td3", *PENDULUM, "algo.curiosity=true"],
     "unlike agents": [game("Unlike")],
     "self-play": [game("Nim"), "env.opponent=self", "env.pool.every=8"],
     "data on the host": ["algo=td3_bc", *PENDULUM, recorded("Pendulum-v1"), "algo.buffer_on=host"],

@@ -13,6 +13,8 @@ algo:
   updates_per_step: 1.0  # for each step of the env vector; fractions work
   n_step: 1  # rewards summed before bootstrapping
   tau: 0.005  # how far a target network moves toward its original each time
+  augment: false  # shift images at random: true for about 5% of their side, or so many pixels
+  curiosity: false  # a bonus for what is new: true, its weight, or your own as {_target_: NAME, ...}
 
   prioritized: false  # replay steps with a large loss more often
   priorities:

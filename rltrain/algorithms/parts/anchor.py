@@ -6,6 +6,7 @@ from torch import Tensor
 from rltrain.algorithms.interface import Setup
 from rltrain.config.options import Options, Positive, Share
 from rltrain.data.batch import Batch
+from rltrain.errors import BadInput
 from rltrain.maths.distributions import Categorical, Distribution
 from rltrain.networks.actor import Actor
 from rltrain.networks.heads import BoxHead
@@ -32,6 +33,11 @@ class Anchor(StateGroup):
     def __init__(
         self, actor: Actor, optimizer: Adam, options: AnchoringOptions, setup: Setup
     ) -> None:
+        if actor.shared.encoders:
+            raise BadInput(
+                "An anchor cannot hold an actor whose encoder the critics train. Use "
+                "algo.anchor=false or network.shared=false."
+            )
         self._copy = Target(actor, optimizer)
         self._constants = Hyperparameters(setup.device, slack=options.slack, rate=options.rate)
         self._metrics = Averages(setup.device, ["anchor_distance"])

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 from rltrain.algorithms.interface import OffPolicyOptions, Setup
+from rltrain.algorithms.parts.augmentation import RandomShift
 from rltrain.algorithms.parts.rewards import Rewards
 from rltrain.compile.tape import later, planned
 from rltrain.data.batch import Batch
@@ -27,6 +29,8 @@ class Batches:
 
     It stores nothing, so by itself it serves fixed data. `Experience` adds a replay.
     """
+
+    _context = 1  # the steps in a row that a batch takes
 
     def __init__(
         self,
@@ -56,6 +60,11 @@ class Batches:
         # A compiled function cannot reach another device, so batches and errors are sent across.
         self._sent = self._sample().to(setup.device) if is_remote else None
         self._errors = torch.zeros_like(self._sent.reward) if self._sent else None
+        # A memory would take a change of the shift for a movement, so a run of steps has one.
+        shift = partial(RandomShift, options.augment, setup.observations, self.draws)
+        self._shift = shift(options.batch_size // self._context)
+        self._next_shift = self._shift if setup.network.memory else shift(options.batch_size)
+        self._encode = model.actor.shared
         if hasattr(sampler, "state_dict"):
             parts["sampler"] = cast(Stateful, sampler)
         self._state = StateGroup(rewards=self.rewards, generator=self.draws.generator, **parts)
@@ -87,9 +96,11 @@ class Batches:
     def batch(self) -> Batch:
         """The current update's batch, normalised. Call this inside the compiled function."""
         raw = self._sent or self._sample()
-        obs, next_obs = self._normalizer(raw.obs), self._normalizer(raw.next_obs)
+        obs = self._seen(raw.obs, self._shift)
+        with torch.no_grad():
+            next_obs = self._seen(raw.next_obs, self._next_shift)
         if context := raw.context:
-            runs = self._normalizer(context.obs)
+            runs = self._seen(context.obs, self._shift)
             obs = Remembered(obs, runs, context.starts, context.rows)
             next_obs = Remembered(next_obs, runs, context.starts, context.next_rows)
         reward = self.rewards(raw.reward, raw.obs.get(TASK))
@@ -112,6 +123,9 @@ class Batches:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._state.load_state_dict(state)
         self._set_counters(*state["counters"])
+
+    def _seen(self, raw: dict[str, Tensor], shift: RandomShift) -> dict[str, Tensor]:
+        return self._encode(shift(self._normalizer(raw)))
 
     def _set_counters(self, steps: int, updates: int, credit: float) -> None:
         self.steps, self.updates, self._credit = steps, updates, credit

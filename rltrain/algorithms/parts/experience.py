@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 
 import torch
 
 from rltrain.algorithms.interface import BatchSource, OffPolicyOptions, Setup
 from rltrain.algorithms.parts.batches import Batches, storage_device
+from rltrain.algorithms.parts.curiosity import Curiosity
 from rltrain.algorithms.parts.goals import Goals
 from rltrain.algorithms.parts.storing import CompiledStoring
 from rltrain.compile.compiler import Compiler
@@ -14,7 +16,7 @@ from rltrain.compile.tape import later
 from rltrain.data import prioritized
 from rltrain.data.batch import Batch
 from rltrain.data.hindsight import EPISODE, EpisodeIndex
-from rltrain.data.replay import Column, Replay
+from rltrain.data.replay import Column, Replay, slots_for
 from rltrain.data.rollout import Rollout
 from rltrain.data.samplers import Sampler, SamplerSetup, Sequences, Uniform
 from rltrain.envs.user_code import find_target, invoke
@@ -27,6 +29,7 @@ from rltrain.runtime.state import Stateful
 from rltrain.spaces.observations import ACHIEVED_GOAL, DESIRED_GOAL
 
 COST = "@cost"  # the column of a run with a cost limit
+_BONUS = "@bonus"  # and of one with curiosity
 _USUAL_CONTEXT = 16
 _MOST_OF_A_GPU = 0.7  # the update needs the rest
 
@@ -52,19 +55,35 @@ class Experience(Batches):
         self._setup = setup
         self._context = _context_length(options) if setup.network.memory else 1
         self._goals = Goals(options, setup) if options.hindsight else None
+        self.curiosity: Curiosity | None = None
+        if options.curiosity:
+            self.curiosity = Curiosity(options.curiosity, setup, options.rollout_steps)
         self._stages: list[Callable[[Batch], Batch]] = []
         columns = {**self._own_columns(options), **(columns or {})}
         layouts = setup.observations.layouts(), model.actor.head.layout
         stacked = [key for key, part in setup.observations.parts.items() if part.stack]
-        shape = math.ceil(options.buffer_size / ranks.count()), setup.num_envs, *layouts, stacked
+        frames = max(part.stack for part in setup.observations.parts.values()) or 1
+        size, shape = (
+            math.ceil(options.buffer_size / ranks.count()),
+            (setup.num_envs, *layouts, stacked),
+        )
         beside = prioritized.BYTES_PER_SLOT * options.prioritized
         beside += EpisodeIndex.BYTES_PER_SLOT * options.hindsight
-        needed = Replay.bytes_needed(*shape, columns) + math.ceil(shape[0] * beside)
-        device = _replay_device(needed, options, setup)
-        self.replay = Replay(*shape, device, columns, setup.absent_rows)
-        goals: dict[str, Stateful] = {"episodes": self._goals} if self._goals else {}
+
+        def bytes_for(slots: int) -> int:
+            own = min(size, slots * setup.num_envs)
+            return Replay.bytes_needed(own, *shape, columns) + math.ceil(own * beside)
+
+        rounds = math.ceil(setup.steps / setup.steps_in(options.rollout_steps * setup.num_envs))
+        steps = rounds * options.rollout_steps  # of each env
+        device = _replay_device(
+            bytes_for(steps), bytes_for(slots_for(steps, frames)), options, setup
+        )
+        self.replay = Replay(size, *shape, device, columns, setup.absent_rows, steps)
+        parts: dict[str, Stateful] = {"episodes": self._goals} if self._goals else {}
+        parts |= {"curiosity": self.curiosity} if self.curiosity else {}
         super().__init__(
-            options, setup, model, self._make_sampler, device, replay=self.replay, **goals
+            options, setup, model, self._make_sampler, device, replay=self.replay, **parts
         )
 
         self._is_empty = setup.absent_rows  # otherwise the first round fills it
@@ -90,6 +109,13 @@ class Experience(Batches):
         else:
             yield from super().add(rollout)
 
+    def batch(self) -> Batch:
+        """Any bonus is as it was when its step was taken, but has today's weight."""
+        batch = super().batch()
+        if self.curiosity is None:
+            return batch
+        return replace(batch, reward=batch.reward + self.curiosity.weighted(batch.columns[_BONUS]))
+
     def _store(self, rollout: Rollout) -> None:
         self._add(rollout)
         if self._options.hindsight:  # the env's own goal may never vary, but its batches' do
@@ -112,6 +138,8 @@ class Experience(Batches):
             columns[COST] = Column(([], torch.float32), lambda rollout: rollout.cost, True)
         if self._goals:
             columns[EPISODE] = self._goals.column
+        if self.curiosity:
+            columns[_BONUS] = Column(([], torch.float32), self.curiosity.score, True)
         return columns
 
     def _make_sampler(self, draws: Draws) -> Sampler:
@@ -135,6 +163,7 @@ def open_source(options: OffPolicyOptions, setup: Setup, model: Model) -> BatchS
     asked = {
         "algo.prioritized": options.prioritized,
         "algo.hindsight": options.hindsight,
+        "algo.curiosity": options.curiosity,
         "algo.cost_limit": options.limit(),
         "a network with memory": setup.network.memory,
     }
@@ -172,21 +201,23 @@ def _context_length(options: OffPolicyOptions) -> int:
     return asked or usual
 
 
-def _replay_device(needed: int, options: OffPolicyOptions, setup: Setup) -> torch.device:
+def _replay_device(usual: int, most: int, options: OffPolicyOptions, setup: Setup) -> torch.device:
+    """The run fills `usual` bytes, and with short episodes up to `most`. A GPU has to give all."""
     envs = setup.num_envs * ranks.count()
     if options.buffer_size < envs * max(options.n_step, options.rollout_steps):
         raise BadInput(
             f"algo.buffer_size={options.buffer_size} is the total over {envs} envs, and "
             "cannot hold one round or one n-step return of each. Raise it."
         )
-    device = storage_device(options, setup, needed, _MOST_OF_A_GPU)
+    device = storage_device(options, setup, most, _MOST_OF_A_GPU)
+    needed, steps = usual if device.type == "cpu" else most, min(options.buffer_size, setup.steps)
     sharing = ranks.on_this_machine()[1] if device.type == "cpu" else 1
     if needed > (free := free_bytes(device) // sharing):
-        fitting = int(0.8 * options.buffer_size * free / needed)
+        fitting = int(0.8 * steps * free / needed)
         raise BadInput(
-            f"A replay of algo.buffer_size={options.buffer_size:_} steps needs "
+            f"A replay of {steps:_} steps needs "
             f"{format_bytes(needed)}, but {device} has {format_bytes(free)} free. "
             f"Use algo.buffer_size={fitting:_} or less."
         )
-    setup.describe("replay", f"{options.buffer_size:,} steps, {format_bytes(needed)} on {device}")
+    setup.describe("replay", f"{steps:,} steps, {format_bytes(needed)} on {device}")
     return device

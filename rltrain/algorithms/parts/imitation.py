@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rltrain.algorithms.interface import AlgorithmOptions
+from rltrain.algorithms.interface import AlgorithmOptions, Augment
 from rltrain.config.options import Count, Positive, Share, Switch, Unused
 from rltrain.errors import BadInput
 from rltrain.maths.distributions import Distribution, SideBySide
@@ -38,6 +38,7 @@ class ImitationOptions(AlgorithmOptions):
     reward_clip: Annotated[Positive | None, _FOR_REWARDS]
     reward_scale: Annotated[Positive, _FOR_REWARDS]
     context_length: Count | None
+    augment: Augment
 
 
 def imitating_head(actions: Actions, squash: bool = True) -> HeadOptions:

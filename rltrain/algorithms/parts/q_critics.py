@@ -67,11 +67,6 @@ def make_actor_q(
         raise BadInput(f"{options.name} needs {kinds} actions. Use algo=ppo{others}.")
     if not (is_discrete or is_bounded_box(setup.actions)):
         raise BadInput(f"{options.name} needs bounds on every action. Add them, or use algo=ppo.")
-    if setup.network.shared is True:
-        raise BadInput(
-            f"{options.name}'s critics cannot share the actor's layers. Use network.shared=false; "
-            "algo.critic.sharing shares layers among the critics."
-        )
     critic = options.critic
     if critic.uses_subset() and critic.subset_size > critic.count:
         raise BadInput(f"algo.critic.subset_size should be at most the count, {critic.count}.")
@@ -108,7 +103,12 @@ class QCritics(StateGroup):
         if self._online.choices and not self._online.critic_head.averages_targets:
             self._action_draws = draws.integers(options.batch_size, self._online.choices)
         self._metrics = Averages(setup.device)
-        super().__init__(optimizer=self.optimizer, target=self.target, sums=self._metrics)
+        # The reward's critics alone train a shared encoder, which has no target network.
+        shared = [] if ensemble else [p for p in model.actor.shared.parameters() if p.requires_grad]
+        self._encoding = {"encoder_optimizer": Adam(shared, options.optimizer)} if shared else {}
+        super().__init__(
+            optimizer=self.optimizer, target=self.target, sums=self._metrics, **self._encoding
+        )
 
     def learn(self, batch: Batch, next_action: Tensor, bonus: Tensor | float, lr: Tensor) -> None:
         """One optimiser step toward `reward + discount * (Q'(next_obs, next_action) + bonus)`."""
@@ -124,8 +124,12 @@ class QCritics(StateGroup):
         losses = head.loss(outputs, target, ERRORS[self._options.loss])
         loss = batch.mean(losses)
         # Summed over members, so that each learns as it would alone.
-        (gradient,) = flat_gradients(len(losses) * loss, self.optimizer)
+        gradient, *others = flat_gradients(
+            len(losses) * loss, self.optimizer, *self._encoding.values()
+        )
         with torch.no_grad():
+            for optimizer, own in zip(self._encoding.values(), others, strict=True):
+                optimizer.step(own, lr)
             q, norm = batch.mean(head.values(outputs)), self.optimizer.step(gradient, lr)
             self._metrics.add(critic_loss=loss, q=q, critic_grad_norm=norm, **head.metrics(target))
         return losses.detach()

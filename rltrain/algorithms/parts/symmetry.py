@@ -111,6 +111,7 @@ def _refuse_what_has_no_image(setup: Setup, head: Head) -> None:
         "a network with memory": setup.network.memory,
         "algo.squash": head.samples_entropy,
         "a stack of frames": any(part.stack for part in parts.values()),
+        "a Sequence or a Graph": any(part.needs_padding for part in parts.values()),
         "an action mask that is not in the observation": MASK in added,
         "several agents": setup.agents,
         "network.previous_action": added,

@@ -206,7 +206,7 @@ def _source(key: str, part: Part, shown: Observations, name: str) -> str:
         and other.stack >= part.stack
     }
     choices = [[own] for own in (f"{TEACHER}.{key}", key) if own in fitting]
-    if part.path == []:  # its whole observation may be one key of this env's
+    if part.is_whole:  # its whole observation may be one key of this env's
         own_parts = [own for own, other in fitting.items() if other.path]
         choices += [[own for own in own_parts if fitting[own].privileged], own_parts]
         choices.sort(key=lambda keys: not (keys and fitting[keys[0]].privileged))

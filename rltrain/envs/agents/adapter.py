@@ -15,9 +15,16 @@ from rltrain.envs.spec import EnvContext, EnvOptions
 from rltrain.envs.vector.columns import as_cost
 from rltrain.envs.vector.interface import episode_seed
 from rltrain.errors import BadInput, RunFailure
-from rltrain.spaces.agents import blank, corner
 from rltrain.spaces.nesting import flat_mask
-from rltrain.spaces.observations import MASK, Described, Observations, Part, without_tensors
+from rltrain.spaces.observations import (
+    MASK,
+    Described,
+    Observations,
+    Part,
+    blank,
+    corner,
+    without_tensors,
+)
 
 NEWS = "@news"  # a row for each agent, with these columns:
 REWARD, COST, TERMINATED, TRUNCATED, ACTS = range(5)

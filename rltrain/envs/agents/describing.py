@@ -73,7 +73,9 @@ def describe_game(
         # An agent that has had no turn yet is taken to be like those that have.
         info: Any = next((infos[agent] for agent in (*members, *infos) if agent in infos), {})
         actions = describe_actions(action_space)
-        observations = describe_observations(space, notices.append)
+        observations = describe_observations(
+            space, notices.append, max_items=options.max_items, sets=options.sets
+        )
         masks = MaskSource(options.action_mask, None, observations, actions, info.copy)
         name = stem if stems.count(stem) == 1 else str(members[0])
         own = [str(agent) for agent in members]
@@ -114,6 +116,8 @@ def _state_parts(env: Any, wanted: bool | str, notify: Notify) -> dict[str, Part
         return {}
     space = getattr(env, "state_space", None) or _space_like(state)
     parts = describe_observations(space, notify).parts
+    if any(part.items for part in parts.values()):
+        raise BadInput("state() cannot hold a Sequence or a Graph. Set env.central_critic=false.")
     size = sum(math.prod(part.shape) for part in parts.values())
     if wanted == "auto" and size > _LARGEST_STATE:
         notify(

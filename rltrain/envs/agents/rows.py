@@ -19,8 +19,7 @@ from rltrain.envs.vector.interface import (
     step_arrays,
 )
 from rltrain.errors import RunFailure
-from rltrain.spaces.agents import blank
-from rltrain.spaces.observations import Arrays
+from rltrain.spaces.observations import Arrays, blank, corner
 
 _MOST_MOVES = 100_000  # of the other agents, between two of a learner's
 _EARNED = "@earned"  # in a last info that is yet to be told: the reward and cost of its step
@@ -137,7 +136,7 @@ class AgentEnvs:
         for game, number in enumerate(state["lineups"]):
             self._line_up(game, number)
         for name, values in self.seats.arrays().items():
-            values[:] = state["seats"][name]
+            values[corner(state["seats"][name].shape)] = state["seats"][name]
         self._generator.bit_generator.state = state["generator"]
         for player, own in zip((self.teammate, self.opponent), state["players"], strict=True):
             player.load_state_dict(own)

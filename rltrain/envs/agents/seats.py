@@ -9,8 +9,7 @@ from rltrain.envs.agents.adapter import ACTS, COST, NEWS, REWARD, TERMINATED, TR
 from rltrain.envs.agents.describing import Game
 from rltrain.envs.agents.seating import Lineup
 from rltrain.envs.logged import LEFT
-from rltrain.spaces.agents import blank
-from rltrain.spaces.observations import MASK, TASK, Arrays, Observations, task_part
+from rltrain.spaces.observations import MASK, TASK, Arrays, Observations, blank, task_part
 
 WIN, DRAW, LOSS = 1.0, 0.5, 0.0
 _OF_AN_EPISODE = "acts", "under_way", "took_part", "earned", "unscored", "returns"

@@ -62,8 +62,9 @@ def _faults(buffer: RolloutBuffer, observations: Observations) -> Iterator[tuple
 
 
 def _observation_faults(columns: Any, observations: Observations) -> Iterator[tuple[Any, str]]:
+    arrays = observations.without_padding({key: x.array for key, x in columns.items()})
     for key, part in observations.parts.items():
-        values = columns[key].array
+        values = arrays[key]
         if part.path is None and not key.startswith(STATE):  # ours
             continue
         if part.dtype == "float32" and not all_finite(values):

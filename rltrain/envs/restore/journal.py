@@ -10,7 +10,7 @@ from rltrain.envs.spec import EnvOptions
 from rltrain.envs.vector.interface import NEXT_EPISODE, CannotRestore, Core, StepResult
 from rltrain.envs.vector.serial import SerialEnvs
 from rltrain.errors import RunFailure
-from rltrain.spaces.observations import Arrays
+from rltrain.spaces.observations import Arrays, corner
 
 _TRIM_EVERY = 256  # steps
 _BY_ENV = "keys", "progress", "ages", "own", "checksums"  # the lists in a state
@@ -122,9 +122,11 @@ class JournaledEnvs:
         if not np.array_equal(returns[replayed], state["returns"][replayed]):
             raise CannotRestore(_NOT_REPEATED)
         for key, rows in self._obs.items():
-            if not np.array_equal(rows[replayed], state["obs"][key][replayed]):
+            saved = state["obs"][key]
+            rows = rows[corner(saved.shape)]  # a resume may raise env.max_items
+            if not np.array_equal(rows[replayed], saved[replayed], equal_nan=True):
                 raise CannotRestore(_NOT_REPEATED)
-            rows[:] = state["obs"][key]
+            rows[:] = saved
         self._actions, self._now = list(state["actions"]), max(state["ages"])
         self._began = [self._now - age for age in state["ages"]]
         self._returns[:] = state["returns"]

@@ -27,7 +27,7 @@ from rltrain.envs.vector.interface import (
 )
 from rltrain.errors import BadInput, EnvFailure, Notify, RunFailure
 from rltrain.spaces.actions import describe_actions
-from rltrain.spaces.describing import describe_observations
+from rltrain.spaces.describing import describe_observations, with_choice
 from rltrain.spaces.observations import MASK, Arrays
 
 _ANY_SEED = -1
@@ -61,8 +61,15 @@ class BatchedEnvs:
         self.is_simulator = isinstance(env, Simulator) or bool(self.metadata.get("only_one"))
         self._notify, self.staggers = notify, options.stagger
         privileged = options.privileged or self.metadata.get("privileged", ())
-        shown = describe_observations(env.single_observation_space, notify, privileged)
         self.actions = describe_actions(env.single_action_space)
+        space = env.single_observation_space
+        shown = describe_observations(space, notify, privileged, sets=options.sets)
+        shown = with_choice(shown, self.actions, options.action_of)
+        if any(part.needs_padding for part in shown.parts.values()):
+            raise BadInput(
+                "A vector env has to give each part as one array, not as a Sequence or a Graph. "
+                "Pad it and name its mask in env.sets, or name a factory that makes one env."
+            )
         self.declares_same_step = autoreset_mode(env) == AutoresetMode.SAME_STEP
         self.resets_late = self.absent_rows = autoreset_mode(env) == AutoresetMode.NEXT_STEP
         self._resetting = np.zeros(self.count, bool)  # those that spend the next step on a reset

@@ -41,7 +41,8 @@ class RestartingRows(BatchedEnvs):
 
     def _not_finite(self, result: StepResult) -> list[int]:
         rows = np.zeros(self.count, bool)
-        for column in (*result.obs.values(), *result.next_obs.values(), result.reward, result.cost):
+        obs, next_obs = map(self.observations.without_padding, (result.obs, result.next_obs))
+        for column in (*obs.values(), *next_obs.values(), result.reward, result.cost):
             if column is not None and not all_finite(column):
                 rows |= ~np.isfinite(as_array(column)).reshape(self.count, -1).all(1)
         return np.flatnonzero(rows).tolist()

@@ -30,7 +30,7 @@ from rltrain.envs.vector.interface import (
 from rltrain.envs.wrappers.adapters import OLD_API
 from rltrain.errors import BadInput, EnvFailure, Notify, ignore
 from rltrain.spaces.actions import describe_actions, require_a_choice
-from rltrain.spaces.describing import describe_observations
+from rltrain.spaces.describing import describe_observations, with_choice
 from rltrain.spaces.observations import (
     MASK,
     Arrays,
@@ -39,6 +39,7 @@ from rltrain.spaces.observations import (
     as_mask,
     without_tensors,
 )
+from rltrain.spaces.sets import BadItems
 
 _MALFORMED = LookupError, TypeError, ValueError, OverflowError
 _UNSTORABLE = (*_MALFORMED, RuntimeError)  # that one comes from a tensor with a gradient
@@ -70,7 +71,9 @@ class SerialEnvs:
         self._reads_masks = options.action_mask is not False
         self._keys = [0] * self.count  # of the episodes that the envs are in
         self.actions = describe_actions(envs[0].action_space)
-        shown = describe_observations(envs[0].observation_space, notify, options.privileged)
+        keys = options.privileged, options.max_items, options.sets
+        shown = describe_observations(envs[0].observation_space, notify, *keys)
+        shown = with_choice(shown, self.actions, options.action_of)
         self._masks, *others = (
             MaskSource(options.action_mask, env, shown, self.actions, partial(self._first_info, i))
             for i, env in enumerate(envs[: len(options.specs())])
@@ -181,7 +184,7 @@ class SerialEnvs:
 
     def _check_values(self, columns: Arrays) -> None:
         """Without restarts, the trainer does this once for a whole round."""
-        for name, rows in columns.items():
+        for name, rows in self.observations.without_padding(columns).items():
             if rows.dtype.kind == "f" and not (fits := abs(rows) <= _LARGEST).all():
                 index = int(np.nonzero(~fits)[0][0])
                 what = name if name in ("reward", "cost") else f"observation {name!r}"
@@ -194,6 +197,8 @@ class SerialEnvs:
         except _MALFORMED as error:
             if isinstance(error, OddMask):
                 raise
+            if isinstance(error, BadItems):  # so that the run is saved
+                raise EnvFailure(f"{self._name(index)} failed in step(): {error}") from None
             cost = f" and any info[{self._cost_key!r}]" if self._context.needs_cost else ""
             raise EnvFailure(
                 f"{self._name(index)}'s step() should return (observation, reward, terminated, "
@@ -274,7 +279,7 @@ def _picker(part: Part) -> Callable[[Any], Any] | None:
     """What takes the part from a raw observation, unless that is the part itself."""
     if part.kind == "mask":
         return lambda obs: as_mask(part.pick(obs))
-    return part.pick if part.path else None
+    return None if part.is_whole else part.pick
 
 
 def _last_value(value: Any) -> Any:

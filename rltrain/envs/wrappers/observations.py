@@ -1,4 +1,4 @@
-"""Wrappers of a vector of envs that add to its observations: the task, frames and history."""
+"""Wrappers of a vector of envs that add to its observations: task, mask, frames and history."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -10,6 +10,7 @@ from rltrain.envs.vector.interface import StepResult, VectorEnv
 from rltrain.errors import BadInput
 from rltrain.spaces.actions import Actions, BoxActions, NestedActions
 from rltrain.spaces.observations import (
+    MASK,
     PREVIOUS_ACTION,
     PREVIOUS_REWARD,
     START,
@@ -17,13 +18,16 @@ from rltrain.spaces.observations import (
     Arrays,
     Part,
     as_tensor,
+    blank,
+    corner,
     task_part,
     zeros,
 )
+from rltrain.spaces.sets import allowed_items
 
 
 class _Adding:
-    """What the three share. They are `envs`, whose observations have gained or changed `parts`."""
+    """What the four share. They are `envs`, whose observations have gained or changed `parts`."""
 
     def __init__(self, envs: VectorEnv, parts: dict[str, Part]) -> None:
         self._envs, self.core = envs, envs.core
@@ -64,6 +68,37 @@ class TaskEnvs(_Adding):
 
     def restore(self, state: dict[str, Any]) -> Arrays:
         return self._envs.restore(state) | self._added
+
+
+class ItemMaskEnvs(_Adding):
+    """A `VectorEnv` whose action mask also forbids the rows of a set that hold no item."""
+
+    def __init__(self, envs: VectorEnv, items_mask: str) -> None:
+        parts, self._items_mask = envs.observations.parts, items_mask
+        shape = parts[items_mask].shape
+        mask = parts.get(
+            MASK, Part(path=None, kind="mask", shape=shape, dtype="bool", implied=True)
+        )
+        super().__init__(envs, {MASK: mask})
+        self._next = self._zeros({MASK: mask})
+
+    def reset(self, seeds: Sequence[int]) -> Arrays:
+        return self._masked(self._envs.reset(seeds), self._added)
+
+    def step(self, actions: Any, only: Sequence[int] | None = None) -> StepResult:
+        result = self._envs.step(actions, only)
+        obs = self._masked(result.obs, self._added)
+        return replace(result, obs=obs, next_obs=self._masked(result.next_obs, self._next))
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._envs.state_dict()
+
+    def restore(self, state: dict[str, Any]) -> Arrays:
+        return self._masked(self._envs.restore(state), self._added)
+
+    def _masked(self, obs: Arrays, own: Arrays) -> Arrays:
+        own[MASK][:] = allowed_items(obs[self._items_mask]) & obs.get(MASK, True)
+        return obs | own
 
 
 class StackedEnvs(_Adding):
@@ -110,7 +145,8 @@ class StackedEnvs(_Adding):
 
     def restore(self, state: dict[str, Any]) -> Arrays:
         for key, saved in state["stacks"].items():
-            self._stacks[key][:] = self._own(saved)
+            self._stacks[key][:] = self._own(blank(self.observations.parts[key]))
+            self._stacks[key][corner(saved.shape)] = self._own(saved)
         return self._envs.restore(state["envs"]) | self._stacks
 
     def _start(self, key: str, envs: Any, obs: Arrays) -> None:

@@ -13,7 +13,7 @@ from rltrain.envs.layers import layers_of
 from rltrain.envs.spec import EnvOptions
 from rltrain.errors import BadInput, ignore
 from rltrain.spaces.describing import describe_observations
-from rltrain.spaces.observations import Described, Observations, Part
+from rltrain.spaces.observations import Described, Observations, Part, sets_in
 
 TEACHER, _OWN = "@teacher", "@own"  # keys of the observation that `_Revealed` gives
 
@@ -26,13 +26,14 @@ def with_teachers_view(
     The teacher looks from inside the wrappers that only the student has.
     """
     own, theirs = options.wrappers, trained_on["wrappers"]
-    if options.tasks or (options.id, own) == (trained_on["id"], theirs):
+    if options.tasks or sets_in(reads.parts) or (options.id, own) == (trained_on["id"], theirs):
         return options
     is_unwrapped = options.id == trained_on["id"] and own[: len(theirs)] == theirs
     shared = len(theirs) if is_unwrapped else len(own)
     shapes = {key: part.frame_shape for key, part in reads.own_parts().items() if key[0] != "@"}
     tap = {"_target_": f"{__name__}.tapped", "shapes": shapes}
-    reveal = {"_target_": f"{__name__}.revealed", "privileged": options.privileged}
+    keys = options.model_dump(include={"privileged", "max_items", "sets"})
+    reveal = {"_target_": f"{__name__}.revealed", **keys}
     return options.model_copy(update={"wrappers": [*own[:shared], tap, *own[shared:], reveal]})
 
 
@@ -63,17 +64,17 @@ def tapped(env: Any, shapes: dict[str, list[int]]) -> Any:
     return env
 
 
-def revealed(env: Any, privileged: list[str]) -> Any:
+def revealed(env: Any, **keys: Any) -> Any:
     """`env`, which also shows what passes its tap, if other layers lie around that."""
     tap = next((layer for layer in layers_of(env) if isinstance(layer, _Tap)), env)
-    return env if tap is env else _Revealed(env, tap, privileged)
+    return env if tap is env else _Revealed(env, tap, keys)
 
 
 class _Revealed(gym.ObservationWrapper):
-    def __init__(self, env: gym.Env, tap: _Tap, privileged: list[str]) -> None:
+    def __init__(self, env: gym.Env, tap: _Tap, keys: dict[str, Any]) -> None:
         super().__init__(env)
         self._tap, self._space = tap, env.observation_space
-        own = describe_observations(env.observation_space, ignore, privileged).parts
+        own = describe_observations(env.observation_space, ignore, **keys).parts
         parts = {k: p.model_copy(update={"path": p.path or [_OWN]}) for k, p in own.items()}
         for key, part in _parts_of(tap).items():
             hidden = {"path": [TEACHER, *(part.path or [])], "privileged": True}
@@ -90,6 +91,7 @@ class _Revealed(gym.ObservationWrapper):
 
 def _parts_of(layer: gym.Env) -> dict[str, Part]:
     try:
-        return describe_observations(layer.observation_space, ignore).parts
+        parts = describe_observations(layer.observation_space, ignore).parts
+        return {key: part for key, part in parts.items() if not part.items}
     except BadInput:  # a wrapper may be there to mend its space
         return {}

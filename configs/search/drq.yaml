@@ -1,0 +1,5 @@
+algo.lr: tag(log, interval(5e-5, 1e-3))
+algo.gamma: choice(0.95, 0.97, 0.99)
+algo.tau: tag(log, interval(0.005, 0.05))
+algo.n_step: choice(1, 3, 5)
+algo.batch_size: choice(64, 128, 256)

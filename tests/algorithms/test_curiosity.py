@@ -1,0 +1,123 @@
+"""The bonus for what is new."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+from rltrain.errors import BadInput
+from tests.helpers import BRIEF, column, feature, game, info, small, weights
+
+CORRIDOR = feature("Corridor"), "env.workers=0", "eval.every=0", "eval.final_episodes=5"
+OWN = """
+import torch
+
+class Left:
+    def __init__(self, setup, sign=1.0):
+        self.sign, self.rounds = sign, 0
+
+    def __call__(self, rollout):
+        self.rounds += 1
+        return self.sign * (1000.0 * (rollout.sample == 0) + self.rounds)
+
+    def state_dict(self):
+        return {"rounds": self.rounds}
+
+    def load_state_dict(self, state):
+        self.rounds = state["rounds"]
+
+class Forgetful:
+    def __call__(self, rollout):
+        return rollout.reward
+
+class Flat(Left):
+    def __call__(self, rollout):
+        return rollout.reward.flatten()
+"""
+
+
+def own(name):
+    Path("bonus.py").write_text(OWN, encoding="utf-8")
+    return f"algo.curiosity._target_=./bonus.py:{name}"
+
+
+def test_the_bonus_is_the_quadratic_form_of_each_episodes_features(build):
+    trainer = build("env=CartPole-v1", "env.max_episode_steps=11", "algo.curiosity=true").trainer
+    bonus, seen = trainer.algorithm._curious["curiosity"].bonus, [[], []]
+    bonus._rate.zero_()
+    for _ in range(2):  # episodes go on from one round into the next
+        rollout = trainer.collector.collect()
+        found = bonus(rollout)
+        features = bonus.features({"obs": rollout.next_obs["obs"].flatten(0, 1)}).detach() / 8
+        for row, own in enumerate(features.double().numpy()):
+            t, env = divmod(row, 2)
+            seen[env] = [] if rollout.episode_start[t, env] else seen[env]
+            covariance = 0.1 * np.eye(64) + sum(np.outer(x, x) for x in seen[env])
+            assert found[t, env] == pytest.approx(own @ np.linalg.solve(covariance, own), rel=1e-3)
+            seen[env].append(own)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["algo.rollout_steps=128", "algo.batch_size=64", "algo.lr=3e-3", "steps=10000"],
+        ["algo=dqn", "algo.n_step=3", "algo.lr=3e-3", "algo.target_every=50", "steps=6000"],
+    ],
+    ids=["ppo", "dqn"],
+)
+def test_it_finds_a_reward_that_chance_does_not(cli, words):
+    cli(*small(*CORRIDOR, *words), "algo.curiosity=true", "dir=curious")
+    cli(*small(*CORRIDOR, *words), "dir=control")
+    assert info("curious")["final_evaluation"]["return_mean"] == 1
+    assert set(column("curious/episodes.csv", "return")) == {0, 1}  # no score counts the bonus
+    assert set(column("control/episodes.csv", "return")) == {0}
+
+
+@pytest.mark.parametrize("algo", ["ppo", "dqn"])
+@pytest.mark.parametrize(("sign", "length"), [(1, 30), (-1, 20)])
+def test_a_users_bonus_steers_the_policy(cli, algo, sign, length):
+    words = own("Left"), f"algo.curiosity.sign={sign}", "algo.curiosity.weight=1", "algo.gamma=0.5"
+    corridor = (
+        *CORRIDOR,
+        "env.kwargs.length=20",
+        "env.kwargs.limit=30",
+        "env.kwargs.alternates=false",
+    )
+    cli(*small(f"algo={algo}", *corridor, *words, "algo.lr=1e-2"), "steps=400", "dir=run")
+    assert info("run")["final_evaluation"]["length_mean"] == length
+
+
+@pytest.mark.parametrize("algo", ["ppo", "sac"])
+@pytest.mark.parametrize("is_own", [False, True])
+def test_a_resume_is_exact(cli, algo, is_own):
+    bonus = [own("Left"), "algo.curiosity.weight=1"] if is_own else ["algo.curiosity=0.5"]
+    words = small(f"algo={algo}", "env=CartPole-v1", *bonus, "algo.lr=1e-3", "eval.episodes=0")
+    cli(*words, "steps=96", "dir=whole")
+    cli(*words, "steps=32", "dir=parts")
+    cli("resume", "parts", "steps=96")
+    assert_close(weights("parts"), weights("whole"), rtol=0, atol=0)
+
+
+def test_a_run_in_stretches_equals_one_in_rounds(cli, monkeypatch):
+    words = small("algo=td3", "env=Pendulum-v1", "algo.curiosity=true", "algo.rollout_steps=1")
+    words += "steps=200", "eval.episodes=0", "device.compile=true", "env.workers=0"
+    cli(*words, "dir=stretches")
+    monkeypatch.setattr("rltrain.training.collectors.suits_stretches", lambda *_: False)
+    cli(*words, "dir=rounds")
+    assert_close(weights("stretches"), weights("rounds"), rtol=0, atol=0)
+
+
+def test_agents_that_are_out_of_the_game_spoil_nothing(cli):
+    cli(*small(game("Nim"), "algo.curiosity=true"), *BRIEF, "dir=run")
+    assert all(torch.isfinite(x).all() for x in weights("run").values())
+    assert min(column("run/metrics.csv", "train/grad_norm")) > 0
+
+
+def test_a_bonus_that_cannot_work_is_refused(build, cli):
+    with pytest.raises(BadInput, match="state_dict"):
+        build("env=CartPole-v1", own("Forgetful"))
+    with pytest.raises(BadInput, match=r"algo\.curiosity\.weight"):
+        build("env=CartPole-v1", own("Left"), "algo.curiosity.weight=-1")
+    assert "(16, 2), not (32,)" in cli(*small("env=CartPole-v1", own("Flat")), *BRIEF, expect=1).err
