@@ -19,6 +19,7 @@ algo:
 
   value_weight: 0.5  # of the squared value error
   normalize_advantage: true  # within each minibatch
+  advantage_floor: 0.0  # the least deviation that they are divided by, so that noise stays small
   target_kl: null  # the actor's epochs end when the KL passes 1.5 times this
   kl_stops_critic: false  # the critic's epochs end then too
   adaptive_kl: null  # a target for the KL, such as 0.01, which the learning rates then follow

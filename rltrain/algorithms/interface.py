@@ -61,8 +61,15 @@ _FOR_ACTING = Unused(
 )
 FOR_BOXES = Unused("the actions are discrete", for_actions=lambda actions: not boxes_in(actions))
 Augment = Annotated[bool | Count, described("true, false or a number of pixels")]
+
+
+class CuriosityWeight(Options):
+    weight: Scheduled
+
+
 CuriositySetting = Annotated[
-    bool | Scheduled | Call, described("true, false, a weight, or {_target_: NAME, ...}")
+    bool | Scheduled | Call | CuriosityWeight,
+    described("true, false, a weight, or {_target_: NAME, ...}"),
 ]
 
 
@@ -209,10 +216,14 @@ class Setup:
                 f"network=cnn needs an image or a grid, but the observations are "
                 f"{self.observations}. Use network=auto."
             )
-        if network.encoder == "attention" and not any(map(is_attended, parts.values())):
+        shares_cnn = ensemble and network.shared is True  # which takes frames as channels
+        own = (part for part in parts.values() if not (shares_cnn and is_convolved(part, network)))
+        if network.encoder == "attention" and not any(map(is_attended, own)):
             raise BadInput(
                 f"network=attention needs a Sequence, env.sets or env.frame_stack, but the "
                 f"observations are {self.observations}. Use network=auto."
+                + " For a stack of images, add network.shared=false."
+                * bool(shares_cnn)
             )
         if network.shared == "auto":
             has_cnn = any(is_convolved(p, network) and not p.privileged for p in parts.values())

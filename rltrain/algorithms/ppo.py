@@ -61,6 +61,7 @@ class PPOOptions(CostLimitOptions):
     entropy_weight: Scheduled
     value_weight: NonNegative
     normalize_advantage: bool
+    advantage_floor: Annotated[NonNegative, Needs("normalize_advantage")]
     target_kl: Positive | None
     kl_stops_critic: Annotated[bool, Needs("target_kl")]
     adaptive_kl: Positive | None
@@ -114,6 +115,7 @@ class PPO:
         self.constants = Hyperparameters(
             setup.device,
             value_weight=options.value_weight,
+            advantage_floor=options.advantage_floor,
             value_clip=options.value_clip or 0.0,
             kl_limit=_KL_MARGIN * (options.target_kl or torch.inf),
         )
@@ -313,7 +315,8 @@ class PPO:
         columns = self.advantages[rows]
         advantages, moments = columns[:, 0], ranks.mean(weighted_moments(columns, real))
         if self.options.normalize_advantage:
-            advantages = standardize(advantages, moments[:, 0], real.sum() * ranks.count())
+            count, floor = real.sum() * ranks.count(), self.constants["advantage_floor"]
+            advantages = standardize(advantages, moments[:, 0], count, floor)
         for column, costs in enumerate(self._costs_by_name.values(), 1):
             advantages = costs.penalize(advantages, columns[:, column] - moments[0, column].float())
         return advantages

@@ -63,6 +63,7 @@ ADDED_KEYS: dict[str, Any] = {
     "algo.adaptive_kl": None,
     "algo.value_clip": None,
     "algo.symmetry": None,
+    "algo.advantage_floor": 0.0,
     "algo.augment": False,
     "algo.curiosity": False,
     "env.nested_kwargs": _old_nesting,

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -47,10 +48,13 @@ class Checker:
 
     def read_obs(self, raw: Any, rows: int, where: str = "") -> dict[str, np.ndarray]:
         """Each part of `raw`, which is nested as one observation is."""
-        obs = {}
-        for key, part in self.observations.own_parts().items():
-            what = f"the observation {key!r}{where}" if part.path else f"the observation{where}"
-            values = self._picked(part.pick, raw, what)
+        parts = self.observations.own_parts()
+        names = {k: f"the observation{f' {k!r}' * bool(x.path)}{where}" for k, x in parts.items()}
+        obs = {key: self._picked(part.pick, raw, names[key]) for key, part in parts.items()}
+        with suppress(TypeError, ValueError):  # the checks below say what is wrong with the arrays
+            obs = self.observations.without_padding(obs)
+        for key, part in parts.items():
+            values, what = obs[key], names[key]
             if self.env.frameskip and screens.are_raw(values, part.frame_shape):
                 values = screens.as_frames(values, part.frame_shape)
             if part.kind == "discrete":

@@ -57,8 +57,7 @@ def load_data(
             )
         obs[MASK] = np.ones((rows, *observations.parts[MASK].shape), bool)
     for items, _ in sets_in(observations.chosen()):
-        held = obs[items.mask]
-        obs[MASK] = obs[MASK] & allowed_items(held[:, -1] if held.ndim > 2 else held)
+        obs[MASK] = obs[MASK] & allowed_items(obs[items.mask])
     history = {START: np.zeros(1), PREVIOUS_ACTION: data.actions, PREVIOUS_REWARD: data.rewards}
     for key, values in history.items():
         if part := observations.parts.get(key):

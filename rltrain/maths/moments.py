@@ -24,10 +24,15 @@ def weighted_moments(values: Tensor, weights: Tensor) -> Tensor:
     return (torch.stack([values, values.square()]) * weights / total).sum(1)
 
 
-def standardize(values: Tensor, moments: Tensor, samples: Tensor) -> Tensor:
-    """Zero mean and unit deviation. One sample has no spread, and is returned as it is."""
+def standardize(
+    values: Tensor, moments: Tensor, samples: Tensor, floor: Tensor | float = 0.0
+) -> Tensor:
+    """Zero mean and unit deviation, or less than that if the deviation is below `floor`.
+
+    One sample has no spread, and is returned as it is.
+    """
     mean, mean_square = moments.unbind()
-    deviation = (mean_square - mean.square()).clamp(min=0).sqrt().to(values.dtype)
+    deviation = (mean_square - mean.square()).clamp(min=0).sqrt().to(values.dtype).clamp(min=floor)
     return torch.where(samples > 1, (values - mean.to(values.dtype)) / (deviation + 1e-8), values)
 
 

@@ -61,19 +61,28 @@ class Architecture(Options):
             actions = actions.model_copy(update={"choices": 1})
         return observations.of_any_size(), actions
 
+    def with_rows(self, rows: Mapping[str, int]) -> "Architecture":
+        """With so many `rows` in its sets, by their mask's key, if the weights allow that."""
+        parts, actions = dict(self.observations.parts), self.actions
+        for key, part in parts.items():
+            if part.items and part.items.mask in rows:
+                parts[key] = part.with_rows(count := rows[part.items.mask])
+                if part.items.chosen:
+                    parts[MASK] = parts[MASK].model_copy(update={"shape": [count]})
+                    actions = actions.model_copy(update={"choices": count})
+        spaces = {"observations": Observations(parts=parts), "actions": actions}
+        return (
+            self.model_copy(update=spaces)
+            if self.fits(Observations(parts=parts), actions)
+            else self
+        )
+
     def with_most_room(self) -> "Architecture":
-        """With an action for each of `env.max_items` items, if the weights allow any number."""
+        """With an action for each of `env.max_items` items, unless the env's mask fixes them."""
         parts = self.observations.parts
-        for items, own in sets_in(self.observations.chosen()):
-            if items.most > own[items.mask].frame_shape[0] and parts[MASK].implied:
-                rows = {k: x.with_rows(items.most) for k, x in own.items() if x.items == items}
-                rows[MASK] = parts[MASK].model_copy(update={"shape": [items.most]})
-                observations = self.observations.plus(rows)
-                actions = self.actions.model_copy(update={"choices": items.most})
-                if self.fits(observations, actions):
-                    return self.model_copy(
-                        update={"observations": observations, "actions": actions}
-                    )
+        for items, _ in sets_in(self.observations.chosen()):
+            if items.most > parts[MASK].shape[0] and parts[MASK].implied:
+                return self.with_rows({items.mask: items.most})
         return self
 
     def fits(self, observations: Observations, actions: Actions) -> bool:
@@ -138,7 +147,7 @@ class Actor(nn.Module):
         """The distribution of the allowed actions, from the body's features of `obs`."""
         mask = obs.get(MASK)
         for held in (obs[key] for key in self._chosen):  # a deployed policy gets no other mask
-            allowed = allowed_items(held[:, -1] if held.ndim > 2 else held)
+            allowed = allowed_items(held)
             mask = allowed if mask is None else mask & allowed
         return self.head(self.items(obs, features) if self.items else features, mask)
 

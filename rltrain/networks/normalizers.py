@@ -3,12 +3,13 @@
 Only `update` changes them, never a forward pass. Where there is one task, `tasks` is None.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
 
-from rltrain.config.options import Count, Options, Positive, Share
+from rltrain.config.options import Count, Options, Positive, Share, Switch
 from rltrain.data.rollout import Rollout
 from rltrain.maths.moments import merge_moments
 from rltrain.maths.returns import running_returns
@@ -16,16 +17,23 @@ from rltrain.runtime import ranks
 from rltrain.spaces.observations import TASK, Observations, Part
 
 VARIANCE_FLOOR = 1e-8
+_LARGEST_GRID = 16 * 16 * 3  # numbers
 
 
 class NormalizerOptions(Options):
     """The `algo.obs_normalizer` section."""
 
     center: bool
-    images: bool
+    images: Switch
     clip: Positive | None
     ema_rate: Share
     freeze_after: Count | None
+
+    def covers(self, part: Part) -> bool:
+        """Whether the part is normalised. A small grid's bytes are often codes far below 255."""
+        is_grid = math.prod(part.frame_shape) <= _LARGEST_GRID and part.brightest == 255
+        wanted = is_grid if self.images == "auto" else self.images
+        return part.kind == "box" or (part.kind == "image" and wanted)
 
 
 def of_task(table: Tensor, tasks: Tensor | None) -> Tensor:
@@ -165,7 +173,7 @@ class ObservationNormalizer(nn.Module):
             if part.items
             else BoxNormalizer(part.shape, options, tasks)
             for key, part in observations.parts.items()
-            if options and (part.kind == "box" or (part.kind == "image" and options.images))
+            if options and options.covers(part)
         }
         self.parts = nn.ModuleList(self._by_key.values())  # a ModuleDict refuses keys with dots
 
@@ -176,7 +184,7 @@ class ObservationNormalizer(nn.Module):
         for key in (key for key in self._masks if key in obs):
             held = obs[self._masks[key]] > 0
             held = held[..., *[None] * (seen[key].ndim - held.ndim)]
-            seen[key] = torch.where(held, seen[key], 0)
+            seen[key] = held.float() if key == self._masks[key] else torch.where(held, seen[key], 0)
         return seen
 
     def inverse(self, obs: Mapping[str, Tensor]) -> dict[str, Tensor]:

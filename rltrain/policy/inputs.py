@@ -61,6 +61,8 @@ class Inputs:
                 raise BadInput("This policy was trained with an action mask. Pass action_mask=.")
             given = part.read("action_mask", obs)
         mask = flat_mask(actions, given)[None]
+        if part and part.implied:  # the caller need not know how much room the set has
+            mask = np.pad(mask, [(0, 0), (0, max(part.shape[0] - mask.size, 0))])
         if mask.size != sum(actions.mask_sizes()) or without_a_choice(actions, mask):
             raise BadInput(
                 f"action_mask needs an entry for each value of {actions}, "

@@ -15,7 +15,8 @@ from rltrain.policy.files import read_model, snapshot
 from rltrain.policy.inputs import Inputs, rows_of
 from rltrain.runtime.storage import save_tensors
 from rltrain.spaces.nesting import flat_action, nested_batch
-from rltrain.spaces.observations import PREVIOUS_REWARD, Arrays, Observations
+from rltrain.spaces.observations import MASK, PREVIOUS_REWARD, Arrays, Observations, sets_in
+from rltrain.spaces.sets import allowed_items
 
 
 @dataclass
@@ -176,7 +177,11 @@ class Policy:
         return self._memories[agent]
 
     def _row(self, inputs: Inputs, obs: Any, mask: Any) -> Arrays:
-        return inputs.observation(self._for_actor, obs) | inputs.mask(obs, mask)
+        row = inputs.observation(self._for_actor, obs) | inputs.mask(obs, mask)
+        for items, _ in sets_in(self._for_actor.chosen()) if MASK in row else ():
+            if not (row[MASK] & allowed_items(row[items.mask])).any():
+                raise BadInput(f"action_mask allows none of the items of {items.name}.")
+        return row
 
     def _decide(
         self, batch: Arrays, memory: Tensor, reward: Any, deterministic: bool

@@ -4,13 +4,15 @@ import time
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
-from functools import partial
+from functools import partial, reduce
+from operator import getitem
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 import torch
 
+from rltrain.config.nesting import is_under
 from rltrain.data.episodes import FIELDS, EpisodeTally
 from rltrain.envs import goals
 from rltrain.envs.agents.adapter import MultiAgentAdapter
@@ -64,7 +66,7 @@ def check_env(options: EnvOptions) -> Findings:
     findings, inspectors = Findings(), list[_Inspector]()
 
     def inspected(env: Any) -> Any:
-        inspectors.append(_Inspector(env, options.cost_key, findings))
+        inspectors.append(_Inspector(env, options, findings))
         for layer in layers_of(env):
             if isinstance(layer, MultiAgentAdapter):
                 layer.watch = partial(inspectors[-1].look_at_agent, layer.env)
@@ -129,8 +131,9 @@ def _report_traits(traits: EnvTraits, options: EnvOptions, findings: Findings) -
 class _Inspector(Relay):
     """Sees what a single or a vector env returns before anything converts it."""
 
-    def __init__(self, env: Any, cost_key: str, findings: Findings) -> None:
-        self.env, self._cost_key, self._findings = env, cost_key, findings
+    def __init__(self, env: Any, options: EnvOptions, findings: Findings) -> None:
+        self.env, self._findings = env, findings
+        self._cost_key, self._sets = options.cost_key, options.sets
         self.steps, self.seconds = 0, 0.0
 
     def reset(self, seed: Any) -> Any:
@@ -166,11 +169,17 @@ class _Inspector(Relay):
         findings.info_keys = sorted({*findings.info_keys, *map(str, info or ())} - {FIELDS})
         if space is None:
             space = getattr(self.env, "single_observation_space", None)
-        for path, leaf in leaves(self.env.observation_space if space is None else space, []):
-            name, value = f"{whose} observation {'.'.join(map(str, path))}".strip(), obs
+        found = leaves(self.env.observation_space if space is None else space, [])
+        by_key = {".".join(map(str, path)): (path, leaf) for path, leaf in found}
+        for key, (path, leaf) in by_key.items():
+            name, value = f"{whose} observation {key}".strip(), obs
             try:
-                for key in path:
-                    value = value[key]
+                value = reduce(getitem, path, obs)
+                for padded, mask in self._sets.items():
+                    if is_under(key, padded) and key != mask:  # its padding may hold anything
+                        held, value = _array(reduce(getitem, by_key[mask][0], obs)), _array(value)
+                        held = held.reshape(*held.shape, *[1] * (value.ndim - held.ndim))
+                        value = np.where(held > 0, value, leaf.sample())
                 inside = not self._is_finite(method, name, value) or _is_inside(leaf, value)
             except (LookupError, TypeError, ValueError):
                 inside = False

@@ -95,6 +95,12 @@ class BoxActions(_ShapedActions):
         low, high = np.clip(-10, self.low, self.high), np.clip(10, self.low, self.high)
         return generator.uniform(low, high, (count, len(low)))
 
+    def share_at_bounds(self, actions: np.ndarray) -> float:
+        """Of a batch of flat actions' numbers, those within 1% of their range from an end of it."""
+        low, high = (np.clip(x, -NO_BOUND, NO_BOUND) for x in (self.low, self.high))
+        near = np.where(np.maximum(-low, high) < NO_BOUND, (high - low) / 100, 0)
+        return float(((actions <= low + near) | (actions >= high - near)).mean())
+
     def __str__(self) -> str:
         return f"Box{tuple(self.shape)} in [{min(self.low):g}, {max(self.high):g}]{self._scale()}"
 

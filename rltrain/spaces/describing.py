@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
+from rltrain.config.nesting import is_under
 from rltrain.errors import BadInput, Notify, suggest
 from rltrain.spaces.actions import DiscreteActions
 from rltrain.spaces.observations import Described, Observations, Part, sets_in
@@ -51,7 +52,7 @@ def with_choice(observations: Observations, actions: object, name: str | None) -
     named = [
         (items, own)
         for items, own in sets
-        if any(_is_under(k, name) and not (x.items and x.items.nodes) for k, x in own.items())
+        if any(is_under(k, name) and not (x.items and x.items.nodes) for k, x in own.items())
         or name == items.name
     ]
     if len(named) != 1:
@@ -142,7 +143,8 @@ def _with_padded_sets(parts: dict[str, Part], sets: Mapping[str, str]) -> dict[s
                 f"env.sets should map a padded part to its mask, which has one entry for each "
                 f"row, but {mask} is {parts[mask]}."
             )
-        flags = {"kind": "binary", "dtype": "uint8", "choices": [], "start": [], "items": items}
+        # Floats, since a cast to bytes would turn 0.9 into padding and -1 into an item.
+        flags = {"kind": "binary", "dtype": "float32", "choices": [], "start": [], "items": items}
         marked[mask] = parts[mask].model_copy(update=flags)
         for key in keys:
             part = parts[key]
@@ -178,12 +180,8 @@ def _key(path: Path) -> str:
     return ".".join(map(str, path))
 
 
-def _is_under(key: str, name: str) -> bool:
-    return f"{key}.".startswith(f"{name}.")
-
-
 def _keys_under(name: str, parts: Mapping[str, Part], setting: str) -> list[str]:
-    if not (keys := [key for key in parts if _is_under(key, name)]):
+    if not (keys := [key for key in parts if is_under(key, name)]):
         raise BadInput(f"{setting}: the observation has no {name}. {suggest(name, parts)}")
     return keys
 

@@ -187,10 +187,10 @@ class Observations(Options):
         """`arrays` with harmless values in the user's own padding, which may hold anything."""
         cleared = dict(arrays)
         for key, part in self.parts.items():
-            if part.items and not part.needs_padding and key in arrays:
+            if part.items and not part.needs_padding and key in arrays and key != part.items.mask:
                 held = as_array(arrays[part.items.mask]) > 0
                 held = held.reshape(*held.shape, *[1] * (len(part.frame_shape) - 1))
-                cleared[key] = np.where(held, as_array(arrays[key]), blank(part))
+                cleared[key] = np.where(held, as_array(arrays[key]), blank(part.frame()))
         return cleared
 
     def plus(self, parts: dict[str, Part]) -> "Observations":
@@ -234,11 +234,12 @@ def _told(items: ItemSet, parts: dict[str, Part]) -> str:
         own = (x for x in own if x.items and bool(x.items.nodes) == of_edges)
         return " and ".join(str(x.item().model_copy(update=_UNNAMED)) for x in own)
 
-    mask = parts[items.mask]
-    text = f"{items.name}: a set of up to {mask.frame_shape[0]} x {fields(False)}"
+    part = next(iter(parts.values()))
+    rows = parts.get(items.mask, part).frame_shape[0]
+    text = f"{items.name}: a set of {f'up to {rows} x ' * (rows > 1)}{fields(False)}"
     text += f" with edges of {fields(True) or 'no features'}" * (items.form == "graph")
-    text += f" in {mask.stack} frames" * bool(mask.stack)
-    return text + " (actions choose one)" * items.chosen + " (privileged)" * mask.privileged
+    text += f" in {part.stack} frames" * bool(part.stack)
+    return text + " (actions choose one)" * items.chosen + " (privileged)" * part.privileged
 
 
 def blank(part: Part, *rows: int) -> np.ndarray:

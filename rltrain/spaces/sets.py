@@ -18,7 +18,7 @@ NODES, EDGES, LINKS = range(3)  # the places in a `GraphInstance`
 
 
 class BadItems(BadInput):
-    """An observation has too many items, or its arrays disagree about them."""
+    """A set's arrays disagree about its items, or it has too many. No restart would mend that."""
 
 
 class ItemSet(Options):
@@ -39,7 +39,7 @@ class ItemSet(Options):
         if count > self.most:
             raise BadItems(
                 f"The observation {self.name!r} has {count:,} items, but env.max_items is "
-                f"{self.most:,}. Raise it."
+                f"{self.most:,}. Raise it; `rltrain resume` takes that key too."
             )
         if count > rows:
             raise BadItems(
@@ -50,13 +50,14 @@ class ItemSet(Options):
 
     def fill(self, padded: np.ndarray, value: Any, within: Path | None) -> None:
         """Write what lies `within` each item to the first rows. None gives the mask."""
-        if not (count := self.count_in(value, len(padded))):
-            return
+        count = self.count_in(value, len(padded))
         if within is None:
             padded[:count] = 1
             return
         is_tuple = self.form == "tuple"
         rows = np.asarray([_at(x, within) for x in value] if is_tuple else _at(value, within))
+        if not (count or rows.size):
+            return
         if rows.shape != (wanted := (count, *padded.shape[1:])):
             raise BadItems(
                 f"The observation {self.name!r} has {count:,} items, so its array should have "
@@ -73,8 +74,11 @@ class ItemSet(Options):
 
 
 def allowed_items(mask: Any) -> Any:
-    """The action mask for a set's mask, an array or a tensor. An empty set allows its first row."""
-    allowed = mask > 0
+    """The action masks for a batch of a set's masks, as an array or a tensor.
+
+    Of a stack, the newest frame counts. An empty set allows its first row.
+    """
+    allowed = (mask[:, -1] if mask.ndim > 2 else mask) > 0
     allowed[..., 0] |= ~allowed.any(-1)
     return allowed
 

@@ -20,9 +20,11 @@ from rltrain.errors import EnvFailure, Notify
 from rltrain.runtime import ranks
 from rltrain.runtime.seeds import Seeds
 from rltrain.runtime.stopping import Stopped
-from rltrain.spaces.observations import Observations, all_finite
+from rltrain.spaces.actions import BoxActions
+from rltrain.spaces.observations import Observations, all_finite, as_array
 
 Scores = dict[str, Any]  # the fields of `rltrain eval --json`
+_BOUNDS_EVERY = 10  # steps between two looks at the actions
 _RATES = ("success", "win", "draw", "loss")  # an episode has 0 or 1 in these
 
 
@@ -75,6 +77,12 @@ class Evaluator:
         self._prepare = prepare or envs.core.rewind  # called before each evaluation
         # Hears at each step how many episodes have finished, and how many are wanted.
         self.on_progress: Callable[[int, int], None] = lambda finished, wanted: None
+        self._at_bounds: list[float] = []  # of some steps of the latest evaluation
+
+    @property
+    def share_at_bounds(self) -> float:
+        """Of the latest evaluation's actions, if those are continuous."""
+        return float(np.mean(self._at_bounds or [0.0]))
 
     def evaluate(
         self, count: int, *, final: bool, stop: Callable[[], object] = lambda: None
@@ -102,6 +110,7 @@ class Evaluator:
         count = math.ceil(count / tasks) * tasks
         starts = evaluation_starts(self._seeds, math.ceil(count / width) * width, final)
         self._prepare()
+        self._at_bounds.clear()
         self._acting.join(self._deterministic)
         episodes: list[Episode] = []
 
@@ -145,6 +154,8 @@ class Evaluator:
         for step in itertools.count(1):
             at_each_step(len(ended))
             actions = self._acting.play(obs, playing, generator, self._deterministic)
+            if step % _BOUNDS_EVERY == 1 and isinstance(box := self._envs.actions, BoxActions):
+                self._at_bounds.append(box.share_at_bounds(as_array(actions)[playing]))
             result = self._envs.step(actions, only=playing)
             obs = result.obs
             _check_finite(result, floats, self._envs.observations)

@@ -17,7 +17,8 @@ from rltrain.training.config import Config, find_algorithm, read_config
 from rltrain.training.runner import Request
 
 _ACTOR_KEYS = {
-    *("hidden", "activation", "encoder", "cnn_features"),
+    *("hidden", "activation", "encoder", "cnn_features", "cnn_layers"),
+    *("item_features", "item_layers"),
     *("memory", "memory_size", "memory_layers", "memory_projection"),
     *("start_flag", "previous_action", "previous_reward"),
 }
@@ -129,8 +130,9 @@ def inherited(config: Config, chosen: UserOverrides) -> dict[str, Any]:
 
 
 def _env_keys(stored: Mapping[str, Any], config: Config, chosen: UserOverrides) -> dict[str, Any]:
-    """Those that change what the policy sees or does, although the spaces stay the same."""
-    keys = ["action_scale", *(["frame_padding"] if config.run.env.frame_stack else [])]
+    """Those that change what the policy sees or does, although the env's spaces stay the same."""
+    keys = ["action_scale", "action_of", "sets", "max_items"]
+    keys += ["frame_padding"] if config.run.env.frame_stack else []
     env = {key: stored[key] for key in keys if key in stored and not chosen.holds("env", key)}
     if (skip := stored.get("kwargs", {}).get("sb3_frame_skip")) and names_atari(config.run.env.id):
         env["kwargs"] = {"sb3_frame_skip": skip} | config.run.env.kwargs

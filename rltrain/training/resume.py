@@ -36,6 +36,11 @@ def changes_between(before: Config, after: Config) -> Changes:
                 f"{key} cannot change in a run that has started; it was {was}. "
                 "Keep it as it was, or start a new run in another dir."
             )
+    if "env.max_items" in changes and after.run.network.encoder == "mlp":
+        raise BadInput(
+            "network=mlp has weights for each row of a set, so env.max_items cannot change. "
+            "Start a new run in another dir."
+        )
     # Once no argument names it as a secret, nothing would hide it.
     left = hidden(after.stored(), known=secrets_of(before.stored()))
     for key in differences(left, hidden(after.stored())):

@@ -24,12 +24,14 @@ from rltrain.runs.trackers.tracking import Tracking
 from rltrain.runtime import ranks
 from rltrain.runtime.hangs import EnvHangs
 from rltrain.runtime.stopping import Stop, StopRequests
+from rltrain.spaces.sets import BadItems
 from rltrain.system.console import quoted
 from rltrain.system.failures import scrubbed
 from rltrain.training import resume
 from rltrain.training.build import Built, build
 from rltrain.training.compiling import compile_run
 from rltrain.training.config import Config
+from rltrain.training.diagnosis import Ending, diagnose
 from rltrain.training.evaluator import is_deterministic
 from rltrain.training.sizes import check_envs
 from rltrain.training.trainer import Trainer
@@ -128,9 +130,19 @@ def train(request: Request) -> Run:
         title = run.label or f"{config.algo.name} on {run.env.name()}"
         try:
             folder.write(lambda: draw_curve(folder.path, title))
+            folder.write(lambda: _say_any_diagnosis(trainer, config, terminal))
         except BadInput as error:
             terminal.notify(f"curve.png is not drawn: {error}")
         return Run(folder.shown, ranks.from_leader(folder.read_info), stops.poll())
+
+
+def _say_any_diagnosis(trainer: Trainer, config: Config, terminal: Terminal) -> None:
+    final, best = trainer.policies.final_at(trainer.step), trainer.policies.best
+    if final and best and (evaluator := trainer.evaluations.evaluator):
+        is_game = trainer.algorithm.model.architecture.agents is not None
+        ending = Ending(final, best, evaluator.share_at_bounds, is_game)
+        if line := diagnose(trainer.folder.path, config, ending):
+            terminal.say(f"Diagnosis: {line}", "yellow")
 
 
 def _changes(request: Request) -> Changes:
@@ -294,14 +306,16 @@ def _outlasting_the_envs(
     try:
         with stops.hangs.timing(config.run.env.timeout):
             return trainer.run(stops)
-    except (EnvFailure, EnvHangs) as error:
+    except (EnvFailure, BadItems, EnvHangs) as error:
         if ranks.count() > 1:  # the others wait in the round, and saving takes all of them
             raise
         if trainer.step > trainer.checkpoints.newest_step:
             trainer.save()
-        if isinstance(error, EnvFailure):
+        if not isinstance(error, EnvHangs):
             saved = f"The run is saved at step {trainer.step:,}. " if trainer.step else ""
-            advice = _advice_on_restarts(config, trainer.restarts.count)
+            advice = _advice_on_restarts(config, trainer.restarts.count) * isinstance(
+                error, EnvFailure
+            )
             error.args = (f"{error} {saved}{advice}".rstrip(),)
             raise
         terminal.notify(

@@ -20,6 +20,7 @@ class Left:
 
     def __call__(self, rollout):
         self.rounds += 1
+        torch.ones((), requires_grad=True).square().backward()  # as one that learns would
         return self.sign * (1000.0 * (rollout.sample == 0) + self.rounds)
 
     def state_dict(self):
@@ -31,6 +32,10 @@ class Left:
 class Forgetful:
     def __call__(self, rollout):
         return rollout.reward
+
+class Endless(Left):
+    def __call__(self, rollout):
+        return rollout.reward / 0
 
 class Flat(Left):
     def __call__(self, rollout):
@@ -62,12 +67,19 @@ def test_the_bonus_is_the_quadratic_form_of_each_episodes_features(build):
 @pytest.mark.parametrize(
     "words",
     [
-        ["algo.rollout_steps=128", "algo.batch_size=64", "algo.lr=3e-3", "steps=10000"],
-        ["algo=dqn", "algo.n_step=3", "algo.lr=3e-3", "algo.target_every=50", "steps=6000"],
+        [
+            *("env.kwargs.length=30", "env.kwargs.limit=45", "algo.entropy_weight=0.01"),
+            *("algo.rollout_steps=128", "algo.batch_size=64", "steps=16000"),
+        ],
+        [
+            *("algo=dqn", "algo.n_step=3", "algo.gamma=0.9", "algo.target_every=50"),
+            *("algo.batch_size=32", "steps=8000"),
+        ],
     ],
     ids=["ppo", "dqn"],
 )
 def test_it_finds_a_reward_that_chance_does_not(cli, words):
+    words = *words, "algo.lr=3e-3"
     cli(*small(*CORRIDOR, *words), "algo.curiosity=true", "dir=curious")
     cli(*small(*CORRIDOR, *words), "dir=control")
     assert info("curious")["final_evaluation"]["return_mean"] == 1
@@ -92,7 +104,7 @@ def test_a_users_bonus_steers_the_policy(cli, algo, sign, length):
 @pytest.mark.parametrize("algo", ["ppo", "sac"])
 @pytest.mark.parametrize("is_own", [False, True])
 def test_a_resume_is_exact(cli, algo, is_own):
-    bonus = [own("Left"), "algo.curiosity.weight=1"] if is_own else ["algo.curiosity=0.5"]
+    bonus = [own("Left"), "algo.curiosity.weight=1"] if is_own else ["algo.curiosity.weight=0.5"]
     words = small(f"algo={algo}", "env=CartPole-v1", *bonus, "algo.lr=1e-3", "eval.episodes=0")
     cli(*words, "steps=96", "dir=whole")
     cli(*words, "steps=32", "dir=parts")
@@ -121,3 +133,6 @@ def test_a_bonus_that_cannot_work_is_refused(build, cli):
     with pytest.raises(BadInput, match=r"algo\.curiosity\.weight"):
         build("env=CartPole-v1", own("Left"), "algo.curiosity.weight=-1")
     assert "(16, 2), not (32,)" in cli(*small("env=CartPole-v1", own("Flat")), *BRIEF, expect=1).err
+    assert (
+        "Endless gave NaN" in cli(*small("env=CartPole-v1", own("Endless")), *BRIEF, expect=1).err
+    )

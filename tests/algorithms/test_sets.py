@@ -43,6 +43,9 @@ def test_it_learns_to_choose_and_then_chooses_among_more(cli, words):
     policy = rltrain.load("run")
     assert policy.act([[5, 7]] * 5 + [[8.5, 7]]) == 5  # it was trained with four actions
     assert np.isfinite(policy.value([[5, 7]] * 5 + [[8.5, 7]]))
+    assert policy.act([[8.5, 7], [7, 7], [5, 7]], action_mask=[0, 1, 1, 1]) == 1
+    with pytest.raises(BadInput, match="allows none of the items"):
+        policy.act([[5, 7]], action_mask=[0, 1, 1, 1])
     with pytest.raises(BadInput, match=r"has 7 items, but env\.max_items is 6"):
         policy.act([[5, 7]] * 7)
 
@@ -97,9 +100,10 @@ def test_a_controller_gets_the_items_without_padding_and_can_teach(cli):
 def test_too_many_items_stop_the_run_which_goes_on_with_more_room(cli, algo):
     words = small(f"algo={algo}", *items(chosen=False), "env.kwargs.most=5", "env.frame_stack=2")
     words += "env.kwargs.grows_at=9", "algo.rollout_steps=4", "eval.episodes=0", "steps=96"
-    failure = cli(*words, "dir=run", expect=1).err
+    failure = cli(*words, "dir=run", expect=2).err
     assert "'things' has 7 items, but env.max_items is 6" in failure
     assert "saved at step 16" in failure
+    assert "env.restarts" not in failure
     assert "cannot change" in cli("resume", "run", "env.max_items=5", expect=2).err
     assert "Resuming at step 16" in cli("resume", "run", "env.max_items=7").err
     assert info("run")["step"] == 96
@@ -137,6 +141,7 @@ def test_a_flat_network_is_tied_to_its_number_of_rows(cli):
         ([*items(chosen=False), "algo.symmetry=tests.helpers.small"], "a Sequence or a Graph"),
         ([*items("padded"), "network.encoders.things=torch.nn.Flatten"], "which rows"),
         (["env=CartPole-v1", "network=attention"], "needs a Sequence, env.sets or env.frame_stack"),
+        (["algo=drq", set_env("Dot"), "network=attention"], "add network.shared=false"),
         (["env=CartPole-v1", "env.sets={a:b}"], "has no a"),
     ],
 )
@@ -147,3 +152,23 @@ def test_what_cannot_work_is_refused(build, words, cause):
 
 def test_a_sequence_is_not_recorded(cli):
     assert "Pad it" in cli("record", "random", *items(), "out=data.npz", expect=2).err
+
+
+def test_no_restart_hides_too_many_items(cli):
+    words = *items(chosen=False), "env.kwargs.most=5", "env.kwargs.grows_at=3", "env.restarts=5"
+    assert "has 7 items" in cli(*small(*words), *BRIEF, expect=2).err
+
+
+def test_a_teacher_and_a_first_policy_may_have_other_rows(cli):
+    cli(*small(*items()), *BRIEF, "dir=first")
+    more = set_env("Items"), "env.kwargs.most=9", *BRIEF
+    cli(*small("algo=distill", "teacher=first", *more, "env.action_of=things"))
+    cli(*small("init_from=first", *more, "env.max_items=9"))  # it inherits env.action_of
+
+
+def test_any_positive_number_marks_an_item_and_padding_passes_every_check(cli):
+    cli("check", *items("padded"))
+    cli("record", "random", *items("padded"), "episodes=3", "out=data.npz")
+    cli(*small("algo=bc", *items("padded"), "data=data.npz"), *BRIEF, "dir=run")
+    obs = {"own": [0.5], "things": np.full((4, 2), 7.0), "held": [-1, 0, 0.9, -1]}
+    assert {rltrain.load("run").act(obs, deterministic=False) for _ in range(20)} == {2}

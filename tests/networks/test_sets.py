@@ -166,6 +166,7 @@ def test_gymnasiums_samples_come_back_from_their_padding(space):
         ),
         (SEQUENCE, {"at": np.zeros((2, 2)), "kind": [1]}, r"shape \(2,\), not \(1,\)"),
         (SEQUENCE, {"at": np.zeros((2, 1)), "kind": [1, 1]}, r"shape \(2, 2\), not \(2, 1\)"),
+        (GRAPH, (np.zeros((2, 2)), [1], None), r"shape \(0,\), not \(1,\)"),
         (GRAPH, (np.zeros((2, 2)), [1], [[0, 2]]), "links a node outside 0 to 1"),
         (GRAPH, (np.zeros((2, 2)), [1] * 4, [[0, 1]] * 4), "'things.edges' has 4 items"),
     ],

@@ -5,14 +5,14 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from rltrain.algorithms.interface import Setup
+from rltrain.algorithms.interface import CuriositySetting, CuriosityWeight, Setup
 from rltrain.algorithms.parts.elliptical import EllipticalBonus
-from rltrain.config.options import Options, parse
+from rltrain.config.options import parse
 from rltrain.data.rollout import Rollout
 from rltrain.envs.spec import Call
 from rltrain.envs.user_code import invoke
 from rltrain.errors import BadInput, RunFailure
-from rltrain.maths.schedules import Schedule, Scheduled
+from rltrain.maths.schedules import Schedule
 from rltrain.networks.normalizers import RunningMoments
 from rltrain.runtime.state import Stateful, from_plain, to_plain
 from rltrain.runtime.tensor_groups import Hyperparameters
@@ -29,27 +29,23 @@ class Bonus(Stateful, Protocol):
         """How new each step of the round is, `[T, N]`, in any unit. It sees each round once."""
 
 
-class _Weight(Options):
-    weight: Scheduled = _USUAL_WEIGHT
-
-
 class Curiosity:
     """Standardises a `Bonus`, and knows its weight.
 
     With a mean of 0 it pays nothing for staying alive, which would keep a policy from its goal.
     """
 
-    def __init__(self, setting: bool | Scheduled | Call, setup: Setup, rollout_steps: int) -> None:
-        weight = _USUAL_WEIGHT if setting is True else setting
-        if isinstance(weight, dict):
-            call = dict(weight)
-            own = {"weight": call.pop("weight")} if "weight" in call else {}
-            self.bonus, weight = (
-                _users_bonus(call, setup),
-                parse(_Weight, own, "algo.curiosity").weight,
-            )
-        else:
-            self.bonus = EllipticalBonus(setup, rollout_steps)
+    def __init__(self, setting: CuriositySetting, setup: Setup, rollout_steps: int) -> None:
+        call = None
+        if isinstance(setting, dict):
+            call = dict(setting)
+            weighing = {"weight": call.pop("weight", _USUAL_WEIGHT)}
+            setting = parse(CuriosityWeight, weighing, "algo.curiosity")
+        weight = setting.weight if isinstance(setting, CuriosityWeight) else setting
+        weight = _USUAL_WEIGHT if weight is True else weight
+        self.bonus: Bonus = (
+            _UsersBonus(call, setup) if call else EllipticalBonus(setup, rollout_steps)
+        )
         self._round_steps = setup.steps_in(rollout_steps * setup.num_envs)
         self._steps, self._total_steps = 0, setup.steps
         self._weight = Hyperparameters(setup.device, weight=weight)
@@ -61,12 +57,8 @@ class Curiosity:
         self._weight.advance(self._steps / self._total_steps)
         self._steps += self._round_steps
         moments, present = self._moments, rollout.present
-        raw = torch.as_tensor(self.bonus(rollout.patched())).detach().to(rollout.reward)
-        if raw.shape != rollout.reward.shape:
-            raise RunFailure(
-                f"algo.curiosity should give a bonus for each step, of shape "
-                f"{tuple(rollout.reward.shape)}, not {tuple(raw.shape)}."
-            )
+        with torch.enable_grad():  # a bonus may learn
+            raw = self.bonus(rollout.patched())
         moments.update(raw, None, present)
         # A bonus that never varies leaves only rounding, which must not be scaled up.
         mean, variance = moments.mean.float(), moments.variance.float()
@@ -80,23 +72,41 @@ class Curiosity:
 
     def state_dict(self) -> dict[str, Any]:
         own = {"steps": self._steps, "moments": self._moments.state_dict()}
-        return own | {"bonus": to_plain(self.bonus.state_dict())}
+        return own | {"bonus": self.bonus.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._steps = state["steps"]
         self._moments.load_state_dict(state["moments"])
-        self.bonus.load_state_dict(from_plain(state["bonus"]))
+        self.bonus.load_state_dict(state["bonus"])
 
 
-def _users_bonus(call: Call, setup: Setup) -> Bonus:
-    bonus, name = invoke(call, setup=setup), f"algo.curiosity={call['_target_']}"
-    if not all(hasattr(bonus, x) for x in ("__call__", "state_dict", "load_state_dict")):
-        raise BadInput(
-            f"{name} should be a class with the methods __call__(rollout), state_dict() and "
-            "load_state_dict(state). If it keeps nothing between rounds, its state is {}."
-        )
-    try:
-        to_plain(bonus.state_dict())
-    except TypeError as error:
-        raise BadInput(f"In the state_dict() of {name}, {error}.") from None
-    return bonus
+class _UsersBonus:
+    """Checks what the user's class is, and what it gives."""
+
+    def __init__(self, call: Call, setup: Setup) -> None:
+        self._own, self._name = invoke(call, setup=setup), f"algo.curiosity={call['_target_']}"
+        if not all(hasattr(self._own, x) for x in ("__call__", "state_dict", "load_state_dict")):
+            raise BadInput(
+                f"{self._name} should be a class with the methods __call__(rollout), state_dict() "
+                "and load_state_dict(state). If it keeps nothing between rounds, its state is {}."
+            )
+        try:
+            self.state_dict()
+        except TypeError as error:
+            raise BadInput(f"In the state_dict() of {self._name}, {error}.") from None
+
+    def __call__(self, rollout: Rollout) -> Tensor:
+        given, shape = self._own(rollout), tuple(rollout.reward.shape)
+        found = tuple(given.shape) if hasattr(given, "shape") else type(given).__name__
+        if found != shape:
+            raise RunFailure(f"{self._name} should give an array of shape {shape}, not {found}.")
+        bonus = torch.as_tensor(given).detach().to(rollout.reward)
+        if not bonus.isfinite().all():
+            raise RunFailure(f"{self._name} gave NaN or infinity.")
+        return bonus
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"own": to_plain(self._own.state_dict())}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._own.load_state_dict(from_plain(state["own"]))

@@ -105,7 +105,6 @@ class EllipticalBonus(StateGroup):
             bonus[steps] = self._bonus
         return bonus
 
-    @torch.enable_grad()
     def take_in_span(self) -> None:
         """Runs compiled."""
         before, after = self.features({k: x.flatten(0, 2) for k, x in self._obs.items()}).chunk(2)

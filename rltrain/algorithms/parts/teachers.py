@@ -115,7 +115,9 @@ class PolicyTeacher:
     doubt: str | None = None
 
     def __init__(self, name: str, model: Model, setup: Setup, steps: int, head: Head) -> None:
-        theirs, envs = model.architecture, setup.num_envs
+        shown, envs = setup.observations, setup.num_envs
+        rows = {part.items.mask: part.frame_shape[0] for part in shown.parts.values() if part.items}
+        theirs = model.architecture.with_rows(rows)
         if (theirs.agents, _unscaled(theirs.actions)) != (setup.agents, _unscaled(setup.actions)):
             raise BadInput(
                 f"teacher={name} plays {theirs.agents or 'a single agent'} with {theirs.actions}, "
@@ -126,9 +128,8 @@ class PolicyTeacher:
         self._parts = {
             key: part
             for key, part in theirs.observations.for_actor().parts.items()
-            if key not in self._history
+            if key not in self._history and not part.implied
         }
-        shown = setup.observations
         self._sources = {key: _source(key, p, shown, name) for key, p in self._parts.items()}
         if MASK in shown.parts:  # even one that has known no mask has to keep to it
             self._parts[MASK], self._sources[MASK] = shown.parts[MASK], MASK
@@ -146,7 +147,7 @@ class PolicyTeacher:
             )
             self._memory = torch.zeros(envs, self._deployed.memory_size)
             self._last_reward = torch.zeros(envs)
-            self._no_noise = torch.zeros(envs, model.actor.head.size)
+            self._no_noise = torch.zeros(envs, model.actor.head_for(setup.actions).size)
         self._run = setup.compiler.add(self.label_round)
 
     def label(self, rollout: Rollout, taken: Tensor) -> Tensor:
@@ -216,6 +217,11 @@ def _source(key: str, part: Part, shown: Observations, name: str) -> str:
         raise BadInput(
             f"teacher={name} could read any of {', '.join(found)}. List only the one that it was "
             "trained on in env.privileged."
+        )
+    if part.items:
+        raise BadInput(
+            f"teacher={name} reads the set {part.items.name}, with {part}, but this env has "
+            f"{shown}. Give the run the teacher's env.sets, env.max_items and env.frame_stack."
         )
     raise BadInput(
         f"teacher={name} reads {Observations(parts={key: part})}, but this env has {shown}. Give "

@@ -121,6 +121,8 @@ class SerialEnvs:
                 self._keys[index] += NEXT_EPISODE
                 try:
                     self._reset(index, self.progress)
+                except BadItems:
+                    raise
                 except BadInput as error:  # it has worked before
                     message = str(error).removesuffix(OLD_API).strip()
                     raise EnvFailure(f"{self._name(index)} failed in reset(): {message}") from None
@@ -195,10 +197,8 @@ class SerialEnvs:
         try:
             self._store(index, *without_tensors(returned))
         except _MALFORMED as error:
-            if isinstance(error, OddMask):
+            if isinstance(error, OddMask | BadItems):
                 raise
-            if isinstance(error, BadItems):  # so that the run is saved
-                raise EnvFailure(f"{self._name(index)} failed in step(): {error}") from None
             cost = f" and any info[{self._cost_key!r}]" if self._context.needs_cost else ""
             raise EnvFailure(
                 f"{self._name(index)}'s step() should return (observation, reward, terminated, "

@@ -23,7 +23,7 @@ from rltrain.spaces.observations import (
     task_part,
     zeros,
 )
-from rltrain.spaces.sets import allowed_items
+from rltrain.spaces.sets import BadItems, allowed_items
 
 
 class _Adding:
@@ -98,6 +98,13 @@ class ItemMaskEnvs(_Adding):
 
     def _masked(self, obs: Arrays, own: Arrays) -> Arrays:
         own[MASK][:] = allowed_items(obs[self._items_mask]) & obs.get(MASK, True)
+        is_checked = MASK in obs and own is self._added and self.device is None
+        if is_checked and (obs[MASK].any(1) & ~own[MASK].any(1)).any():
+            raise BadItems(
+                "The env's action mask allows only actions beyond its items, and under "
+                "env.action_of each action is an item. For an action such as waiting, add an "
+                "item that stands for it."
+            )
         return obs | own
 
 
