@@ -17,8 +17,8 @@ ROUNDS = 5
 
 def measure(actors: int) -> tuple[float, float]:
     """The median seconds for collecting a round, and the largest peak of an actor's megabytes."""
-    words = f"env={WAITING}:Sleeper env.num_envs={actors} env.workers={actors} device=cpu {PLAIN}"
-    with built_from(config_of(words.split())) as built:
+    words = f"env={WAITING}:Sleeper env.num_envs={actors} env.workers={actors} device=cpu"
+    with built_from(config_of([*words.split(), PLAIN["ppo"], "eval.episodes=0"])) as built:
         built.compiler.compile()
         built.trainer.collector.collect()  # in which the actors load their code
         times = []

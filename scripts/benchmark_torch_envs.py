@@ -22,7 +22,7 @@ ENVS, ROLLOUT_STEPS, SEEDS = 256, 32, range(101, 106)
 def collected_in_a_second(env: str, compiled: bool = True) -> float:
     """Acting, stepping, storing and scoring, with a 64-64 policy that has not learned."""
     sizes = f"env.num_envs={ENVS}", f"algo.rollout_steps={ROLLOUT_STEPS}"
-    config = config_of([*ONE_CORE, f"env={env}", "preset=none", "eval.episodes=0", *sizes])
+    config = config_of([*ONE_CORE, f"env={env}", "preset=ppo/classic", "eval.episodes=0", *sizes])
     with built_from(config) as built:
         if compiled:
             built.compiler.compile()

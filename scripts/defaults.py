@@ -1,10 +1,10 @@
 """Scores the defaults on envs that others wrote, with no preset and no key but `steps`.
 
-    pip install ".[box2d,mujoco,bench]" minigrid popgym flappy-bird-gymnasium gymnasium-robotics \\
-        "shimmy[bsuite]"
+    pip install ".[box2d,mujoco]" stable-baselines3
+    pip install minigrid popgym flappy-bird-gymnasium gymnasium-robotics bsuite
     python scripts/defaults.py [--half first] [--algo ppo] [--seeds 1,2,3] ENTRANT...
 
-An ENTRANT is `today`, `release` (the defaults of rltrain 0.2.0), `sb3` (Stable-Baselines3's), or
+An ENTRANT is `today`, `release` (the defaults of rltrain 0.1.0), `sb3` (Stable-Baselines3's), or
 keys to try, as in "algo.lr=1e-3 algo.epochs=4". Tune on the first half only. The second is there
 to judge the result. Stop it at any time: the same command goes on where it was.
 """
@@ -13,25 +13,28 @@ import argparse
 import contextlib
 import io
 import json
-import multiprocessing
-import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
-from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 import gymnasium as gym
 import numpy as np
+from scipy.stats import trim_mean
+
+import rltrain
 
 RANDOM, SB3 = "random", "sb3"
 KEYS = {  # by entrant and algorithm
     "today": {"ppo": "", "sac": ""},
-    "release": {"ppo": "", "sac": ""},
+    "release": {"ppo": "preset=ppo/classic", "sac": "preset=sac/classic"},
 }
 EVALUATIONS = 5  # in each run
+KEPT = 0.95  # of the best evaluation's score
+NAMES = {"today": "rltrain", "release": "rltrain 0.1.0", SB3: "Stable-Baselines3"}
+COLOURS = "#0072B2", "#56B4E9", "#E69F00", "#009E73"
 
 
 @dataclass(frozen=True)
@@ -50,8 +53,8 @@ class Task:
         return self.id.rpartition(":")[2]
 
     def make(self) -> gym.Env:
-        if self.name == "catch":
-            return catch()
+        if self.name == "Catch":
+            return Catch()
         return gym.make(self.id, max_episode_steps=self.limit, **self.kwargs)
 
 
@@ -64,7 +67,7 @@ HALVES = {
         Task("LunarLander-v3", 268.0, SCORES, 300_000, episodes=40),
         Task("HalfCheetah-v5", 9535, ZOO, 300_000, 30_000, episodes=10),
         Task("minigrid:MiniGrid-DoorKey-5x5-v0", 0.965, OPTIMAL, 80_000, episodes=40),
-        Task(f"{__file__}:catch", 1.0, OPTIMAL, 50_000),
+        Task(f"{__file__}:Catch", 1.0, OPTIMAL, 50_000),
         Task(
             "gymnasium_robotics:PointMaze_UMaze-v3",
             *(1.0, OPTIMAL, 150_000, 20_000, 50),
@@ -89,11 +92,21 @@ HALVES = {
 }
 
 
-def catch() -> gym.Env:
-    import bsuite
-    import shimmy.bsuite_compatibility
+class Catch(gym.Env):
+    """bsuite's catch, which has dm_env's interface."""
 
-    return shimmy.bsuite_compatibility.BSuiteCompatibilityV0(bsuite.load_from_id("catch/0"))
+    observation_space, action_space = gym.spaces.Box(0, 1, (10, 5)), gym.spaces.Discrete(3)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        from bsuite.environments import catch
+
+        super().reset(seed=seed)
+        self._game = catch.Catch(seed=int(self.np_random.integers(2**31)))
+        return self._game.reset().observation, {}
+
+    def step(self, action: Any) -> Any:
+        step = self._game.step(int(action))
+        return step.observation, step.reward, step.last(), False, {}
 
 
 def play(task: Task, act: Any) -> float:
@@ -137,10 +150,9 @@ def run_sb3(task: Task, algo: str, seed: int) -> dict[str, float]:
 
 
 def run_rltrain(task: Task, algo: str, seed: int, keys: str, folder: Path) -> dict[str, float]:
-    import rltrain
-
     steps = getattr(task, algo)
-    words = [f"algo={algo}", f"env={task.id}", "preset=none", f"steps={steps}", f"seed={seed}"]
+    words = [f"algo={algo}", f"env={task.id}", f"steps={steps}", f"seed={seed}"]
+    words += [] if "preset=" in keys else ["preset=none"]
     words += [f"env.kwargs.{key}={value}" for key, value in task.kwargs.items()]
     words += [f"env.max_episode_steps={task.limit or 'null'}", f"dir={folder}", "resume=auto"]
     words += [f"eval.every={steps // EVALUATIONS}", f"eval.final_episodes={task.episodes}"]
@@ -170,3 +182,88 @@ def result(task: Task, entrant: str, algo: str, seed: int, root: Path) -> dict[s
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(json.dumps(found), encoding="utf-8")
     return json.loads(file.read_text(encoding="utf-8"))
+
+
+def interquartile_mean(scores: np.ndarray) -> tuple[float, float, float]:
+    """Of `[tasks, seeds]`, with its 95% interval by a bootstrap of the seeds within each task."""
+    picks = np.random.default_rng(0).integers(scores.shape[1], size=(10_000, *scores.shape))
+    resampled = np.take_along_axis(scores[None], picks, 2).reshape(len(picks), -1)
+    low, high = np.percentile(trim_mean(resampled, 0.25, axis=1), [2.5, 97.5])
+    return trim_mean(scores, 0.25, axis=None), low, high
+
+
+def draw(path: Path, tasks: list[Task], scores: dict[str, np.ndarray]) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(9.6, 3.6), dpi=160, layout="constrained")
+    each, whole = figure.subplots(1, 2, sharey=True, width_ratios=[len(tasks), 1.5])
+    for place, (entrant, own) in enumerate(scores.items()):
+        colour, shift = COLOURS[place % len(COLOURS)], 0.24 * (place - (len(scores) - 1) / 2)
+        places = np.arange(len(tasks)) + shift
+        each.bar(places, own.mean(1), 0.22, color=colour, label=NAMES.get(entrant, entrant))
+        each.plot(places, own, "k.", ms=3)
+        middle, low, high = interquartile_mean(own)
+        whole.bar(shift, middle, 0.22, color=colour)
+        whole.vlines(shift, low, high, "k", lw=1)
+    names = [
+        task.name.rpartition("-v")[0].split("-", task.name.count("-") > 1)[-1] for task in tasks
+    ]
+    each.set_xticks(
+        range(len(tasks)), [x or task.name for x, task in zip(names, tasks, strict=True)], size=7
+    )
+    whole.set_xticks([0], ["interquartile mean,\nwith its 95% interval"], size=7)
+    each.set_ylabel("score: 0 is random play, 1 the best known", size=9)
+    for axes in (each, whole):
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside upper center", ncols=3, frameon=False, fontsize=9)
+    figure.savefig(path)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("entrants", nargs="*", default=["today", "release"], metavar="ENTRANT")
+    parser.add_argument("--half", choices=HALVES, default="first")
+    parser.add_argument("--algo", choices=["ppo", "sac"], default="ppo")
+    parser.add_argument("--seeds", default="1,2,3", help="sb3 gets only the first")
+    parser.add_argument("--dir", type=Path, default=Path("runs/defaults"))
+    parser.add_argument("--jobs", type=int, default=2)
+    flags = parser.parse_args()
+    tasks = [task for task in HALVES[flags.half] if getattr(task, flags.algo)]
+    seeds = [int(seed) for seed in flags.seeds.split(",")]
+    with ProcessPoolExecutor(flags.jobs, max_tasks_per_child=1) as pool:
+        runs = {
+            entrant: [
+                [
+                    pool.submit(result, task, entrant, flags.algo, seed, flags.dir.absolute())
+                    for seed in (seeds[:1] if entrant in (RANDOM, SB3) else seeds)
+                ]
+                for task in tasks
+            ]
+            for entrant in (RANDOM, *flags.entrants)
+        }
+
+    def field_of(entrant: str, name: str) -> np.ndarray:
+        return np.array([[run.result().get(name, np.nan) for run in own] for own in runs[entrant]])
+
+    floor, scores = field_of(RANDOM, "final"), {}
+    span = np.array([[task.best] for task in tasks]) - floor
+    for entrant in flags.entrants:
+        scores[entrant] = own = (field_of(entrant, "final") - floor) / span
+        best, seconds = (field_of(entrant, "best") - floor) / span, field_of(entrant, "seconds")
+        print(
+            "{}: interquartile mean {:.3f} ({:.3f} to {:.3f})".format(
+                entrant, *interquartile_mean(own)
+            )
+        )
+        if entrant != SB3:
+            kept = (own >= KEPT * best).sum()
+            print(f"  {kept} of {own.size} runs end with {KEPT:.0%} of their best evaluation")
+        for task, row, spent in zip(tasks, own, seconds, strict=True):
+            print(f"  {task.name:<28} {' '.join(f'{x:5.2f}' for x in row)} {spent.mean():5.0f} s")
+    draw(flags.dir / f"{flags.algo}-{flags.half}.png", tasks, scores)
+
+
+if __name__ == "__main__":
+    main()

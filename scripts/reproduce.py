@@ -1,14 +1,16 @@
 """Trains the shipped presets on seeds that no tuning has used, and writes the table of scores.
 
-    pip install ".[box2d,mujoco,playground,gymnax]" panda-gym gymnasium-robotics
+    pip install ".[box2d,mujoco,playground,gymnax]" panda-gym gymnasium-robotics minigrid
     python scripts/reproduce.py [--jobs 2] [--dir runs/scores] [--keys "KEY=VALUE..."] [ROW...]
 
 A ROW is a name such as ppo-Hopper-v5, or a pattern such as 'sac-*'. Stop it at any time: the same
-command goes on where it was. It exits 1 if a row misses its goal or is not finished.
+command goes on where it was. It exits 1 if a row misses its goal or is not finished, or if a run
+that meets its goal ends with a diagnosis.
 """
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -20,6 +22,11 @@ RLTRAIN = (sys.executable, "-m", "rltrain")
 CONTROL = "control"
 NO_HINDSIGHT = "algo.hindsight=false"
 NO_MARGIN = "algo.cost_limit=25 algo.constraint.margin=0"
+TASKS = os.path.relpath(Path(__file__).with_name("tasks.py"))
+JOBS = "env.action_of=jobs steps=50_000"
+SIXTEEN_JOBS = f"{JOBS} eval.env.kwargs.fewest=16 eval.env.kwargs.most=16"
+ROUTES = "env.action_of=obs env.max_items=12 steps=50_000"
+CURIOUS = "algo.curiosity=true"
 
 
 @dataclass(frozen=True)
@@ -48,23 +55,24 @@ class Row:
             return True
         return score <= self.goal if self.variant == CONTROL else score >= self.goal
 
-    def with_control(self, keys: str, most: float) -> tuple["Row", "Row"]:
+    def with_control(self, keys: str, most: float, seed_count: int = 3) -> tuple["Row", "Row"]:
         """This row, and one with other `keys` that has to score at `most` that."""
-        return self, replace(self, keys=keys, goal=most, published="none", variant=CONTROL)
+        control = replace(self, keys=keys, goal=most, published="none", variant=CONTROL)
+        return self, replace(control, seed_count=seed_count)
 
 
 ROWS = [
     Row("ppo", "CartPole-v1", 500, "500 at 100k"),
     Row("ppo", "Acrobot-v1", -85, "-73.5 at 1M"),
     Row("ppo", "MountainCar-v0", -115, "-110 at 1M", first_seed=201),
-    Row("ppo", "Pendulum-v1", -175, "-172 at 100k"),
+    Row("ppo", "Pendulum-v1", -175, "-172 at 100k", "steps=300_000"),
     Row("ppo", "LunarLander-v3", 240, "242 at 1M"),
     Row("ppo", "LunarLanderContinuous-v3", 240, "271 at 1M"),
     Row("ppo", "Hopper-v5", 2400, "2,410 at 1M"),
     Row("ppo", "HalfCheetah-v5", 3000, "5,819 at 1M"),
     Row("ppo", "Walker2d-v5", 3000, "3,479 at 1M"),
     Row("ppo", "CartPoleNoVel-v1", 490, "500 at 100k", "network=lstm"),
-    Row("ppo", "PendulumNoVel-v1", -250, "-218 at 100k", "network=lstm"),
+    Row("ppo", "PendulumNoVel-v1", -250, "-218 at 100k", "network=lstm", first_seed=201),
     *(
         Row("ppo", f"{body}Velocity", goal, published, "algo.cost_limit=25", 25, first_seed)
         for body, goal, published, first_seed in [
@@ -123,6 +131,29 @@ ROWS = [
     Row("fast_td3", "mujoco_playground:CheetahRun", 500, "none", first_seed=201),
     Row("ppo", "gymnax:Breakout-MinAtar", 25, "none"),
     Row("ppo", "BreakoutNoFrameskip-v4", None, "398 at 10M", "steps=500_000", seed_count=1),
+    Row("ppo", f"{TASKS}:Jobs", 9.5, "none", JOBS),
+    Row("ppo", f"{TASKS}:Jobs", 9.5, "none", f"{JOBS} network=attention", variant="attention"),
+    *Row("ppo", f"{TASKS}:Jobs", 9, "none", SIXTEEN_JOBS, variant="sixteen").with_control(
+        f"{SIXTEEN_JOBS} network=mlp env.kwargs.actions=16", 6, 1
+    ),
+    *Row("ppo", f"{TASKS}:Routes", 9.5, "none", ROUTES).with_control(
+        f"{ROUTES} env.kwargs.edges=false", 3, 1
+    ),
+    *Row("drq", f"{TASKS}:PendulumPixels", -300, "none", "steps=5_000").with_control(
+        "steps=10_000 algo.augment=false", -300, 1
+    ),
+    *(
+        row
+        for name, goal, published in [
+            ("DoorKey-8x8", 0.8, "0.91 at 123k (DEIR)"),
+            ("KeyCorridorS3R2", 0.5, "none"),
+        ]
+        for row in Row(
+            "ppo", f"minigrid:MiniGrid-{name}-v0", goal, published, f"{CURIOUS} steps=200_000"
+        ).with_control("steps=200_000", 0.1, 1)
+    ),
+    Row("ppo", "CartPole-v1", 500, "none", CURIOUS, variant="curious"),
+    Row("ppo", "Hopper-v5", 2400, "none", CURIOUS, variant="curious"),
 ]
 HEADINGS = ("algorithm", "env", "steps", "score", "seeds", "goal", "published", "minutes a seed")
 
@@ -155,6 +186,10 @@ def result(row: Row, folder: Path) -> tuple[list[str], bool]:
     if row.most_cost:
         costs = [run["final_evaluation"]["cost_mean"] for run in runs]
         met, score = met and max(costs) <= row.most_cost, f"{score}, cost {group['cost']:.1f}"
+    logs = "".join(Path(run, "train.log").read_text(encoding="utf-8") for run in group["dirs"])
+    diagnoses = [line for line in logs.splitlines() if " Diagnosis: " in line]
+    print(*(f"{row.name}: {line}\n" for line in diagnoses), sep="", end="", file=sys.stderr)
+    is_healthy = row.goal is not None and row.variant != CONTROL
     return [
         label,
         row.env,
@@ -164,11 +199,11 @@ def result(row: Row, folder: Path) -> tuple[list[str], bool]:
         goal,
         row.published,
         f"{statistics.mean(run['seconds'] for run in runs) / 60:.1f}",
-    ], met
+    ], met and not (is_healthy and diagnoses)
 
 
 def _number(value: float) -> str:
-    return f"{value:,.{int(abs(value) < 1000)}f}"
+    return f"{value:,.{(abs(value) < 1000) + (abs(value) < 20)}f}"
 
 
 def _share(value: float) -> str:

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-PLAIN = "preset=none eval.episodes=0"
+# The peers' settings, which are not our defaults.
+PLAIN = {"ppo": "preset=ppo/classic", "sac": "preset=sac/classic", "td3": "preset=none"}
 WAITING = Path(__file__).resolve().with_name("waiting_envs.py")
 
 
@@ -31,7 +32,8 @@ class Workload:
 
 def _ppo(env: str, rollout: int, batch: int, epochs: int, hidden: list[int]) -> Workload:
     ours = (
-        f"{PLAIN} algo.rollout_steps={rollout} algo.batch_size={batch} algo.epochs={epochs} "
+        f"{PLAIN['ppo']} eval.episodes=0 "
+        f"algo.rollout_steps={rollout} algo.batch_size={batch} algo.epochs={epochs} "
         f"network.hidden={str(hidden).replace(' ', '')} log.every={8 * rollout}"
     )
     theirs = {"n_steps": rollout, "batch_size": batch, "n_epochs": epochs}
@@ -56,7 +58,8 @@ def _lstm(context: int, compiled_steps: int) -> Workload:
 
 def _off_policy(algo: str, batch: int, hidden: list[int], steps: int, compiled: int) -> Workload:
     ours = (
-        f"{PLAIN} algo.batch_size={batch} algo.warmup_steps=100 algo.updates_per_step=1 "
+        f"{PLAIN[algo]} eval.episodes=0 "
+        f"algo.batch_size={batch} algo.warmup_steps=100 algo.updates_per_step=1 "
         f"network.hidden={str(hidden).replace(' ', '')} log.every=200"
     )
     theirs = {"batch_size": batch, "learning_starts": 100, "policy_kwargs": {"net_arch": hidden}}
@@ -67,7 +70,8 @@ _PPO_PENDULUM = Workload(
     "ppo",
     "Pendulum-v1",
     4,
-    f"{PLAIN} algo.rollout_steps=1024 algo.batch_size=256 algo.epochs=2 network.hidden=[64,64] "
+    f"{PLAIN['ppo']} eval.episodes=0 "
+    "algo.rollout_steps=1024 algo.batch_size=256 algo.epochs=2 network.hidden=[64,64] "
     "network.activation=relu log.every=4096",
     {
         "n_steps": 1024,

@@ -26,9 +26,9 @@ HISTORY = [f"network.{key}=true" for key in ("start_flag", "previous_action", "p
 
 NO_TRIAL = "env.isolate=false"  # saves starting a process for each run of a toy env
 
-# Rounds of 32 steps.
+# Rounds of 32 steps. The classic rates do not fall, so a run can be compared with a longer one.
 SMALL = (
-    *("preset=none", "env.num_envs=2", "algo.rollout_steps=16", "algo.batch_size=16"),
+    *("preset=ppo/classic", "env.num_envs=2", "algo.rollout_steps=16", "algo.batch_size=16"),
     *("algo.epochs=2", "network.hidden=[16]", "device=cpu", NO_TRIAL),
 )
 # Rounds of 8 steps.
@@ -44,7 +44,7 @@ SMALL_OFFLINE = (
 )
 OFFLINE = {"algo=bc", "algo=iql", "algo=td3_bc"}
 ON_POLICY = "algo=ppo", "algo=calm"  # the second is the docs' variant
-SMALL_DISTILL = *(word for word in SMALL if "epochs" not in word), "algo.reuse=2"
+SMALL_DISTILL = "preset=none", *(word for word in SMALL[1:] if "epochs" not in word), "algo.reuse=2"
 BRIEF = ("steps=96", "eval.episodes=2", "eval.final_episodes=3", "log.every=32")
 QUICK = (*SMALL, *BRIEF)
 KILLED = "status 15" if sys.platform == "win32" else "SIGKILL"  # what psutil's kill looks like
@@ -67,6 +67,8 @@ def small(*words):
         return (*SMALL_DISTILL, *words)
     if OFFLINE & set(words):
         return (*SMALL_OFFLINE, *words)
+    if "algo=sac" in words:
+        return ("preset=sac/classic", *SMALL_OFF_POLICY[1:], *words)
     return (*(SMALL_OFF_POLICY if off_policy else SMALL), *words)
 
 

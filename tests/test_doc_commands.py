@@ -47,7 +47,9 @@ EXTRAS = {
 }
 SETTING_UP = "python3 -m venv .venv", ". .venv/bin/activate", "scripts/check"  # .ci/run runs these
 # These measure for up to hours, so they only start, and train nothing.
-MEASURING = dict.fromkeys(["benchmark.py", "benchmark_rsl_rl.py", "gpu_report.py"], "--help")
+MEASURING = dict.fromkeys(
+    ["benchmark.py", "benchmark_rsl_rl.py", "defaults.py", "gpu_report.py"], "--help"
+)
 MEASURING["reproduce.py"] = "--report"
 # What the pages take for granted. Any other run is one of the maze.
 ASSUMED_RUNS = {

@@ -62,6 +62,10 @@ def test_a_stored_self_play_run_goes_on_with_its_pool(cli):
     assert [int(file.stem) for file in sorted(Path("run/snapshots").iterdir())] == [0, 96]
 
 
+def test_a_stored_run_with_a_set_and_curiosity_goes_on(cli):
+    assert_acts_as_it_did_and_goes_on(cli, with_its_files("format-6/user-files/ppo-sets"))
+
+
 def test_a_stored_tracked_run_goes_on_in_the_same_tracker_run(cli):
     fixture = with_its_files("format-2/user-files/ppo-tracked")
     assert json.loads(cli("compare", "run", "curve=longer", "--json").out)[0]["scores"] == [13.5]

@@ -1,7 +1,7 @@
 # @package _global_
 # SAC with many envs, large batches, LayerNorm, and categorical critics without a minimum.
 defaults:
-  - sac
+  - common/soft
   - common/fast
   - _self_
 

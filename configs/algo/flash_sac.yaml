@@ -1,7 +1,7 @@
 # @package _global_
 # SAC on residual networks with batch normalisation, sized for a CPU. `paper` is sized for a GPU.
 defaults:
-  - sac
+  - common/soft
   - _self_
 
 algo:

@@ -1,16 +1,14 @@
 # @package _global_
 # Soft actor-critic: off-policy, with an entropy bonus.
 defaults:
-  - common/constrained_q
+  - common/soft
   - _self_
 
 algo:
   name: sac
-  _target_: rltrain.algorithms.sac.SAC
-  temperature: 1.0  # the weight of entropy; if it is learned, its first value
-  learn_temperature: true  # toward the target entropy
-  target_entropy: null  # in the policy's range [-1, 1]; null: minus the number of actions
-  entropy_share: 0.5  # the target for Discrete actions, as a share of a uniform choice's entropy
-  min_log_std: -5.0  # the least log-deviation of the policy's Gaussian
-  max_log_std: 2.0  # the largest
-  pink_noise: false  # explore with noise that is smooth in time
+  lr: 1e-3
+  batch_size: 128
+  actor_delay: 2
+  tau: 0.01
+  temperature: 0.2
+  normalize_obs: true

@@ -1,7 +1,7 @@
 # @package _global_
 # SAC whose critics learn quantiles, from a pooled target without its highest ones.
 defaults:
-  - sac
+  - common/soft
   - _self_
 
 algo:

@@ -16,7 +16,7 @@ _FEWEST_EPISODES, _FEWEST_STEPS = 25, 2_000
 _ERRORS = 3  # standard errors, so that a difference is not luck
 _ALIKE = 0.99  # of all episodes
 _COLLAPSE, _STILL_RISING = 0.3, 0.15  # of the whole gain. A straight line has 0.25 in each fifth
-_AT_BOUNDS, _EXPLAINED = 0.9, 0.05
+_AT_BOUNDS, _EXPLAINED = 0.9, 0.2
 
 
 @dataclass(frozen=True)
@@ -59,13 +59,11 @@ def diagnose(folder: Path, config: Config, ending: Ending) -> str | None:
     # A game's rewards may cancel out, and a policy that starts well need not improve.
     has_to_improve = not (ending.is_game or config.run.init_from)
 
-    is_usual = returns == final.value
-    if (
-        has_to_improve
-        and is_usual.mean() >= _ALIKE
-        and (is_usual.all() or final.value < returns.max())
-    ):
-        return _no_reward(config, is_usual, final)
+    usual = _Mean(float(np.median(returns)), 0.0)
+    is_usual = returns == usual.value
+    is_stuck = is_usual.all() or (is_usual.mean() >= _ALIKE and usual.value < returns.max())
+    if has_to_improve and is_stuck and not final.beats(usual):
+        return _no_reward(config, is_usual, usual.value)
     best = _Mean.of_scores(ending.best)
     if best.beats(start) and best.beats(final, _COLLAPSE * (best.value - start.value)):
         return (
@@ -95,13 +93,13 @@ def _return_shows_progress(config: Config) -> bool:
     return not (has_other_aim or has_other_env or is_cut or run.env.schedule or run.env.opponent)
 
 
-def _no_reward(config: Config, is_usual: np.ndarray, final: _Mean) -> str:
+def _no_reward(config: Config, is_usual: np.ndarray, usual: float) -> str:
     seen = "No reward was ever seen" if is_usual.all() else "A reward was hardly ever seen"
     is_off = getattr(config.algo, "curiosity", None) is False
     key = "algo.curiosity=true" if is_off else f"steps={4 * config.run.steps}"
     return (
         f"{seen}: {is_usual.sum():,} of {len(is_usual):,} episodes returned "
-        f"{format_score(final.value)}. Try {key}"
+        f"{format_score(usual)}. Try {key}"
     )
 
 
@@ -118,7 +116,7 @@ def _no_progress(folder: Path, config: Config, ending: Ending) -> str | None:
     if len(explained) and np.median(explained[len(explained) // 2 :]) < _EXPLAINED:
         key = "algo.gamma=0.9" if config.run.network.memory else "network=lstm"
         return (
-            "The return has not risen, and the critic explains none of it. The observation may "
+            "The return has not risen, and the critic explains almost none of it. The observation may "
             f"lack what the reward depends on. Try {key}"
         )
     return None

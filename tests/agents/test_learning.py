@@ -11,7 +11,7 @@ from tests.game_envs import Stakes
 from tests.helpers import NO_TRIAL, QUICK, column, game, info, rows
 
 SMALL = (
-    *("preset=none", "device=cpu", NO_TRIAL, "network.hidden=[32]", "env.num_envs=16"),
+    *("preset=ppo/classic", "device=cpu", NO_TRIAL, "network.hidden=[32]", "env.num_envs=16"),
     *("algo.batch_size=64", "eval.every=1e6", "eval.final_episodes=64", "dir=run"),
 )
 PPO = (*SMALL, "algo.rollout_steps=8", "algo.epochs=2", "algo.lr={start:1e-2,end:0}")

@@ -17,7 +17,7 @@ from tests.helpers import NO_TRIAL, QUICK, column, compose, feature, info, small
 DEFAULTS = compose("env=CartPole-v1").algo.constraint
 COSTS = st.lists(st.floats(0, 60), min_size=1, max_size=40)
 LEARNING = (
-    *("preset=none", "env.num_envs=16", "algo.rollout_steps=20", "algo.batch_size=160"),
+    *("preset=ppo/classic", "env.num_envs=16", "algo.rollout_steps=20", "algo.batch_size=160"),
     *("algo.epochs=3", "network.hidden=[8]", "algo.lr={start:0.005,end:0.001}", "eval.every=0"),
     *("eval.final_episodes=200", "log.every=1", "eval.deterministic=false", NO_TRIAL),
 )

@@ -8,7 +8,7 @@ import torch
 from torch.testing import assert_close
 
 from rltrain.errors import BadInput
-from tests.helpers import BRIEF, column, feature, game, info, small, weights
+from tests.helpers import BRIEF, column, feature, game, info, mixed, small, weights
 
 CORRIDOR = feature("Corridor"), "env.workers=0", "eval.every=0", "eval.final_episodes=5"
 OWN = """
@@ -48,20 +48,37 @@ def own(name):
     return f"algo.curiosity._target_=./bonus.py:{name}"
 
 
-def test_the_bonus_is_the_quadratic_form_of_each_episodes_features(build):
-    trainer = build("env=CartPole-v1", "env.max_episode_steps=11", "algo.curiosity=true").trainer
-    bonus, seen = trainer.algorithm._curious["curiosity"].bonus, [[], []]
+@pytest.mark.parametrize("words", [CORRIDOR, mixed("things", "discrete")], ids=["cells", "sets"])
+def test_the_bonus_is_the_gain_in_novelty_at_a_first_visit(build, words):
+    sizes = "algo.rollout_steps=256", "env.max_items=4"  # two spans
+    trainer = build(*words, *sizes, "algo.curiosity=true").trainer
+    bonus, seen, paid = trainer.algorithm._curious["curiosity"].bonus, [set(), set()], []
     bonus._rate.zero_()
     for _ in range(2):  # episodes go on from one round into the next
         rollout = trainer.collector.collect()
         found = bonus(rollout)
-        features = bonus.features({"obs": rollout.next_obs["obs"].flatten(0, 1)}).detach() / 8
-        for row, own in enumerate(features.double().numpy()):
-            t, env = divmod(row, 2)
-            seen[env] = [] if rollout.episode_start[t, env] else seen[env]
-            covariance = 0.1 * np.eye(64) + sum(np.outer(x, x) for x in seen[env])
-            assert found[t, env] == pytest.approx(own @ np.linalg.solve(covariance, own), rel=1e-3)
-            seen[env].append(own)
+        before, after = (
+            bonus.novelty({key: x.flatten(0, 1) for key, x in obs.items()}).detach().sqrt()
+            for obs in (rollout.obs, rollout.next_obs)
+        )
+        for row, (t, env) in enumerate(np.ndindex(256, 2)):
+            if rollout.episode_start[t, env]:
+                seen[env].clear()
+            key = repr([rollout.next_obs[key][t, env].tolist() for key in bonus._obs])
+            gain = 0 if key in seen[env] else max(float(after[row] - before[row] / 2), 0)
+            assert float(found[t, env]) == pytest.approx(gain, abs=1e-5)
+            seen[env].add(key)
+            paid.append(gain > 0)
+    assert 0.05 < np.mean(paid) < 1
+
+
+def test_what_has_been_seen_loses_its_novelty(build):
+    trainer = build(*CORRIDOR, "algo.rollout_steps=128", "algo.curiosity=true").trainer
+    bonus, rollout = trainer.algorithm._curious["curiosity"].bonus, trainer.collector.collect()
+    for _ in range(50):
+        bonus(rollout)
+    start, far_end = bonus.novelty({"obs": torch.tensor([0, 19])})
+    assert far_end > 10 * start
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from tests.feature_envs import Cue, Mixed
 from tests.helpers import HISTORY, NO_TRIAL, QUICK, SMALL, feature, info, mixed
 
 LEARNING = (
-    *("preset=none", "env.num_envs=16", "algo.rollout_steps=16", "algo.batch_size=128"),
+    *("preset=ppo/classic", "env.num_envs=16", "algo.rollout_steps=16", "algo.batch_size=128"),
     *("algo.epochs=4", "algo.lr=0.005", "network.hidden=[16]", "network.memory_size=16"),
     *("algo.context_length=8", "eval.every=0", "device.compile=false", NO_TRIAL),
 )

@@ -128,7 +128,7 @@ def test_images_count_in_no_kl(build, mirror):
 
 
 def test_symmetry_learns_more_than_a_control_with_half_as_many_steps_again(cli):
-    words = f"env={TOYS}:Doors", "preset=none", "algo.rollout_steps=8", "algo.epochs=4"
+    words = f"env={TOYS}:Doors", "preset=ppo/classic", "algo.rollout_steps=8", "algo.epochs=4"
     words += "eval.every=0", "eval.final_episodes=2000", "algo.lr=3e-3", "device.compile=false"
     cli(*words, f"algo.symmetry={TOYS}:other_side", "steps=256", "dir=mirrored")
     cli(*words, "steps=384", "dir=control")

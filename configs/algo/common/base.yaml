@@ -13,7 +13,7 @@ algo:
   normalize_obs: false  # by their running mean and deviation
   obs_normalizer:
     center: true  # subtract the mean
-    images: false  # normalise each pixel too, instead of only scaling images
+    images: false  # normalise each pixel, instead of only scaling it; auto: of a small grid of bytes
     clip: 10.0  # in deviations; null for none
     ema_rate: 0.0  # above 0, a moving average in which each round has this weight
     freeze_after: null  # steps after which the statistics stay as they are

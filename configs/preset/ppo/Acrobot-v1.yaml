@@ -1,5 +1,6 @@
 # @package _global_
 # From the RL Baselines3 Zoo's settings, with a falling learning rate and fewer steps.
+defaults: [/preset/ppo/classic, _self_]
 steps: 500_000
 env:
   num_envs: 16

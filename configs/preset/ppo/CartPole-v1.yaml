@@ -1,6 +1,7 @@
 # @package _global_
 # The RL Baselines3 Zoo's settings, except that advantages are not normalised. Once every episode is
 # perfect they are only noise, and scaling that up lets the cart drift off the track.
+defaults: [/preset/ppo/classic, _self_]
 steps: 100_000
 algo:
   rollout_steps: 32

@@ -1,6 +1,7 @@
 # @package _global_
 # For network=lstm or gru. From the RL Baselines3 Zoo's settings. With their short horizon and no
 # entropy bonus, some seeds let the cart drift off the track.
+defaults: [/preset/ppo/classic, _self_]
 steps: 200_000
 algo:
   rollout_steps: 32

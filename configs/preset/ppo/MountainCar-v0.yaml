@@ -1,6 +1,7 @@
 # @package _global_
 # From the RL Baselines3 Zoo's settings. Without an entropy bonus, the policy settles on the first
 # route that it finds, which from some starts has a swing too many.
+defaults: [/preset/ppo/classic, _self_]
 steps: 1_000_000
 env:
   num_envs: 16

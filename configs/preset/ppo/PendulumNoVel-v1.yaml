@@ -1,5 +1,6 @@
 # @package _global_
 # For network=lstm or gru.
+defaults: [/preset/ppo/classic, _self_]
 steps: 300_000
 algo:
   rollout_steps: 128

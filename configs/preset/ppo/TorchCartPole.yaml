@@ -1,5 +1,6 @@
 # @package _global_
 # Steps of this env cost next to nothing, so it takes many and learns from each only a few times.
+defaults: [/preset/ppo/classic, _self_]
 steps: 200_000
 env:
   num_envs: 128

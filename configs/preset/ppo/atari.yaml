@@ -1,6 +1,7 @@
 # @package _global_
 # For every Atari game: the RL Baselines3 Zoo's settings, with larger steps that never fall to
 # nothing. With theirs, a run of 500,000 steps stalls at its first local optimum.
+defaults: [/preset/ppo/classic, _self_]
 steps: 10_000_000
 algo:
   rollout_steps: 128

@@ -1,4 +1,5 @@
 # @package _global_
+defaults: [/preset/ppo/classic, _self_]
 steps: 600_000
 env:
   num_envs: 128

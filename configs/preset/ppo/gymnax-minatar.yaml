@@ -1,5 +1,6 @@
 # @package _global_
 # PureJaxRL's rounds and batches, with a rate that suits MinAtar.
+defaults: [/preset/ppo/classic, _self_]
 steps: 2_000_000
 env:
   num_envs: 64

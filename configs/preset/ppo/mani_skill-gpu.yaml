@@ -1,5 +1,6 @@
 # @package _global_
 # The rounds, batches and discount of ManiSkill's own PPO on PickCube.
+defaults: [/preset/ppo/classic, _self_]
 steps: 50_000_000
 env:
   num_envs: 4096

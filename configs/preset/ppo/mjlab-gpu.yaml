@@ -1,5 +1,6 @@
 # @package _global_
 # mjlab's settings for rsl_rl on its velocity tasks, which legged-robot users know from elsewhere too.
+defaults: [/preset/ppo/classic, _self_]
 steps: 983_040_000  # 10,000 rounds
 env:
   num_envs: 4096

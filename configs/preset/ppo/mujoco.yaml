@@ -1,6 +1,7 @@
 # @package _global_
 # From the PPO paper's settings, with a falling rate, less noise at the start, and a horizon long
 # enough that falling over never pays.
+defaults: [/preset/ppo/classic, _self_]
 steps: 1_000_000
 env:
   num_envs: 16

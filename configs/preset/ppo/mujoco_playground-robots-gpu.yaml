@@ -1,5 +1,6 @@
 # @package _global_
 # Playground's settings for Brax's PPO on the Go1 robot.
+defaults: [/preset/ppo/classic, _self_]
 steps: 200_000_000
 env:
   num_envs: 8192

@@ -1,5 +1,6 @@
 # @package _global_
 # Playground's settings for its dm_control tasks, with fewer envs and smaller batches for a CPU.
+defaults: [/preset/ppo/classic, _self_]
 steps: 1_500_000
 env:
   num_envs: 256

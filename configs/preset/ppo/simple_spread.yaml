@@ -1,5 +1,6 @@
 # @package _global_
 # Its reward is dense and its episodes last 25 steps, so a short horizon learns fastest.
+defaults: [/preset/ppo/classic, _self_]
 steps: 300_000
 env:
   num_envs: 32

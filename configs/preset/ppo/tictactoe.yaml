@@ -1,5 +1,6 @@
 # @package _global_
 # Entropy keeps self-play from settling on a few openings, which random play would leave.
+defaults: [/preset/ppo/classic, _self_]
 steps: 300_000
 env:
   num_envs: 64

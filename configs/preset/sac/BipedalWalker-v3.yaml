@@ -1,5 +1,6 @@
 # @package _global_
 # The RL Baselines3 Zoo's settings, without gSDE.
+defaults: [/preset/sac/classic, _self_]
 steps: 500_000
 algo:
   lr: 7.3e-4

@@ -1,4 +1,5 @@
 # @package _global_
+defaults: [/preset/sac/classic, _self_]
 steps: 50_000
 algo:
   lr: {start: 2e-3, end: 0.0}

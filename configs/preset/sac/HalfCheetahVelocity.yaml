@@ -1,5 +1,6 @@
 # @package _global_
 # Add algo.cost_limit=25.
+defaults: [/preset/sac/classic, _self_]
 steps: 200_000
 algo:
   lr: {start: 1e-3, end: 0.0}

@@ -1,5 +1,6 @@
 # @package _global_
 # With two scalar critics the lander settles for hovering. One categorical critic lands.
+defaults: [/preset/sac/classic, _self_]
 steps: 150_000
 algo:
   lr: {start: 1e-3, end: 0.0}

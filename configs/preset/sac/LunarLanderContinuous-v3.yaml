@@ -1,5 +1,6 @@
 # @package _global_
 # A long horizon and n-step returns keep the lander from settling for hovering.
+defaults: [/preset/sac/classic, _self_]
 steps: 150_000
 algo:
   lr: {start: 1e-3, end: 0.0}

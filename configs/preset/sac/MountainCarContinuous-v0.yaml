@@ -1,5 +1,6 @@
 # @package _global_
 # The RL Baselines3 Zoo's settings rely on gSDE. Here a long random warm-up finds the flag instead.
+defaults: [/preset/sac/classic, _self_]
 steps: 200_000
 algo:
   lr: 1e-3

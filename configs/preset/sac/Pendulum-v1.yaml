@@ -1,5 +1,6 @@
 # @package _global_
 # From the RL Baselines3 Zoo's settings, with a smaller network.
+defaults: [/preset/sac/classic, _self_]
 steps: 20_000
 algo:
   lr: 1e-3

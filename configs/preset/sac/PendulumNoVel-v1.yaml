@@ -1,5 +1,6 @@
 # @package _global_
 # For network=gru or network=lstm.
+defaults: [/preset/sac/classic, _self_]
 steps: 30_000
 algo:
   lr: {start: 3e-3, end: 0.0}

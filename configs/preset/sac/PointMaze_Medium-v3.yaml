@@ -1,4 +1,5 @@
 # @package _global_
+defaults: [/preset/sac/classic, _self_]
 steps: 200_000
 algo:
   hindsight: true

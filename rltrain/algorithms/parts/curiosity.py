@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from rltrain.algorithms.interface import CuriositySetting, CuriosityWeight, Setup
-from rltrain.algorithms.parts.elliptical import EllipticalBonus
+from rltrain.algorithms.parts.novelty import NovelD
 from rltrain.config.options import parse
 from rltrain.data.rollout import Rollout
 from rltrain.envs.spec import Call
@@ -43,9 +43,7 @@ class Curiosity:
             setting = parse(CuriosityWeight, weighing, "algo.curiosity")
         weight = setting.weight if isinstance(setting, CuriosityWeight) else setting
         weight = _USUAL_WEIGHT if weight is True else weight
-        self.bonus: Bonus = (
-            _UsersBonus(call, setup) if call else EllipticalBonus(setup, rollout_steps)
-        )
+        self.bonus: Bonus = _UsersBonus(call, setup) if call else NovelD(setup, rollout_steps)
         self._round_steps = setup.steps_in(rollout_steps * setup.num_envs)
         self._steps, self._total_steps = 0, setup.steps
         self._weight = Hyperparameters(setup.device, weight=weight)

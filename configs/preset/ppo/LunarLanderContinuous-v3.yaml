@@ -1,2 +1,0 @@
-# @package _global_
-defaults: [/preset/ppo/LunarLander-v3]

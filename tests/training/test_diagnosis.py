@@ -1,0 +1,48 @@
+"""Each diagnosis fires on a run that is broken in that way, and none on a healthy one."""
+
+import re
+
+import pytest
+
+from tests.helpers import feature, replay_env
+
+QUIET = "env.workers=0", "env.isolate=false", "eval.final_episodes=20", "device.threads=1"
+
+
+def diagnoses(cli, *words):
+    return re.findall(r"Diagnosis: (.*)", cli(*words, *QUIET).err)
+
+
+@pytest.mark.parametrize(
+    ("words", "line"),
+    [
+        ([feature("Corridor"), "steps=3000"], "No reward was ever seen.*algo.curiosity=true"),
+        (
+            [feature("Cue"), "env.kwargs.wait=1", "steps=8000"],
+            "the critic explains almost none of it.*network=lstm",
+        ),
+        (
+            ["algo=td3", "env=Pendulum-v1", "algo.lr=1", "steps=6000"],
+            "100% of the actions sit at their bounds.*algo.normalize_obs=true",
+        ),
+        (
+            ["env=CartPole-v1", "preset=none", "algo.lr=1e-4", "steps=10000"],
+            "still rising.*steps=20480",
+        ),
+    ],
+    ids=["no reward", "critic", "bounds", "rising"],
+)
+def test_a_broken_run_is_told_why(cli, words, line):
+    (found,) = diagnoses(cli, *words)
+    assert re.search(line, found)
+
+
+def test_a_healthy_run_gets_none_until_it_collapses(cli):
+    words = "env=CartPole-v1", "env.max_episode_steps=100", "eval.every=5000", "dir=run"
+    assert not diagnoses(cli, *words, "steps=30000")
+    (found,) = diagnoses(cli, *words, "steps=35000", "resume=auto", "algo.lr=1")
+    assert re.search(r"collapsed from 100.*best.pt.*'algo.lr=\{start:0.3,end:0\}'", found)
+
+
+def test_rewards_that_no_critic_foresees_are_no_fault_if_the_policy_learns(cli):
+    assert not diagnoses(cli, replay_env("Bandit"), "env.kwargs.prizes=[0,1]", "steps=10000")
