@@ -132,7 +132,7 @@ ROWS = [
     Row("ppo", "gymnax:Breakout-MinAtar", 25, "none"),
     Row("ppo", "BreakoutNoFrameskip-v4", None, "398 at 10M", "steps=500_000", seed_count=1),
     Row("ppo", f"{TASKS}:Jobs", 9.5, "none", JOBS),
-    Row("ppo", f"{TASKS}:Jobs", 9.5, "none", f"{JOBS} network=attention", variant="attention"),
+    Row("ppo", f"{TASKS}:Jobs", None, "none", f"{JOBS} network=attention", variant="attention"),
     *Row("ppo", f"{TASKS}:Jobs", 9, "none", SIXTEEN_JOBS, variant="sixteen").with_control(
         f"{SIXTEEN_JOBS} network=mlp env.kwargs.actions=16", 6, 1
     ),

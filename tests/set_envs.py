@@ -5,7 +5,6 @@ import numpy as np
 from gymnasium import spaces
 
 ITEM = spaces.Box(0, 9, (2,))
-FORMS = "stacked", "tuple", "padded", "graph", "root"
 
 
 class Items(gym.Env):

@@ -5,6 +5,7 @@ Each folder there is named after the version of its runs' configs.
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -62,7 +63,8 @@ def test_a_stored_self_play_run_goes_on_with_its_pool(cli):
     assert [int(file.stem) for file in sorted(Path("run/snapshots").iterdir())] == [0, 96]
 
 
-def test_a_stored_run_with_a_set_and_curiosity_goes_on(cli):
+def test_a_stored_run_with_a_set_and_curiosity_goes_on(cli, monkeypatch):
+    monkeypatch.delitem(sys.modules, "shop", raising=False)  # another test has such a module
     assert_acts_as_it_did_and_goes_on(cli, with_its_files("format-6/user-files/ppo-sets"))
 
 

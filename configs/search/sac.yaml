@@ -1,4 +1,3 @@
-# TQC uses it too.
 algo.lr: tag(log, interval(1e-4, 3e-3))
 algo.gamma: choice(0.9, 0.95, 0.98, 0.99, 0.995, 0.999)
 algo.tau: tag(log, interval(0.002, 0.05))

@@ -19,7 +19,7 @@ def describe_observations(
     space: Space,
     notify: Notify,
     privileged: Sequence[str] = (),
-    max_items: int = 1,
+    max_items: int = 64,
     sets: Mapping[str, str] = _NO_SETS,
 ) -> Observations:
     """A Gymnasium observation space as plain data. The last three are the `env` section's keys."""

@@ -116,8 +116,8 @@ def _no_progress(folder: Path, config: Config, ending: Ending) -> str | None:
     if len(explained) and np.median(explained[len(explained) // 2 :]) < _EXPLAINED:
         key = "algo.gamma=0.9" if config.run.network.memory else "network=lstm"
         return (
-            "The return has not risen, and the critic explains almost none of it. The observation may "
-            f"lack what the reward depends on. Try {key}"
+            "The return has not risen, and the critic explains almost none of it. The observation "
+            f"may lack what the reward depends on. Try {key}"
         )
     return None
 

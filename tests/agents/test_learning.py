@@ -11,10 +11,16 @@ from tests.game_envs import Stakes
 from tests.helpers import NO_TRIAL, QUICK, column, game, info, rows
 
 SMALL = (
-    *("preset=ppo/classic", "device=cpu", NO_TRIAL, "network.hidden=[32]", "env.num_envs=16"),
+    *("device=cpu", NO_TRIAL, "network.hidden=[32]", "env.num_envs=16"),
     *("algo.batch_size=64", "eval.every=1e6", "eval.final_episodes=64", "dir=run"),
 )
-PPO = (*SMALL, "algo.rollout_steps=8", "algo.epochs=2", "algo.lr={start:1e-2,end:0}")
+PPO = (
+    *SMALL,
+    "preset=ppo/classic",
+    "algo.rollout_steps=8",
+    "algo.epochs=2",
+    "algo.lr={start:1e-2,end:0}",
+)
 EAGER = "device.compile=false"  # so few updates are over before their code would be built
 REPLAY = (*SMALL, "algo.warmup_steps=160", "algo.updates_per_step=4", "algo.lr=1e-2")
 

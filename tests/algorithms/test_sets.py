@@ -9,7 +9,7 @@ import torch
 import rltrain
 from rltrain.errors import BadInput
 from tests.helpers import BRIEF, ROOT, game, info, items, set_env, small, weights
-from tests.set_envs import FORMS, Items
+from tests.set_envs import Items
 
 PPO = (
     *("env.num_envs=4", "algo.rollout_steps=64", "algo.batch_size=64", "algo.epochs=4"),
@@ -57,7 +57,7 @@ def test_a_task_that_needs_the_edges(cli, edges, low, high):
     assert low <= info("run")["final_evaluation"]["return_mean"] <= high
 
 
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("form", ["tuple", "padded", "graph"])
 def test_each_form_trains_the_same_in_workers_and_is_exported(cli, form):
     words = *small(*items(form), "env.kwargs.masked=true"), *BRIEF, "network.item_features=4"
     cli(*words, "dir=here", "env.workers=0")

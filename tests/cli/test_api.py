@@ -80,7 +80,7 @@ def test_a_callback_gets_a_copy_of_the_policy_of_its_step():
     words = "env=CartPole-v1", *UNSCORED, "network=lstm"
     run = rltrain.train(*words, callback=keep)
     for steps in (64, 96):
-        expected = weights(rltrain.train(*words, steps=steps, preset=None).dir)
+        expected = weights(rltrain.train(*words, steps=steps).dir)
         assert_close(weights(".", steps), expected, rtol=0, atol=0)
     assert_close(weights(run.dir), expected, rtol=0, atol=0)
     assert rltrain.load("64.pt").origin["step"] == 64

@@ -32,7 +32,7 @@ MISTAKES = [
     (["algo=dqn", toy("Signpost"), "env.privileged=[sign]"], "no separate critic"),
     (["algo=sac", "env=Pendulum-v1", "network.shared=true"], "algo.critic.sharing"),
     (["algo=sac", "env=Pendulum-v1", "algo.temperature=0"], "learn_temperature=false"),
-    (["algo=sac", "env=Pendulum-v1", "algo.buffer_size=1e12"], "needs 21,000.0 GB"),
+    (["algo=sac", "env=Pendulum-v1", "algo.buffer_size=1e12", "steps=1e12"], "needs 21,000.0 GB"),
     (["algo=sac", "env=Pendulum-v1", "algo.buffer_size=2", "algo.n_step=3"], "Raise it"),
     (["algo=td3", "env=Pendulum-v1", "algo.learning_starts=1"], "Use algo.warmup_steps"),
     (["env.tasks=[CartPole-v1,Acrobot-v1]"], "Tasks need equal spaces"),

@@ -48,11 +48,11 @@ def test_whole_numbers_may_be_spelled_as_people_do(number):
     [
         (["env=CartPole-v1"], "ppo/CartPole-v1", 20),
         (["env=CartPole-v1", "algo.epochs=3"], "ppo/CartPole-v1", 3),
-        (["env=CartPole-v1", "preset=none"], None, 10),
-        (["env=CartPole-v1", "preset=null"], None, 10),
-        (["env=CartPole-v1", "~preset"], None, 10),
-        (["env=FrozenLake-v1"], None, 10),
-        (["env=phys2d/CartPole-v1"], None, 10),
+        (["env=CartPole-v1", "preset=none"], None, 8),
+        (["env=CartPole-v1", "preset=null"], None, 8),
+        (["env=CartPole-v1", "~preset"], None, 8),
+        (["env=FrozenLake-v1"], None, 8),
+        (["env=phys2d/CartPole-v1"], None, 8),
         (["env=MountainCar-v0", "preset=ppo/CartPole-v1"], "ppo/CartPole-v1", 20),
     ],
 )

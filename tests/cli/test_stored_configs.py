@@ -72,7 +72,7 @@ def test_a_key_that_an_old_config_lacks_gets_its_old_value(cli, monkeypatch):
 def test_stored_values_beat_shipped_defaults_and_presets(cli):
     words = "env=Pendulum-v1", *SHORT
     earlier = (
-        "algo.squash=false",
+        "algo.squash=true",
         "network.hidden=[8]",
         "log.every=16",
         "algo.lr={start:1e-3,end:0}",
@@ -80,12 +80,12 @@ def test_stored_values_beat_shipped_defaults_and_presets(cli):
     cli(*words, *earlier, "dir=run")  # as if the preset and the defaults had been these
     assert "Resuming at step 32" in cli(*words, "steps=64", "dir=run", "resume=auto").err
     assert info("run")["resumes"][0]["changes"] == {"steps": [32, 64]}
-    refused = cli(*words, "steps=96", "algo.squash=true", "dir=run", "resume=auto", expect=2)
+    refused = cli(*words, "steps=96", "algo.squash=false", "dir=run", "resume=auto", expect=2)
     assert "algo.squash cannot change" in refused.err
 
     cli(*words, "init_from=run", "dir=next")
-    assert (config("next")["algo"]["squash"], config("next")["network"]["hidden"]) == (False, [8])
-    assert compose(*words).algo.squash
+    assert (config("next")["algo"]["squash"], config("next")["network"]["hidden"]) == (True, [8])
+    assert not compose(*words).algo.squash
 
 
 def test_the_users_words_and_files_beat_stored_values(cli):
@@ -110,7 +110,7 @@ def test_a_run_keeps_its_lack_of_a_preset(cli):
     cli(*words)
     write("own/preset/ppo/FrozenLake-v1.yaml", GLOBAL + "algo: {epochs: 1}")
     cli(*words, "steps=64")
-    assert (config()["preset"], config()["algo"]["epochs"]) == (None, 10)
+    assert (config()["preset"], config()["algo"]["epochs"]) == (None, 8)
     assert "preset cannot change" in cli(*words, "preset=ppo/FrozenLake-v1", expect=2).err
 
 

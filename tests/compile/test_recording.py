@@ -16,11 +16,12 @@ from rltrain.compile.trace import Untraceable
 from rltrain.runtime import devices
 from tests.compile.native_helpers import playback
 from tests.datasets.envs import recorded
-from tests.helpers import HISTORY, OFFLINE, ROOT, mixed, toy, train_rounds
+from tests.helpers import HISTORY, OFFLINE, ROOT, mixed, set_env, toy, train_rounds
 from tests.simulated_gpu.cases import TEACHER
 
 ON_A_BOX = ["env.tasks=[Pendulum-v1,Pendulum-v1]", "algo.normalize_obs=true", "algo.n_step=3"]
 VARIANTS = [
+    ["algo=drq", set_env("Dot"), "network.cnn_layers=[[2,3,4]]"],
     ["algo=ppo", toy("Signpost"), "algo.target_kl=0.01", "algo.kl_stops_critic=true"],
     ["algo=ppo", toy("Reach"), "algo.squash=true", "network.shared=true"],
     ["algo=ppo", *ON_A_BOX[:2]],

@@ -21,7 +21,8 @@ from tests.controllers.own import Integrator
 from tests.feature_envs import ACTIONS, PARTS
 from tests.helpers import NO_TRIAL, QUICK, info, mixed
 
-LEAVES = st.sampled_from([*PARTS.values(), spaces.Box(-9, 9, (1,), np.int8)])
+PLAIN = [space for space in PARTS.values() if space.is_np_flattenable]  # sets have their own test
+LEAVES = st.sampled_from([*PLAIN, spaces.Box(-9, 9, (1,), np.int8)])
 
 
 def nested(leaves):

@@ -171,6 +171,7 @@ def test_an_online_run_starts_as_the_offline_policy_and_waits_for_its_critics(cl
         "steps=80",
         "log.every=16",
         "preset=none",
+        "algo.lr=3e-4",
     )
     rltrain.train(*words, "algo.obs_normalizer.freeze_after=1", "dir=new", callback=lambda _: False)
     old, new = (rltrain.load(run, seed=0) for run in ("old", "new"))

@@ -88,7 +88,7 @@ def test_a_game_trains_from_its_preset_and_resumes_with_new_episodes(cli, algo):
     words = "steps=16", "eval.episodes=0", "dir=run"
     banner = cli(f"algo={algo}", "env=PongNoFrameskip-v4", *TINY, *own, *words).err
     assert f"{algo}/atari" in banner
-    assert algo == "ppo" or "100,000 steps, 707 MB" in banner
+    assert algo == "ppo" or "16 steps, 0.17 MB" in banner
     assert "not exactly" in cli("resume", "run", "steps=32").err
     assert "ale-py" in info("run")["resumes"][0]["why_not"]
 

@@ -70,7 +70,7 @@ def test_an_observation_of_the_wrong_shape_is_refused():
 @pytest.mark.parametrize(
     ("space", "cause"),
     [
-        (spaces.Sequence(spaces.Discrete(2)), "Sequence"),
+        (spaces.Sequence(spaces.Sequence(spaces.Discrete(2))), "is a Sequence space"),
         (spaces.Text(3), "no numeric part"),
         (spaces.Dict({"a.b": spaces.Discrete(2), "a": spaces.Dict(b=spaces.Discrete(2))}), "a.b"),
     ],

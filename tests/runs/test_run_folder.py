@@ -35,7 +35,14 @@ def test_a_run_writes_every_file_and_tells_the_user(cli):
     )
     assert recorded["command"].startswith("rltrain env=CartPole-v1")
     assert recorded["versions"]["rltrain"] == rltrain.__version__
-    for expected in ("CartPole-v1 x 2", "Box(4,)", "Discrete(2)", "none", str(folder), "steps/s"):
+    for expected in (
+        "CartPole-v1 x 2",
+        "Box(4,)",
+        "Discrete(2)",
+        "ppo/classic",
+        str(folder),
+        "steps/s",
+    ):
         assert expected in result.err
         assert expected in (folder / "train.log").read_text(encoding="utf-8")
     assert "\x1b" not in result.err

@@ -136,7 +136,7 @@ class AgentEnvs:
         for game, number in enumerate(state["lineups"]):
             self._line_up(game, number)
         for name, values in self.seats.arrays().items():
-            values[corner(state["seats"][name].shape)] = state["seats"][name]
+            values[corner(np.shape(state["seats"][name]))] = state["seats"][name]
         self._generator.bit_generator.state = state["generator"]
         for player, own in zip((self.teammate, self.opponent), state["players"], strict=True):
             player.load_state_dict(own)

@@ -161,7 +161,7 @@ def convert(
         return Architecture(
             observations=observations,
             actions=actions,
-            network=network.model_copy(update=keys),
+            network=network.model_copy(update={"layer_norm": False} | keys),
             normalizer=normalizer.options() if normalizer else None,
             head=head,
             ensemble=ensemble,
