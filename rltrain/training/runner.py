@@ -313,9 +313,8 @@ def _outlasting_the_envs(
             trainer.save()
         if not isinstance(error, EnvHangs):
             saved = f"The run is saved at step {trainer.step:,}. " if trainer.step else ""
-            advice = _advice_on_restarts(config, trainer.restarts.count) * isinstance(
-                error, EnvFailure
-            )
+            advice = _advice_on_restarts(config, trainer.restarts.count)
+            advice = "" if isinstance(error, BadItems) else advice
             error.args = (f"{error} {saved}{advice}".rstrip(),)
             raise
         terminal.notify(

@@ -60,26 +60,7 @@ class Experience(Batches):
             self.curiosity = Curiosity(options.curiosity, setup, options.rollout_steps)
         self._stages: list[Callable[[Batch], Batch]] = []
         columns = {**self._own_columns(options), **(columns or {})}
-        layouts = setup.observations.layouts(), model.actor.head.layout
-        stacked = [key for key, part in setup.observations.parts.items() if part.stack]
-        frames = max(part.stack for part in setup.observations.parts.values()) or 1
-        size, shape = (
-            math.ceil(options.buffer_size / ranks.count()),
-            (setup.num_envs, *layouts, stacked),
-        )
-        beside = prioritized.BYTES_PER_SLOT * options.prioritized
-        beside += EpisodeIndex.BYTES_PER_SLOT * options.hindsight
-
-        def bytes_for(slots: int) -> int:
-            own = min(size, slots * setup.num_envs)
-            return Replay.bytes_needed(own, *shape, columns) + math.ceil(own * beside)
-
-        rounds = math.ceil(setup.steps / setup.steps_in(options.rollout_steps * setup.num_envs))
-        steps = rounds * options.rollout_steps  # of each env
-        device = _replay_device(
-            bytes_for(steps), bytes_for(slots_for(steps, frames)), options, setup
-        )
-        self.replay = Replay(size, *shape, device, columns, setup.absent_rows, steps)
+        self.replay, device = _make_replay(options, setup, model, columns)
         parts: dict[str, Stateful] = {"episodes": self._goals} if self._goals else {}
         parts |= {"curiosity": self.curiosity} if self.curiosity else {}
         super().__init__(
@@ -199,6 +180,28 @@ def _context_length(options: OffPolicyOptions) -> int:
             f"algo.context_length={asked}. Use algo.batch_size={math.ceil(size / asked) * asked}."
         )
     return asked or usual
+
+
+def _make_replay(
+    options: OffPolicyOptions, setup: Setup, model: Model, columns: Mapping[str, Column]
+) -> tuple[Replay, torch.device]:
+    """It gets only the slots that the run's `steps` can reach."""
+    parts, envs = setup.observations.parts, setup.num_envs
+    stacked = [key for key, part in parts.items() if part.stack]
+    shape = envs, setup.observations.layouts(), model.actor.head.layout, stacked
+    size = math.ceil(options.buffer_size / ranks.count())
+    beside = prioritized.BYTES_PER_SLOT * options.prioritized
+    beside += EpisodeIndex.BYTES_PER_SLOT * options.hindsight
+
+    def bytes_for(slots: int) -> int:
+        own = min(size, slots * envs)
+        return Replay.bytes_needed(own, *shape, columns) + math.ceil(own * beside)
+
+    rounds = math.ceil(setup.steps / setup.steps_in(options.rollout_steps * envs))
+    steps = rounds * options.rollout_steps  # of each env
+    most = slots_for(steps, frames=max(part.stack for part in parts.values()) or 1)
+    device = _replay_device(bytes_for(steps), bytes_for(most), options, setup)
+    return Replay(size, *shape, device, columns, setup.absent_rows, steps), device
 
 
 def _replay_device(usual: int, most: int, options: OffPolicyOptions, setup: Setup) -> torch.device:
