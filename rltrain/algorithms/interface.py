@@ -231,11 +231,14 @@ class Setup:
             network = network.model_copy(update={"shared": may_share and has_cnn and not own_input})
         if ensemble and network.shared and network.critic_hidden is None:  # they share no MLP
             network = network.model_copy(update={"critic_hidden": network.hidden})
+        normalizer = options.obs_normalizer
+        if normalizer.images == "auto" and network.user_modules():  # which expect 0 to 1
+            normalizer = normalizer.model_copy(update={"images": False})
         return Architecture(
             observations=self.observations,
             actions=self.actions,
             network=network,
-            normalizer=options.obs_normalizer if options.normalize_obs else None,
+            normalizer=normalizer if options.normalize_obs else None,
             head=head,
             ensemble=ensemble,
             values_cost=options.limit() is not None,

@@ -140,7 +140,7 @@ class Actor(nn.Module):
         return self.head.to_env(sample), sample, distribution.log_prob(sample)
 
     def distribution(self, obs: Obs) -> Distribution:
-        """The distribution of actions for normalised observations, such as a batch's."""
+        """The distribution of actions for what `see` gives, or a batch holds."""
         return self.choose(self.body(obs), obs)
 
     def choose(self, features: Tensor, obs: Obs) -> Distribution:

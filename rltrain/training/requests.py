@@ -24,7 +24,7 @@ _ACTOR_KEYS = {
 }
 _HOLDING = ("actor_wait", "anchor", "warmup_steps")  # each keeps the actor as it is, for a time
 _LONGEST_WAIT = 10_000  # steps, or a fifth of a shorter run
-_TEMPERATURE = 0.01  # at SAC's usual 1, entropy would outweigh all that the policy knows
+_TEMPERATURE = 0.01  # at SAC's usual values, entropy would outweigh all that the policy knows
 # At least these. New critics otherwise see a few steps ahead, and favour a lunge before a fall.
 _FORESIGHT = {"n_step": 5, "tau": 0.02}
 

@@ -151,3 +151,11 @@ def test_the_entropy_bonus_cannot_widen_a_squashed_policy_for_ever(build, squash
     trainer = build(toy("Reach"), f"algo.squash={squash}", *words).trainer
     train_rounds(trainer, 25)
     assert (trainer.algorithm.model.actor.head.log_std < 0.3).all() == settles
+
+
+@pytest.mark.parametrize(("spread", "expected"), [(3.0, 1.0), (0.01, 0.2)])
+def test_advantages_are_not_scaled_up_from_below_their_floor(build, spread, expected):
+    ppo = build("env=CartPole-v1", "algo.advantage_floor=0.05").trainer.algorithm
+    ppo.advantages[:, 0] = 7 + spread * torch.tensor([-1.0, 1.0]).repeat(16)
+    found = ppo._advantages_of(torch.arange(32), torch.ones(32))
+    assert found[:2].tolist() == pytest.approx([-expected, expected], rel=1e-3)

@@ -15,6 +15,7 @@ from rltrain.networks.normalizers import (
     RunningMoments,
 )
 from rltrain.spaces.observations import TASK
+from tests.helpers import mixed
 
 
 def update(normalizer, steps):
@@ -121,3 +122,17 @@ def test_the_largest_return_fits_and_counts_on_through_time_limits(terminated, l
     for _ in range(3):
         update(normalizer, steps)
     assert normalizer.scale.divisor.item() == pytest.approx(largest_return / 2, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("words", "normalized"),
+    [
+        (mixed("image", "discrete"), 1),
+        (mixed("screen", "discrete"), 0),
+        ([*mixed("image", "discrete"), "network.encoders.image=torch.nn.Flatten"], 0),
+    ],
+    ids=["a grid", "a screen", "a grid for the user's encoder"],
+)
+def test_auto_normalises_only_a_small_grid(build, words, normalized):
+    model = build(*words, "algo.obs_normalizer.images=auto").trainer.algorithm.model
+    assert len(model.actor.normalizer.parts) == normalized

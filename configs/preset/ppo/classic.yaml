@@ -1,5 +1,5 @@
 # @package _global_
-# PPO as Stable-Baselines3 and CleanRL set it. The other presets start from here.
+# PPO as Stable-Baselines3 and CleanRL set it. Most other presets start from here.
 algo:
   rollout_steps: 256
   batch_size: 64
