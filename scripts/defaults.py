@@ -13,6 +13,7 @@ import argparse
 import contextlib
 import io
 import json
+import re
 import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
@@ -51,6 +52,12 @@ class Task:
     @property
     def name(self) -> str:
         return self.id.rpartition(":")[2]
+
+    @property
+    def label(self) -> str:
+        """The name without its package and version, over two lines if it is long."""
+        name = re.sub(r"^(MiniGrid|popgym)-|-v\d+$", "", self.name)
+        return re.sub(r"(?<=.{11})(?=[A-Z])", "\n", name, count=1)
 
     def make(self) -> gym.Env:
         if self.name == "Catch":
@@ -167,21 +174,22 @@ def run_rltrain(task: Task, algo: str, seed: int, keys: str, folder: Path) -> di
     }
 
 
-def result(task: Task, entrant: str, algo: str, seed: int, root: Path) -> dict[str, float]:
-    """One run's scores and seconds of processor time, from its file if it has run before."""
+def result_file(task: Task, entrant: str, algo: str, seed: int, root: Path) -> Path:
     own = RANDOM if entrant == RANDOM else f"{algo}-{quote(entrant, safe='')[-200:]}"
-    file = root / own.replace("%", "_") / f"{task.name}-{0 if entrant == RANDOM else seed}.json"
-    if not file.exists():
-        if entrant == RANDOM:
-            found = run_random(task)
-        elif entrant == SB3:
-            found = run_sb3(task, algo, seed)
-        else:
-            keys = KEYS[entrant][algo] if entrant in KEYS else entrant
-            found = run_rltrain(task, algo, seed, keys, file.with_suffix(""))
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(json.dumps(found), encoding="utf-8")
-    return json.loads(file.read_text(encoding="utf-8"))
+    return root / own.replace("%", "_") / f"{task.name}-{0 if entrant == RANDOM else seed}.json"
+
+
+def measure(task: Task, entrant: str, algo: str, seed: int, file: Path) -> None:
+    """Writes one run's scores and seconds of processor time."""
+    if entrant == RANDOM:
+        found = run_random(task)
+    elif entrant == SB3:
+        found = run_sb3(task, algo, seed)
+    else:
+        keys = KEYS[entrant][algo] if entrant in KEYS else entrant
+        found = run_rltrain(task, algo, seed, keys, file.with_suffix(""))
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(json.dumps(found), encoding="utf-8")
 
 
 def interquartile_mean(scores: np.ndarray) -> tuple[float, float, float]:
@@ -205,12 +213,7 @@ def draw(path: Path, tasks: list[Task], scores: dict[str, np.ndarray]) -> None:
         middle, low, high = interquartile_mean(own)
         whole.bar(shift, middle, 0.22, color=colour)
         whole.vlines(shift, low, high, "k", lw=1)
-    names = [
-        task.name.rpartition("-v")[0].split("-", task.name.count("-") > 1)[-1] for task in tasks
-    ]
-    each.set_xticks(
-        range(len(tasks)), [x or task.name for x, task in zip(names, tasks, strict=True)], size=7
-    )
+    each.set_xticks(range(len(tasks)), [task.label for task in tasks], size=8)
     whole.set_xticks([0], ["interquartile mean,\nwith its 95% interval"], size=7)
     each.set_ylabel("score: 0 is random play, 1 the best known", size=9)
     for axes in (each, whole):
@@ -232,20 +235,27 @@ def main() -> None:
     flags = parser.parse_args()
     tasks = [task for task in HALVES[flags.half] if getattr(task, flags.algo)]
     seeds = [int(seed) for seed in flags.seeds.split(",")]
+    root = flags.dir.absolute()
+    files = {
+        (task.name, entrant, seed): result_file(task, entrant, flags.algo, seed, root)
+        for task in tasks
+        for entrant in (RANDOM, *flags.entrants)
+        for seed in (seeds[:1] if entrant in (RANDOM, SB3) else seeds)
+    }
+    by_name = {task.name: task for task in tasks}
     with ProcessPoolExecutor(flags.jobs, max_tasks_per_child=1) as pool:
-        runs = {
-            entrant: [
-                [
-                    pool.submit(result, task, entrant, flags.algo, seed, flags.dir.absolute())
-                    for seed in (seeds[:1] if entrant in (RANDOM, SB3) else seeds)
-                ]
-                for task in tasks
-            ]
-            for entrant in (RANDOM, *flags.entrants)
-        }
+        runs = [
+            pool.submit(measure, by_name[name], entrant, flags.algo, seed, file)
+            for (name, entrant, seed), file in files.items()
+            if not file.exists()
+        ]
+    for run in runs:
+        run.result()  # raises what went wrong
 
     def field_of(entrant: str, name: str) -> np.ndarray:
-        return np.array([[run.result().get(name, np.nan) for run in own] for own in runs[entrant]])
+        own = [file for key, file in files.items() if key[1] == entrant]
+        values = [json.loads(file.read_bytes()).get(name, np.nan) for file in own]
+        return np.reshape(values, (len(tasks), -1))
 
     floor, scores = field_of(RANDOM, "final"), {}
     span = np.array([[task.best] for task in tasks]) - floor
