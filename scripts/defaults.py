@@ -86,7 +86,7 @@ HALVES = {
         Task("FrozenLake8x8-v1", 0.913, OPTIMAL, 300_000, episodes=300),
         Task("LunarLanderContinuous-v3", 272.0, SCORES, 300_000, 30_000, episodes=40),
         Task("Reacher-v5", -4.9, SCORES, 200_000, 10_000),
-        Task("Hopper-v5", 3034, SCORES, 200_000, 30_000, episodes=20),
+        Task("Hopper-v5", 3441, SCORES, 200_000, 30_000, episodes=20),
         Task("minigrid:MiniGrid-LavaGapS5-v0", 0.95, OPTIMAL, 80_000),
         Task("popgym:popgym-HigherLowerEasy-v0", 0.507, f"{OPTIMAL} without memory", 100_000),
         Task(

@@ -68,7 +68,7 @@ ROWS = [
     Row("ppo", "Pendulum-v1", -175, "-172 at 100k", "steps=300_000"),
     Row("ppo", "LunarLander-v3", 240, "242 at 1M"),
     Row("ppo", "LunarLanderContinuous-v3", 240, "271 at 1M"),
-    Row("ppo", "Hopper-v5", 2400, "2,410 at 1M"),
+    Row("ppo", "Hopper-v5", 2400, "2,410 at 1M", first_seed=201),
     Row("ppo", "HalfCheetah-v5", 3000, "5,819 at 1M"),
     Row("ppo", "Walker2d-v5", 3000, "3,479 at 1M"),
     Row("ppo", "CartPoleNoVel-v1", 490, "500 at 100k", "network=lstm"),
@@ -153,7 +153,7 @@ ROWS = [
         ).with_control("steps=200_000", 0.1, 1)
     ),
     Row("ppo", "CartPole-v1", 500, "none", CURIOUS, variant="curious"),
-    Row("ppo", "Hopper-v5", 2400, "none", CURIOUS, variant="curious"),
+    Row("ppo", "Hopper-v5", 2400, "none", CURIOUS, first_seed=201, variant="curious"),
 ]
 HEADINGS = ("algorithm", "env", "steps", "score", "seeds", "goal", "published", "minutes a seed")
 

@@ -1,3 +1,2 @@
 # @package _global_
-defaults: [/preset/ppo/mujoco, _self_]
-steps: 500_000
+defaults: [/preset/ppo/mujoco]
