@@ -86,6 +86,7 @@ def test_drq_learns_from_frames_and_its_policy_is_valued_and_exported(cli):
 
 
 def test_cloning_and_distilling_shift_their_images(cli):
+    pytest.importorskip("minari")
     cli("record", "random", *DOT, "episodes=10", "out=data.npz")
     cli(*small("algo=td3", *DOT), "steps=8", "eval.episodes=0", "dir=teacher")
     for words in ("algo=bc", "data=data.npz"), ("algo=distill", "teacher=teacher"):

@@ -151,6 +151,7 @@ def test_what_cannot_work_is_refused(build, words, cause):
 
 
 def test_a_sequence_is_not_recorded(cli):
+    pytest.importorskip("minari")
     assert "Pad it" in cli("record", "random", *items(), "out=data.npz", expect=2).err
 
 
@@ -168,6 +169,7 @@ def test_a_teacher_and_a_first_policy_may_have_other_rows(cli):
 
 def test_any_positive_number_marks_an_item_and_padding_passes_every_check(cli):
     cli("check", *items("padded"))
+    pytest.importorskip("minari")
     cli("record", "random", *items("padded"), "episodes=3", "out=data.npz")
     cli(*small("algo=bc", *items("padded"), "data=data.npz"), *BRIEF, "dir=run")
     obs = {"own": [0.5], "things": np.full((4, 2), 7.0), "held": [-1, 0, 0.9, -1]}
