@@ -258,6 +258,7 @@ class Setup:
     def start(self, model: ModelT) -> ModelT:
         """Give a new model the weights of any `init_from`, and place it."""
         describe(model)  # refuses now what could not be saved later
+        model.actor.check_head()
         if self.init_from:
             take_weights(model, self.init_from)
         return self.place(model)

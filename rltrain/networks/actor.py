@@ -6,20 +6,19 @@ from collections.abc import Mapping
 from torch import Tensor, nn
 
 from rltrain.config.options import Options
+from rltrain.errors import BadInput
 from rltrain.maths.distributions import Distribution
 from rltrain.networks.body import SharedEncoder, make_body
 from rltrain.networks.critics import EnsembleOptions
 from rltrain.networks.heads import DiscreteHead, Head, HeadOptions, make_head
 from rltrain.networks.normalizers import NormalizerOptions, ObservationNormalizer
 from rltrain.networks.options import NetworkOptions
-from rltrain.networks.sets import ItemFeatures
+from rltrain.networks.sets import ItemFeatures, Obs
 from rltrain.networks.value_head import ValueHead, ValueHeadOptions
 from rltrain.spaces.actions import Actions, DiscreteActions
 from rltrain.spaces.agents import Roster
 from rltrain.spaces.observations import MASK, PREVIOUS_ACTION, Observations, Part, sets_in
 from rltrain.spaces.sets import allowed_items
-
-Obs = Mapping[str, Tensor]
 
 
 class Architecture(Options):
@@ -117,6 +116,15 @@ class Actor(nn.Module):
             assert isinstance(self.head, DiscreteHead)
             self.items = ItemFeatures(scored, self.body.size, network)
             self.head.score_each_item(self.items.size, network)
+
+    def check_head(self) -> None:
+        """A user's model may have replaced the head that was made for items."""
+        if self.items and isinstance(self.head, DiscreteHead) and not self.head.scores_items:
+            raise BadInput(
+                f"{type(self.head).__name__} has weights for each action, but under env.action_of "
+                "all items share theirs. In your model, call "
+                "head.score_each_item(self.actor.items.size, architecture.network)."
+            )
 
     def own_parameters(self) -> list[nn.Parameter]:
         """Those that the actor's loss trains."""

@@ -123,6 +123,8 @@ class Head(nn.Module, ABC):
 class DiscreteHead(Head):
     """One choice among several, from a logit for each."""
 
+    scores_items = False
+
     def __init__(
         self,
         inputs: int,
@@ -140,7 +142,7 @@ class DiscreteHead(Head):
     def score_each_item(self, inputs: int, network: NetworkOptions) -> None:
         """From now on it takes features for each choice, `[B, choices, inputs]`."""
         layer = linear(inputs, self._outputs_each, OUTPUT_GAIN, network)
-        self.logits = nn.Sequential(layer, nn.Flatten())
+        self.logits, self.scores_items = nn.Sequential(layer, nn.Flatten()), True
 
     def forward(self, features: Tensor, mask: Tensor | None = None) -> Distribution:
         logits = self.logits(features)

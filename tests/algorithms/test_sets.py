@@ -1,6 +1,7 @@
 """Learning from sets and graphs, and choosing among their items."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -174,3 +175,36 @@ def test_any_positive_number_marks_an_item_and_padding_passes_every_check(cli):
     cli(*small("algo=bc", *items("padded"), "data=data.npz"), *BRIEF, "dir=run")
     obs = {"own": [0.5], "things": np.full((4, 2), 7.0), "held": [-1, 0, 0.9, -1]}
     assert {rltrain.load("run").act(obs, deterministic=False) for _ in range(20)} == {2}
+
+
+OWN_HEAD = """
+from rltrain.algorithms import PPO
+from rltrain.networks import ActorCritic, DiscreteHead
+
+class Cooled(DiscreteHead):
+    def forward(self, features, mask=None):
+        return super().forward(features / 2, mask)
+
+class Model(ActorCritic):
+    def __init__(self, architecture):
+        super().__init__(architecture)
+        actor, network = self.actor, architecture.network
+        actor.head = Cooled(actor.body.size, architecture.actions, network, architecture.head)
+        if {scores_items}:
+            actor.head.score_each_item(actor.items.size, network)
+
+class Own(PPO):
+    model_type = Model
+"""
+
+
+def test_a_users_head_chooses_among_items_only_if_it_scores_each(cli):
+    for name, scores_items in ("ready", True), ("unready", False):
+        Path(f"{name}.py").write_text(OWN_HEAD.format(scores_items=scores_items), encoding="utf-8")
+    words = *small(*items()), *BRIEF
+    assert "score_each_item" in cli(*words, "algo._target_=unready.Own", expect=2).err
+    cli(*words, "algo._target_=ready.Own", "dir=run")
+    cli(*words, "dir=control")
+    key = "actor.head.logits.0.weight"
+    assert weights("run")[key].shape == weights("control")[key].shape
+    assert not torch.equal(weights("run")[key], weights("control")[key])
