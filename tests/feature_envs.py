@@ -204,9 +204,9 @@ class Corridor(gym.Env):
 
     action_space = spaces.Discrete(2)
 
-    def __init__(self, length=20, limit=40, alternates=True):
+    def __init__(self, length=20, limit=40, alternates=True, wage=0.0):
         self.observation_space = spaces.Discrete(length + 1)
-        self.length, self.limit, self.alternates = length, limit, alternates
+        self.length, self.limit, self.alternates, self.wage = length, limit, alternates, wage
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -220,4 +220,4 @@ class Corridor(gym.Env):
             self.age + 1,
         )
         arrived = self.cell == self.length
-        return self.cell, float(arrived), arrived, self.age == self.limit, {}
+        return self.cell, arrived + self.wage, arrived, self.age == self.limit, {}

@@ -9,7 +9,7 @@ from rltrain.algorithms.interface import FOR_BOXES, AlgorithmOptions, CuriosityS
 from rltrain.algorithms.parts.adaptive_rate import AdaptiveRate, RoundStart
 from rltrain.algorithms.parts.advantages import Advantages
 from rltrain.algorithms.parts.costs import CostLimitOptions, make_costs
-from rltrain.algorithms.parts.curiosity import Curiosity
+from rltrain.algorithms.parts.curiosity import make_curiosity
 from rltrain.algorithms.parts.rewards import Rewards
 from rltrain.algorithms.parts.symmetry import Symmetry
 from rltrain.config.options import Count, Needs, NonNegative, Positive, Share
@@ -91,14 +91,10 @@ class PPO:
         self.exploration = setup.sampling(model.actor.head, options.pink_noise)
         self.rewards = Rewards(options, setup, model)
         self.costs = make_costs(options, setup, model)
-        # Each of these has one entry or none, whose key names its state.
-        self._costs_by_name = {"costs": self.costs} if self.costs else {}  # a column of values
-        self._adapting: dict[str, AdaptiveRate] = {}
+        self._rate: AdaptiveRate | None = None
         if options.adaptive_kl:
-            self._adapting["rate"] = setup.place(AdaptiveRate(options.adaptive_kl, options.lr))
-        self._curious: dict[str, Curiosity] = {}
-        if options.curiosity:
-            self._curious["curiosity"] = Curiosity(options.curiosity, setup, options.rollout_steps)
+            self._rate = setup.place(AdaptiveRate(options.adaptive_kl, options.lr))
+        self._curiosity = make_curiosity(options.curiosity, setup, options.rollout_steps)
         self.symmetry = options.symmetry and Symmetry(options.symmetry, setup, model.actor.head)
         self.estimator = Advantages(model, setup.num_envs, options.gamma, options.gae_lambda)
         self.actor_optimizer = Adam(model.actor.parameters(), options.optimizer)
@@ -129,15 +125,15 @@ class PPO:
             generator=self.generator,
             minibatch_metrics=self.minibatch_metrics,
             round_metrics=self.round_metrics,
-            **self._costs_by_name,
-            **self._adapting,
-            **self._curious,
+            costs=self.costs,
+            rate=self._rate,
+            curiosity=self._curiosity,
         )
 
         # What the compiled function reads: the round as flat rows, and which rows to take.
         # The observations and samples of any mirror images follow those of the round.
         rows, head = options.rollout_steps * setup.num_envs, model.actor.head
-        columns = 1 + len(self._costs_by_name)
+        columns = 2 if self.costs else 1  # of values
         self._images = images = 1 + (self.symmetry.copies if self.symmetry else 0)
         self.obs = {
             key: sparing_zeros([images * rows, *shape], dtype, setup.device)
@@ -152,7 +148,7 @@ class PPO:
             self.minibatch_rows = torch.zeros(self.windows.shape, dtype=torch.int64)
             self.entropy_noise = torch.zeros(images * self.minibatch_rows.numel(), head.size)
             self.actor_learns = torch.ones((), dtype=torch.bool)
-        if self._adapting:
+        if self._rate:
             self._round_start = RoundStart(self._policy_in, rows, self.minibatch_rows.numel())
         self._run_minibatch = setup.compiler.add(self.learn_from_minibatch)
         self.estimator.add_to(setup.compiler, options.rollout_steps)
@@ -168,10 +164,11 @@ class PPO:
     def prepare(self, rollout: Rollout) -> None:
         """Work out advantages and value targets, and lay the round out as rows."""
         self.rewards.update(rollout)
-        bonuses = [own.weighted(own.score(rollout)) for own in self._curious.values()]
+        bonus = self._curiosity.weighted(self._curiosity.score(rollout)) if self._curiosity else 0
         rollout = rollout.patched()
-        columns = [sum(bonuses, self.rewards(rollout.reward, rollout.obs.get(TASK)))]
-        columns += [costs.update(rollout) for costs in self._costs_by_name.values()]
+        columns = [self.rewards(rollout.reward, rollout.obs.get(TASK)) + bonus]
+        if self.costs:
+            columns.append(self.costs.update(rollout))
         estimates = self.estimator.estimate(rollout, torch.stack(columns, -1), rollout.features)
         obs = {key: part.flatten(0, 1) for key, part in rollout.obs.items()}
         sample = rollout.sample.flatten(0, 1)
@@ -184,7 +181,7 @@ class PPO:
         if estimates.carries is not None:
             self.carries.copy_(estimates.carries)
             self.episode_start.copy_(rollout.episode_start.flatten())
-        if self._adapting:
+        if self._rate:
             self._round_start.remember()
         rows = slice(None) if rollout.present is None else rollout.present.flatten()
         if len(values := estimates.values[rows, 0]):
@@ -253,9 +250,9 @@ class PPO:
             self.actor_learns.logical_and_(agreed_kl <= self.constants["kl_limit"])
             critic_learns = self.actor_learns if self.options.kl_stops_critic else None
             lr, critic_lr = schedules["lr"], schedules["critic_lr"]
-            for rate in self._adapting.values():
+            if self._rate:
                 exact_kl = self._mean_of_drawn(batch, self._round_start.divergences(batch))
-                factor = rate.follow(ranks.mean(exact_kl))
+                factor = self._rate.follow(ranks.mean(exact_kl))
                 lr, critic_lr = factor * lr, factor * critic_lr
             actor_norm = self.actor_optimizer.step(actor_gradient, lr, self.actor_learns)
             critic_norm = self.critic_optimizer.step(critic_gradient, critic_lr, critic_learns)
@@ -317,16 +314,17 @@ class PPO:
         if self.options.normalize_advantage:
             count, floor = real.sum() * ranks.count(), self.constants["advantage_floor"]
             advantages = standardize(advantages, moments[:, 0], count, floor)
-        for column, costs in enumerate(self._costs_by_name.values(), 1):
-            advantages = costs.penalize(advantages, columns[:, column] - moments[0, column].float())
+        if self.costs:
+            advantages = self.costs.penalize(advantages, columns[:, 1] - moments[0, 1].float())
         return advantages
 
     def take_metrics(self) -> dict[str, float]:
         metrics = self.minibatch_metrics.take() | self.round_metrics.take() | self.schedules.current
-        for costs in self._costs_by_name.values():
-            metrics |= costs.metrics()
-        for rate in self._adapting.values():
-            metrics |= {name: metrics[name] * rate.factor.item() for name in ("lr", "critic_lr")}
+        if self.costs:
+            metrics |= self.costs.metrics()
+        if self._rate:
+            factor = self._rate.factor.item()
+            metrics |= {name: metrics[name] * factor for name in ("lr", "critic_lr")}
         return metrics
 
 

@@ -1,6 +1,6 @@
 """Brings the checkpoints and the `run.json` of older formats to today's, as they are loaded."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,8 @@ def upgraded_checkpoint(contents: dict[str, Any]) -> dict[str, Any]:
     if contents["format_version"] < 3:
         contents = _in_version_3(contents)
     contents["state"]["metrics"].setdefault("totals", {})  # new in version 4
+    for part in _parts_with({"steps", "moments", "bonus"}, contents["state"]["algorithm"]):
+        part.setdefault("rewarded", None)  # new in version 6: before it, no curiosity faded
     return contents
 
 
@@ -36,7 +38,8 @@ def _in_version_3(contents: dict[str, Any]) -> dict[str, Any]:
     logs, collector = state["monitor"]["records"], state["collector"]
     state["logs"] = logs.get("written", {name: {"rows": rows} for name, rows in logs.items()})
     state["compiler"] = {_renamed(name): x for name, x in state["compiler"].items()}
-    _upgrade_hindsight(state["algorithm"])
+    for hindsight in _parts_with({"lengths", "rows_seen"}, state["algorithm"]):
+        hindsight.setdefault("highest", -np.inf)  # the next steps show the highest rewards again
     collector["cannot_restore_because"] = collector.get("inexact")
     if "envs" in collector:
         collector["envs"] = to_plain(_upgraded_envs(from_plain(collector["envs"])))
@@ -66,13 +69,13 @@ def _renamed(function: str) -> str:
     return _RENAMED.get(name, name) + space + number
 
 
-def _upgrade_hindsight(state: dict[str, Any]) -> None:
-    """It lacks the highest rewards seen, which the next steps show again. It may lie anywhere."""
-    if {"lengths", "rows_seen"} <= state.keys():
-        state.setdefault("highest", -np.inf)
+def _parts_with(keys: set[str], state: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """The parts that have these keys. In a user's algorithm they may lie anywhere."""
+    if keys <= state.keys():
+        yield state
     for part in state.values():
         if isinstance(part, dict):
-            _upgrade_hindsight(part)
+            yield from _parts_with(keys, part)
 
 
 def _upgraded_envs(state: dict[str, Any]) -> dict[str, Any]:

@@ -19,10 +19,10 @@ class Stateful(Protocol):
 
 
 class StateGroup:
-    """Named parts, saved and loaded as one."""
+    """Named parts, saved and loaded as one. A part that is None is left out."""
 
-    def __init__(self, **parts: Stateful | np.random.Generator) -> None:
-        self._parts = parts
+    def __init__(self, **parts: Stateful | np.random.Generator | None) -> None:
+        self._parts = {name: part for name, part in parts.items() if part is not None}
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -23,7 +23,7 @@ from rltrain.system.files import OPEN_FILES_ARE_LOCKED, when_free
 # Raise a version when its format changes, and keep reading the old one (docs/formats.md).
 FORMAT_VERSIONS = {
     "run": 2,
-    "checkpoint": 5,
+    "checkpoint": 6,
     "policy": 4,
     "sweep": 1,
     "export": 3,

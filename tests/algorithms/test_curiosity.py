@@ -52,7 +52,7 @@ def own(name):
 def test_the_bonus_is_the_gain_in_novelty_at_a_first_visit(build, words):
     sizes = "algo.rollout_steps=256", "env.max_items=4"  # two spans
     trainer = build(*words, *sizes, "algo.curiosity=true").trainer
-    bonus, seen, paid = trainer.algorithm._curious["curiosity"].bonus, [set(), set()], []
+    bonus, seen, paid = trainer.algorithm._curiosity.bonus, [set(), set()], []
     bonus._rate.zero_()
     for _ in range(2):  # episodes go on from one round into the next
         rollout = trainer.collector.collect()
@@ -74,7 +74,7 @@ def test_the_bonus_is_the_gain_in_novelty_at_a_first_visit(build, words):
 
 def test_what_has_been_seen_loses_its_novelty(build):
     trainer = build(*CORRIDOR, "algo.rollout_steps=128", "algo.curiosity=true").trainer
-    bonus, rollout = trainer.algorithm._curious["curiosity"].bonus, trainer.collector.collect()
+    bonus, rollout = trainer.algorithm._curiosity.bonus, trainer.collector.collect()
     for _ in range(50):
         bonus(rollout)
     start, far_end = bonus.novelty({"obs": torch.tensor([0, 19])})
@@ -102,6 +102,44 @@ def test_it_finds_a_reward_that_chance_does_not(cli, words):
     assert info("curious")["final_evaluation"]["return_mean"] == 1
     assert set(column("curious/episodes.csv", "return")) == {0, 1}  # no score counts the bonus
     assert set(column("control/episodes.csv", "return")) == {0}
+
+
+@pytest.mark.parametrize("algo", ["ppo", "dqn"])
+@pytest.mark.parametrize(
+    ("wage", "setting", "fades"), [(1, "true", True), (-1, "true", False), (1, "0.03", False)]
+)
+def test_dense_rewards_switch_off_a_bonus_without_a_weight(cli, algo, wage, setting, fades):
+    words = *small(f"algo={algo}", *CORRIDOR), f"env.kwargs.wage={wage}", "algo.rollout_steps=128"
+    words += "steps=1024", "algo.epochs=1" if algo == "ppo" else "algo.updates_per_step=0.05"
+    said = cli(*words, f"algo.curiosity={setting}", "dir=curious")
+    cli(*words, "dir=control")
+    pairs = zip(weights("curious").values(), weights("control").values(), strict=True)
+    assert all(torch.equal(*pair) for pair in pairs) == fades
+    assert ("adds no bonus" in said.out + said.err) == fades
+
+
+def test_the_bonus_fades_with_the_share_of_rewarded_steps(build):
+    trainer = build(*CORRIDOR, "algo.curiosity=true", "steps=1e9").trainer
+    curiosity, rollout = trainer.algorithm._curiosity, trainer.collector.collect()
+    for rewarded_steps in (0, 8, 4):  # of 16, so a quarter in all
+        rollout.reward.zero_()[:rewarded_steps] = 0.1
+        curiosity.score(rollout)
+    state = curiosity.state_dict()
+    resumed = build(*CORRIDOR, "algo.curiosity=true", "steps=1e9").trainer.algorithm._curiosity
+    resumed.load_state_dict(state)
+    assert [float(x.weighted(1)) for x in (curiosity, resumed)] == pytest.approx([0.015] * 2)
+
+
+@pytest.mark.parametrize(("version", "fades"), [(5, False), (6, True)])
+def test_a_run_from_before_the_fading_keeps_its_bonus(cli, version, fades):
+    cli(*small(*CORRIDOR, "env.kwargs.wage=1", "algo.curiosity=true", "steps=32"), "dir=run")
+    (path,) = Path("run/checkpoints").glob("*.pt")
+    if version == 5:
+        contents = torch.load(path) | {"format_version": 5}
+        del contents["state"]["algorithm"]["curiosity"]["rewarded"]
+        torch.save(contents, path)
+    said = cli("resume", "run", "steps=1024")
+    assert ("adds no bonus" in said.out + said.err) == fades
 
 
 @pytest.mark.parametrize("algo", ["ppo", "dqn"])

@@ -39,7 +39,7 @@ class Batches:
         model: Model,
         make_sampler: Callable[[Draws], Sampler],
         device: torch.device | None = None,
-        **parts: Stateful,
+        **parts: Stateful | None,
     ) -> None:
         """`make_sampler` gets random draws on `device`, which is where its data lives.
 

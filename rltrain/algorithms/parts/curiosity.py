@@ -14,12 +14,19 @@ from rltrain.envs.user_code import invoke
 from rltrain.errors import BadInput, RunFailure
 from rltrain.maths.schedules import Schedule
 from rltrain.networks.normalizers import RunningMoments
+from rltrain.runtime import ranks
 from rltrain.runtime.state import Stateful, from_plain, to_plain
 from rltrain.runtime.tensor_groups import Hyperparameters
 
 _USUAL_WEIGHT = Schedule(start=0.03, end=0.0)
 _REMEMBERED_STEPS = 10_000  # by the bonus's mean and deviation, since it drifts as a run goes on
 _CLIP = 5.0  # deviations
+_DENSE = 0.5  # the share of steps with a positive reward at which `true` pays no bonus
+_STEPS_BETWEEN_LOOKS = 1_000  # at that share, since reading it stalls a GPU
+_FADED = (
+    "Most steps earn a positive reward, so algo.curiosity=true adds no bonus while that lasts: "
+    "it would drown them. To keep the bonus, give its weight, as in algo.curiosity=0.01."
+)
 
 
 class Bonus(Stateful, Protocol):
@@ -33,6 +40,8 @@ class Curiosity:
     """Standardises a `Bonus`, and knows its weight.
 
     With a mean of 0 it pays nothing for staying alive, which would keep a policy from its goal.
+    With `true`, it also fades as rewards get dense. Only positive ones count: an env that charges
+    for every action may still hide its goal.
     """
 
     def __init__(self, setting: CuriositySetting, setup: Setup, rollout_steps: int) -> None:
@@ -49,12 +58,16 @@ class Curiosity:
         self._weight = Hyperparameters(setup.device, weight=weight)
         rate = min(self._round_steps / _REMEMBERED_STEPS, 1.0)
         self._moments = setup.place(RunningMoments([], ema_rate=rate))
+        self._fades, self._notify = setting is True, setup.notify
+        self._rewarded = torch.zeros((), device=setup.device)  # the share of the latest steps
 
     def score(self, rollout: Rollout) -> Tensor:
         """Take in a round, and return each step's bonus in deviations. It is 0 in absent rows."""
         self._weight.advance(self._steps / self._total_steps)
         self._steps += self._round_steps
         moments, present = self._moments, rollout.present
+        if self._fades:
+            self._count_rewards(rollout)
         with torch.enable_grad():  # a bonus may learn
             raw = self.bonus(rollout.patched())
         moments.update(raw, None, present)
@@ -66,16 +79,31 @@ class Curiosity:
 
     def weighted(self, scores: Tensor) -> Tensor:
         """What to add to rewards as the critics learn them. Can run compiled."""
-        return self._weight["weight"] * scores
+        return self._weight["weight"] * (1 - self._rewarded / _DENSE).clamp(min=0) * scores
+
+    def _count_rewards(self, rollout: Rollout) -> None:
+        is_rewarded, present = rollout.reward > 0, rollout.present
+        present = torch.ones_like(is_rewarded) if present is None else present
+        counts = ranks.total(torch.stack([is_rewarded & present, present]).sum((1, 2)).float())
+        rate = min(self._round_steps / min(self._steps, _REMEMBERED_STEPS), 1.0)
+        self._rewarded.lerp_(counts[0] / counts[1].clamp(min=1), rate * counts[1].sign())
+        if self._steps % _STEPS_BETWEEN_LOOKS < self._round_steps and self._rewarded >= _DENSE:
+            self._notify(_FADED)
 
     def state_dict(self) -> dict[str, Any]:
         own = {"steps": self._steps, "moments": self._moments.state_dict()}
+        own |= {"rewarded": float(self._rewarded) if self._fades else None}
         return own | {"bonus": self.bonus.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._steps = state["steps"]
+        self._steps, self._fades = state["steps"], state["rewarded"] is not None
+        self._rewarded.fill_(state["rewarded"] or 0.0)
         self._moments.load_state_dict(state["moments"])
         self.bonus.load_state_dict(state["bonus"])
+
+
+def make_curiosity(setting: CuriositySetting, setup: Setup, rollout_steps: int) -> Curiosity | None:
+    return Curiosity(setting, setup, rollout_steps) if setting else None
 
 
 class _UsersBonus:

@@ -8,7 +8,7 @@ import torch
 
 from rltrain.algorithms.interface import BatchSource, OffPolicyOptions, Setup
 from rltrain.algorithms.parts.batches import Batches, storage_device
-from rltrain.algorithms.parts.curiosity import Curiosity
+from rltrain.algorithms.parts.curiosity import make_curiosity
 from rltrain.algorithms.parts.goals import Goals
 from rltrain.algorithms.parts.storing import CompiledStoring
 from rltrain.compile.compiler import Compiler
@@ -25,7 +25,6 @@ from rltrain.networks.model import Model
 from rltrain.runtime import ranks
 from rltrain.runtime.draws import Draws
 from rltrain.runtime.memory import format_bytes, free_bytes
-from rltrain.runtime.state import Stateful
 from rltrain.spaces.observations import ACHIEVED_GOAL, DESIRED_GOAL
 
 COST = "@cost"  # the column of a run with a cost limit
@@ -55,17 +54,12 @@ class Experience(Batches):
         self._setup = setup
         self._context = _context_length(options) if setup.network.memory else 1
         self._goals = Goals(options, setup) if options.hindsight else None
-        self.curiosity: Curiosity | None = None
-        if options.curiosity:
-            self.curiosity = Curiosity(options.curiosity, setup, options.rollout_steps)
+        self.curiosity = make_curiosity(options.curiosity, setup, options.rollout_steps)
         self._stages: list[Callable[[Batch], Batch]] = []
         columns = {**self._own_columns(options), **(columns or {})}
         self.replay, device = _make_replay(options, setup, model, columns)
-        parts: dict[str, Stateful] = {"episodes": self._goals} if self._goals else {}
-        parts |= {"curiosity": self.curiosity} if self.curiosity else {}
-        super().__init__(
-            options, setup, model, self._make_sampler, device, replay=self.replay, **parts
-        )
+        parts = {"replay": self.replay, "episodes": self._goals, "curiosity": self.curiosity}
+        super().__init__(options, setup, model, self._make_sampler, device, **parts)
 
         self._is_empty = setup.absent_rows  # otherwise the first round fills it
         self._stored = getattr(self.sampler, "stored", None)
