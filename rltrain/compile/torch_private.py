@@ -1,5 +1,6 @@
 """Every use of a private torch interface, so that a new torch release breaks one file."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -33,13 +34,20 @@ def reserve_storage_id(tensor: Tensor) -> object:
 
 def written_arguments(op: Any, args: Any, kwargs: dict[str, Any]) -> Iterator[Tensor]:
     """The tensors that a call of `op` may change in place."""
-    for position, argument in enumerate(op._schema.arguments):
-        value = args[position] if position < len(args) else kwargs.get(argument.name)
-        declared = argument.alias_info is not None and argument.alias_info.is_write
-        # Batch norm changes its running statistics without declaring it.
-        if declared or argument.name in ("running_mean", "running_var"):
-            values = value if isinstance(value, list | tuple) else [value]
-            yield from (item for item in values if isinstance(item, Tensor))
+    for position, name in _written_places(op):
+        value = args[position] if position < len(args) else kwargs.get(name)
+        values = value if isinstance(value, list | tuple) else [value]
+        yield from (item for item in values if isinstance(item, Tensor))
+
+
+@functools.cache
+def _written_places(op: Any) -> list[tuple[int, str]]:
+    undeclared = "running_mean", "running_var"  # batch norm changes them without declaring it
+    return [
+        (position, argument.name)
+        for position, argument in enumerate(op._schema.arguments)
+        if (argument.alias_info and argument.alias_info.is_write) or argument.name in undeclared
+    ]
 
 
 def argument_named(name: str, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:

@@ -25,7 +25,7 @@ def test_one_half_steps_while_the_other_is_acted_for_and_no_result_changes(
     for cores in (2, 1):
         monkeypatch.setattr(halves, "cores_of_rank", lambda cores=cores: cores)
         with simulated():
-            trainer = build(f"algo={algo}", *BREAKOUT, *TINY).trainer
+            trainer = build(f"algo={algo}", *BREAKOUT, *TINY, "eval.episodes=0").trainer
             train_rounds(trainer, 2)
             seen.clear()
             rollout = trainer.collector.collect()
