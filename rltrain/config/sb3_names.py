@@ -3,6 +3,7 @@
 SB3_NAMES = {
     "activation_fn": "network.activation",
     "action_noise": "algo.noise",
+    "clip_range_vf": "algo.value_clip",
     "ent_coef": "algo.entropy_weight, or for SAC algo.temperature",
     "exploration_final_eps": "algo.epsilon",
     "exploration_fraction": "algo.epsilon",

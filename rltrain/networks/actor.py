@@ -119,7 +119,11 @@ class Actor(nn.Module):
 
     def check_head(self) -> None:
         """A user's model may have replaced the head that was made for items."""
-        if self.items and isinstance(self.head, DiscreteHead) and not self.head.scores_items:
+        # A head with a `score_each_item` of its own has been written for them.
+        is_inherited = (
+            getattr(type(self.head), "score_each_item", 0) is DiscreteHead.score_each_item
+        )
+        if self.items and is_inherited and not self.head.scores_items:
             raise BadInput(
                 f"{type(self.head).__name__} has weights for each action, but under env.action_of "
                 "all items share theirs. In your model, call "

@@ -97,8 +97,11 @@ def _return_shows_progress(config: Config) -> bool:
 
 def _no_reward(config: Config, is_usual: np.ndarray, usual: float) -> str:
     seen = "No reward was ever seen" if is_usual.all() else "A reward was hardly ever seen"
-    is_off = getattr(config.algo, "curiosity", None) is False
-    key = "algo.curiosity=true" if is_off else f"steps={4 * config.run.steps}"
+    curiosity, key = getattr(config.algo, "curiosity", None), f"steps={4 * config.run.steps}"
+    if isinstance(curiosity, bool) and usual > 0:  # a wage for each step would fade `true`
+        key = "algo.curiosity=0.03"
+    elif curiosity is False:
+        key = "algo.curiosity=true"
     return (
         f"{seen}: {is_usual.sum():,} of {len(is_usual):,} episodes returned "
         f"{format_score(usual)}. Try {key}"

@@ -1,5 +1,6 @@
 """The bonus for what is new."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -121,13 +122,14 @@ def test_dense_rewards_switch_off_a_bonus_without_a_weight(cli, algo, wage, sett
 def test_the_bonus_fades_with_the_share_of_rewarded_steps(build):
     trainer = build(*CORRIDOR, "algo.curiosity=true", "steps=1e9").trainer
     curiosity, rollout = trainer.algorithm._curiosity, trainer.collector.collect()
-    for rewarded_steps in (0, 8, 4):  # of 16, so a quarter in all
-        rollout.reward.zero_()[:rewarded_steps] = 0.1
-        curiosity.score(rollout)
+    rollout.reward.fill_(0.1)[4:] = -1
+    for steps in (16, 4, 12, 16):  # 16 of their 48 are rewarded, though the mean share is 0.46
+        present = (torch.arange(16) < steps)[:, None].expand(16, 2)
+        curiosity.score(replace(rollout, present=present))
     state = curiosity.state_dict()
     resumed = build(*CORRIDOR, "algo.curiosity=true", "steps=1e9").trainer.algorithm._curiosity
     resumed.load_state_dict(state)
-    assert [float(x.weighted(1)) for x in (curiosity, resumed)] == pytest.approx([0.015] * 2)
+    assert [float(x.weighted(1)) for x in (curiosity, resumed)] == pytest.approx([0.01] * 2, 0.01)
 
 
 @pytest.mark.parametrize(("version", "fades"), [(5, False), (6, True)])

@@ -178,6 +178,7 @@ def test_any_positive_number_marks_an_item_and_padding_passes_every_check(cli):
 
 
 OWN_HEAD = """
+from torch import nn
 from rltrain.algorithms import PPO
 from rltrain.networks import ActorCritic, DiscreteHead
 
@@ -185,11 +186,15 @@ class Cooled(DiscreteHead):
     def forward(self, features, mask=None):
         return super().forward(features / 2, mask)
 
+class Deep(Cooled):
+    def score_each_item(self, inputs, network):
+        self.logits = nn.Sequential(nn.Linear(inputs, 3), nn.Linear(3, 1), nn.Flatten())
+
 class Model(ActorCritic):
     def __init__(self, architecture):
         super().__init__(architecture)
         actor, network = self.actor, architecture.network
-        actor.head = Cooled(actor.body.size, architecture.actions, network, architecture.head)
+        actor.head = {head}(actor.body.size, architecture.actions, network, architecture.head)
         if {scores_items}:
             actor.head.score_each_item(actor.items.size, network)
 
@@ -199,10 +204,14 @@ class Own(PPO):
 
 
 def test_a_users_head_chooses_among_items_only_if_it_scores_each(cli):
-    for name, scores_items in ("ready", True), ("unready", False):
-        Path(f"{name}.py").write_text(OWN_HEAD.format(scores_items=scores_items), encoding="utf-8")
+    kinds = {"ready": ("Cooled", True), "deep": ("Deep", True), "unready": ("Cooled", False)}
+    for name, (head, scores_items) in kinds.items():
+        text = OWN_HEAD.format(head=head, scores_items=scores_items)
+        Path(f"{name}.py").write_text(text, encoding="utf-8")
     words = *small(*items()), *BRIEF
     assert "score_each_item" in cli(*words, "algo._target_=unready.Own", expect=2).err
+    cli(*words, "algo._target_=deep.Own", "dir=deep")
+    assert len(weights("deep")["actor.head.logits.0.weight"]) == 3
     cli(*words, "algo._target_=ready.Own", "dir=run")
     cli(*words, "dir=control")
     key = "actor.head.logits.0.weight"

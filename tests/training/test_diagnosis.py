@@ -17,6 +17,7 @@ def diagnoses(cli, *words):
     ("words", "line"),
     [
         ([feature("Corridor"), "steps=3000"], "No reward was ever seen.*algo.curiosity=true"),
+        ([feature("Corridor"), "env.kwargs.wage=0.01", "steps=3000"], "algo.curiosity=0.03"),
         (
             [feature("Cue"), "env.kwargs.wait=1", "steps=8000"],
             "the critic explains almost none of it.*network=lstm",
@@ -30,7 +31,7 @@ def diagnoses(cli, *words):
             "still rising.*steps=20480",
         ),
     ],
-    ids=["no reward", "critic", "bounds", "rising"],
+    ids=["no reward", "only a wage", "critic", "bounds", "rising"],
 )
 def test_a_broken_run_is_told_why(cli, words, line):
     (found,) = diagnoses(cli, *words)

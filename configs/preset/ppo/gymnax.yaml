@@ -1,5 +1,5 @@
 # @package _global_
-# The defaults, with more envs: a step of 64 takes JAX little longer than a step of 8.
+# The classic settings, with more envs: a step of 64 takes JAX little longer than a step of 8.
 defaults: [/preset/ppo/classic, _self_]
 env:
   num_envs: 64

@@ -25,7 +25,7 @@ _DENSE = 0.5  # the share of steps with a positive reward at which `true` pays n
 _STEPS_BETWEEN_LOOKS = 1_000  # at that share, since reading it stalls a GPU
 _FADED = (
     "Most steps earn a positive reward, so algo.curiosity=true adds no bonus while that lasts: "
-    "it would drown them. To keep the bonus, give its weight, as in algo.curiosity=0.01."
+    "it would drown them. To keep the bonus, give its weight, as in algo.curiosity=0.03."
 )
 
 
@@ -56,10 +56,11 @@ class Curiosity:
         self._round_steps = setup.steps_in(rollout_steps * setup.num_envs)
         self._steps, self._total_steps = 0, setup.steps
         self._weight = Hyperparameters(setup.device, weight=weight)
-        rate = min(self._round_steps / _REMEMBERED_STEPS, 1.0)
-        self._moments = setup.place(RunningMoments([], ema_rate=rate))
+        self._ema_rate = min(self._round_steps / _REMEMBERED_STEPS, 1.0)
+        self._moments = setup.place(RunningMoments([], ema_rate=self._ema_rate))
         self._fades, self._notify = setting is True, setup.notify
-        self._rewarded = torch.zeros((), device=setup.device)  # the share of the latest steps
+        # Mean counts of a round's rewarded steps and of all its steps, which vary with absent rows.
+        self._counts = torch.zeros(2, device=setup.device)
 
     def score(self, rollout: Rollout) -> Tensor:
         """Take in a round, and return each step's bonus in deviations. It is 0 in absent rows."""
@@ -79,25 +80,28 @@ class Curiosity:
 
     def weighted(self, scores: Tensor) -> Tensor:
         """What to add to rewards as the critics learn them. Can run compiled."""
-        return self._weight["weight"] * (1 - self._rewarded / _DENSE).clamp(min=0) * scores
+        return self._weight["weight"] * self._unfaded() * scores
+
+    def _unfaded(self) -> Tensor:
+        share = self._counts[0] / self._counts[1].clamp(min=1e-30)
+        return (1 - share / _DENSE).clamp(min=0)
 
     def _count_rewards(self, rollout: Rollout) -> None:
         is_rewarded, present = rollout.reward > 0, rollout.present
         present = torch.ones_like(is_rewarded) if present is None else present
-        counts = ranks.total(torch.stack([is_rewarded & present, present]).sum((1, 2)).float())
-        rate = min(self._round_steps / min(self._steps, _REMEMBERED_STEPS), 1.0)
-        self._rewarded.lerp_(counts[0] / counts[1].clamp(min=1), rate * counts[1].sign())
-        if self._steps % _STEPS_BETWEEN_LOOKS < self._round_steps and self._rewarded >= _DENSE:
+        counts = torch.stack([is_rewarded & present, present]).sum((1, 2)).float()
+        self._counts.lerp_(ranks.total(counts), self._ema_rate)
+        if self._steps % _STEPS_BETWEEN_LOOKS < self._round_steps and not self._unfaded():
             self._notify(_FADED)
 
     def state_dict(self) -> dict[str, Any]:
         own = {"steps": self._steps, "moments": self._moments.state_dict()}
-        own |= {"rewarded": float(self._rewarded) if self._fades else None}
+        own |= {"rewarded": self._counts.tolist() if self._fades else None}
         return own | {"bonus": self.bonus.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._steps, self._fades = state["steps"], state["rewarded"] is not None
-        self._rewarded.fill_(state["rewarded"] or 0.0)
+        self._counts.copy_(torch.tensor(state["rewarded"] or [0.0, 0.0]))
         self._moments.load_state_dict(state["moments"])
         self.bonus.load_state_dict(state["bonus"])
 
