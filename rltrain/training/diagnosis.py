@@ -14,6 +14,7 @@ from rltrain.training.evaluator import Scores
 
 _FEWEST_EPISODES, _FEWEST_STEPS = 25, 2_000
 _ERRORS = 3  # standard errors, so that a difference is not luck
+_ROUNDING = 1e-5  # of a return, between its sum and what a CSV file holds
 _ALIKE = 0.99  # of all episodes
 _COLLAPSE, _STILL_RISING = 0.3, 0.15  # of the whole gain. A straight line has 0.25 in each fifth
 _AT_BOUNDS, _EXPLAINED = 0.9, 0.2
@@ -35,7 +36,8 @@ class _Mean:
         return cls(scores["return_mean"], scores["return_std"] / math.sqrt(scores["episodes"]))
 
     def beats(self, other: "_Mean", by: float = 0.0) -> bool:
-        return self.value - other.value > max(by, _ERRORS * math.hypot(self.error, other.error))
+        luck = _ERRORS * math.hypot(self.error, other.error)
+        return self.value - other.value > max(by, luck, _ROUNDING * abs(other.value))
 
 
 @dataclass(frozen=True)
