@@ -90,7 +90,7 @@ ROWS = [
     Row("sac", "LunarLanderContinuous-v3", 200, "260 at 500k"),
     Row("td3", "LunarLanderContinuous-v3", 200, "207 at 300k", first_seed=401),
     Row("td3", "MountainCarContinuous-v0", 90, "93.5 at 300k", first_seed=201),
-    Row("dqn", "CartPole-v1", 475, "500 at 50k"),
+    Row("dqn", "CartPole-v1", 475, "500 at 50k", first_seed=201),
     Row("tqc", "Pendulum-v1", -165, "-151 at 20k"),
     Row("rainbow", "CartPole-v1", 475, "none"),
     Row("sac", "CartPole-v1", 475, "none"),

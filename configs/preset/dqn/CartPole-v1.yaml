@@ -1,6 +1,6 @@
 # @package _global_
 # From the RL Baselines3 Zoo's settings, with a smaller network and n-step returns.
-steps: 100_000
+steps: 50_000  # longer runs forget how to balance
 algo:
   lr: {start: 2.3e-3, end: 0.0}
   batch_size: 64
