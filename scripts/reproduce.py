@@ -92,7 +92,7 @@ ROWS = [
     Row("td3", "MountainCarContinuous-v0", 90, "93.5 at 300k", first_seed=201),
     Row("dqn", "CartPole-v1", 475, "500 at 50k", first_seed=201),
     Row("tqc", "Pendulum-v1", -165, "-151 at 20k"),
-    Row("rainbow", "CartPole-v1", 475, "none"),
+    Row("rainbow", "CartPole-v1", 475, "none", first_seed=201),
     Row("sac", "CartPole-v1", 475, "none"),
     *Row(
         "sac", "PendulumNoVel-v1", -250, "-184 at 31k (TD3, pomdp-baselines)", "network=gru"

@@ -1,5 +1,5 @@
 # @package _global_
-steps: 50_000
+steps: 100_000
 algo:
   lr: {start: 2e-3, end: 0.0}
   batch_size: 64
