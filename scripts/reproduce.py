@@ -5,7 +5,7 @@
 
 A ROW is a name such as ppo-Hopper-v5, or a pattern such as 'sac-*'. Stop it at any time: the same
 command goes on where it was. It exits 1 if a row misses its goal or is not finished, or if a run
-that meets its goal ends with a diagnosis.
+that meets its goal ends with a diagnosis. One that the row cuts short may still be rising.
 """
 
 import argparse
@@ -40,6 +40,7 @@ class Row:
     first_seed: int = 101  # a later one where tuning has used these
     seed_count: int = 3  # one will do where a run takes over 20 minutes
     metric: str = "return"  # or success
+    is_cut_short: bool = False  # to a fraction of its usual steps
     variant: str = ""  # tells apart the rows of one algorithm and env
 
     @property
@@ -124,7 +125,15 @@ ROWS = [
     ),
     Row("flash_sac", "HalfCheetah-v5", 6629, "9,815 at 100k (FlashSAC, on v4)", first_seed=201),
     Row("sac", "HalfCheetah-v5", None, "9,535 at 1M", "steps=200_000", seed_count=1),
-    Row("fast_td3", "HalfCheetah-v5", 4000, "none", "steps=100_000", first_seed=201),
+    Row(
+        "fast_td3",
+        "HalfCheetah-v5",
+        4000,
+        "none",
+        "steps=100_000",
+        first_seed=201,
+        is_cut_short=True,
+    ),
     Row("fast_sac", "HalfCheetah-v5", 4000, "none", "steps=100_000", first_seed=201),
     Row("ppo", "mujoco_playground:CartpoleBalance", 950, "none"),
     Row("fast_td3", "mujoco_playground:CartpoleBalance", 950, "none", "steps=250_000"),
@@ -189,6 +198,7 @@ def result(row: Row, folder: Path) -> tuple[list[str], bool]:
     logs = "".join(Path(run, "train.log").read_text(encoding="utf-8") for run in group["dirs"])
     diagnoses = [line for line in logs.splitlines() if " Diagnosis: " in line]
     print(*(f"{row.name}: {line}\n" for line in diagnoses), sep="", end="", file=sys.stderr)
+    faults = [line for line in diagnoses if not (row.is_cut_short and "still rising" in line)]
     is_healthy = row.goal is not None and row.variant != CONTROL
     return [
         label,
@@ -199,7 +209,7 @@ def result(row: Row, folder: Path) -> tuple[list[str], bool]:
         goal,
         row.published,
         f"{statistics.mean(run['seconds'] for run in runs) / 60:.1f}",
-    ], met and not (is_healthy and diagnoses)
+    ], met and not (is_healthy and faults)
 
 
 def _number(value: float) -> str:

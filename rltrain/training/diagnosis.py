@@ -48,7 +48,6 @@ class Ending:
     best: Scores
     share_at_bounds: float  # of the final evaluation's continuous actions
     is_game: bool
-    has_tuned_steps: bool  # its env's preset has chosen where to stop
 
 
 def diagnose(folder: Path, config: Config, ending: Ending) -> str | None:
@@ -79,8 +78,7 @@ def diagnose(folder: Path, config: Config, ending: Ending) -> str | None:
     if has_to_improve and not (final.beats(start) or last.beats(start)):
         return _no_progress(folder, config, ending)
     gain = last.value - start.value
-    is_rising = gain > 0 and last.beats(before, _STILL_RISING * gain)
-    if is_rising and not ending.has_tuned_steps and _evaluations_rise(folder, gain):
+    if gain > 0 and last.beats(before, _STILL_RISING * gain) and _evaluations_rise(folder, gain):
         return (
             f"The return was still rising, from {format_score(before.value)} to "
             f"{format_score(last.value)} between the last two fifths. Try steps={2 * total}"

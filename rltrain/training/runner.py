@@ -133,18 +133,15 @@ def train(request: Request) -> Run:
         except BadInput as error:
             terminal.notify(f"curve.png is not drawn: {error}")
         with suppress(BadInput):  # that notice has said what is wrong with the CSV files
-            folder.write(lambda: _say_any_diagnosis(trainer, request, terminal))
+            folder.write(lambda: _say_any_diagnosis(trainer, request.config, terminal))
         return Run(folder.shown, ranks.from_leader(folder.read_info), stops.poll())
 
 
-def _say_any_diagnosis(trainer: Trainer, request: Request, terminal: Terminal) -> None:
+def _say_any_diagnosis(trainer: Trainer, config: Config, terminal: Terminal) -> None:
     final, best = trainer.policies.final_at(trainer.step), trainer.policies.best
     if final and best and (evaluator := trainer.evaluations.evaluator):
         is_game = trainer.algorithm.model.architecture.agents is not None
-        config = request.config
-        is_tuned = (config.run.preset or "").partition("/")[2] == config.run.env.name()
-        has_tuned_steps = is_tuned and "steps" not in request.typed_keys
-        ending = Ending(final, best, evaluator.share_at_bounds, is_game, has_tuned_steps)
+        ending = Ending(final, best, evaluator.share_at_bounds, is_game)
         if line := diagnose(trainer.folder.path, config, ending):
             terminal.say(f"Diagnosis: {line}", "yellow")
 
