@@ -21,8 +21,9 @@ def upgraded_checkpoint(contents: dict[str, Any]) -> dict[str, Any]:
     if contents["format_version"] < 3:
         contents = _in_version_3(contents)
     contents["state"]["metrics"].setdefault("totals", {})  # new in version 4
-    for part in _parts_with({"steps", "moments", "bonus"}, contents["state"]["algorithm"]):
-        part.setdefault("rewarded", None)  # new in version 6: before it, no curiosity faded
+    if contents["format_version"] < 6:
+        for curiosity in _parts_with({"steps", "moments", "bonus"}, contents["state"]["algorithm"]):
+            curiosity["rewarded"] = None  # so its bonus does not begin to fade
     return contents
 
 

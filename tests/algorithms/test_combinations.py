@@ -21,7 +21,7 @@ FEATURES = {
         "things graph": ["env.max_items=4", "network.item_features=4"],
         "things": ["env.max_items=4", "network.item_features=4", "network.encoder=attention"],
     },
-    "curiosity": {"incurious": [], "curious": ["algo.curiosity=true"]},
+    "curiosity": {"incurious": [], "curious": ["algo.curiosity=0.03"]},
     "actions": dict.fromkeys(["discrete", "multi", "binary", "box", "squashed"], ()),
     "mask": dict.fromkeys(["none", "obs", "info", "method"], ()),
     "privileged": {"public": [], "privileged": ["env.privileged=[secret]"]},

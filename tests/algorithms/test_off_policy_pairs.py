@@ -24,7 +24,7 @@ FEATURES = {
     "goals": {"own": [], "hindsight": ["algo.hindsight=true"]},
     "memory": {"none": [], "gru": ["network=gru", "network.memory_size=4", "algo.burn_in=2"]},
     "constraint": {"free": [], "limited": ["algo.cost_limit=0.1"]},
-    "curiosity": {"incurious": [], "curious": ["algo.curiosity=true"]},
+    "curiosity": {"incurious": [], "curious": ["algo.curiosity=0.03"]},
     "anchor": {"adrift": [], "anchored": ["algo.anchor=true"]},
     "noise": {"white": [], "pink": ["algo.pink_noise=true"]},
     "mask": {"open": [], "masked": ["env.kwargs.masked=true"]},

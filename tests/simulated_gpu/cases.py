@@ -80,7 +80,7 @@ FEATURES = {
     ],
     "attention, a choice among items and curiosity": [
         *(*items(), "network=attention", "network.item_layers=1", "network.item_features=4"),
-        "algo.curiosity=true",
+        "algo.curiosity=0.03",
     ],
     "a choice among a graph's nodes": [
         *("algo=sac", *items("graph"), "network.item_layers=1", "network.item_features=4"),
