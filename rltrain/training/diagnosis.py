@@ -66,7 +66,9 @@ def diagnose(folder: Path, config: Config, ending: Ending) -> str | None:
     is_stuck = is_usual.all() or (is_usual.mean() >= _ALIKE and usual.value < returns.max())
     if has_to_improve and is_stuck and not final.beats(usual):
         return _no_reward(config, is_usual, usual.value)
-    best = _Mean.of_scores(ending.best)
+    # The few episodes of the best evaluation may all be lucky, and then show no spread.
+    spread = max(ending.best["return_std"], ending.final["return_std"])
+    best = _Mean(ending.best["return_mean"], spread / math.sqrt(ending.best["episodes"]))
     if best.beats(start) and best.beats(final, _COLLAPSE * (best.value - start.value)):
         return (
             f"The policy collapsed from {format_score(best.value)} at step {ending.best['step']:,} "

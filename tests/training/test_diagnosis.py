@@ -1,10 +1,12 @@
 """Each diagnosis fires on a run that is broken in that way, and none on a healthy one."""
 
 import re
+from pathlib import Path
 
 import pytest
 
-from tests.helpers import feature, replay_env
+from rltrain.training.diagnosis import Ending, diagnose
+from tests.helpers import compose, feature, replay_env
 
 QUIET = "env.workers=0", "env.isolate=false", "eval.final_episodes=20", "device.threads=1"
 
@@ -47,3 +49,15 @@ def test_a_healthy_run_gets_none_until_it_collapses(cli):
 
 def test_rewards_that_no_critic_foresees_are_no_fault_if_the_policy_learns(cli):
     assert not diagnoses(cli, replay_env("Bandit"), "env.kwargs.prizes=[0,1]", "steps=10000")
+
+
+@pytest.mark.parametrize(("episodes", "has_collapsed"), [(10, False), (500, True)])
+def test_ten_lucky_episodes_are_no_height_to_collapse_from(episodes, has_collapsed):
+    """A policy that succeeds in 86% of its episodes wins ten of ten in one evaluation of five."""
+    lines = [f"{10 * n},{int(n > 50 or n % 5 < 3)}" for n in range(1, 1001)]
+    Path("episodes.csv").write_text("\n".join(["step,return", *lines]), encoding="utf-8")
+    best = {"step": 8_000, "episodes": episodes, "return_mean": 1.0, "return_std": 0.0}
+    final = {"step": 10_000, "episodes": 100, "return_mean": 0.86, "return_std": 0.35}
+    ending = Ending(final, best, share_at_bounds=0.0, is_game=False)
+    line = diagnose(Path(), compose("env=CartPole-v1"), ending)
+    assert ("collapsed" in (line or "")) == has_collapsed
