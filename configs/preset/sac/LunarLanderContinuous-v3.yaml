@@ -1,5 +1,6 @@
 # @package _global_
-# A long horizon and n-step returns keep the lander from settling for hovering.
+# A lander that has only crashed fears the ground, and settles for hovering. Clipped rewards, a long
+# horizon and n-step returns make hovering cost more than a crash.
 defaults: [/preset/sac/classic, _self_]
 steps: 150_000
 algo:
@@ -10,6 +11,10 @@ algo:
   n_step: 5
   warmup_steps: 5_000
   temperature: 0.2
+  normalize_obs: true
+  normalize_reward: true
+  reward_clip: 0.6
+  reward_scale: 10.0
 network:
   hidden: [64, 64]
 eval:
