@@ -65,13 +65,13 @@ class Task:
         return gym.make(self.id, max_episode_steps=self.limit, **self.kwargs)
 
 
-SCORES, ZOO, OPTIMAL = "docs/scores.md", "RL Baselines3 Zoo", "the most that the rules allow"
+OURS, ZOO, OPTIMAL = "a run of rltrain", "RL Baselines3 Zoo", "the most that the rules allow"
 HALVES = {
     "first": [
         Task("Acrobot-v1", -73.5, ZOO, 200_000, episodes=50),
-        Task("Pendulum-v1", -142.9, SCORES, 200_000, 10_000),
+        Task("Pendulum-v1", -142.9, OURS, 200_000, 10_000),
         Task("Taxi-v4", 7.93, OPTIMAL, 300_000),
-        Task("LunarLander-v3", 268.0, SCORES, 300_000, episodes=40),
+        Task("LunarLander-v3", 268.0, OURS, 300_000, episodes=40),
         Task("HalfCheetah-v5", 9535, ZOO, 300_000, 30_000, episodes=10),
         Task("minigrid:MiniGrid-DoorKey-5x5-v0", 0.965, OPTIMAL, 80_000, episodes=40),
         Task(f"{__file__}:Catch", 1.0, OPTIMAL, 50_000),
@@ -84,9 +84,9 @@ HALVES = {
     "second": [
         Task("CartPole-v1", 500, OPTIMAL, 200_000, episodes=50),
         Task("FrozenLake8x8-v1", 0.913, OPTIMAL, 300_000, episodes=300),
-        Task("LunarLanderContinuous-v3", 272.0, SCORES, 300_000, 30_000, episodes=40),
-        Task("Reacher-v5", -4.9, SCORES, 200_000, 10_000),
-        Task("Hopper-v5", 3441, SCORES, 200_000, 30_000, episodes=20),
+        Task("LunarLanderContinuous-v3", 272.0, OURS, 300_000, 30_000, episodes=40),
+        Task("Reacher-v5", -4.9, OURS, 200_000, 10_000),
+        Task("Hopper-v5", 3441, OURS, 200_000, 30_000, episodes=20),
         Task("minigrid:MiniGrid-LavaGapS5-v0", 0.95, OPTIMAL, 80_000),
         Task("popgym:popgym-HigherLowerEasy-v0", 0.507, f"{OPTIMAL} without memory", 100_000),
         Task(
